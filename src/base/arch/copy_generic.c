@@ -1,0 +1,6 @@
+#include "base/copy.h"
+
+void copy_streaming(void *restrict to, const void *restrict from, size_t length)
+{
+    memcpy(to, from, length);
+}

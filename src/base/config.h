@@ -1,0 +1,54 @@
+/* Every setting, as read from the environment when an endpoint opens. */
+#pragma once
+
+#include "base/log.h"
+
+/* The value of a number that has no preset, when the user has not set it. */
+#define CONFIG_UNSET UINT32_MAX
+
+enum { DEVICE_SELF = 1, DEVICE_SHM = 2, DEVICE_NETWORK = 4 };
+enum { CONFIG_HAL_AUTO, CONFIG_HAL_GEN1, CONFIG_HAL_UDP };
+enum { KASSIST_GET, KASSIST_PUT, KASSIST_NONE };
+enum { CONFIG_TEXT_MAX = 64 };
+
+struct config_range {
+    uint32_t first, last;
+};
+
+/* The table in settings.c says what each member means. */
+struct config {
+    uint32_t devices;
+    uint32_t hal;
+    bool identify;
+    bool quiet_errors;
+    bool background_handlers;
+    uint32_t connect_timeout_s;
+    uint32_t close_timeout_s;
+    uint32_t unexpected_mib;
+
+    uint32_t shm_eager_limit;
+    uint32_t kassist;
+
+    uint32_t network_eager_limit;
+    uint32_t rendezvous_window;
+    uint32_t mtu;
+    uint32_t flow_credits;
+    bool coalesce_acks;
+    uint32_t peer_timeout_s;
+
+    char udp_interface[CONFIG_TEXT_MAX];
+    struct config_range udp_ports;
+    uint32_t udp_buffer;
+    bool udp_offload;
+
+    uint32_t unit;
+    uint32_t service_level;
+    uint32_t partition_key;
+};
+
+/* A malformed value is an error where a guess could send traffic the wrong way.  Elsewhere it draws
+ * a warning, once in a process, and the preset is used.  A misspelt name draws a hint. */
+psm2_error_t config_read(struct config *config, struct failure *why);
+
+/* Every setting at its preset, whatever the environment says. */
+void config_preset(struct config *config);

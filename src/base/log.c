@@ -1,0 +1,49 @@
+#include "base/log.h"
+
+#include "base/system.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+psm2_error_t fail(struct failure *why, psm2_error_t code, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(why->text, sizeof(why->text), format, args);
+    va_end(args);
+    return code;
+}
+
+psm2_error_t fail_errno(struct failure *why, psm2_error_t code, const char *format, ...)
+{
+    int cause = errno;
+    char action[sizeof(why->text) / 2], meaning[128];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(action, sizeof(action), format, args);
+    va_end(args);
+    if (cause == EMFILE || cause == ENFILE)
+        return fail(why, PSM2_EP_NO_RESOURCES, "%s: out of file descriptors (see ulimit -n)",
+                    action);
+    if (cause == ENOMEM)
+        return fail(why, PSM2_NO_MEMORY, "%s: out of memory", action);
+    return fail(why, code, "%s: %s", action, strerror_r(cause, meaning, sizeof(meaning)));
+}
+
+void log_warning(const char *format, ...)
+{
+    char text[2 * PSM2_ERRSTRING_MAXLEN];
+    int state = cancel_disable();
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    fprintf(stderr, "anypsm[%d]: %s\n", (int)getpid(), text);
+    cancel_restore(state);
+}

@@ -1,0 +1,36 @@
+/* Objects of one size, cut from slabs that are kept until the pool is finished. */
+#pragma once
+
+#include "base/compiler.h"
+
+struct pool {
+    void *free;  /* chained through each object's first word */
+    void *slabs; /* likewise */
+    size_t object_size;
+};
+
+/* Objects are aligned to a cache line if @object_size is a multiple of one. */
+void pool_init(struct pool *pool, size_t object_size);
+void pool_fini(struct pool *pool);
+bool pool_grow(struct pool *pool);
+
+/* How many objects are out.  It walks the whole pool: for leak checks. */
+size_t pool_count_used(const struct pool *pool);
+
+/* NULL when memory has run out.  A fresh object is zeroed; a reused one keeps all but its first
+ * word. */
+static inline void *pool_get(struct pool *pool)
+{
+    if (unlikely(!pool->free) && !pool_grow(pool))
+        return NULL;
+    void **object = pool->free;
+
+    pool->free = *object;
+    return object;
+}
+
+static inline void pool_put(struct pool *pool, void *object)
+{
+    *(void **)object = pool->free;
+    pool->free = object;
+}

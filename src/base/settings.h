@@ -1,0 +1,30 @@
+/* The table of settings, from which parsing, messages and hints are all derived. */
+#pragma once
+
+#include "base/config.h"
+
+enum setting_kind {
+    SETTING_SWITCH,  /* bool */
+    SETTING_NUMBER,  /* uint32_t, from min to max */
+    SETTING_CHOICE,  /* uint32_t: the position of the word in choices */
+    SETTING_TEXT,    /* char[CONFIG_TEXT_MAX] */
+    SETTING_RANGE,   /* struct config_range, within min to max */
+    SETTING_DEVICES, /* uint32_t, of DEVICE_ bits */
+};
+
+struct setting {
+    const char *name;
+    enum setting_kind kind;
+    size_t at;          /* in struct config */
+    const char *preset; /* as a user would write it; NULL leaves a number at CONFIG_UNSET */
+    uint32_t min, max;
+    const char *choices; /* separated by '|' */
+    bool strict;         /* a malformed value is an error */
+    const char *help;
+};
+
+/* Ends with a row that has no name. */
+extern const struct setting settings[];
+
+/* Variables of Intel's library that mean nothing here, and are no misspellings.  Ends with NULL. */
+extern const char *const settings_ignored[];

@@ -1,0 +1,149 @@
+#include "base/system.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+#include <uuid/uuid.h>
+
+static struct {
+    pthread_mutex_t mutex;
+    pthread_once_t once;
+    bool *is_ours; /* by descriptor */
+    size_t size, count;
+} adopted = { .mutex = PTHREAD_MUTEX_INITIALIZER, .once = PTHREAD_ONCE_INIT };
+
+uint64_t system_random(void)
+{
+    uint64_t halves[2];
+    int state = cancel_disable();
+
+    uuid_generate_random((unsigned char *)halves);
+    cancel_restore(state);
+    return halves[0] ^ halves[1]; /* each half has a few fixed bits, in different places */
+}
+
+int cancel_disable(void)
+{
+    int state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    return state;
+}
+
+void cancel_restore(int state)
+{
+    pthread_setcancelstate(state, NULL);
+}
+
+static void lock_adopted(void)
+{
+    pthread_mutex_lock(&adopted.mutex);
+}
+
+static void unlock_adopted(void)
+{
+    pthread_mutex_unlock(&adopted.mutex);
+}
+
+static void close_quietly(int fd)
+{
+    int state = cancel_disable(), saved_errno = errno;
+
+    close(fd);
+    errno = saved_errno;
+    cancel_restore(state);
+}
+
+static void close_adopted_in_child(void)
+{
+    for (size_t fd = 0; fd < adopted.size; fd++) {
+        if (adopted.is_ours[fd])
+            close_quietly((int)fd);
+        adopted.is_ours[fd] = false;
+    }
+    adopted.count = 0;
+    unlock_adopted();
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(lock_adopted, unlock_adopted, close_adopted_in_child);
+}
+
+static bool make_room_for(size_t fd)
+{
+    if (fd < adopted.size)
+        return true;
+    size_t size = 2 * fd + 64;
+    bool *grown = realloc(adopted.is_ours, size);
+
+    if (!grown)
+        return false;
+    memset(grown + adopted.size, 0, size - adopted.size);
+    adopted.is_ours = grown;
+    adopted.size = size;
+    return true;
+}
+
+int fd_adopt(int fd)
+{
+    if (fd < 0)
+        return -1;
+    pthread_once(&adopted.once, watch_forks);
+    lock_adopted();
+    if (make_room_for(fd)) {
+        adopted.is_ours[fd] = true;
+        adopted.count++;
+    } else {
+        close_quietly(fd);
+        fd = -1;
+    }
+    unlock_adopted();
+    return fd;
+}
+
+void fd_close(int fd)
+{
+    if (fd < 0)
+        return;
+    lock_adopted();
+    adopted.is_ours[fd] = false;
+    if (!--adopted.count) {
+        free(adopted.is_ours);
+        adopted.is_ours = NULL;
+        adopted.size = 0;
+    }
+    unlock_adopted();
+    close_quietly(fd);
+}
+
+void fd_wait(struct pollfd *fds, unsigned count, uint64_t timeout)
+{
+    struct timespec limit = to_timespec(timeout);
+    int state = cancel_disable();
+
+    for (unsigned i = 0; i < count; i++)
+        fds[i].revents = 0;
+    ppoll(fds, count, &limit, NULL);
+    cancel_restore(state);
+}
+
+void fd_signal(int eventfd)
+{
+    int state = cancel_disable();
+
+    eventfd_write(eventfd, 1);
+    cancel_restore(state);
+}
+
+void fd_clear(int eventfd)
+{
+    int state = cancel_disable();
+    eventfd_t count;
+
+    eventfd_read(eventfd, &count);
+    cancel_restore(state);
+}

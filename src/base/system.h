@@ -1,0 +1,42 @@
+/* The clock, randomness, and descriptors as a guest in someone else's process must keep them. */
+#pragma once
+
+#include "base/timer.h"
+
+#include <poll.h>
+#include <time.h>
+
+static inline uint64_t clock_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline struct timespec to_timespec(uint64_t ns)
+{
+    return (struct timespec){ .tv_sec = (time_t)(ns / SECOND), .tv_nsec = (long)(ns % SECOND) };
+}
+
+uint64_t system_random(void);
+
+/* A thread cancelled inside the library would leave its lock held, so whatever reaches a
+ * cancellation point of libc stands between these two.  Neither changes errno. */
+int cancel_disable(void);
+void cancel_restore(int state);
+
+/* Marks @fd, which must be close-on-exec, to be closed in a forked child as well.  Returns @fd, or
+ * -1 with errno set: also if @fd is -1, so that it can wrap the call that opens it. */
+int fd_adopt(int fd);
+
+/* Closes an adopted descriptor; -1 is ignored.  Keeps errno, and is no cancellation point. */
+void fd_close(int fd);
+
+/* Sleeps until one of @fds is ready, a signal arrives, or @timeout passes.  No cancellation point.
+ */
+void fd_wait(struct pollfd *fds, unsigned count, uint64_t timeout);
+
+/* Makes an eventfd readable, or unreadable again.  No cancellation points. */
+void fd_signal(int eventfd);
+void fd_clear(int eventfd);

@@ -1,0 +1,153 @@
+/* A network device as the protocol engine sees it: it moves packets, and may lose, repeat or
+ * reorder them.  It knows no flow and no request.  Callers hold the endpoint's lock; no operation
+ * blocks for long or is a cancellation point.
+ *
+ * A locator is the 48 bits of an epid that say where a device is: its low 16 bits tell apart the
+ * devices of one node.  A route is whatever 64 bits the device needs to send there. */
+#pragma once
+
+#include "hal/header.h"
+
+enum { HAL_MAX_RAILS = 4, HAL_WINDOW_TIDS = 256, HAL_PAGE = 4096 };
+
+enum hal_kind { HAL_UDP, HAL_GEN1 };
+
+struct hal_caps {
+    enum hal_kind kind;
+    uint32_t mtu;           /* payload bytes in a packet of send_bulk() */
+    uint32_t short_mtu;     /* the same for send(); at least 256 */
+    uint32_t granule;       /* fragments are multiples of this, itself a multiple of 16 */
+    uint32_t burst;         /* payload bytes in one send_bulk() */
+    uint32_t psn_bits;      /* that survive send_bulk(): 24 or 31 */
+    uint32_t dma_threshold; /* with has_dma: eager messages from this size up use send_bulk() */
+    uint32_t window;        /* bytes to grant at a time */
+    uint32_t queue_bytes;   /* payload that can wait to be received, from all peers together */
+    uint32_t queue_packets; /* packets that one flow should have in flight to us at most */
+    uint32_t min_timeout;   /* nanoseconds of silence before a probe */
+    uint32_t timer_scale;   /* how many times too fast this device runs an RNR timer */
+    uint32_t link_gbps;     /* 0 if unknown */
+    bool has_cookies;       /* see struct hal_header */
+    bool has_dma;           /* send_bulk() reads its data later, and is not ordered with send() */
+    bool has_windows;       /* the window_ operations and send_expected() exist */
+    bool has_costly_sends;  /* each is a system call, so small messages should share one */
+    bool has_unknown_path;  /* the path's MTU may be below that of both ends */
+};
+
+enum hal_status {
+    HAL_RECEIVED,
+    HAL_BOUNCED,          /* `header` is that of a packet of ours: nothing listens at its address */
+    HAL_DAMAGED,          /* no field can be trusted */
+    HAL_BAD_HEADER,       /* the device refused the header */
+    HAL_PAYLOAD_LOST,     /* an eager packet for which no buffer was free */
+    HAL_PLACED,           /* an expected packet, now in its window; `payload` is NULL */
+    HAL_BAD_TID,          /* an expected packet that named no mapped page */
+    HAL_SEQUENCE_ERROR,   /* an expected packet that was placed, but not the one the flow awaited */
+    HAL_GENERATION_ERROR, /* an expected packet of another generation, not placed */
+};
+
+struct hal_packet {
+    const struct hal_header *header;
+    const uint8_t *payload; /* also of an expected packet that congestion made eager */
+    uint32_t length;        /* of the payload, with up to 7 bytes of padding */
+    uint32_t source;        /* for is_from() */
+    uint8_t status;         /* enum hal_status */
+    bool congested;         /* FECN */
+};
+
+/* Packets cut from one run of bytes.  Packet k has the template's PSN plus k, and its offset word
+ * plus the bytes before it.  The template's request for an acknowledgement is meant for the last
+ * packet; a device may make that request unasked if there are several. */
+struct hal_bulk {
+    const struct hal_header *header;
+    const uint8_t *data; /* any alignment; nothing past its end is read */
+    uint32_t length;     /* at most hal_caps.burst; 0 gives one packet */
+    uint32_t fragment;
+};
+
+/* Pages of a receive buffer into which the device places expected packets by itself.  The sender
+ * needs the members up to tids[count]. */
+struct hal_window {
+    uint32_t length;     /* whole pages */
+    uint32_t flow;       /* the TID flow that checks its packets */
+    uint32_t generation; /* that the flow was armed with, at sequence number 0 */
+    uint32_t count;
+    uint32_t tids[HAL_WINDOW_TIDS]; /* runs of pages, in address order; see hal_tid_bytes() */
+    void *registration;             /* the device's own */
+};
+
+static inline uint32_t hal_tid_bytes(uint32_t tid)
+{
+    return (tid & 0x7ff) * HAL_PAGE;
+}
+
+/* What service() reports. */
+enum {
+    HAL_EVENT_RESET = 1,  /* packets that had been accepted for sending may be lost */
+    HAL_EVENT_ROUTES = 2, /* routes must be made again */
+    HAL_EVENT_DEAD = 4,   /* the device will never work again */
+};
+
+struct hal;
+
+struct hal_ops {
+    void (*close)(struct hal *hal);
+
+    /* @path picks among several paths to the same place, modulo their number; 0 is the base path.
+     * A service level that the device cannot use is replaced by the one it was opened with. */
+    uint64_t (*route)(struct hal *hal, uint64_t locator, unsigned service_level, unsigned path);
+    bool (*is_from)(struct hal *hal, const struct hal_packet *packet, uint64_t locator);
+
+    /* Sends one packet, padded with zeroes, and is done with its arguments on return.  False means
+     * no room: try again after receiving. */
+    bool (*send)(struct hal *hal, uint64_t route, const struct hal_header *header,
+                 const void *payload, uint32_t length);
+
+    /* Takes all the packets or, returning false, none.  With has_dma the data must stay as it is
+     * until `released` reaches the value that `issued` has on return.  It works on any readable
+     * memory, whether that can be pinned or not. */
+    bool (*send_bulk)(struct hal *hal, uint64_t route, const struct hal_bulk *bulk);
+
+    /* Lends up to @max packets, until the next receive() or prepare_sleep().  It also advances
+     * `released`, and pushes out whatever send() left in the CPU. */
+    unsigned (*receive)(struct hal *hal, struct hal_packet *packets, unsigned max);
+
+    /* Optional.  Looks after the device, outside any loan, and returns HAL_EVENT_ bits.  Called on
+     * each pass in which `needs_service` is set, and every 100 ms or so besides. */
+    unsigned (*service)(struct hal *hal, uint64_t now);
+
+    /* Optional.  Makes `fd` readable at the next arrival, and returns how many nanoseconds the
+     * caller may sleep on it: 0 if a packet is waiting, NEVER for no limit. */
+    uint64_t (*prepare_sleep)(struct hal *hal);
+
+    /* Maps from one page to all of the @length bytes at @pages, both page-aligned, and arms a flow
+     * in a fresh generation.  False if TIDs, flows or pinned memory have run out. */
+    bool (*window_open)(struct hal *hal, void *pages, uint32_t length, struct hal_window *window);
+
+    /* Parks the flow and gives up the pages: the device writes no byte to them afterwards. */
+    void (*window_close)(struct hal *hal, struct hal_window *window);
+
+    /* Arms the window's flow again, in a fresh generation. */
+    void (*window_rearm)(struct hal *hal, struct hal_window *window);
+
+    /* How many packets of this generation the flow has accepted in sequence; 0 if the device does
+     * not count them, in which case it suppresses no header either. */
+    uint32_t (*window_progress)(struct hal *hal, const struct hal_window *window);
+
+    /* Like send_bulk(), to byte @offset of a peer's @window, where a packet of an earlier call
+     * began or ended.  A packet ends after `fragment` bytes or with its TID, whichever comes first.
+     * The receiver may see no header but the last one's.  Without has_dma the packets go one by
+     * one, `fragment` is at most short_mtu, and room may run out: returns the bytes taken. */
+    uint32_t (*send_expected)(struct hal *hal, uint64_t route, const struct hal_bulk *bulk,
+                              const struct hal_window *window, uint32_t offset);
+};
+
+struct hal {
+    const struct hal_ops *ops;
+    uint64_t issued, released; /* counts of bulk sends; see send_bulk() */
+    bool needs_service;
+    int fd; /* readable when there is something to receive */
+    uint64_t locator;
+    struct hal_caps caps;
+    char name[32];        /* of the interface or adapter */
+    char description[96]; /* for people: the kind of device, its name and its address */
+};
