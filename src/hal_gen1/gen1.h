@@ -1,0 +1,19 @@
+/* The first-generation Omni-Path adapter, through Linux's hfi1 driver. */
+#pragma once
+
+#include "base/config.h"
+#include "hal/hal.h"
+
+struct gen1_unit_info {
+    bool active;
+    uint32_t contexts, free_contexts;
+};
+
+/* Quick and silent with no adapter and no sysfs. */
+unsigned gen1_count_units(void);
+bool gen1_query_unit(unsigned unit, struct gen1_unit_info *info);
+
+/* Opens one context, or with PSM2_MULTIRAIL one on each of several adapters, in an order that peers
+ * agree on.  Each is closed with its ops->close. */
+psm2_error_t gen1_open(const struct config *config, const uint8_t job_key[16],
+                       struct hal *rails[HAL_MAX_RAILS], unsigned *rail_count, struct failure *why);
