@@ -1,0 +1,43 @@
+# The cases and their harness, without the memory that buffers live in (harness/memory.h). A program
+# that links this and an implementation of that header is the whole suite.
+add_library(api-cases OBJECT
+  harness/buffer.c harness/check.c harness/job.c harness/main.c harness/transfer.c
+  cases/library.c cases/errors.c cases/endpoints.c cases/connections.c cases/options.c
+  cases/matching.c cases/probes.c cases/completion.c cases/sends.c cases/sizes.c cases/traffic.c
+  cases/am_handlers.c cases/am_traffic.c cases/threads.c)
+target_include_directories(api-cases PUBLIC harness)
+target_link_libraries(api-cases PUBLIC psm2 PkgConfig::CMOCKA Threads::Threads)
+
+add_executable(api-suite harness/memory_host.c)
+target_link_libraries(api-suite PRIVATE api-cases)
+
+# add_api_test(NAME [ENVIRONMENT VAR=VALUE...] [WRAPPER COMMAND...] [ARGS OPTION...]
+#              [LABELS LABEL...] [TIMEOUT SECONDS] [TARGET EXECUTABLE])
+# Registers a run of the suite. Any directory that is added after this one may call it.
+function(add_api_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "TIMEOUT;TARGET" "ENVIRONMENT;WRAPPER;ARGS;LABELS")
+  if(NOT test_TARGET)
+    set(test_TARGET api-suite)
+  endif()
+  if(NOT test_TIMEOUT)
+    set(test_TIMEOUT 900)
+  endif()
+  add_test(NAME ${name} COMMAND ${test_WRAPPER} $<TARGET_FILE:${test_TARGET}> ${test_ARGS})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_ENVIRONMENT}" LABELS "${test_LABELS}"
+    TIMEOUT ${test_TIMEOUT} SKIP_RETURN_CODE 77 PROCESSORS 2)
+endfunction()
+
+set(self PSM2_DEVICES=self)
+set(shm PSM2_DEVICES=self,shm)
+set(udp PSM2_DEVICES=self,hfi PSM2_HAL=udp PSM2_UDP_IFACE=lo)
+
+add_api_test(api-self ENVIRONMENT ${self} ARGS --self)
+add_api_test(api-shm ENVIRONMENT ${shm})
+add_api_test(api-udp ENVIRONMENT ${udp})
+add_api_test(api-udp-loss ENVIRONMENT ${udp} WRAPPER ${CMAKE_CURRENT_SOURCE_DIR}/lossy-loopback)
+
+set(largest --long --deadline 800)
+add_api_test(api-self-long ENVIRONMENT ${self} ARGS --self ${largest} LABELS long)
+add_api_test(api-shm-long ENVIRONMENT ${shm} ARGS ${largest} LABELS long)
+add_api_test(api-udp-long ENVIRONMENT ${udp} ARGS ${largest} LABELS long)
+set_tests_properties(api-self-long api-shm-long api-udp-long PROPERTIES RUN_SERIAL TRUE)
