@@ -14,7 +14,7 @@
 
 #include "job.h"
 
-enum { MAX_CASES = 256, MAX_PATTERNS = 64, EXIT_USAGE = 2 };
+enum { MAX_CASES = 256, MAX_PATTERNS = MAX_CASES, EXIT_USAGE = 2 };
 
 static const char usage[] =
     "Usage: api-suite [OPTION]... [PATTERN]...\n"
