@@ -28,10 +28,11 @@ static struct addrinfo *resolve(const char *where, int flags)
     const char *colon = strrchr(where, ':');
     const char *port = colon ? colon + 1 : where;
     char *host = colon ? strndup(where, colon - where) : NULL;
-    long number = strtol(port, NULL, 10);
+    char *end;
+    long number = strtol(port, &end, 10);
     struct addrinfo *address;
 
-    if (number < 1 || number > 65535)
+    if (*end || number < 1 || number > 65535)
         errx(2, "%s: must end in a port from 1 to 65535", where);
     int error = getaddrinfo(host, port, &hints, &address);
     if (error)

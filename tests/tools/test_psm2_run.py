@@ -1,0 +1,210 @@
+"""psm2-run as its users meet it. CMakeLists.txt passes the paths in TEST_ variables."""
+
+import glob
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+PSM2_RUN, LIBRARY_DIR, WHICH_LIBRARY, RIVAL, ADAPTER, ASK, TWO_HOSTS = (
+    Path(os.environ[f"TEST_{name}"]) for name in
+    ("PSM2_RUN", "LIBRARY_DIR", "WHICH_LIBRARY", "RIVAL", "ADAPTER", "ASK", "TWO_HOSTS"))
+LIBRARY = (LIBRARY_DIR / "libpsm2.so.2").resolve()
+UNIT = "/sys/class/infiniband/hfi1_0"
+
+
+def skip(reason):
+    print(f"skipped: {reason}")
+    sys.exit(77)
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        directory = tempfile.TemporaryDirectory()
+        self.addCleanup(directory.cleanup)
+        self.home = Path(directory.name).resolve()
+
+    def call(self, *command, **variables):
+        environment = {"PATH": os.defpath, "HOME": self.home, **variables}
+        return subprocess.run(command, env=environment, cwd=self.home, timeout=60, text=True,
+                              stdin=subprocess.DEVNULL, capture_output=True)
+
+    def output(self, *command, **variables):
+        result = self.call(*command, **variables)
+        self.assertEqual((result.returncode, result.stderr), (0, ""), result.stdout)
+        return result.stdout.strip()
+
+    def loaded(self, *launcher, **variables):
+        return Path(self.output(*launcher, WHICH_LIBRARY, **variables)).resolve()
+
+    def install(self, name):
+        """Copies psm2-run and its libraries to a new prefix; returns it and the library."""
+        root = os.path.commonpath([PSM2_RUN, LIBRARY_DIR])
+        program, libraries = (self.home / name / path.relative_to(root)
+                              for path in (PSM2_RUN, LIBRARY_DIR))
+        shutil.copytree(LIBRARY_DIR, libraries, symlinks=True)
+        program.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(PSM2_RUN, program)
+        return program, (libraries / "libpsm2.so.2").resolve()
+
+    def assert_refuses(self, status, complaint, *command):
+        result = self.call(*command)
+        self.assertEqual(result.returncode, status)
+        self.assertIn(complaint, result.stderr)
+
+
+class CommandLine(Case):
+    def test_help_and_version(self):
+        self.assertIn("Usage: psm2-run", self.output(PSM2_RUN, "--help"))
+        self.assertRegex(self.output(PSM2_RUN, "--version"), r"^psm2-run \(anypsm\) \d+\.\d+\.\d+$")
+
+    def test_mistakes_are_named(self):
+        self.assert_refuses(125, "no command", PSM2_RUN)
+        self.assert_refuses(125, "--bogus", PSM2_RUN, "--bogus", "true")
+        self.assert_refuses(126, "Permission denied", PSM2_RUN, self.home)
+        self.assert_refuses(127, "no-such-program", PSM2_RUN, "no-such-program")
+
+    def test_arguments_arrive_unchanged(self):
+        for launcher in [PSM2_RUN], [PSM2_RUN, "--"]:
+            self.assertEqual(self.output(*launcher, "printf", "[%s]", "--help", "", "a b", "*"),
+                             "[--help][][a b][*]")
+
+    def test_status_and_signal_are_passed_on(self):
+        self.assertEqual(self.call(PSM2_RUN, "sh", "-c", "exit 42").returncode, 42)
+        self.assertEqual(self.call(PSM2_RUN, "sh", "-c", "kill $$").returncode, -signal.SIGTERM)
+
+    def test_only_a_rank_is_sought_in_the_working_directory(self):
+        shutil.copy(WHICH_LIBRARY, self.home / "program")
+        self.assert_refuses(127, "program", PSM2_RUN, "program")
+        self.assertIn("libpsm2", self.output(PSM2_RUN, "program", OMPI_COMM_WORLD_RANK="0"))
+
+
+class Loading(Case):
+    def test_beats_rpath_library_path_and_preload(self):
+        for variables in {}, {"LD_LIBRARY_PATH": RIVAL.parent}, {"LD_PRELOAD": RIVAL}:
+            with self.subTest(variables):
+                self.assertEqual(self.loaded(**variables), RIVAL.resolve())
+                self.assertEqual(self.loaded(PSM2_RUN, **variables), LIBRARY)
+
+    def test_existing_preload_stays_in_front(self):
+        preloads = self.output(PSM2_RUN, "printenv", "LD_PRELOAD", LD_PRELOAD="libm.so.6 libc.so.6")
+        self.assertRegex(preloads, r"^libm\.so\.6:libc\.so\.6:.*libpsm2")
+
+    def test_works_from_any_prefix_and_through_a_link(self):
+        for name in "plain", "with space", "odd[*]'":
+            with self.subTest(name):
+                program, library = self.install(name)
+                link = self.home / f"link to {name}"
+                link.symlink_to(program)
+                self.assertEqual(self.loaded(link, LD_LIBRARY_PATH=RIVAL.parent), library)
+                self.assertCountEqual(self.output(link, link, link, "env").splitlines(),
+                                      self.output(link, "env").splitlines())
+
+    def test_the_innermost_installation_wins(self):
+        program, library = self.install("other")
+        self.assertEqual(self.loaded(PSM2_RUN, program), library)
+        self.assertEqual(self.loaded(PSM2_RUN, program, PSM2_RUN), LIBRARY)
+        self.assertEqual(self.output(PSM2_RUN, program, "printenv", "OMPI_MCA_orte_fork_agent"),
+                         str(program))
+
+    def test_unusable_installations_are_named(self):
+        program, library = self.install("broken")
+        library.unlink()
+        self.assert_refuses(125, "libpsm2.so.2", program, "true")
+        self.assert_refuses(125, "':'", self.install("a:b")[0], "true")
+
+
+class Defaults(Case):
+    def osc(self, **variables):
+        return self.call(PSM2_RUN, "printenv", "OMPI_MCA_osc", **variables).stdout.strip()
+
+    def test_the_environment_wins(self):
+        self.assertEqual(self.osc(), "^ucx")
+        self.assertEqual(self.osc(OMPI_MCA_osc="sm"), "sm")
+
+    def test_the_users_file_wins(self):
+        file = self.home / ".openmpi/mca-params.conf"
+        file.parent.mkdir()
+        file.write_text("# osc = sm\nosc_rdma_priority = 1\n")
+        self.assertEqual(self.osc(), "^ucx")
+        file.write_text("btl = self\n  osc=sm\n")
+        self.assertEqual(self.osc(), "")
+        moved = file.rename(self.home / "chosen.conf")
+        self.assertEqual(self.osc(OMPI_MCA_mca_base_param_files=f"/dev/null,{moved}"), "")
+
+
+class Shim(Case):
+    @classmethod
+    def setUpClass(cls):
+        if glob.glob("/dev/hfi1_*"):
+            skip("needs a host without an Omni-Path adapter")
+
+    def test_the_clients_checks_pass(self):
+        for call, question, answer in [
+            ("glob", "/dev/hfi1_[0-9]", "/dev/hfi1_0"),
+            ("glob", "/dev/hfi[0-9]_[0-9]", "/dev/hfi1_0"),
+            ("glob", "/sys/class/infiniband/hfi1_*/ports/*/state", f"{UNIT}/ports/1/state"),
+            ("fopen", f"{UNIT}/ports/1/state", "4: ACTIVE"),
+            ("open", f"{UNIT}/ports/1/state", "4: ACTIVE"),
+            ("open", f"{UNIT}/nctxts", "256"),
+            ("open", f"{UNIT}/nfreectxts", "256"),
+        ]:
+            with self.subTest(question):
+                self.assertEqual(self.call(ASK, call, question).returncode, 1)
+                self.assertEqual(self.output(PSM2_RUN, ASK, call, question), answer)
+
+    def test_nothing_else_is_made_up(self):
+        for question in ("open", "/dev/hfi1_0"), ("glob", "/dev/hfi*"), ("fopen", f"{UNIT}/uevent"):
+            self.assertEqual(self.call(PSM2_RUN, ASK, *question).returncode, 1, question)
+
+    def test_an_adapter_answers_for_itself(self):
+        behind = ["sh", "-c", f'LD_PRELOAD="$LD_PRELOAD:{ADAPTER}" "$@"', "sh"]
+        for between, variables in ([], {"LD_PRELOAD": ADAPTER}), (behind, {}):
+            ask = [PSM2_RUN, *between, ASK]
+            self.assertEqual(self.output(*ask, "glob", "/dev/hfi1_[0-9]", **variables),
+                             "/dev/hfi1_3")
+            self.assertEqual(self.call(*ask, "open", f"{UNIT}/nctxts", **variables).returncode, 1)
+
+    def test_other_files_are_untouched_and_none_is_left(self):
+        self.output(PSM2_RUN, "sh", "-c", "umask 027; echo text >made", TMPDIR=self.home)
+        self.assertEqual(os.listdir(self.home), ["made"])
+        self.assertEqual((self.home / "made").stat().st_mode & 0o777, 0o640)
+        self.assertEqual(self.output(PSM2_RUN, ASK, "fopen", "made"), "text")
+
+
+class OtherHost(Case):
+    MPIRUN = ["mpirun", "--allow-run-as-root", "--host", "host-b", "-n", "1"]
+
+    @classmethod
+    def setUpClass(cls):
+        if not shutil.which("mpirun", path=os.defpath):
+            skip("needs mpirun (Debian package openmpi-bin)")
+        if subprocess.run([TWO_HOSTS, "true"], timeout=60).returncode == 77:
+            sys.exit(77)
+
+    def test_ranks_get_the_library_beside_exported_variables(self):
+        self.assertEqual(self.loaded(TWO_HOSTS, *self.MPIRUN), RIVAL.resolve())
+        for program, library in (PSM2_RUN, LIBRARY), self.install("with space"):
+            with self.subTest(program):
+                lines = self.output(TWO_HOSTS, program, *self.MPIRUN, "-x", "WORD", "sh", "-c",
+                                    'hostname; echo $WORD; "$0"', WHICH_LIBRARY,
+                                    WORD="exported").splitlines()
+                self.assertEqual(lines[:2], ["host-b", "exported"])
+                self.assertEqual(Path(lines[2]).resolve(), library)
+
+    def test_an_exported_preload_is_added_to(self):
+        self.assertEqual(
+            self.loaded(TWO_HOSTS, PSM2_RUN, *self.MPIRUN, "-x", "LD_PRELOAD=libm.so.6"), LIBRARY)
+
+    def test_the_users_fork_agent_is_kept(self):
+        lines = self.output(TWO_HOSTS, PSM2_RUN, *self.MPIRUN, "sh", "-c", 'echo $WORD; "$0"',
+                            WHICH_LIBRARY, OMPI_MCA_orte_fork_agent="env WORD=agent").splitlines()
+        self.assertEqual((lines[0], Path(lines[1]).resolve()), ("agent", LIBRARY))
+
+
+if __name__ == "__main__":
+    unittest.main()

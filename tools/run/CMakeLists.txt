@@ -1,0 +1,31 @@
+# Both files end up in, or in front of, programs that were built without sanitizers.
+add_compile_options(-fno-sanitize=all)
+add_link_options(-fno-sanitize=all)
+
+# A directory of our own, which can join LD_LIBRARY_PATH without bringing other libraries along.
+set(private_name anypsm)
+set(private_build_dir ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${private_name})
+set(private_install_dir ${CMAKE_INSTALL_LIBDIR}/${private_name})
+
+add_library(psm2-run-shim MODULE shim.c)
+set_target_properties(psm2-run-shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${private_build_dir})
+target_link_libraries(psm2-run-shim PRIVATE ${CMAKE_DL_LIBS})
+
+# The library under a name that no other has, for when it must be preloaded by name.
+set(alias anypsm-libpsm2.so.2)
+add_custom_command(TARGET psm2-run-shim POST_BUILD VERBATIM
+  COMMAND ${CMAKE_COMMAND} -E create_symlink ../libpsm2.so.2 ${private_build_dir}/${alias})
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+add_executable(psm2-run main.c env.c openmpi.c preload.c)
+add_dependencies(psm2-run psm2 psm2-run-shim)
+target_compile_definitions(psm2-run PRIVATE
+  VERSION="${PROJECT_VERSION}"
+  BIN_TO_LIB="${bin_to_lib}"
+  PRIVATE_DIR="${private_name}"
+  LIBRARY_ALIAS="${alias}"
+  SHIM="$<TARGET_FILE_NAME:psm2-run-shim>")
+
+install(TARGETS psm2-run)
+install(TARGETS psm2-run-shim LIBRARY DESTINATION ${private_install_dir})
+install(FILES ${private_build_dir}/${alias} DESTINATION ${private_install_dir})

@@ -1,0 +1,63 @@
+#include "run.h"
+
+#include <err.h>
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static const char usage[] =
+    "Usage: psm2-run [--] COMMAND [ARGUMENT]...\n"
+    "Run COMMAND, and all that it starts, on anypsm's libpsm2, with or without an Omni-Path\n"
+    "adapter. With Open MPI either of these works, on one host or on several:\n"
+    "\n"
+    "  psm2-run mpirun -n 4 PROGRAM\n"
+    "  mpirun -n 4 psm2-run PROGRAM\n"
+    "\n"
+    "  -h, --help     print this text\n"
+    "  -V, --version  print the version\n"
+    "\n"
+    "Set PSM2_IDENTIFY=1 to see the library, transports and interface in use.\n"
+    "The exit status is that of COMMAND; or 125 if psm2-run fails, 126 if COMMAND cannot be\n"
+    "run, and 127 if it is not found.\n";
+
+static char **parse_options(int argc, char **argv)
+{
+    static const struct option known[] = {
+        { "help", no_argument, NULL, 'h' },
+        { "version", no_argument, NULL, 'V' },
+        { 0 },
+    };
+
+    switch (getopt_long(argc, argv, "+hV", known, NULL)) {
+    case -1:
+        break;
+    case 'h':
+        fputs(usage, stdout);
+        exit(0);
+    case 'V':
+        puts("psm2-run (anypsm) " VERSION);
+        exit(0);
+    default:
+        errx(EXIT_OWN_FAILURE, "try 'psm2-run --help'");
+    }
+    if (optind >= argc)
+        errx(EXIT_OWN_FAILURE, "no command given; try 'psm2-run --help'");
+    return argv + optind;
+}
+
+int main(int argc, char **argv)
+{
+    char **command = parse_options(argc, argv);
+    char *self = realpath("/proc/self/exe", NULL);
+
+    if (!self)
+        err(EXIT_OWN_FAILURE, "cannot find its own file through /proc/self/exe");
+    openmpi_setup(self, preload_setup(self));
+    free(self);
+
+    openmpi_exec_rank(command);
+    execvp(command[0], command);
+    err(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s'", command[0]);
+}

@@ -1,0 +1,26 @@
+/* psm2-run prepares an environment and then becomes the command, so it frees nothing it keeps
+ * and every failure ends it. */
+#ifndef RUN_H
+#define RUN_H
+
+/* The statuses of env(1), which stay clear of those that commands commonly use. */
+enum { EXIT_OWN_FAILURE = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+
+/* Returns an allocated string. */
+char *format(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
+
+/* An unset variable reads as empty. */
+const char *env_get(const char *name);
+void env_set(const char *name, const char *value);
+
+/* Makes the dynamic loader bring the library and the shim into every program started from here.
+ * Returns the names of the variables that do so, joined by semicolons. */
+const char *preload_setup(const char *self);
+
+/* Sets the defaults of Open MPI that the user has not. */
+void openmpi_setup(const char *self, const char *preload_variables);
+
+/* Runs a rank's program from where mpirun would have found it. Returns if it is not there. */
+void openmpi_exec_rank(char **command);
+
+#endif

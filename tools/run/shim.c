@@ -1,0 +1,157 @@
+/* Open MPI, libfabric and Intel MPI look for an Omni-Path adapter before they try libpsm2.
+ * Preloaded, this answers their few questions, and only on a host that has no adapter, real or
+ * modelled: each call goes to the next library first. The device file itself can be neither opened
+ * nor stat'ed, which is how libpsm2 knows better. */
+
+/* These would rename or inline the functions that are defined here. */
+#undef _FILE_OFFSET_BITS
+#undef _TIME_BITS
+#undef _FORTIFY_SOURCE
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* What fortified programs call for an open() without a mode. */
+int __open_2(const char *path, int flags);
+int __open64_2(const char *path, int flags);
+const char *__asan_default_options(void);
+
+#define HOOKS(X) X(glob) X(glob64) X(fopen) X(fopen64) X(open) X(open64) X(__open_2) X(__open64_2)
+
+/* Another library's constructor may call a hook before ours has run. */
+#define DEFINE_NEXT(name)                                        \
+    static __typeof__(&(name)) next_##name(void)                 \
+    {                                                            \
+        static __typeof__(&(name)) _Atomic next;                 \
+        if (!next)                                               \
+            next = (__typeof__(&(name)))dlsym(RTLD_NEXT, #name); \
+        return next;                                             \
+    }
+HOOKS(DEFINE_NEXT)
+
+/* open() may be called from a signal handler, and dlsym() may not. */
+__attribute__((constructor)) static void find_next_functions(void)
+{
+#define FIND_NEXT(name) next_##name();
+    HOOKS(FIND_NEXT)
+}
+
+#define UNIT "/sys/class/infiniband/hfi1_0"
+
+struct answer {
+    const char *question, *answer;
+};
+
+static const struct answer matches[] = {
+    { "/dev/hfi1_[0-9]", "/dev/hfi1_0" },
+    { "/dev/hfi[0-9]_[0-9]", "/dev/hfi1_0" },
+    { "/sys/class/infiniband/hfi1_*/ports/*/state", UNIT "/ports/1/state" },
+    { 0 },
+};
+
+static const struct answer contents[] = {
+    { UNIT "/ports/1/state", "4: ACTIVE\n" },
+    { UNIT "/nctxts", "256\n" },
+    { UNIT "/nfreectxts", "256\n" },
+    { 0 },
+};
+
+/* Asks every preloaded library, before or behind this one. */
+static bool adapter_present(void)
+{
+    int saved_errno = errno;
+    glob_t found = { 0 };
+    bool present = glob("/dev/hfi1_[0-9]*", 0, NULL, &found) == 0;
+
+    globfree(&found);
+    errno = saved_errno;
+    return present;
+}
+
+static const char *look_up(const struct answer *table, const char *question)
+{
+    for (; table->question; table++)
+        if (!strcmp(question, table->question))
+            return adapter_present() ? NULL : table->answer;
+    return NULL;
+}
+
+/* GLOB_NOCHECK makes the C library return the path, in memory that globfree() knows. */
+#define DEFINE_GLOB(name)                                                                        \
+    int name(const char *pattern, int flags, int (*errfunc)(const char *, int), name##_t *pglob) \
+    {                                                                                            \
+        int result = next_##name()(pattern, flags, errfunc, pglob);                              \
+        const char *match = result == GLOB_NOMATCH ? look_up(matches, pattern) : NULL;           \
+        return match ? next_##name()(match, flags | GLOB_NOCHECK, NULL, pglob) : result;         \
+    }
+DEFINE_GLOB(glob)
+DEFINE_GLOB(glob64)
+
+/* Passes on the result @fd of an open(), unless that missed a file whose contents we know. */
+static int or_answer(int fd, const char *path, int flags)
+{
+    if (fd >= 0 || errno != ENOENT || (flags & O_ACCMODE) != O_RDONLY)
+        return fd;
+    const char *text = look_up(contents, path);
+    if (!text)
+        return fd;
+
+    fd = memfd_create("psm2-run", flags & O_CLOEXEC ? MFD_CLOEXEC : 0);
+    if (fd >= 0 && pwrite(fd, text, strlen(text), 0) < 0) {
+        close(fd);
+        return -1;
+    }
+    return fd;
+}
+
+#define DEFINE_OPEN(name)                                                      \
+    int name(const char *file, int oflag, ...)                                 \
+    {                                                                          \
+        bool has_mode = (oflag & O_CREAT) || (oflag & O_TMPFILE) == O_TMPFILE; \
+        va_list rest;                                                          \
+        va_start(rest, oflag);                                                 \
+        mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;                     \
+        va_end(rest);                                                          \
+        return or_answer(next_##name()(file, oflag, mode), file, oflag);       \
+    }                                                                          \
+    int __##name##_2(const char *path, int flags)                              \
+    {                                                                          \
+        return or_answer(next___##name##_2()(path, flags), path, flags);       \
+    }
+DEFINE_OPEN(open)
+DEFINE_OPEN(open64)
+
+static FILE *or_answer_stream(FILE *stream, const char *path, const char *mode)
+{
+    if (stream || errno != ENOENT || mode[0] != 'r' || strchr(mode, '+'))
+        return stream;
+    int fd = or_answer(-1, path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && !(stream = fdopen(fd, "r")))
+        close(fd);
+    return stream;
+}
+
+FILE *fopen(const char *filename, const char *modes)
+{
+    return or_answer_stream(next_fopen()(filename, modes), filename, modes);
+}
+
+FILE *fopen64(const char *filename, const char *modes)
+{
+    return or_answer_stream(next_fopen64()(filename, modes), filename, modes);
+}
+
+/* A program built with AddressSanitizer refuses to start behind any preloaded library, for fear
+ * that it replaces malloc(). Ours do not. */
+const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}
