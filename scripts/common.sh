@@ -89,7 +89,15 @@ configure() {
     quietly cmake -S "$source_dir" -B "$build_dir" "$@"
 }
 
+configure_even_without_cmocka() {
+    if pkg-config --exists cmocka; then
+        configure "$@"
+    else
+        configure -DANYPSM_TESTS=OFF "$@"
+    fi
+}
+
 build() {
     say "building in $build_dir"
-    quietly cmake --build "$build_dir" --parallel "$(nproc)" "$@"
+    quietly cmake --build "$build_dir" --parallel "$(nproc)" --target "$@"
 }

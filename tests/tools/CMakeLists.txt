@@ -20,6 +20,7 @@ target_link_options(tools-which-library PRIVATE LINKER:--disable-new-dtags)
 set(paths
   TEST_ADAPTER=$<TARGET_FILE:tools-adapter>
   TEST_ASK=$<TARGET_FILE:tools-ask>
+  TEST_BUILD_DIR=${PROJECT_BINARY_DIR}
   TEST_DAMAGE=$<TARGET_FILE:tools-damage>
   TEST_HELLO=$<TARGET_FILE:hello>
   TEST_LIBRARY_DIR=${library_dir}
@@ -36,7 +37,8 @@ endfunction()
 
 add_script_test(examples.one_host test_examples.py OneHost)
 add_script_test(examples.two_hosts test_examples.py TwoHosts)
-set_tests_properties(examples.one_host examples.two_hosts PROPERTIES PROCESSORS 2)
+add_script_test(bench test_bench.py)
+set_tests_properties(examples.one_host examples.two_hosts bench PROPERTIES PROCESSORS 2)
 
 # psm2-run would preload the library into plain programs, where a sanitized one cannot go.
 if(NOT ANYPSM_SANITIZE)

@@ -1,18 +1,30 @@
-/* Preloaded, flips a bit in the last byte of each blocking send of 64 bytes. */
+/* Preloaded, flips a bit in the last byte of each blocking send, by either call, of 64 bytes. */
 #include <dlfcn.h>
 #include <psm2.h>
 #include <psm2_mq.h>
 #include <string.h>
 
+#define NEXT(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
+
+static const void *damage(const void *data, uint32_t size)
+{
+    static unsigned char copy[64];
+
+    if (size != sizeof(copy))
+        return data;
+    memcpy(copy, data, size);
+    copy[size - 1] ^= 1;
+    return copy;
+}
+
 psm2_error_t psm2_mq_send(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, uint64_t stag,
                           const void *buf, uint32_t len)
 {
-    __typeof__(&psm2_mq_send) next = (__typeof__(&psm2_mq_send))dlsym(RTLD_NEXT, "psm2_mq_send");
-    unsigned char damaged[64];
+    return NEXT(psm2_mq_send)(mq, dest, flags, stag, damage(buf, len), len);
+}
 
-    if (len != sizeof(damaged))
-        return next(mq, dest, flags, stag, buf, len);
-    memcpy(damaged, buf, len);
-    damaged[len - 1] ^= 1;
-    return next(mq, dest, flags, stag, damaged, len);
+psm2_error_t psm2_mq_send2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, psm2_mq_tag_t *stag,
+                           const void *buf, uint32_t len)
+{
+    return NEXT(psm2_mq_send2)(mq, dest, flags, stag, damage(buf, len), len);
 }

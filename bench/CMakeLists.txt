@@ -1,0 +1,31 @@
+set(ANYPSM_UCX_PREFIX "" CACHE PATH "Where UCX is installed, to benchmark against it")
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+add_library(bench-intel-gate MODULE intel_gate.c)
+add_library(bench-common OBJECT player.c patterns.c meeting.c)
+add_custom_target(bench)
+add_dependencies(bench bench-intel-gate psm2-run)
+
+function(add_player name)
+  cmake_parse_arguments(PARSE_ARGV 1 player "" "" "SOURCES;LIBRARIES")
+  add_executable(bench-${name} ${player_SOURCES})
+  target_link_libraries(bench-${name} PRIVATE bench-common ${player_LIBRARIES} ${CMAKE_DL_LIBS})
+  add_dependencies(bench bench-${name})
+endfunction()
+
+add_player(psm2 SOURCES backend_psm2.c LIBRARIES psm2)
+add_player(bare-shm SOURCES bare.c bare_shm.c)
+add_player(bare-udp SOURCES bare.c bare_udp.c)
+
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_C_FOUND)
+  add_player(mpi SOURCES backend_mpi.c LIBRARIES MPI::MPI_C)
+endif()
+
+if(ANYPSM_UCX_PREFIX)
+  add_player(ucx SOURCES backend_ucx.c
+    LIBRARIES ${ANYPSM_UCX_PREFIX}/lib/libucp.so ${ANYPSM_UCX_PREFIX}/lib/libucs.so)
+  target_include_directories(bench-ucx SYSTEM PRIVATE ${ANYPSM_UCX_PREFIX}/include)
+endif()

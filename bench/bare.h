@@ -1,0 +1,10 @@
+/* With no library, messages arrive in order, untagged, at a receiver that knows their size. bare.c
+ * makes a back end of that; bare_shm.c and bare_udp.c supply the rest of backend.h, and this. */
+#ifndef BARE_H
+#define BARE_H
+
+#include <stddef.h>
+
+void bare_receive(void *data, size_t size);
+
+#endif

@@ -1,0 +1,130 @@
+"""Runs one benchmark over several libraries, in many short rounds taken in turn, and prints the
+medians for each placement of the two CPUs. The ratio is how many times as good ours is as the best
+peer. "bare" is the same traffic with no library, and "bare-nt" that with streaming stores."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import cast
+
+import plan
+import report
+from plan import Group, Library, Measure
+from players import Pair, PlayerError
+
+TWO_HOSTS = Path(__file__).resolve().parents[1] / "tests/support/two-hosts"
+CALIBRATION_ROUNDS = 3
+
+
+def parse_measures(text: str) -> list[Measure]:
+    measures = []
+    for name in text.split(","):
+        parts = re.fullmatch(r"(latency|rate|bandwidth|match)-(\d+)([KM]?)", name)
+        size = int(parts[2]) * {"": 1, "K": plan.KIB, "M": plan.MIB}[parts[3]] if parts else 0
+        if not parts or size > (2 * plan.KIB if parts[1] == "match" else 4 * plan.MIB):
+            raise argparse.ArgumentTypeError(
+                f"'{name}' is not latency-, rate- or bandwidth-SIZE to 4M, or match-SIZE to 2K")
+        measures.append(Measure(cast(plan.Kind, parts[1]), size))
+    return measures
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    add = parser.add_argument
+    add("--build", type=lambda path: Path(path).resolve(), required=True, help=argparse.SUPPRESS)
+    add("--inside", help=argparse.SUPPRESS)  # the group to run, now that two-hosts is set up
+    add("--groups", type=lambda text: text.split(","), default="host,mpi,net,loss",
+        help="where to measure (%(default)s); the last two need root")
+    add("--libraries", type=lambda text: text.split(","),
+        default="ours,intel,ucx,openmpi,bare,bare-nt", help="whom to measure (%(default)s)")
+    add("--measures", type=parse_measures,
+        help="in place of each group's own, such as latency-8,rate-8,bandwidth-1M,match-8")
+    add("--sweep", dest="measures", action="store_const", const=plan.SWEEP,
+        help="latency and bandwidth at sizes from 0 B to 4 MiB")
+    add("--rounds", type=int, default=60, help="for each library and measure (%(default)s)")
+    add("--round-ms", type=float, default=10, help="the length of a round (%(default)s)")
+    add("--cpus", type=int, nargs=2, default=sorted(os.sched_getaffinity(0))[:2], metavar="CPU")
+    add("--bounds", type=float, nargs=2, default=[0.04, 0.14], metavar="US",
+        help="the cache-line times that divide core, near and far placement (%(default)s)")
+    add("--json", type=Path, metavar="FILE", help="append each row to FILE, as a line of JSON")
+    options = parser.parse_args()
+
+    groups = plan.groups(options.build)
+    libraries = {library.name for group in groups.values() for library in group.libraries}
+    for unknown in (set(options.groups) - set(groups)) | (set(options.libraries) - libraries):
+        parser.error(f"no such group or library: {unknown}")
+    if len(set(options.cpus)) != 2:
+        parser.error("the benchmark needs two CPUs")
+    if options.rounds < 1 or options.round_ms <= 0:
+        parser.error("--rounds and --round-ms must be positive")
+    return options
+
+
+def is_available(library: Library, build: Path) -> bool:
+    for path in build / f"bench/bench-{library.player}", *library.needs:
+        if not path.exists():
+            print(f"  {library.name}: left out, for want of {path}")
+            return False
+    return True
+
+
+def play_rounds(pairs: list[Pair], measures: list[Measure],
+                options: argparse.Namespace) -> report.Results:
+    results = report.Results([pair.library for pair in pairs], options.bounds)
+    for number in range(-CALIBRATION_ROUNDS, options.rounds):
+        first = number % len(pairs)
+        for measure in measures:
+            for pair in pairs[first:] + pairs[:first]:
+                if measure.kind == "match" and pair.library.role == "limit":
+                    continue  # With no library there are no tags.
+                result = pair.play(measure, options.round_ms / 1e3)
+                if number >= 0:
+                    results.add(measure, pair.library, result)
+    return results
+
+
+def run_group(name: str, group: Group, options: argparse.Namespace) -> None:
+    print(f"\n{group.title}")
+    libraries = [library for library in group.libraries
+                 if library.name in options.libraries and is_available(library, options.build)]
+    if not libraries:
+        return
+    measures = options.measures or group.measures
+    with ExitStack() as cleanup:
+        pairs = [Pair(library, options.build, options.cpus, group.two_hosts is not None, cleanup)
+                 for library in libraries]
+        for pair in pairs:
+            print(f"  {pair.library.name}: {pair.identity}", flush=True)
+        results = play_rounds(pairs, measures, options)
+
+    rows = results.rows(measures)
+    report.print_table(rows, libraries)
+    print(f"Rounds dropped because the CPUs moved: {results.discarded}", flush=True)
+    if options.json:
+        with options.json.open("a") as file:
+            file.writelines(json.dumps(report.as_record(name, row)) + "\n" for row in rows)
+
+
+def main() -> None:
+    options = parse_options()
+    for name in [options.inside] if options.inside else options.groups:
+        group = plan.groups(options.build)[name]
+        if group.two_hosts is None or options.inside:
+            run_group(name, group, options)
+            continue
+        status = subprocess.call(
+            [TWO_HOSTS, *group.two_hosts, sys.executable, *sys.argv, "--inside", name])
+        if status not in (0, 77):
+            sys.exit(status)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except PlayerError as error:
+        sys.exit(f"bench: {error}")

@@ -1,0 +1,146 @@
+#include "patterns.h"
+
+#include "backend.h"
+#include "meeting.h"
+
+#include <err.h>
+#include <stdbool.h>
+#include <string.h>
+
+enum {
+    WORD = sizeof(uint64_t),
+    LINE = 64,
+    PAGE = 4096,
+    LARGE = 64 << 10,
+    SMALL_WINDOW = 64,
+    LARGE_WINDOW = 8,
+    POOL_SIZE = LARGE_WINDOW * (4 << 20),
+    TAG_SIGNAL = MAX_PENDING,
+};
+
+struct traffic {
+    bool sender;
+    size_t size;
+    size_t stride; /* from one checked word of a message to the next */
+};
+
+static _Alignas(PAGE) char outgoing[POOL_SIZE], incoming[POOL_SIZE];
+
+/* Both sides count the messages, so that each knows what the other's stamps must be. */
+static uint64_t sent, received;
+
+static char *buffer(char *pool, const struct traffic *traffic, int index)
+{
+    size_t room = (traffic->size + LINE - 1) / LINE * LINE;
+
+    if (room * (index + 1) > POOL_SIZE)
+        errx(1, "too many messages of %zu bytes for a pool of %d", traffic->size, POOL_SIZE);
+    return pool + room * index;
+}
+
+static uint64_t stamp_at(uint64_t message, size_t offset)
+{
+    return message + ((uint64_t)offset << 32) + offset;
+}
+
+/* Writes whole words; a buffer has room for them, since it ends on a cache line. */
+static const char *stamped(const struct traffic *traffic, int index)
+{
+    char *data = buffer(outgoing, traffic, index);
+
+    sent++;
+    for (size_t at = 0; at < traffic->size; at += traffic->stride)
+        memcpy(data + at, &(uint64_t){ stamp_at(sent, at) }, WORD);
+    return data;
+}
+
+static void check(const struct traffic *traffic, int index)
+{
+    const char *data = buffer(incoming, traffic, index);
+
+    received++;
+    for (size_t at = 0; at < traffic->size; at += traffic->stride) {
+        uint64_t stamp = stamp_at(received, at);
+        size_t left = traffic->size - at;
+
+        if (left >= WORD ? memcmp(data + at, &stamp, WORD) : memcmp(data + at, &stamp, left))
+            errx(1, "wrong data at byte %zu of %zu", at, traffic->size);
+    }
+}
+
+static void signal_sender(const struct traffic *traffic)
+{
+    if (traffic->sender) {
+        backend_post_receive(TAG_SIGNAL, incoming, 0);
+        backend_wait();
+    } else {
+        backend_send(TAG_SIGNAL, outgoing, 0);
+    }
+}
+
+/* Each pattern returns the number of messages that its time is shared among. */
+static int latency(const struct traffic *traffic)
+{
+    backend_post_receive(0, incoming, traffic->size);
+    if (traffic->sender)
+        backend_send(0, stamped(traffic, 0), traffic->size);
+    backend_wait();
+    check(traffic, 0);
+    if (!traffic->sender)
+        backend_send(0, stamped(traffic, 0), traffic->size);
+    return 2;
+}
+
+static int stream(const struct traffic *traffic)
+{
+    int window = traffic->size < LARGE ? SMALL_WINDOW : LARGE_WINDOW;
+
+    for (int i = 0; i < window; i++) {
+        if (traffic->sender)
+            backend_post_send(0, stamped(traffic, i), traffic->size);
+        else
+            backend_post_receive(0, buffer(incoming, traffic, i), traffic->size);
+    }
+    backend_wait();
+    for (int i = 0; i < window && !traffic->sender; i++)
+        check(traffic, i);
+    signal_sender(traffic);
+    return window;
+}
+
+/* Each message matches the last of the receives that remain. */
+static int match(const struct traffic *traffic)
+{
+    for (int i = 0; i < MAX_PENDING && !traffic->sender; i++)
+        backend_post_receive(i, buffer(incoming, traffic, i), traffic->size);
+    signal_sender(traffic);
+    for (int i = MAX_PENDING - 1; i >= 0 && traffic->sender; i--)
+        backend_post_send(i, stamped(traffic, i), traffic->size);
+    backend_wait();
+    for (int i = MAX_PENDING - 1; i >= 0 && !traffic->sender; i--)
+        check(traffic, i);
+    signal_sender(traffic);
+    return MAX_PENDING;
+}
+
+double pattern_measure(const char *name, int side, size_t size, long repeats, double *elapsed)
+{
+    int (*pattern)(const struct traffic *) = !strcmp(name, "latency")  ? latency
+                                             : !strcmp(name, "stream") ? stream
+                                             : !strcmp(name, "match")  ? match
+                                                                       : NULL;
+    struct traffic traffic = { .sender = side == 0, .size = size, .stride = WORD };
+
+    if (!pattern || repeats < 1 || size > POOL_SIZE)
+        errx(1, "cannot run %s %ld times at %zu bytes", name, repeats, size);
+    int messages = pattern(&traffic);
+    traffic.stride = size < LARGE ? LARGE : PAGE;
+    meeting_barrier(backend_progress);
+
+    double start = seconds_now();
+    for (long i = 0; i < repeats; i++)
+        pattern(&traffic);
+    *elapsed = seconds_now() - start;
+    meeting_barrier(backend_progress);
+    return *elapsed / (double)repeats / messages;
+}

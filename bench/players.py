@@ -1,0 +1,108 @@
+"""Starts the two players of a library, and has them play rounds. player.c has the protocol."""
+
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from plan import Library, Measure
+
+DEADLINE_S = 60
+
+
+class PlayerError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Round:
+    seconds_per_message: float
+    seconds: float
+    cache_line_before: float
+    cache_line_after: float
+
+
+def commands(library: Library, build: Path, arguments: list[str],
+             two_hosts: bool) -> list[list[str]]:
+    player = ["env", *(f"{name}={value}" for name, value in library.environment.items()),
+              *([str(build / "bin/psm2-run")] if library.psm2_run else []),
+              str(build / f"bench/bench-{library.player}"), *arguments]
+    if library.player != "mpi":
+        second = [*player, "1"]
+        return [[*player, "0"], ["on-host", "host-b", shlex.join(second)] if two_hosts else second]
+    where = ["--host", "host-a,host-b"] if two_hosts else ["--mca", "oob_tcp_if_include", "lo"]
+    mca = [word for item in library.mca.items() for word in ("--mca", *item)]
+    # Open MPI may count two virtual CPUs as one core, and would then yield whenever idle.
+    return [["mpirun", "--allow-run-as-root", "-n", "2", "--oversubscribe", "--bind-to", "none",
+             "--mca", "mpi_yield_when_idle", "0", *where, *mca, *player, "0"]]
+
+
+class Pair:
+    """Sleeps between rounds. All that it starts ends with `cleanup`."""
+
+    def __init__(self, library: Library, build: Path, cpus: list[int], two_hosts: bool,
+                 cleanup: ExitStack) -> None:
+        self.library = library
+        self.repeats: dict[Measure, int] = {}
+        self.processes: list[subprocess.Popen[bytes]] = []
+        self.sides: dict[int, TextIO] = {}
+        # The hosts of two-hosts each have their own /dev/shm and TMPDIR, but share /tmp.
+        directory = cleanup.enter_context(
+            tempfile.TemporaryDirectory(dir="/tmp" if two_hosts else "/dev/shm"))
+        cleanup.callback(self.stop)
+
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(f"{directory}/driver")
+            listener.listen()
+            arguments = [f"{directory}/driver", f"{directory}/meeting", *map(str, cpus)]
+            for command in commands(library, build, arguments, two_hosts):
+                self.processes.append(subprocess.Popen(command, stdin=subprocess.DEVNULL,
+                                                       start_new_session=True))
+            for channel in [self.accept(listener), self.accept(listener)]:
+                side, self.identity = self.read(channel).split(maxsplit=1)
+                self.sides[int(side)] = channel
+
+    def accept(self, listener: socket.socket) -> TextIO:
+        listener.settimeout(0.1)
+        deadline = time.monotonic() + DEADLINE_S
+        while time.monotonic() < deadline and all(p.poll() is None for p in self.processes):
+            with suppress(TimeoutError), listener.accept()[0] as connection:
+                connection.settimeout(DEADLINE_S)
+                return connection.makefile("rw")
+        raise PlayerError(f"{self.library.name} did not start")
+
+    def read(self, channel: TextIO) -> str:
+        with suppress(OSError):
+            if line := channel.readline().strip():
+                return line
+        raise PlayerError(f"{self.library.name} failed, or was silent for {DEADLINE_S} s")
+
+    def play(self, measure: Measure, seconds: float) -> Round:
+        """Plays one round, and learns from it how many repeats fill `seconds`."""
+        repeats = self.repeats.get(measure, 1)
+        for channel in self.sides.values():
+            print(measure.pattern, measure.size, repeats, file=channel, flush=True)
+        result = Round(*map(float, self.read(self.sides[0]).split()))
+        self.read(self.sides[1])
+        fitting = round(repeats * seconds / result.seconds)
+        self.repeats[measure] = max(1, repeats // 2, min(fitting, repeats * 100))
+        return result
+
+    def stop(self) -> None:
+        for channel in self.sides.values():
+            with suppress(OSError):
+                channel.close()
+        for process in self.processes:
+            for ending in signal.SIGTERM, signal.SIGKILL:
+                try:
+                    process.wait(timeout=5)
+                except subprocess.TimeoutExpired:
+                    os.killpg(process.pid, ending)
+            process.wait()
