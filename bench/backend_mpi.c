@@ -58,6 +58,7 @@ void backend_post_receive(uint32_t tag, void *data, size_t size)
 
 void backend_wait(void)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): it sees one function at a time. */
     MPI_Waitall(pending_count, pending, MPI_STATUSES_IGNORE);
     pending_count = 0;
 }

@@ -63,7 +63,8 @@ static void check(const struct traffic *traffic, int index)
         uint64_t stamp = stamp_at(received, at);
         size_t left = traffic->size - at;
 
-        if (left >= WORD ? memcmp(data + at, &stamp, WORD) : memcmp(data + at, &stamp, left))
+        if (left >= WORD ? memcmp(data + at, &stamp, WORD) != 0
+                         : memcmp(data + at, &stamp, left) != 0)
             errx(1, "wrong data at byte %zu of %zu", at, traffic->size);
     }
 }

@@ -54,8 +54,8 @@ class Runs(unittest.TestCase):
         self.assertTrue(all(float(row[5]) >= 0 for row in rows))
 
     def test_wrong_data_ends_the_run(self):
-        result = self.compare("--libraries", "ours", "--measures", "latency-64",
-                              LD_PRELOAD=os.environ["TEST_DAMAGE"])
+        preload = f"{os.environ.get('LD_PRELOAD', '')} {os.environ['TEST_DAMAGE']}"
+        result = self.compare("--libraries", "ours", "--measures", "latency-64", LD_PRELOAD=preload)
         self.assertEqual(result.returncode, 1)
         self.assertIn("wrong data at byte 56 of 64", result.stderr)
 
