@@ -1,6 +1,7 @@
 """Starts the two players of a library, and has them play rounds. player.c has the protocol."""
 
 import os
+import select
 import shlex
 import signal
 import socket
@@ -65,8 +66,9 @@ class Pair:
             for command in commands(library, build, arguments, two_hosts):
                 self.processes.append(subprocess.Popen(command, stdin=subprocess.DEVNULL,
                                                        start_new_session=True))
-            for channel in [self.accept(listener), self.accept(listener)]:
-                side, self.identity = self.read(channel).split(maxsplit=1)
+            channels = [self.accept(listener), self.accept(listener)]
+            for channel, line in self.read(channels).items():
+                side, self.identity = line.split(maxsplit=1)
                 self.sides[int(side)] = channel
 
     def accept(self, listener: socket.socket) -> TextIO:
@@ -78,19 +80,24 @@ class Pair:
                 return connection.makefile("rw")
         raise PlayerError(f"{self.library.name} did not start")
 
-    def read(self, channel: TextIO) -> str:
-        with suppress(OSError):
-            if line := channel.readline().strip():
-                return line
-        raise PlayerError(f"{self.library.name} failed, or was silent for {DEADLINE_S} s")
+    def read(self, channels: list[TextIO]) -> dict[TextIO, str]:
+        """A line from each player. One may spin for ever once the other has failed."""
+        lines: dict[TextIO, str] = {}
+        while silent := [channel for channel in channels if channel not in lines]:
+            ready = select.select(silent, [], [], DEADLINE_S)[0]
+            lines.update((channel, channel.readline().strip()) for channel in ready)
+            if not ready or not all(lines.values()):
+                trouble = "failed" if ready else f"was silent for {DEADLINE_S} s"
+                raise PlayerError(f"{self.library.name} {trouble}")
+        return lines
 
     def play(self, measure: Measure, seconds: float) -> Round:
         """Plays one round, and learns from it how many repeats fill `seconds`."""
         repeats = self.repeats.get(measure, 1)
         for channel in self.sides.values():
             print(measure.pattern, measure.size, repeats, file=channel, flush=True)
-        result = Round(*map(float, self.read(self.sides[0]).split()))
-        self.read(self.sides[1])
+        lines = self.read(list(self.sides.values()))
+        result = Round(*map(float, lines[self.sides[0]].split()))
         fitting = round(repeats * seconds / result.seconds)
         self.repeats[measure] = max(1, repeats // 2, min(fitting, repeats * 100))
         return result
@@ -102,7 +109,7 @@ class Pair:
         for process in self.processes:
             for ending in signal.SIGTERM, signal.SIGKILL:
                 try:
-                    process.wait(timeout=5)
+                    process.wait(timeout=3)
                 except subprocess.TimeoutExpired:
                     os.killpg(process.pid, ending)
             process.wait()

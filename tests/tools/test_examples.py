@@ -69,14 +69,15 @@ class OneHost(Case):
 
 
 class TwoHosts(Case):
+    @classmethod
+    def setUpClass(cls):
+        if subprocess.call([TWO_HOSTS, "true"], timeout=60) == 77:
+            sys.exit(77)
+
     def test_pingpong(self):
         script = """on-host host-b "'$0' --connect host-a:4000" &
                     "$0" --listen 4000 --time 2 && wait $!"""
-        result = self.call(TWO_HOSTS, "sh", "-c", script, PINGPONG)
-        if result.returncode == 77:
-            print(result.stdout)
-            sys.exit(77)
-        self.assert_table(result, ALL_SIZES)
+        self.assert_table(self.call(TWO_HOSTS, "sh", "-c", script, PINGPONG), ALL_SIZES)
 
 
 if __name__ == "__main__":
