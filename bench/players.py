@@ -76,8 +76,7 @@ class Pair:
         deadline = time.monotonic() + DEADLINE_S
         while time.monotonic() < deadline and all(p.poll() is None for p in self.processes):
             with suppress(TimeoutError), listener.accept()[0] as connection:
-                connection.settimeout(DEADLINE_S)
-                return connection.makefile("rw")
+                return connection.makefile()
         raise PlayerError(f"{self.library.name} did not start")
 
     def read(self, channels: list[TextIO]) -> dict[TextIO, str]:
@@ -95,7 +94,7 @@ class Pair:
         """Plays one round, and learns from it how many repeats fill `seconds`."""
         repeats = self.repeats.get(measure, 1)
         for channel in self.sides.values():
-            print(measure.pattern, measure.size, repeats, file=channel, flush=True)
+            os.write(channel.fileno(), f"{measure.pattern} {measure.size} {repeats}\n".encode())
         lines = self.read(list(self.sides.values()))
         result = Round(*map(float, lines[self.sides[0]].split()))
         fitting = round(repeats * seconds / result.seconds)
@@ -104,8 +103,7 @@ class Pair:
 
     def stop(self) -> None:
         for channel in self.sides.values():
-            with suppress(OSError):
-                channel.close()
+            channel.close()
         for process in self.processes:
             for ending in signal.SIGTERM, signal.SIGKILL:
                 try:
