@@ -1,0 +1,19 @@
+/* The driver's ioctls. */
+#ifndef MODEL_IOCTL_H
+#define MODEL_IOCTL_H
+
+#include "file.h"
+
+struct call {
+    struct file *file;
+    pid_t pid;
+    uint64_t request, argument;
+    int64_t started;
+};
+
+enum { CALL_WAITS = 1 };
+
+/* Returns 0, a negative errno, or CALL_WAITS if it must be called again later. */
+int ioctl_serve(const struct call *call);
+
+#endif
