@@ -89,15 +89,17 @@ static void flip_bit(uint8_t *bytes, unsigned length)
 }
 
 /* The fields by which the chip routes and places a packet stay whole: the HCRC guards those. */
-static void deliver_damaged(const struct unit *from, struct packet *packet, const struct harm *harm)
+static void deliver_damaged(const struct unit *from, const struct packet *packet,
+                            const struct harm *harm)
 {
     static uint8_t payload[MAX_MTU];
+    struct packet damaged = *packet;
 
-    flip_bit(packet->header + PBC_BYTES + SOFTWARE_WORDS_AT, HEADER_BYTES - SOFTWARE_WORDS_AT);
-    packet->payload = memcpy(payload, packet->payload, packet->length);
+    flip_bit(damaged.header + PBC_BYTES + SOFTWARE_WORDS_AT, HEADER_BYTES - SOFTWARE_WORDS_AT);
+    damaged.payload = memcpy(payload, packet->payload, packet->length);
     if (packet->length)
         flip_bit(payload, packet->length);
-    deliver(from, packet, harm);
+    deliver(from, &damaged, harm);
 }
 
 static void deliver_old_generation(const struct unit *from, const struct packet *packet)
@@ -108,7 +110,7 @@ static void deliver_old_generation(const struct unit *from, const struct packet 
     deliver(from, &old, &harms[NO_FAULT]);
 }
 
-static void carry(const struct unit *from, struct packet *packet, enum fault fault)
+static void carry(const struct unit *from, const struct packet *packet, enum fault fault)
 {
     struct harm harm = harms[fault];
 

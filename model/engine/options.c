@@ -113,6 +113,8 @@ static const struct option_row rows[] = {
                "longest run of pages; otherwise random"),
     ROW_NUMBER("memlock", "BYTES", memlock, 0, NO_MEMLOCK_LIMIT, 1, "RLIMIT_MEMLOCK applies"),
     ROW_NUMBER("unpinnable", "N", unpinnable, 1, MANY, 1, "one pin in N gives EFAULT"),
+    ROW_SWITCH("busy-after-ecomm", busy_after_ecomm, "ECOMM keeps its slot until the abort"),
+    ROW_SWITCH("damage-advances-flow", damage_advances_flow, "a TID flow counts damaged packets"),
     ROW_FLAG(SET_FLAG, "dma-rtail", DMA_RTAIL, "a tail word instead of RHF sequence numbers"),
     ROW_FLAG(SET_FLAG, "tid-unmap", TID_UNMAP, "no TID invalidation, so no caching"),
     ROW_FLAG(SET_FLAG, "sdma-ahg", SDMA_AHG, "a sequence number carries into the generation"),
@@ -296,5 +298,6 @@ void options_parse(char **arguments)
     options.command = arguments[0] && arguments[0][0] == '-' ? arguments + 1 : arguments;
     if (options.quirks & QUIRK_GPU)
         options.flags |= UINT64_C(1) << 63;
+    options.busy_after_ecomm |= options.chaos;
     check_together();
 }

@@ -38,7 +38,7 @@ struct options {
     bool quick_linkup, early_vl15;
 
     unsigned seed, faults[FAULT_KINDS], bad_tid, kill_sharer;
-    bool chaos, kill_in_body;
+    bool chaos, kill_in_body, damage_advances_flow, busy_after_ecomm;
 
     bool stats, strict_exit, list_rules;
     const char *pcap, *inject;

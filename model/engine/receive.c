@@ -158,11 +158,15 @@ static void receive_expected(struct context *context, const struct packet *packe
     /* Damage out of order could spoil data that the client has rightly accepted already. */
     if (verdict.keep_payload && (!harm->rhf_errors || verdict.outcome == FLOW_IN_ORDER))
         tids_store(context, packet);
-    flow_commit(context, &verdict);
-    rhf |= flow_error_bits(verdict.outcome);
 
-    bool unnoticed = harm->rhf_errors == RHF_ECC && packet->length <= ECC_BLIND_PAYLOAD;
-    if (verdict.keep_header || (harm->rhf_errors && !unnoticed))
+    bool unnoticed =
+        harm->rhf_errors == RHF_ECC && packet->length <= ECC_BLIND_PAYLOAD && !verdict.keep_header;
+    bool damaged = harm->rhf_errors && !unnoticed;
+    if (!damaged || options.damage_advances_flow) {
+        flow_commit(context, &verdict);
+        rhf |= flow_error_bits(verdict.outcome);
+    }
+    if (verdict.keep_header || damaged)
         post_header(context, packet, rhf);
     else
         stats.suppressed_headers += verdict.outcome == FLOW_IN_ORDER;

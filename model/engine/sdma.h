@@ -9,7 +9,7 @@
 int sdma_writev(struct file *file, pid_t pid, uint64_t address, uint64_t count);
 
 /* 0, or the negative errno for a slot that cannot be used. */
-int sdma_check_slot(const struct file *file, pid_t pid, unsigned slot);
+int sdma_check_slot(struct file *file, pid_t pid, unsigned slot);
 /* These two take the request over. */
 void sdma_queue(struct file *file, struct sdma_request *request);
 void sdma_finish(struct file *file, struct sdma_request *request, int error);

@@ -39,7 +39,7 @@ static int read_head(pid_t pid, const struct iovec *vector, struct sdma_request 
 }
 
 /* The refusals that leave the slot as it was. */
-static int check_early(const struct file *file, pid_t pid, const struct sdma_request *request,
+static int check_early(struct file *file, pid_t pid, const struct sdma_request *request,
                        unsigned available)
 {
     unsigned stated = stated_vectors(&request->info);
