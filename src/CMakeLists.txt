@@ -1,4 +1,65 @@
-# Until the library's sources land, programs link the system's libpsm2.
-add_library(psm2 INTERFACE)
-target_include_directories(psm2 INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(psm2 INTERFACE -lpsm2)
+include(CheckIPOSupported)
+check_ipo_supported(RESULT has_lto)
+if(has_lto AND NOT ANYPSM_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+  set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)
+endif()
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-fno-semantic-interposition -fno-plt)
+
+# A layer is one folder.  It sees its own headers and those of the layers that it USES, by way of a
+# folder of links for each, so an include that points upward does not compile.
+function(add_layer name)
+  cmake_parse_arguments(layer "" "" "SOURCES;USES" ${ARGN})
+  set(view ${PROJECT_BINARY_DIR}/src/layers/${name})
+  file(MAKE_DIRECTORY ${view})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${name} ${view}/${name} SYMBOLIC)
+  if(layer_SOURCES)
+    list(TRANSFORM layer_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/${name}/)
+    add_library(${name} OBJECT ${layer_SOURCES})
+    set(scope PUBLIC)
+  else()
+    add_library(${name} INTERFACE)
+    set(scope INTERFACE)
+  endif()
+  target_include_directories(${name} ${scope} ${view})
+  target_link_libraries(${name} ${scope} ${layer_USES})
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(arch x86_64)
+else()
+  set(arch generic)
+endif()
+
+add_layer(base USES PkgConfig::UUID Threads::Threads
+  SOURCES arch/copy_${arch}.c config.c ids.c lock.c log.c map.c pool.c proof.c settings.c system.c
+    timer.c)
+target_include_directories(base PUBLIC ${PROJECT_SOURCE_DIR}/include)
+add_layer(hal USES base)
+add_layer(hal_udp USES hal SOURCES interface.c receive.c send.c udp.c)
+add_layer(hal_gen1 USES hal SOURCES ../api/gen1_absent.c)
+add_layer(ptl USES base SOURCES epid.c peer.c)
+add_layer(ptl_self USES ptl SOURCES self.c)
+add_layer(ptl_shm USES ptl
+  SOURCES blocks.c handshake.c link.c memory.c progress.c receive.c send.c shm.c store_choice.c)
+add_layer(ptl_ips USES ptl hal
+  SOURCES conn.c eager.c engine.c flow_receive.c flow_send.c handshake.c rendezvous.c rnr.c
+    send_queue.c transport.c)
+add_layer(mq USES ptl SOURCES match.c mq.c receive.c send.c)
+add_layer(am USES mq SOURCES am.c)
+add_layer(api USES am ptl_self ptl_shm ptl_ips hal_udp hal_gen1 ${CMAKE_DL_LIBS}
+  SOURCES active.c addresses.c background.c close.c complete.c connect.c disconnect.c error.c
+    library.c network.c open.c options.c post.c progress.c query.c)
+target_compile_definitions(api PRIVATE ANYPSM_VERSION="${PROJECT_VERSION}")
+
+add_library(psm2 SHARED)
+target_link_libraries(psm2 PRIVATE api am mq ptl_self ptl_shm ptl_ips ptl hal_udp hal_gen1 base)
+target_include_directories(psm2 INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# nodelete: a client may unload the library with an endpoint, and so a thread, still running.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/libpsm2.map)
+target_link_options(psm2 PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic
+  LINKER:-z,nodelete)
+set_target_properties(psm2 PROPERTIES VERSION 2.2 SOVERSION 2 LINK_DEPENDS ${exports})
+
+install(TARGETS psm2)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)

@@ -235,9 +235,9 @@ psm2_error_t config_read(struct config *config, struct failure *why)
         describe_allowed(setting, allowed, sizeof(allowed));
         fail(why, PSM2_PARAM_ERR, "%s=%.80s is not valid: it must be %s", setting->name, value,
              allowed);
+        apply_preset(setting, config);
         if (setting->strict)
             return PSM2_PARAM_ERR;
-        apply_preset(setting, config);
         if (!atomic_exchange(&warned[setting - settings], true))
             log_warning("%s; ignoring it", why->text);
     }

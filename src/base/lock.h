@@ -64,3 +64,9 @@ static ALWAYS_INLINE void lock_release(struct lock *lock)
     else
         store_release(&lock->depth, load_relaxed(&lock->depth) - 1);
 }
+
+static inline bool lock_is_held_by_me(struct lock *lock)
+{
+    return load_relaxed(&lock->holder) == &lock_thread ||
+           (load_relaxed(&lock->owner) == &lock_thread && load_relaxed(&lock->depth));
+}

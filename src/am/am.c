@@ -1,0 +1,232 @@
+#include "am/am.h"
+
+#include "base/system.h"
+
+/* A bound on one run, which handlers that send to themselves could otherwise prolong for ever. */
+enum { RUN_LIMIT = 64 * KIB };
+
+enum am_kind { AM_REQUEST, AM_ONE_WAY, AM_HANDLED };
+
+/* The low 64 bits of the tag. */
+struct am_header {
+    uint8_t kind; /* enum am_kind */
+    uint8_t handler;
+    uint8_t nargs;
+    uint8_t unused;
+    uint32_t completion; /* the sender's id, to be returned in AM_HANDLED; or 0 */
+};
+
+static_assert(sizeof(struct am_header) == sizeof(uint64_t), "it travels as a tag");
+static_assert(AM_MAX_HANDLERS == UINT8_MAX + 1, "every handler byte is an index of the table");
+
+struct completion {
+    struct list link;
+    psm2_am_completion_fn_t function;
+    void *context;
+    psm2_epid_t epid; /* and not the peer, which may be freed first */
+    uint32_t session;
+    uint32_t id;
+};
+
+void am_init(struct am *am, struct psm2_mq *mq)
+{
+    am->mq = mq;
+    list_init(&am->completions);
+    pool_init(&am->completion_pool, sizeof(struct completion));
+}
+
+static struct completion *expect_completion(struct am *am, const struct psm2_epaddr *peer,
+                                            const struct am_call *call)
+{
+    struct completion *completion = pool_get(&am->completion_pool);
+
+    if (!completion)
+        return NULL;
+    *completion = (struct completion){ .function = call->completion,
+                                       .context = call->completion_context,
+                                       .epid = peer->epid,
+                                       .session = peer->session };
+    if (!ids_assign(&am->completion_ids, &completion->id)) {
+        pool_put(&am->completion_pool, completion);
+        return NULL;
+    }
+    list_append(&am->completions, &completion->link);
+    return completion;
+}
+
+static void forget_completion(struct am *am, struct completion *completion)
+{
+    list_remove(&completion->link);
+    ids_release(&am->completion_ids, &completion->id);
+    pool_put(&am->completion_pool, completion);
+}
+
+static void run_completion(struct am *am, struct completion *completion)
+{
+    completion->function(completion->context);
+    forget_completion(am, completion);
+}
+
+void am_fini(struct am *am)
+{
+    am->running = true;
+    while (!list_is_empty(&am->completions))
+        run_completion(am, container_of(am->completions.next, struct completion, link));
+    ids_fini(&am->completion_ids);
+    pool_fini(&am->completion_pool);
+}
+
+static bool is_free(const struct am_handler *handler)
+{
+    return !handler->plain && !handler->with_context;
+}
+
+unsigned am_count_free_handlers(const struct am *am)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < AM_MAX_HANDLERS; i++)
+        count += is_free(&am->handlers[i]);
+    return count;
+}
+
+int am_add_handler(struct am *am, struct am_handler handler)
+{
+    int index = 0;
+
+    while (!is_free(&am->handlers[index]))
+        index++;
+    am->handlers[index] = handler;
+    return index;
+}
+
+void am_remove_handlers(struct am *am)
+{
+    memset(am->handlers, 0, sizeof(am->handlers));
+}
+
+static psm2_error_t send_header(struct psm2_epaddr *peer, struct am_header header, const void *data,
+                                uint32_t length)
+{
+    struct envelope envelope = { .length = length };
+
+    memcpy(&envelope.low, &header, sizeof(header));
+    return mq_send_active(peer, envelope, data);
+}
+
+static psm2_error_t send_call(struct am *am, struct psm2_epaddr *peer, enum am_kind kind,
+                              const struct am_call *call)
+{
+    struct am_header header = { .kind = kind, .handler = call->handler, .nargs = call->nargs };
+    size_t args_length = call->nargs * sizeof(psm2_amarg_t);
+    struct completion *completion = NULL;
+
+    if (call->completion) {
+        completion = expect_completion(am, peer, call);
+        if (!completion)
+            return PSM2_NO_MEMORY;
+        header.completion = completion->id;
+    }
+    copy_bytes(am->outgoing, call->args, args_length);
+    copy_bytes(am->outgoing + args_length, call->payload, call->length);
+    psm2_error_t error = send_header(peer, header, am->outgoing, args_length + call->length);
+
+    if (error && completion)
+        forget_completion(am, completion);
+    return error;
+}
+
+psm2_error_t am_request(struct am *am, struct psm2_epaddr *peer, const struct am_call *call)
+{
+    return send_call(am, peer, call->flags & PSM2_AM_FLAG_NOREPLY ? AM_ONE_WAY : AM_REQUEST, call);
+}
+
+psm2_error_t am_reply(struct am *am, const struct am_call *call)
+{
+    if (!am->may_reply)
+        return PSM2_AM_INVALID_REPLY;
+    am->may_reply = false;
+    psm2_error_t error = send_call(am, am->source, AM_ONE_WAY, call);
+
+    /* A requester's death is no fault of the handler's, and must not end this process. */
+    if (error != PSM2_EPID_UNREACHABLE)
+        return error;
+    am->mq->peer_was_lost = true;
+    return !call->completion || expect_completion(am, am->source, call) ? PSM2_OK : PSM2_NO_MEMORY;
+}
+
+static void run_handler(struct am *am, const struct psm2_mq_req_user *message,
+                        struct am_header header)
+{
+    const struct am_handler *handler = &am->handlers[header.handler];
+    uint32_t args_length = header.nargs * sizeof(psm2_amarg_t);
+    psm2_amarg_t *args = (psm2_amarg_t *)(void *)message->buf;
+
+    if (args_length > message->send_msglen)
+        return;
+    uint8_t *payload = message->buf + args_length;
+    uint32_t length = message->send_msglen - args_length;
+
+    am->source = message->peer;
+    am->may_reply = header.kind == AM_REQUEST;
+    if (handler->plain)
+        handler->plain(am, args, header.nargs, payload, length);
+    else if (handler->with_context)
+        handler->with_context(am, args, header.nargs, payload, length, handler->context);
+    am->source = NULL;
+    am->may_reply = false;
+}
+
+/* False if the notice that the handler has run found no memory, and must be tried again. */
+static bool dispatch(struct am *am, struct psm2_mq_req *message)
+{
+    struct psm2_mq_req_user *user = &message->msg.user;
+    struct am_header header;
+
+    memcpy(&header, &user->tag, sizeof(header));
+    if (header.kind == AM_HANDLED) {
+        uint32_t *id = ids_find(&am->completion_ids, header.completion);
+
+        if (id)
+            run_completion(am, container_of(id, struct completion, id));
+        return true;
+    }
+    if (!message->is_handled)
+        run_handler(am, user, header);
+    message->is_handled = true;
+    header.kind = AM_HANDLED;
+    return !header.completion || send_header(user->peer, header, NULL, 0) != PSM2_NO_MEMORY;
+}
+
+/* No notice will come from a lost peer, and the sender's buffers are free all the same. */
+static void complete_for_lost_peers(struct am *am)
+{
+    am->mq->peer_was_lost = false;
+    list_for_each_safe(at, &am->completions) {
+        struct completion *completion = container_of(at, struct completion, link);
+        const struct psm2_epaddr *peer = peer_find(&am->mq->host, completion->epid);
+
+        if (!peer || peer->state != PEER_UP || peer->session != completion->session)
+            run_completion(am, completion);
+    }
+}
+
+void am_run(struct am *am)
+{
+    struct list *queue = &am->mq->active;
+
+    if (am->running)
+        return;
+    int cancel_state = cancel_disable();
+
+    am->running = true;
+    for (unsigned count = 0; count < RUN_LIMIT && !list_is_empty(queue); count++) {
+        if (!dispatch(am, request_at(queue->next)))
+            break;
+        mq_discard(request_at(list_pop(queue)));
+    }
+    if (am->mq->peer_was_lost)
+        complete_for_lost_peers(am);
+    am->running = false;
+    cancel_restore(cancel_state);
+}

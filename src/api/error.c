@@ -1,0 +1,110 @@
+#include "api/endpoint.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct psm2_error_token {
+    psm2_error_t code;
+    char text[PSM2_ERRSTRING_MAXLEN];
+};
+
+static _Atomic(psm2_ep_errhandler_t) global_handler = PSM2_ERRHANDLER_NO_HANDLER;
+
+static const char *const meanings[PSM2_ERROR_LAST] = {
+    [PSM2_OK] = "Success",
+    [PSM2_OK_NO_PROGRESS] = "Nothing to do",
+    [PSM2_PARAM_ERR] = "Invalid argument or setting",
+    [PSM2_NO_MEMORY] = "Out of memory",
+    [PSM2_INIT_NOT_INIT] = "The library is not initialised",
+    [PSM2_INIT_BAD_API_VERSION] = "Unsupported API version",
+    [PSM2_NO_AFFINITY] = "Cannot set the CPU affinity",
+    [PSM2_INTERNAL_ERR] = "Internal error",
+    [PSM2_SHMEM_SEGMENT_ERR] = "Cannot set up shared memory",
+    [PSM2_OPT_READONLY] = "The option is read-only",
+    [PSM2_TIMEOUT] = "Timed out",
+    [PSM2_TOO_MANY_ENDPOINTS] = "Too many endpoints",
+    [PSM2_IS_FINALIZED] = "The library has been finalised",
+    [PSM2_EP_WAS_CLOSED] = "The endpoint is closed",
+    [PSM2_EP_NO_DEVICE] = "No adapter was found",
+    [PSM2_EP_UNIT_NOT_FOUND] = "No such unit or port",
+    [PSM2_EP_DEVICE_FAILURE] = "The network device failed",
+    [PSM2_EP_CLOSE_TIMEOUT] = "Messages were still undelivered when closing timed out",
+    [PSM2_EP_NO_PORTS_AVAIL] = "No port or context is free",
+    [PSM2_EP_NO_NETWORK] = "No usable network",
+    [PSM2_EP_INVALID_UUID_KEY] = "Invalid job key",
+    [PSM2_EP_NO_RESOURCES] = "Out of file descriptors, handler slots or another resource",
+    [PSM2_EPID_UNKNOWN] = "The peer is not known",
+    [PSM2_EPID_UNREACHABLE] = "The peer cannot be reached, or is gone",
+    [PSM2_EPID_INVALID_NODE] = "The peer uses another kind of network",
+    [PSM2_EPID_INVALID_MTU] = "The peer's MTU is unusable",
+    [PSM2_EPID_INVALID_UUID_KEY] = "The peer has another job key",
+    [PSM2_EPID_INVALID_VERSION] = "The peer speaks another version of the protocol",
+    [PSM2_EPID_INVALID_CONNECT] = "The peer refused the connection: is it another user's?",
+    [PSM2_EPID_ALREADY_CONNECTED] = "The peer is already connected",
+    [PSM2_EPID_NETWORK_ERROR] = "Network error",
+    [PSM2_EPID_INVALID_PKEY] = "The peer is in another partition",
+    [PSM2_EPID_PATH_RESOLUTION] = "No path to the peer",
+    [PSM2_MQ_NO_COMPLETIONS] = "The request is not complete",
+    [PSM2_MQ_TRUNCATION] = "The message was truncated",
+    [PSM2_AM_INVALID_REPLY] = "No reply is allowed here",
+    [PSM2_IQ_INVALID_QUERY] = "Invalid query",
+};
+
+const char *psm2_error_get_string(psm2_error_t error)
+{
+    return (unsigned)error < ARRAY_SIZE(meanings) && meanings[error] ? meanings[error]
+                                                                     : "Unknown error";
+}
+
+psm2_ep_errhandler_t error_global_handler(void)
+{
+    return atomic_load(&global_handler);
+}
+
+static psm2_ep_errhandler_t handler_of(struct psm2_ep *ep)
+{
+    return ep ? atomic_load(&ep->error_handler) : error_global_handler();
+}
+
+psm2_error_t psm2_error_register_handler(psm2_ep_t ep, const psm2_ep_errhandler_t errhandler)
+{
+    if (!errhandler)
+        return BAD_ARGUMENT(ep, "the handler is NULL");
+    atomic_store(ep ? &ep->error_handler : &global_handler, errhandler);
+    return PSM2_OK;
+}
+
+psm2_error_t psm2_error_defer(psm2_error_token_t err_token)
+{
+    if (!err_token)
+        return PSM2_PARAM_ERR;
+    log_warning("%s (error %d)", err_token->text, err_token->code);
+    if (err_token->code == PSM2_INTERNAL_ERR)
+        abort();
+    exit(255);
+}
+
+psm2_error_t error_raise(struct psm2_ep *ep, psm2_error_t code, const char *format, ...)
+{
+    psm2_ep_errhandler_t handler = handler_of(ep);
+    struct psm2_error_token token = { .code = code };
+    va_list args;
+
+    if (handler == PSM2_ERRHANDLER_NO_HANDLER)
+        return code;
+    va_start(args, format);
+    vsnprintf(token.text, sizeof(token.text), format, args);
+    va_end(args);
+    if (handler == PSM2_ERRHANDLER_PSM_HANDLER)
+        return psm2_error_defer(&token);
+    return handler(ep, code, token.text, &token);
+}
+
+psm2_error_t error_explain(struct psm2_ep *ep, psm2_error_t code, const struct failure *why,
+                           bool quiet)
+{
+    if (!quiet && handler_of(ep) == PSM2_ERRHANDLER_NO_HANDLER)
+        log_warning("%s", why->text);
+    return error_raise(ep, code, "%s", why->text);
+}

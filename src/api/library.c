@@ -1,0 +1,227 @@
+#include "api/library.h"
+
+#include "base/system.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <uuid/uuid.h>
+
+#define FINALIZE_GRACE SECOND
+#define EXIT_GRACE (250 * MILLISECOND)
+
+struct host_name {
+    uint64_t nid;
+    char name[];
+};
+
+static struct {
+    pthread_mutex_t mutex;
+    pthread_once_t once;
+    _Atomic unsigned users;
+    struct list endpoints;
+    struct map host_names;
+} library = {
+    .mutex = PTHREAD_MUTEX_INITIALIZER,
+    .once = PTHREAD_ONCE_INIT,
+    .endpoints = { &library.endpoints, &library.endpoints },
+};
+
+static void lock_library(void)
+{
+    pthread_mutex_lock(&library.mutex);
+}
+
+static void unlock_library(void)
+{
+    pthread_mutex_unlock(&library.mutex);
+}
+
+static void forget_endpoints_in_child(void)
+{
+    list_init(&library.endpoints);
+    unlock_library();
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(lock_library, unlock_library, forget_endpoints_in_child);
+}
+
+static struct psm2_ep *ep_at(struct list *link)
+{
+    return container_of(link, struct psm2_ep, in_library);
+}
+
+bool library_is_started(void)
+{
+    return atomic_load(&library.users);
+}
+
+void library_add(struct psm2_ep *ep)
+{
+    lock_library();
+    list_append(&library.endpoints, &ep->in_library);
+    unlock_library();
+}
+
+void library_remove(struct psm2_ep *ep)
+{
+    lock_library();
+    list_remove(&ep->in_library);
+    unlock_library();
+}
+
+bool library_search(bool (*visit)(struct psm2_ep *ep, void *argument), void *argument)
+{
+    bool found = false;
+
+    lock_library();
+    for (struct list *at = library.endpoints.next; !found && at != &library.endpoints;
+         at = at->next)
+        found = visit(ep_at(at), argument);
+    unlock_library();
+    return found;
+}
+
+static bool is_same(struct psm2_ep *ep, void *other)
+{
+    return ep == other;
+}
+
+bool library_has(const struct psm2_ep *ep)
+{
+    return library_search(is_same, (void *)ep);
+}
+
+psm2_error_t psm2_init(int *api_verno_major, int *api_verno_minor)
+{
+    if (!api_verno_major || !api_verno_minor)
+        return BAD_ARGUMENT(NULL, "a version is NULL");
+    int asked = *api_verno_major;
+
+    *api_verno_major = PSM2_VERNO_MAJOR;
+    *api_verno_minor = PSM2_VERNO_MINOR;
+    if (asked != PSM2_VERNO_MAJOR && asked != PSM2_VERNO_COMPAT_MAJOR)
+        return error_raise(NULL, PSM2_INIT_BAD_API_VERSION,
+                           "API version %d was asked for, and this is %d.%d", asked,
+                           PSM2_VERNO_MAJOR, PSM2_VERNO_MINOR);
+    pthread_once(&library.once, watch_forks);
+    lock_library();
+    library.users++;
+    unlock_library();
+    return PSM2_OK;
+}
+
+static void forget_host_names(void)
+{
+    for (uint32_t i = 0; i < library.host_names.size; i++)
+        free(library.host_names.slots[i]);
+    map_fini(&library.host_names);
+}
+
+psm2_error_t psm2_finalize(void)
+{
+    struct list left_open;
+
+    list_init(&left_open);
+    lock_library();
+    bool was_started = library.users;
+
+    if (was_started && !--library.users) {
+        list_splice(&left_open, &library.endpoints);
+        forget_host_names();
+    }
+    unlock_library();
+    uint64_t deadline = clock_now() + FINALIZE_GRACE;
+
+    list_for_each_safe(at, &left_open) {
+        if (ep_close(ep_at(at), PSM2_EP_CLOSE_GRACEFUL, deadline))
+            ep_close(ep_at(at), PSM2_EP_CLOSE_FORCE, deadline);
+    }
+    return was_started ? PSM2_OK : NOT_STARTED();
+}
+
+/* A program that exits without closing has still been told that its sends were complete.  The
+ * library is never unmapped, so this runs at exit and not at dlclose(). */
+__attribute__((destructor)) static void settle_at_exit(void)
+{
+    uint64_t deadline = clock_now() + EXIT_GRACE;
+
+    if (pthread_mutex_trylock(&library.mutex))
+        return;
+    list_for_each(at, &library.endpoints) {
+        struct psm2_ep *ep = ep_at(at);
+
+        if (lock_is_held_by_me(&ep->lock))
+            continue; /* exit() from a handler, of a signal or of a message */
+        lock_visit(&ep->lock);
+        am_remove_handlers(&ep->am);
+        ep_settle(ep, deadline);
+        ep_unlock(ep);
+    }
+    unlock_library();
+}
+
+uint64_t psm2_get_capability_mask(uint64_t req_cap_mask)
+{
+    return req_cap_mask & (PSM2_MULTI_EP_CAP | PSM2_LIB_REFCOUNT_CAP);
+}
+
+void psm2_uuid_generate(psm2_uuid_t uuid_out)
+{
+    if (uuid_out)
+        uuid_generate_random(uuid_out);
+    else
+        BAD_ARGUMENT(NULL, "the result is NULL");
+}
+
+static bool remember_host_name(uint64_t nid, const char *name)
+{
+    if (map_find(&library.host_names, nid))
+        return true;
+    size_t size = strlen(name) + 1;
+    struct host_name *entry = malloc(sizeof(*entry) + size);
+
+    if (!entry)
+        return false;
+    entry->nid = nid;
+    memcpy(entry->name, name, size);
+    if (map_add(&library.host_names, &entry->nid))
+        return true;
+    free(entry);
+    return false;
+}
+
+psm2_error_t psm2_map_nid_hostname(int num, const uint64_t *nids, const char **hostnames)
+{
+    bool stored = true;
+
+    if (!library_is_started())
+        return NOT_STARTED();
+    if (num < 0 || !nids || !hostnames)
+        return BAD_ARGUMENT(NULL, "the count is negative, or an array is NULL");
+    for (int i = 0; i < num; i++) {
+        if (!hostnames[i])
+            return BAD_ARGUMENT(NULL, "a host name is NULL");
+    }
+    lock_library();
+    for (int i = 0; i < num && stored; i++)
+        stored = remember_host_name(nids[i], hostnames[i]);
+    unlock_library();
+    return stored ? PSM2_OK : error_raise(NULL, PSM2_NO_MEMORY, "out of memory for host names");
+}
+
+const char *library_name_peer(psm2_epid_t epid, const char *label, char text[PEER_NAME_MAX])
+{
+    char address[EPID_TEXT_MAX];
+
+    lock_library();
+    uint64_t *nid = map_find(&library.host_names, epid_node(epid));
+
+    if (!label && nid)
+        label = container_of(nid, struct host_name, nid)->name;
+    snprintf(text, PEER_NAME_MAX, "%.100s%s%s", label ? label : "", label ? " at " : "",
+             epid_describe(epid, address));
+    unlock_library();
+    return text;
+}

@@ -1,0 +1,90 @@
+/* Choosing the network device. */
+#include "api/endpoint.h"
+#include "base/system.h"
+#include "hal_gen1/gen1.h"
+#include "hal_udp/udp.h"
+
+#include <unistd.h>
+
+/* libfabric takes this as the most endpoints that it may ever open, and sizes arrays by it. */
+enum { UDP_CONTEXTS = 256 };
+
+static bool has_active_adapter(void)
+{
+    struct gen1_unit_info info;
+
+    for (unsigned unit = 0, count = gen1_count_units(); unit < count; unit++) {
+        if (gen1_query_unit(unit, &info) && info.active)
+            return true;
+    }
+    return false;
+}
+
+static bool uses_adapter(const struct config *config)
+{
+    return config->hal == CONFIG_HAL_AUTO ? has_active_adapter() : config->hal == CONFIG_HAL_GEN1;
+}
+
+static psm2_error_t open_rails(struct psm2_ep *ep, int unit, struct failure *why)
+{
+    if (uses_adapter(&ep->config))
+        return gen1_open(&ep->config, ep->mq.host.job_key, ep->rails, &ep->rail_count, why);
+    if (unit > 0)
+        return fail(why, PSM2_EP_UNIT_NOT_FOUND, "there is no unit %d: UDP is unit 0", unit);
+    psm2_error_t error = udp_open(&ep->config, &ep->rails[0], why);
+
+    ep->rail_count = !error;
+    return error;
+}
+
+psm2_error_t network_open(struct psm2_ep *ep, int unit, struct failure *why)
+{
+    psm2_error_t error = open_rails(ep, unit, why);
+
+    if (error)
+        return error;
+    const struct hal *hal = ep->rails[0];
+    struct ips_params params = { &ep->mq.host,   &ep->config,     ep->rails,
+                                 ep->rail_count, system_random(), geteuid() };
+
+    ep->mq.host.epid =
+        epid_make(hal->caps.kind == HAL_GEN1 ? EPID_GEN1 : EPID_UDP, hal->locator, system_random());
+    ep->ips = ips_create(&params, clock_now());
+    return ep->ips ? PSM2_OK : fail(why, PSM2_NO_MEMORY, "out of memory for the protocol engine");
+}
+
+void network_close(struct psm2_ep *ep)
+{
+    if (ep->ips)
+        ips_destroy(ep->ips);
+    ep->ips = NULL;
+    while (ep->rail_count) {
+        struct hal *hal = ep->rails[--ep->rail_count];
+
+        hal->ops->close(hal);
+    }
+}
+
+/* A malformed setting is left for psm2_ep_open() to report. */
+bool network_uses_adapter(void)
+{
+    struct failure ignored;
+    struct config config;
+
+    config_read(&config, &ignored);
+    return uses_adapter(&config);
+}
+
+unsigned network_count_units(void)
+{
+    return network_uses_adapter() ? gen1_count_units() : 1;
+}
+
+bool network_query_unit(unsigned unit, struct unit_info *info)
+{
+    struct gen1_unit_info adapter = { true, UDP_CONTEXTS, UDP_CONTEXTS };
+    bool exists = network_uses_adapter() ? gen1_query_unit(unit, &adapter) : unit == 0;
+
+    *info = (struct unit_info){ adapter.active, adapter.contexts, adapter.free_contexts };
+    return exists;
+}

@@ -1,0 +1,246 @@
+/* Starting sends and receives, and probing for messages. */
+#include "api/library.h"
+#include "api/progress.h"
+#include "api/status.h"
+
+#define FAST_PATH __attribute__((flatten))
+
+/* Word by word: the caller has just stored it so, and a wider load would wait for those stores to
+ * drain, behind one that may be missing the cache. */
+static ALWAYS_INLINE uint64_t read_tag_low(const volatile psm2_mq_tag_t *tag)
+{
+    return (uint64_t)tag->tag1 << 32 | tag->tag0;
+}
+
+static ALWAYS_INLINE struct envelope envelope_of(const psm2_mq_tag_t *tag, uint32_t length)
+{
+    return (struct envelope){ read_tag_low(tag), tag->tag2, length };
+}
+
+static ALWAYS_INLINE struct pattern pattern_of(psm2_epaddr_t source, const psm2_mq_tag_t *tag,
+                                               const psm2_mq_tag_t *mask)
+{
+    return (struct pattern){ source, read_tag_low(tag), read_tag_low(mask), tag->tag2, mask->tag2 };
+}
+
+static struct psm2_ep *ep_or_null(psm2_mq_t mq)
+{
+    return mq ? ep_of_mq(mq) : NULL;
+}
+
+static COLD psm2_error_t bad_post(psm2_mq_t mq)
+{
+    return error_raise(
+        ep_or_null(mq), PSM2_PARAM_ERR,
+        "a queue, address, tag, buffer or handle is NULL, or the address is another endpoint's");
+}
+
+static COLD psm2_error_t no_memory(psm2_mq_t mq)
+{
+    return error_raise(ep_of_mq(mq), PSM2_NO_MEMORY, "out of memory for a request");
+}
+
+static ALWAYS_INLINE bool is_valid_send(psm2_mq_t mq, psm2_epaddr_t peer, const void *data,
+                                        uint32_t length)
+{
+    return peer && mq_of(peer) == mq && (data || !length);
+}
+
+static ALWAYS_INLINE bool is_valid_source(psm2_mq_t mq, psm2_epaddr_t source)
+{
+    return mq && (!source || mq_of(source) == mq);
+}
+
+static ALWAYS_INLINE psm2_error_t isend(psm2_mq_t mq, psm2_epaddr_t peer, uint32_t flags,
+                                        struct envelope envelope, const void *data, void *context,
+                                        psm2_mq_req_t *handle)
+{
+    if (unlikely(!is_valid_send(mq, peer, data, envelope.length) || !handle))
+        return bad_post(mq);
+    struct psm2_ep *ep = ep_of_mq(mq);
+
+    lock_acquire(&ep->lock);
+    struct psm2_mq_req *request =
+        mq_isend(peer, envelope, data, flags & PSM2_MQ_FLAG_SENDSYNC, context);
+
+    *handle = request;
+    ep_unlock(ep);
+    return likely(request) ? PSM2_OK : no_memory(mq);
+}
+
+FAST_PATH psm2_error_t psm2_mq_isend(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags,
+                                     uint64_t stag, const void *buf, uint32_t len, void *context,
+                                     psm2_mq_req_t *req)
+{
+    return isend(mq, dest, flags, (struct envelope){ stag, 0, len }, buf, context, req);
+}
+
+FAST_PATH psm2_error_t psm2_mq_isend2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags,
+                                      psm2_mq_tag_t *stag, const void *buf, uint32_t len,
+                                      void *context, psm2_mq_req_t *req)
+{
+    return likely(stag) ? isend(mq, dest, flags, envelope_of(stag, len), buf, context, req)
+                        : bad_post(mq);
+}
+
+static COLD psm2_error_t send_failed(psm2_epaddr_t peer, psm2_error_t error)
+{
+    char name[PEER_NAME_MAX];
+
+    return error_raise(ep_of_peer(peer), error, "cannot send to %s: %s",
+                       library_name_peer(peer->epid, peer->label, name),
+                       psm2_error_get_string(error));
+}
+
+static ALWAYS_INLINE psm2_error_t send_blocking(psm2_mq_t mq, psm2_epaddr_t peer, uint32_t flags,
+                                                struct envelope envelope, const void *data)
+{
+    if (unlikely(!is_valid_send(mq, peer, data, envelope.length)))
+        return bad_post(mq);
+    struct psm2_ep *ep = ep_of_mq(mq);
+    struct psm2_mq_req *pending = NULL;
+
+    lock_acquire(&ep->lock);
+    psm2_error_t error = mq_send(peer, envelope, data, flags & PSM2_MQ_FLAG_SENDSYNC, &pending);
+
+    if (unlikely(pending)) {
+        ep_tell_others(ep);
+        ep_wait_for_request(ep, pending, false);
+        error = pending->msg.user.error_code;
+        mq_free_request(pending);
+    }
+    ep_unlock(ep);
+    return likely(!error) ? PSM2_OK : send_failed(peer, error);
+}
+
+FAST_PATH psm2_error_t psm2_mq_send(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, uint64_t stag,
+                                    const void *buf, uint32_t len)
+{
+    return send_blocking(mq, dest, flags, (struct envelope){ stag, 0, len }, buf);
+}
+
+FAST_PATH psm2_error_t psm2_mq_send2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags,
+                                     psm2_mq_tag_t *stag, const void *buf, uint32_t len)
+{
+    return likely(stag) ? send_blocking(mq, dest, flags, envelope_of(stag, len), buf)
+                        : bad_post(mq);
+}
+
+static ALWAYS_INLINE psm2_error_t irecv(psm2_mq_t mq, struct pattern pattern, void *buffer,
+                                        uint32_t length, void *context, psm2_mq_req_t *handle)
+{
+    if (unlikely(!is_valid_source(mq, pattern.source) || (!buffer && length) || !handle))
+        return bad_post(mq);
+    struct psm2_ep *ep = ep_of_mq(mq);
+
+    lock_acquire(&ep->lock);
+    struct psm2_mq_req *request = mq_irecv(mq, pattern, buffer, length, context);
+
+    *handle = request;
+    ep_unlock(ep);
+    return likely(request) ? PSM2_OK : no_memory(mq);
+}
+
+FAST_PATH psm2_error_t psm2_mq_irecv(psm2_mq_t mq, uint64_t rtag, uint64_t rtagsel, uint32_t flags,
+                                     void *buf, uint32_t len, void *context, psm2_mq_req_t *req)
+{
+    (void)flags;
+    return irecv(mq, (struct pattern){ .low = rtag, .low_mask = rtagsel }, buf, len, context, req);
+}
+
+FAST_PATH psm2_error_t psm2_mq_irecv2(psm2_mq_t mq, psm2_epaddr_t src, psm2_mq_tag_t *rtag,
+                                      psm2_mq_tag_t *rtagsel, uint32_t flags, void *buf,
+                                      uint32_t len, void *context, psm2_mq_req_t *req)
+{
+    (void)flags;
+    return likely(rtag && rtagsel)
+               ? irecv(mq, pattern_of(src, rtag, rtagsel), buf, len, context, req)
+               : bad_post(mq);
+}
+
+/* The lock is recursive and posting never waits, so the ordinary calls serve inside a handler. */
+psm2_error_t psm2_mq_fp_msg(psm2_ep_t ep, psm2_mq_t mq, psm2_epaddr_t addr, psm2_mq_tag_t *tag,
+                            psm2_mq_tag_t *tagsel, uint32_t flags, void *buf, uint32_t len,
+                            void *context, enum psm2_mq_fp_op fp_type, psm2_mq_req_t *req)
+{
+    if (!ep || mq != &ep->mq)
+        return BAD_ARGUMENT(ep, "the queue is not the endpoint's");
+    if (fp_type == PSM2_MQ_ISEND_FP)
+        return psm2_mq_isend2(mq, addr, flags, tag, buf, len, context, req);
+    if (fp_type == PSM2_MQ_IRECV_FP)
+        return psm2_mq_irecv2(mq, addr, tag, tagsel, flags, buf, len, context, req);
+    return BAD_ARGUMENT(ep, "the operation is neither a send nor a receive");
+}
+
+/* With @handle, the message is taken out of matching. */
+static psm2_error_t probe(psm2_mq_t mq, struct pattern pattern, psm2_mq_req_t *handle,
+                          psm2_mq_status_t *status, psm2_mq_status2_t *status2)
+{
+    if (!is_valid_source(mq, pattern.source))
+        return bad_post(mq);
+    struct psm2_ep *ep = ep_of_mq(mq);
+
+    lock_acquire(&ep->lock);
+    struct psm2_mq_req *message = arrival_queue_find(&mq->unexpected, &pattern);
+
+    if (!message && !ep_progress(ep)) {
+        ep_unlock_idle(ep);
+        return PSM2_MQ_NO_COMPLETIONS;
+    }
+    if (!message)
+        message = arrival_queue_find(&mq->unexpected, &pattern);
+    if (message) {
+        status_fill(status, &message->msg.user, message->msg.user.send_msglen, PSM2_OK);
+        status2_fill(status2, &message->msg.user, message->msg.user.send_msglen, PSM2_OK);
+    }
+    if (message && handle) {
+        mq_claim(message);
+        *handle = message;
+    }
+    ep_unlock(ep);
+    return message ? PSM2_OK : PSM2_MQ_NO_COMPLETIONS;
+}
+
+psm2_error_t psm2_mq_iprobe(psm2_mq_t mq, uint64_t rtag, uint64_t rtagsel, psm2_mq_status_t *status)
+{
+    return probe(mq, (struct pattern){ .low = rtag, .low_mask = rtagsel }, NULL, status, NULL);
+}
+
+psm2_error_t psm2_mq_iprobe2(psm2_mq_t mq, psm2_epaddr_t src, psm2_mq_tag_t *rtag,
+                             psm2_mq_tag_t *rtagsel, psm2_mq_status2_t *status)
+{
+    return rtag && rtagsel ? probe(mq, pattern_of(src, rtag, rtagsel), NULL, NULL, status)
+                           : bad_post(mq);
+}
+
+psm2_error_t psm2_mq_improbe(psm2_mq_t mq, uint64_t rtag, uint64_t rtagsel, psm2_mq_req_t *req,
+                             psm2_mq_status_t *status)
+{
+    return req ? probe(mq, (struct pattern){ .low = rtag, .low_mask = rtagsel }, req, status, NULL)
+               : bad_post(mq);
+}
+
+psm2_error_t psm2_mq_improbe2(psm2_mq_t mq, psm2_epaddr_t src, psm2_mq_tag_t *rtag,
+                              psm2_mq_tag_t *rtagsel, psm2_mq_req_t *reqo,
+                              psm2_mq_status2_t *status)
+{
+    return rtag && rtagsel && reqo ? probe(mq, pattern_of(src, rtag, rtagsel), reqo, NULL, status)
+                                   : bad_post(mq);
+}
+
+psm2_error_t psm2_mq_imrecv(psm2_mq_t mq, uint32_t flags, void *buf, uint32_t len, void *context,
+                            psm2_mq_req_t *reqo)
+{
+    (void)flags;
+    if (!mq || (!buf && len) || !reqo || !*reqo || (*reqo)->mq != mq)
+        return bad_post(mq);
+    struct psm2_ep *ep = ep_of_mq(mq);
+
+    lock_acquire(&ep->lock);
+    bool was_probed = (*reqo)->state == REQUEST_PROBED;
+
+    if (was_probed)
+        mq_receive_probed(*reqo, buf, len, context);
+    ep_unlock(ep);
+    return was_probed ? PSM2_OK : BAD_ARGUMENT(ep, "the request is not from a matched probe");
+}

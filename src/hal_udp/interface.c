@@ -1,0 +1,125 @@
+#include "hal_udp/interface.h"
+
+#include <arpa/inet.h>
+#include <fnmatch.h>
+#include <ifaddrs.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+enum rank { UNUSABLE, LOOPBACK, ORDINARY, DEFAULT_ROUTE, WANTED };
+
+/* These have the same address on every host, or one that no other host can reach. */
+static const char *const container_bridges[] = {
+    "docker*", "br-????????????", "virbr*",   "lxcbr*", "lxdbr*", "incusbr*", "podman*",
+    "cni*",    "flannel*",        "vboxnet*", "vmnet*",
+};
+
+static uint32_t address_of(const struct ifaddrs *entry)
+{
+    struct sockaddr_in address;
+
+    memcpy(&address, entry->ifa_addr, sizeof(address));
+    return ntohl(address.sin_addr.s_addr);
+}
+
+static bool is_in_subnet(uint32_t address, const char *subnet)
+{
+    size_t length = strcspn(subnet, "/");
+    char dotted[INET_ADDRSTRLEN], *end = NULL;
+    unsigned long bits = subnet[length] ? strtoul(subnet + length + 1, &end, 10) : 32;
+    struct in_addr base;
+
+    if (length >= sizeof(dotted) || bits > 32 || (end && (*end || end == subnet + length + 1)))
+        return false;
+    snprintf(dotted, sizeof(dotted), "%.*s", (int)length, subnet);
+    return inet_pton(AF_INET, dotted, &base) == 1 &&
+           !((uint64_t)(address ^ ntohl(base.s_addr)) >> (32 - bits));
+}
+
+/* Leaves @name empty if there is no default route. */
+static void find_default_route(char name[IF_NAMESIZE])
+{
+    FILE *routes = fopen("/proc/thread-self/net/route", "re");
+    char line[256], device[IF_NAMESIZE], metric[16], mask[16];
+    unsigned long least = UINT64_MAX;
+
+    name[0] = '\0';
+    while (routes && fgets(line, sizeof(line), routes)) {
+        if (sscanf(line, "%15s %*s %*s %*s %*s %*s %15s %15s", device, metric, mask) == 3 &&
+            !strcmp(mask, "00000000") && strtoul(metric, NULL, 10) < least) {
+            least = strtoul(metric, NULL, 10);
+            memcpy(name, device, IF_NAMESIZE);
+        }
+    }
+    if (routes)
+        fclose(routes);
+}
+
+static enum rank rank_of(const struct ifaddrs *entry, const char *wanted, const char *default_route)
+{
+    if (!entry->ifa_addr || entry->ifa_addr->sa_family != AF_INET || !(entry->ifa_flags & IFF_UP))
+        return UNUSABLE;
+    if (*wanted)
+        return !strcasecmp(entry->ifa_name, wanted) || is_in_subnet(address_of(entry), wanted)
+                   ? WANTED
+                   : UNUSABLE;
+    if (entry->ifa_flags & IFF_LOOPBACK)
+        return LOOPBACK;
+    if (!strcmp(entry->ifa_name, default_route))
+        return DEFAULT_ROUTE;
+    for (size_t i = 0; i < ARRAY_SIZE(container_bridges); i++) {
+        if (!fnmatch(container_bridges[i], entry->ifa_name, 0))
+            return UNUSABLE;
+    }
+    return entry->ifa_flags & IFF_RUNNING ? ORDINARY : UNUSABLE;
+}
+
+static bool measure(int socket, struct interface *interface)
+{
+    struct ethtool_cmd link = { .cmd = ETHTOOL_GSET };
+    struct ifreq request = { .ifr_data = (char *)&link };
+
+    memcpy(request.ifr_name, interface->name, IF_NAMESIZE);
+    if (!ioctl(socket, SIOCETHTOOL, &request) && (int32_t)ethtool_cmd_speed(&link) > 0)
+        interface->gbps = ethtool_cmd_speed(&link) / 1000;
+    if (ioctl(socket, SIOCGIFMTU, &request))
+        return false;
+    interface->mtu = request.ifr_mtu;
+    return true;
+}
+
+psm2_error_t interface_choose(const char *wanted, int socket, struct interface *chosen,
+                              struct failure *why)
+{
+    char default_route[IF_NAMESIZE];
+    enum rank best = UNUSABLE;
+    struct ifaddrs *entries;
+
+    find_default_route(default_route);
+    if (getifaddrs(&entries))
+        return fail_errno(why, PSM2_EP_NO_NETWORK, "cannot list the network interfaces");
+    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+        enum rank rank = rank_of(entry, wanted, default_route);
+
+        if (rank > best) {
+            best = rank;
+            *chosen = (struct interface){ .address = address_of(entry) };
+            snprintf(chosen->name, sizeof(chosen->name), "%s", entry->ifa_name);
+        }
+    }
+    freeifaddrs(entries);
+    if (best == UNUSABLE && *wanted)
+        return fail(why, PSM2_EP_NO_NETWORK,
+                    "PSM2_UDP_IFACE=%s is not valid: it must be the name, IPv4 address or subnet "
+                    "of an interface that is up",
+                    wanted);
+    if (best == UNUSABLE)
+        return fail(why, PSM2_EP_NO_NETWORK, "no network interface is up with an IPv4 address");
+    if (!measure(socket, chosen))
+        return fail_errno(why, PSM2_EP_NO_NETWORK, "cannot read the MTU of %s", chosen->name);
+    return PSM2_OK;
+}

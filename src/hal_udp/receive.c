@@ -1,0 +1,144 @@
+/* System calls are made through syscall(), because libc's wrappers are cancellation points. */
+#include "base/timer.h"
+#include "hal_udp/socket.h"
+
+#include <errno.h>
+#include <linux/errqueue.h>
+#include <netinet/ip_icmp.h>
+#include <netinet/udp.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { ERRORS_PER_READ = 64 };
+
+void udp_prepare_buffers(struct udp *udp, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        udp->parts[i] =
+            (struct iovec){ udp->buffers + (size_t)i * UDP_BUFFER_BYTES, UDP_BUFFER_BYTES };
+        udp->messages[i].msg_hdr = (struct msghdr){ &udp->sources[i],
+                                                    sizeof(udp->sources[i]),
+                                                    &udp->parts[i],
+                                                    1,
+                                                    udp->controls[i],
+                                                    sizeof(udp->controls[i]),
+                                                    0 };
+    }
+}
+
+static bool says_port_is_closed(struct msghdr *message)
+{
+    for (struct cmsghdr *control = CMSG_FIRSTHDR(message); control;
+         control = CMSG_NXTHDR(message, control)) {
+        struct sock_extended_err error;
+
+        if (control->cmsg_level != IPPROTO_IP || control->cmsg_type != IP_RECVERR)
+            continue;
+        memcpy(&error, CMSG_DATA(control), sizeof(error));
+        return error.ee_origin == SO_EE_ORIGIN_ICMP && error.ee_type == ICMP_DEST_UNREACH &&
+               error.ee_code == ICMP_PORT_UNREACH;
+    }
+    return false;
+}
+
+/* Only a closed port shows that a peer is gone.  A host that cannot be reached may come back. */
+static COLD void read_errors(struct udp *udp)
+{
+    for (unsigned i = 0; i < ERRORS_PER_READ && udp->bounce_count < UDP_MAX_BOUNCES; i++) {
+        alignas(struct cmsghdr) char control[256];
+        struct iovec quoted = { &udp->bounces[udp->bounce_count], sizeof(struct hal_header) };
+        struct msghdr message = { NULL, 0, &quoted, 1, control, sizeof(control), 0 };
+        long length = syscall(SYS_recvmsg, udp->hal.fd, &message, MSG_ERRQUEUE);
+
+        if (length < 0) {
+            udp->errors_queued = false;
+            return;
+        }
+        udp->bounce_count += length == sizeof(struct hal_header) && says_port_is_closed(&message);
+    }
+}
+
+/* Returns whether the socket was emptied. */
+static bool refill(struct udp *udp)
+{
+    if (unlikely(udp->errors_queued))
+        read_errors(udp);
+    udp_prepare_buffers(udp, udp->filled);
+
+    long count = syscall(SYS_recvmmsg, udp->hal.fd, udp->messages, UDP_BUFFERS, 0, NULL);
+
+    udp->filled = MAX(count, 0);
+    udp->next = udp->offset = 0;
+    if (count < 0 && errno != EAGAIN)
+        udp->errors_queued = true;
+    return count < 0 && errno == EAGAIN;
+}
+
+/* GRO joins datagrams of one size, and says which. */
+static uint32_t segment_size(struct mmsghdr *message)
+{
+    const struct cmsghdr *control = CMSG_FIRSTHDR(&message->msg_hdr);
+    int size = 0;
+
+    if (control && control->cmsg_level == IPPROTO_UDP && control->cmsg_type == UDP_GRO)
+        memcpy(&size, CMSG_DATA(control), sizeof(size));
+    return size > 0 ? (uint32_t)size : message->msg_len;
+}
+
+static unsigned lend(struct udp *udp, struct hal_packet *packets, unsigned max)
+{
+    unsigned count = 0;
+
+    for (; udp->next < udp->filled; udp->next++, udp->offset = 0) {
+        const uint8_t *buffer = udp->parts[udp->next].iov_base;
+        uint32_t end = udp->messages[udp->next].msg_len;
+        uint32_t segment = segment_size(&udp->messages[udp->next]);
+
+        do {
+            if (count == max)
+                return count;
+            uint32_t size = MIN(segment, end - udp->offset);
+            bool is_ours = size >= sizeof(struct hal_header) && (segment | size) % UDP_ALIGN == 0;
+            const uint8_t *start = is_ours ? buffer + udp->offset : buffer;
+
+            packets[count++] = (struct hal_packet){
+                .header = (const void *)start,
+                .payload = start + sizeof(struct hal_header),
+                .length = is_ours ? size - sizeof(struct hal_header) : 0,
+                .source = ntohl(udp->sources[udp->next].sin_addr.s_addr),
+                .status = is_ours ? HAL_RECEIVED : HAL_DAMAGED,
+            };
+            udp->offset += size;
+        } while (udp->offset < end);
+    }
+    return count;
+}
+
+static COLD unsigned lend_bounces(struct udp *udp, struct hal_packet *packets, unsigned max)
+{
+    unsigned count = 0;
+
+    while (udp->bounce_count && count < max)
+        packets[count++] = (struct hal_packet){ .header = &udp->bounces[--udp->bounce_count],
+                                                .status = HAL_BOUNCED };
+    return count;
+}
+
+unsigned udp_receive(struct hal *hal, struct hal_packet *packets, unsigned max)
+{
+    struct udp *udp = udp_of(hal);
+
+    if (udp->next == udp->filled && refill(udp) && unlikely(udp->bounce_count))
+        return lend_bounces(udp, packets, max);
+    return lend(udp, packets, max);
+}
+
+uint64_t udp_prepare_sleep(struct hal *hal)
+{
+    struct udp *udp = udp_of(hal);
+
+    /* An error that nothing has reported would keep the socket readable, and the sleeper awake. */
+    read_errors(udp);
+    return udp->next < udp->filled || udp->bounce_count ? 0 : NEVER;
+}

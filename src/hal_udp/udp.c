@@ -1,0 +1,157 @@
+#include "base/system.h"
+#include "hal_udp/interface.h"
+#include "hal_udp/socket.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <netinet/udp.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    OVERHEAD = 20 + 8 + sizeof(struct hal_header),
+    LARGEST_MTU = 9000,
+    SMALLEST_MTU = 256 + OVERHEAD,
+    GRANULE = 16,
+    BURST_BYTES = 44 * 1408, /* as many Ethernet frames as one call can take */
+};
+
+static void udp_close(struct hal *hal)
+{
+    fd_close(hal->fd);
+    free(udp_of(hal)->buffers);
+    free(udp_of(hal));
+}
+
+static uint64_t udp_route(struct hal *hal, uint64_t locator, unsigned service_level, unsigned path)
+{
+    (void)hal, (void)service_level, (void)path;
+    return locator;
+}
+
+static bool udp_is_from(struct hal *hal, const struct hal_packet *packet, uint64_t locator)
+{
+    (void)hal;
+    return packet->source == locator >> 16;
+}
+
+static const struct hal_ops udp_ops = {
+    .close = udp_close,
+    .route = udp_route,
+    .is_from = udp_is_from,
+    .send = udp_send,
+    .send_bulk = udp_send_bulk,
+    .receive = udp_receive,
+    .prepare_sleep = udp_prepare_sleep,
+};
+
+static bool set_option(int fd, int level, int name, int value)
+{
+    return !setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* Starts at a random port of the range, so that the ranks of a host seldom collide. */
+static psm2_error_t bind_port(struct hal *hal, const struct interface *interface,
+                              struct config_range ports, struct failure *why)
+{
+    uint32_t count = ports.last - ports.first + 1, start = system_random() % count;
+
+    for (uint32_t i = 0; i < count; i++) {
+        uint64_t host = (uint64_t)interface->address << 16;
+        struct sockaddr_in address = udp_address(host | (ports.first + (start + i) % count));
+        socklen_t length = sizeof(address);
+
+        if (!bind(hal->fd, (struct sockaddr *)&address, length) &&
+            !getsockname(hal->fd, (struct sockaddr *)&address, &length)) {
+            hal->locator = host | ntohs(address.sin_port);
+            return PSM2_OK;
+        }
+        if (errno != EADDRINUSE && errno != EACCES)
+            return fail_errno(why, PSM2_EP_NO_NETWORK, "cannot bind a UDP socket on %s",
+                              interface->name);
+    }
+    return fail_errno(why, PSM2_EP_NO_PORTS_AVAIL,
+                      "no UDP port of PSM2_UDP_PORT_RANGE=%u-%u can be had on %s", ports.first,
+                      ports.last, interface->name);
+}
+
+static void describe(struct hal *hal, const struct interface *interface, uint32_t socket_bytes)
+{
+    uint32_t mtu = (MIN(interface->mtu, LARGEST_MTU) - OVERHEAD) / GRANULE * GRANULE;
+    /* The kernel charges a datagram up to twice its size, and eager messages need room too. */
+    uint32_t queue_bytes = socket_bytes / 5 * 2;
+    struct in_addr address = { htonl(interface->address) };
+    char dotted[INET_ADDRSTRLEN];
+
+    hal->caps = (struct hal_caps){
+        .kind = HAL_UDP,
+        .mtu = mtu,
+        .short_mtu = mtu,
+        .granule = GRANULE,
+        .burst = BURST_BYTES,
+        .psn_bits = 31,
+        .window = 16 * BURST_BYTES,
+        .queue_bytes = queue_bytes,
+        .queue_packets = MAX(queue_bytes / mtu, 4),
+        .min_timeout = 200 * MICROSECOND,
+        .timer_scale = 1,
+        .link_gbps = interface->gbps,
+        .has_cookies = true,
+        .has_costly_sends = true,
+        .has_unknown_path = true,
+    };
+    snprintf(hal->name, sizeof(hal->name), "%s", interface->name);
+    snprintf(hal->description, sizeof(hal->description), "udp on %s, %s:%u, MTU %u",
+             interface->name, inet_ntop(AF_INET, &address, dotted, sizeof(dotted)),
+             (uint16_t)hal->locator, interface->mtu);
+}
+
+static psm2_error_t set_up(struct udp *udp, const struct config *config, struct failure *why)
+{
+    int fd = udp->hal.fd, socket_bytes;
+    socklen_t length = sizeof(socket_bytes);
+    struct interface interface;
+    psm2_error_t error = interface_choose(config->udp_interface, fd, &interface, why);
+
+    if (error)
+        return error;
+    if (interface.mtu < SMALLEST_MTU)
+        return fail(why, PSM2_EP_NO_NETWORK, "the MTU of %s is %u, and must be at least %d",
+                    interface.name, interface.mtu, SMALLEST_MTU);
+    if (!set_option(fd, IPPROTO_IP, IP_RECVERR, 1) ||
+        !set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO) ||
+        !set_option(fd, SOL_SOCKET, SO_RCVBUF, (int)config->udp_buffer) ||
+        !set_option(fd, SOL_SOCKET, SO_SNDBUF, (int)config->udp_buffer) ||
+        getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &socket_bytes, &length))
+        return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot set up a UDP socket");
+    udp->segmenting = config->udp_offload && set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
+    set_option(fd, IPPROTO_UDP, UDP_GRO, config->udp_offload);
+    error = bind_port(&udp->hal, &interface, config->udp_ports, why);
+    if (!error)
+        describe(&udp->hal, &interface, socket_bytes);
+    return error;
+}
+
+psm2_error_t udp_open(const struct config *config, struct hal **hal, struct failure *why)
+{
+    struct udp *udp = calloc(1, sizeof(*udp));
+
+    if (!udp)
+        return fail_errno(why, PSM2_NO_MEMORY, "cannot open a UDP socket");
+    udp->hal.ops = &udp_ops;
+    udp->buffers = malloc((size_t)UDP_BUFFERS * UDP_BUFFER_BYTES);
+    udp->hal.fd =
+        udp->buffers ? fd_adopt(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) : -1;
+
+    psm2_error_t error = udp->hal.fd < 0
+                             ? fail_errno(why, PSM2_EP_NO_NETWORK, "cannot open a UDP socket")
+                             : set_up(udp, config, why);
+
+    if (error) {
+        udp_close(&udp->hal);
+        return error;
+    }
+    udp_prepare_buffers(udp, UDP_BUFFERS);
+    *hal = &udp->hal;
+    return PSM2_OK;
+}

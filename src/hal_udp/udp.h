@@ -1,0 +1,7 @@
+/* The device for any IPv4 network: each packet is a UDP datagram, header first. */
+#pragma once
+
+#include "base/config.h"
+#include "hal/hal.h"
+
+psm2_error_t udp_open(const struct config *config, struct hal **hal, struct failure *why);

@@ -1,0 +1,334 @@
+#include "mq/match.h"
+
+#include <stdlib.h>
+
+enum {
+    SCAN_LIMIT = 12,
+    KEPT_BITS = 8, /* an index that empties keeps a table no larger than this */
+    INDEX_OTHERS = MATCH_RECEIVE_INDEXES + 1,
+    REBUILD_COST = 8, /* of indexing a message, in steps of a scan */
+};
+
+static struct psm2_mq_req *request_in_bucket(struct list *link, unsigned slot)
+{
+    return container_of(link - slot, struct psm2_mq_req, buckets);
+}
+
+static bool selector_equals(struct selector a, struct selector b)
+{
+    return a.low == b.low && a.high == b.high && a.by_source == b.by_source;
+}
+
+/* Multiplicative, word by word, so that tags that count upward seldom collide. */
+static struct list *index_bucket(const struct match_index *index, const struct psm2_epaddr *source,
+                                 uint64_t low, uint32_t high)
+{
+    low &= index->selector.low;
+    uint64_t hash = (uint32_t)low * 0x9e3779b97f4a7c15 + (low >> 32) * 0x6a09e667f3bcc909 +
+                    (high & index->selector.high) * 0xbb67ae8584caa73b +
+                    (index->selector.by_source ? (uintptr_t)source * 0x3c6ef372fe94f82b : 0);
+
+    return &index->buckets[hash >> 32 >> (32 - index->bits)];
+}
+
+static void index_link(struct match_index *index, struct psm2_mq_req *request, unsigned slot)
+{
+    const struct psm2_mq_req_user *user = &request->msg.user;
+
+    list_append(index_bucket(index, user->peer, tag_low(&user->tag), user->tag.tag2),
+                &request->buckets[slot]);
+}
+
+static void index_init(struct match_index *index)
+{
+    *index = (struct match_index){ .buckets = &index->only_bucket };
+    list_init(&index->only_bucket);
+}
+
+static void index_clear(struct match_index *index)
+{
+    if (index->bits)
+        free(index->buckets);
+    index_init(index);
+}
+
+/* Makes room for @count entries.  Without memory the index stays as it is, only slower. */
+static void index_reserve(struct match_index *index, uint64_t count, unsigned slot)
+{
+    struct list *old = index->buckets;
+    uint32_t old_bits = index->bits, bits = MAX(old_bits, 6);
+
+    if (2 * count <= UINT64_C(1) << old_bits)
+        return;
+    while (bits < 30 && UINT64_C(1) << bits < 2 * count)
+        bits++;
+    struct list *buckets = bits > old_bits ? malloc(sizeof(*buckets) << bits) : NULL;
+
+    if (!buckets)
+        return;
+    for (size_t i = 0; i < (size_t)1 << bits; i++)
+        list_init(&buckets[i]);
+    index->buckets = buckets;
+    index->bits = bits;
+    for (size_t i = 0; i < (size_t)1 << old_bits; i++) {
+        while (!list_is_empty(&old[i]))
+            index_link(index, request_in_bucket(list_pop(&old[i]), slot), slot);
+    }
+    if (old_bits)
+        free(old);
+}
+
+static void index_add(struct match_index *index, struct psm2_mq_req *request, unsigned slot)
+{
+    /* Growing fourfold halves the rehashing that a deep queue costs. */
+    if (2 * ++index->count > UINT32_C(1) << index->bits)
+        index_reserve(index, 2 * (uint64_t)index->count - 2, slot);
+    index_link(index, request, slot);
+}
+
+static void index_remove(struct match_index *index, struct psm2_mq_req *request, unsigned slot)
+{
+    list_remove(&request->buckets[slot]);
+    if (!--index->count && index->bits > KEPT_BITS)
+        index_clear(index);
+}
+
+void receive_queue_init(struct receive_queue *queue)
+{
+    *queue = (struct receive_queue){ 0 };
+    list_init(&queue->fresh);
+    list_init(&queue->indexed);
+    list_init(&queue->others);
+    for (unsigned i = 0; i < MATCH_RECEIVE_INDEXES; i++)
+        index_init(&queue->indexes[i]);
+}
+
+void receive_queue_fini(struct receive_queue *queue)
+{
+    for (unsigned i = 0; i < MATCH_RECEIVE_INDEXES; i++)
+        index_clear(&queue->indexes[i]);
+}
+
+/* The index that @selector has, or else an empty one, which it is given; or else NULL. */
+static struct match_index *receive_index_for(struct receive_queue *queue, struct selector selector)
+{
+    struct match_index *empty = NULL;
+
+    for (unsigned i = 0; i < queue->indexes_used; i++) {
+        if (selector_equals(queue->indexes[i].selector, selector))
+            return &queue->indexes[i];
+        if (!queue->indexes[i].count)
+            empty = &queue->indexes[i];
+    }
+    if (!empty && queue->indexes_used < MATCH_RECEIVE_INDEXES)
+        empty = &queue->indexes[queue->indexes_used++];
+    if (empty)
+        empty->selector = selector;
+    return empty;
+}
+
+static void index_fresh_receives(struct receive_queue *queue)
+{
+    list_for_each(at, &queue->fresh) {
+        struct psm2_mq_req *receive = request_at(at);
+        const struct psm2_mq_req_user *user = &receive->msg.user;
+        struct selector selector = { tag_low(&user->tagsel), user->tagsel.tag2,
+                                     user->peer != NULL };
+        struct match_index *index = receive_index_for(queue, selector);
+
+        receive->order = queue->next_order++;
+        receive->index = index ? 1 + (index - queue->indexes) : INDEX_OTHERS;
+        if (index)
+            index_add(index, receive, 0);
+        else
+            list_append(&queue->others, &receive->buckets[0]);
+    }
+    list_splice(&queue->indexed, &queue->fresh);
+}
+
+/* The first receive in @bucket that accepts the message, if it is older than @best; else @best. */
+static struct psm2_mq_req *older_receive(struct list *bucket, struct psm2_mq_req *best,
+                                         struct psm2_epaddr *source, struct envelope envelope)
+{
+    list_for_each(at, bucket) {
+        struct psm2_mq_req *receive = request_in_bucket(at, 0);
+
+        if (best && best->order < receive->order)
+            break;
+        if (receive_accepts(receive, source, envelope))
+            return receive;
+    }
+    return best;
+}
+
+static struct psm2_mq_req *find_indexed_receive(struct receive_queue *queue,
+                                                struct psm2_epaddr *source,
+                                                struct envelope envelope)
+{
+    struct psm2_mq_req *best = NULL;
+
+    for (unsigned i = 0; i < queue->indexes_used; i++) {
+        struct list *bucket = index_bucket(&queue->indexes[i], source, envelope.low, envelope.high);
+
+        best = older_receive(bucket, best, source, envelope);
+    }
+    return older_receive(&queue->others, best, source, envelope);
+}
+
+struct psm2_mq_req *receive_queue_search(struct receive_queue *queue, struct psm2_epaddr *source,
+                                         struct envelope envelope)
+{
+    struct psm2_mq_req *receive = find_indexed_receive(queue, source, envelope);
+    unsigned scanned = 0;
+
+    if (receive)
+        return receive;
+    list_for_each(at, &queue->fresh) {
+        if (receive_accepts(request_at(at), source, envelope))
+            return request_at(at);
+        if (++scanned == SCAN_LIMIT) {
+            index_fresh_receives(queue);
+            return find_indexed_receive(queue, source, envelope);
+        }
+    }
+    return NULL;
+}
+
+void receive_queue_remove(struct receive_queue *queue, struct psm2_mq_req *receive)
+{
+    list_remove(&receive->msg.link);
+    if (receive->index == INDEX_OTHERS)
+        list_remove(&receive->buckets[0]);
+    else if (receive->index)
+        index_remove(&queue->indexes[receive->index - 1], receive, 0);
+    receive->index = 0;
+    if (list_is_empty(&queue->indexed))
+        queue->indexes_used = 0;
+}
+
+void arrival_queue_init(struct arrival_queue *queue)
+{
+    *queue = (struct arrival_queue){ 0 };
+    list_init(&queue->fresh);
+    list_init(&queue->indexed);
+    for (unsigned i = 0; i < MATCH_ARRIVAL_INDEXES; i++)
+        index_init(&queue->indexes[i]);
+}
+
+void arrival_queue_fini(struct arrival_queue *queue)
+{
+    for (unsigned i = 0; i < MATCH_ARRIVAL_INDEXES; i++)
+        index_clear(&queue->indexes[i]);
+}
+
+static bool message_fits(const struct psm2_mq_req *message, const struct pattern *pattern)
+{
+    const struct psm2_mq_req_user *user = &message->msg.user;
+
+    return !((tag_low(&user->tag) ^ pattern->low) & pattern->low_mask) &&
+           !((user->tag.tag2 ^ pattern->high) & pattern->high_mask) &&
+           (!pattern->source || pattern->source == user->peer);
+}
+
+/* Compares messages of @list until one fits or @steps, which it counts down, run out. */
+static struct psm2_mq_req *scan_messages(struct list *list, const struct pattern *pattern,
+                                         uint64_t *steps)
+{
+    for (struct list *at = list->next; at != list && *steps; at = at->next, --*steps) {
+        if (message_fits(request_at(at), pattern))
+            return request_at(at);
+    }
+    return NULL;
+}
+
+/* The index that @selector has, or one built for it.  It takes the least recently used from another
+ * only once scanning has cost as much as that would, so that many selectors do not thrash. */
+static struct match_index *arrival_index_for(struct arrival_queue *queue, struct selector selector)
+{
+    struct match_index *index = queue->indexes;
+
+    for (unsigned i = 0; i < queue->indexes_used; i++) {
+        if (selector_equals(queue->indexes[i].selector, selector))
+            return &queue->indexes[i];
+        if (queue->indexes[i].last_used < index->last_used)
+            index = &queue->indexes[i];
+    }
+    if (queue->indexes_used < MATCH_ARRIVAL_INDEXES)
+        index = &queue->indexes[queue->indexes_used++];
+    else if (queue->steps_scanned >= REBUILD_COST * queue->indexed_count)
+        index_clear(index);
+    else
+        return NULL;
+    queue->steps_scanned = 0;
+    index->selector = selector;
+    index_reserve(index, queue->indexed_count, index - queue->indexes);
+    list_for_each(at, &queue->indexed)
+        index_add(index, request_at(at), index - queue->indexes);
+    return index;
+}
+
+static struct psm2_mq_req *find_indexed_message(struct arrival_queue *queue,
+                                                const struct pattern *pattern)
+{
+    if (list_is_empty(&queue->indexed))
+        return NULL;
+    if (message_fits(request_at(queue->indexed.next), pattern))
+        return request_at(queue->indexed.next);
+
+    struct selector selector = { pattern->low_mask, pattern->high_mask, pattern->source != NULL };
+    struct match_index *index = arrival_index_for(queue, selector);
+
+    if (!index) {
+        uint64_t steps = queue->indexed_count;
+        struct psm2_mq_req *message = scan_messages(&queue->indexed, pattern, &steps);
+
+        queue->steps_scanned += queue->indexed_count - steps;
+        return message;
+    }
+    struct list *bucket = index_bucket(index, pattern->source, pattern->low, pattern->high);
+
+    index->last_used = ++queue->lookups;
+    list_for_each(at, bucket) {
+        struct psm2_mq_req *message = request_in_bucket(at, index - queue->indexes);
+
+        if (message_fits(message, pattern))
+            return message;
+    }
+    return NULL;
+}
+
+static void index_fresh_messages(struct arrival_queue *queue)
+{
+    list_for_each(at, &queue->fresh) {
+        request_at(at)->index = 1;
+        queue->indexed_count++;
+        for (unsigned i = 0; i < queue->indexes_used; i++)
+            index_add(&queue->indexes[i], request_at(at), i);
+    }
+    list_splice(&queue->indexed, &queue->fresh);
+}
+
+struct psm2_mq_req *arrival_queue_find(struct arrival_queue *queue, const struct pattern *pattern)
+{
+    struct psm2_mq_req *message = find_indexed_message(queue, pattern);
+    uint64_t steps = SCAN_LIMIT;
+
+    if (!message)
+        message = scan_messages(&queue->fresh, pattern, &steps);
+    if (message || steps)
+        return message;
+    index_fresh_messages(queue);
+    return find_indexed_message(queue, pattern);
+}
+
+void arrival_queue_remove(struct arrival_queue *queue, struct psm2_mq_req *message)
+{
+    list_remove(&message->msg.link);
+    if (!message->index)
+        return;
+    message->index = 0;
+    for (unsigned i = 0; i < queue->indexes_used; i++)
+        index_remove(&queue->indexes[i], message, i);
+    if (!--queue->indexed_count)
+        queue->indexes_used = 0;
+}

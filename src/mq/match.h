@@ -1,0 +1,99 @@
+/* The two queues of matching: receives that wait for a message, and messages that wait for a
+ * receive.
+ *
+ * Entries start in a plain list, `fresh`, whose first few are simply compared.  Only when that
+ * fails do they move to `indexed`, so that all of those are older than all that are fresh.  An
+ * index is a hash table for one selector: the tag bits that it compares, and whether it names a
+ * source. */
+#pragma once
+
+#include "mq/request.h"
+
+enum { MATCH_RECEIVE_INDEXES = 8 };
+
+struct selector {
+    uint64_t low;
+    uint32_t high;
+    bool by_source;
+};
+
+/* What a receive or a probe asks for. */
+struct pattern {
+    struct psm2_epaddr *source; /* NULL for any */
+    uint64_t low, low_mask;
+    uint32_t high, high_mask;
+};
+
+struct match_index {
+    struct selector selector;
+    struct list *buckets; /* each in order of age; &only_bucket until memory is found for more */
+    struct list only_bucket;
+    uint32_t bits, count;
+    uint64_t last_used;
+};
+
+/* A receive is in the index of its own selector, and the oldest candidate of all indexes wins. */
+struct receive_queue {
+    struct list fresh, indexed;
+    struct list others; /* indexed receives whose selector found no free index */
+    uint64_t next_order;
+    unsigned indexes_used; /* those from here on are empty */
+    struct match_index indexes[MATCH_RECEIVE_INDEXES];
+};
+
+/* A message is in every index, one for each selector that receives have lately used. */
+struct arrival_queue {
+    struct list fresh, indexed;
+    uint64_t indexed_count;
+    uint64_t lookups;
+    uint64_t steps_scanned; /* for want of an index, since one was last given to a new selector */
+    unsigned indexes_used;
+    struct match_index indexes[MATCH_ARRIVAL_INDEXES];
+};
+
+void receive_queue_init(struct receive_queue *queue);
+void receive_queue_fini(struct receive_queue *queue);
+void receive_queue_remove(struct receive_queue *queue, struct psm2_mq_req *receive);
+struct psm2_mq_req *receive_queue_search(struct receive_queue *queue, struct psm2_epaddr *source,
+                                         struct envelope envelope);
+
+void arrival_queue_init(struct arrival_queue *queue);
+void arrival_queue_fini(struct arrival_queue *queue);
+void arrival_queue_remove(struct arrival_queue *queue, struct psm2_mq_req *message);
+
+/* The oldest message that fits @pattern, or NULL.  It stays in the queue. */
+struct psm2_mq_req *arrival_queue_find(struct arrival_queue *queue, const struct pattern *pattern);
+
+static inline bool arrival_queue_is_empty(const struct arrival_queue *queue)
+{
+    return list_is_empty(&queue->fresh) && list_is_empty(&queue->indexed);
+}
+
+static ALWAYS_INLINE bool receive_accepts(const struct psm2_mq_req *receive,
+                                          const struct psm2_epaddr *source,
+                                          struct envelope envelope)
+{
+    const struct psm2_mq_req_user *user = &receive->msg.user;
+
+    return !((tag_low(&user->tag) ^ envelope.low) & tag_low(&user->tagsel)) &&
+           !((user->tag.tag2 ^ envelope.high) & user->tagsel.tag2) &&
+           (!user->peer || user->peer == source);
+}
+
+/* Removes and returns the oldest receive that accepts the message, or returns NULL. */
+static ALWAYS_INLINE struct psm2_mq_req *receive_queue_take(struct receive_queue *queue,
+                                                            struct psm2_epaddr *source,
+                                                            struct envelope envelope)
+{
+    if (likely(list_is_empty(&queue->indexed))) {
+        if (list_is_empty(&queue->fresh))
+            return NULL;
+        if (likely(receive_accepts(request_at(queue->fresh.next), source, envelope)))
+            return request_at(list_pop(&queue->fresh));
+    }
+    struct psm2_mq_req *receive = receive_queue_search(queue, source, envelope);
+
+    if (receive)
+        receive_queue_remove(queue, receive);
+    return receive;
+}

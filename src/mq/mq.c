@@ -1,0 +1,86 @@
+#include "mq/mq.h"
+
+#include <stdlib.h>
+
+void mq_init(struct psm2_mq *mq, const struct config *config, const psm2_uuid_t job_key,
+             uint64_t seed)
+{
+    *mq = (struct psm2_mq){
+        .eager_limit = { [PTL_SELF] = UINT32_MAX,
+                         [PTL_SHM] = config->shm_eager_limit,
+                         [PTL_IPS] = config->network_eager_limit },
+        .unexpected_budget = (uint64_t)config->unexpected_mib * MIB,
+    };
+    list_init(&mq->completed);
+    list_init(&mq->probed);
+    list_init(&mq->active);
+    pool_init(&mq->requests, sizeof(struct psm2_mq_req));
+    ptl_host_init(&mq->host, job_key, seed);
+    receive_queue_init(&mq->posted);
+    arrival_queue_init(&mq->unexpected);
+}
+
+void mq_fini(struct psm2_mq *mq)
+{
+    mq_begin_closing(mq);
+    while (!list_is_empty(&mq->active))
+        mq_discard(request_at(list_pop(&mq->active)));
+    receive_queue_fini(&mq->posted);
+    arrival_queue_fini(&mq->unexpected);
+    ptl_host_fini(&mq->host);
+    pool_fini(&mq->requests);
+}
+
+void mq_get_stats(const struct psm2_mq *mq, psm2_mq_stats_t *stats)
+{
+    *stats = mq->stats;
+    for (unsigned kind = 0; kind < PTL_KINDS; kind++) {
+        stats->tx_num += mq->sent[kind];
+        stats->rx_user_num += mq->received[kind];
+    }
+    stats->tx_eager_num = stats->tx_num - stats->tx_rndv_num;
+    stats->rx_user_num -= stats->rx_sys_num;
+    stats->tx_shm_num = mq->sent[PTL_SHM];
+    stats->rx_shm_num = mq->received[PTL_SHM];
+}
+
+/* A few bytes fit where a client may write only once the request is its own. */
+bool mq_attach_buffer(struct psm2_mq_req *request)
+{
+    struct psm2_mq_req_user *user = &request->msg.user;
+
+    user->buf_len = user->recv_msglen = user->send_msglen;
+    if (user->buf_len <= sizeof(user->user_reserved))
+        user->buf = (uint8_t *)user->user_reserved;
+    else
+        user->buf = malloc(user->buf_len);
+    return user->buf != NULL;
+}
+
+void mq_release_buffer(struct psm2_mq_req *request)
+{
+    struct psm2_mq_req_user *user = &request->msg.user;
+
+    if (user->buf_len > sizeof(user->user_reserved))
+        free(user->buf);
+    user->buf = NULL;
+    user->buf_len = user->recv_msglen = 0;
+}
+
+void ptl_up_done(struct ptl_msg *msg, psm2_error_t error)
+{
+    struct psm2_mq_req *request = request_of(msg);
+
+    ids_release(&request->mq->host.transfers, &msg->id);
+    msg->moved = msg->granted = 0;
+    if (msg->is_send)
+        mq_finish_send(request, error);
+    else
+        mq_finish_receive(request, error);
+}
+
+void ptl_up_peer_lost(struct psm2_epaddr *peer)
+{
+    mq_of(peer)->peer_was_lost = true;
+    mq_withdraw_from(peer);
+}

@@ -1,0 +1,354 @@
+#include "mq/mq.h"
+
+/* Of active messages that wait for a caller who is away, with PSM2_RCVTHREAD=0. */
+enum { ACTIVE_BUDGET = 16 * MIB };
+
+static ALWAYS_INLINE void describe_arrival(struct psm2_mq_req *request, struct psm2_epaddr *peer,
+                                           struct envelope envelope)
+{
+    request->msg.user.peer = peer;
+    tag_set(&request->msg.user.tag, envelope.low, envelope.high);
+    request->msg.user.send_msglen = envelope.length;
+}
+
+/* The posted receive that the message is for, made ready to take it; or NULL. */
+static ALWAYS_INLINE struct psm2_mq_req *match_arrival(struct psm2_mq *mq, struct psm2_epaddr *peer,
+                                                       struct envelope envelope)
+{
+    struct psm2_mq_req *receive = receive_queue_take(&mq->posted, peer, envelope);
+
+    if (unlikely(!receive))
+        return NULL;
+    struct psm2_mq_req_user *user = &receive->msg.user;
+
+    if (user->peer)
+        peer->awaited--;
+    describe_arrival(receive, peer, envelope);
+    user->recv_msglen = MIN(envelope.length, user->buf_len);
+    mq->received[peer->kind]++;
+    mq->stats.rx_user_bytes += user->recv_msglen;
+    return receive;
+}
+
+static ALWAYS_INLINE void complete_receive(struct psm2_mq *mq, struct psm2_mq_req *receive,
+                                           psm2_error_t error)
+{
+    struct psm2_mq_req_user *user = &receive->msg.user;
+
+    if (unlikely(error))
+        user->recv_msglen = 0;
+    else if (unlikely(user->recv_msglen < user->send_msglen))
+        error = PSM2_MQ_TRUNCATION;
+    user->error_code = error;
+    mq_queue_completion(mq, receive);
+}
+
+/* Adds @sign times the message's cost to what is held. */
+static void account(struct psm2_mq_req *message, int sign)
+{
+    struct psm2_mq *mq = message->mq;
+    int64_t bytes = sign * (int64_t)message->msg.user.buf_len;
+
+    message->msg.user.peer->unclaimed += sign;
+    if (message->msg.is_active) {
+        mq->active_bytes += bytes + sign * (int64_t)sizeof(*message);
+        return;
+    }
+    mq->unexpected_bytes += bytes;
+    uint32_t over_budget = mq->unexpected_bytes > mq->unexpected_budget;
+
+    /* Peers read this for every large send, so it is not written unless it changes. */
+    if (load_relaxed(mq->host.throttle) != over_budget)
+        store_relaxed(mq->host.throttle, over_budget);
+}
+
+enum arrival { ARRIVAL_EAGER, ARRIVAL_ACTIVE, ARRIVAL_OFFER };
+
+/* A request for a message that no receive has taken, with room for its data unless it is an offer.
+ */
+static struct psm2_mq_req *new_message(struct psm2_epaddr *peer, struct envelope envelope,
+                                       enum arrival arrival)
+{
+    struct psm2_mq *mq = mq_of(peer);
+    struct psm2_mq_req *message = mq_new_request(mq);
+
+    if (!message)
+        return NULL;
+    describe_arrival(message, peer, envelope);
+    message->msg.user.buf = NULL;
+    message->msg.user.buf_len = message->msg.user.recv_msglen = 0;
+    message->msg.user.error_code = PSM2_OK;
+    message->msg.user.context = NULL;
+    message->msg.is_active = arrival == ARRIVAL_ACTIVE;
+    message->msg.is_rendezvous = arrival == ARRIVAL_OFFER;
+    message->msg.session = peer->session;
+    if (arrival != ARRIVAL_OFFER && !mq_attach_buffer(message)) {
+        mq_free_request(message);
+        return NULL;
+    }
+    message->state = REQUEST_MOVING;
+    account(message, +1);
+    return message;
+}
+
+/* Has the data of a matched offer fetched, if the link that the offer came by still stands. */
+static void accept_offer(struct psm2_mq_req *receive)
+{
+    struct psm2_epaddr *peer = receive->msg.user.peer;
+
+    receive->state = REQUEST_MOVING;
+    if (receive->msg.session == peer->session)
+        peer->ops->accept(&receive->msg);
+    else
+        ptl_up_done(&receive->msg, PSM2_EPID_UNREACHABLE);
+}
+
+/* Lets go of a message that will never be matched. */
+static void abandon(struct psm2_mq_req *message)
+{
+    message->audience = AUDIENCE_NOBODY;
+    message->state = REQUEST_MOVING;
+    message->msg.is_declined = true;
+    if (message->msg.is_rendezvous)
+        accept_offer(message);
+    else if (message->is_whole)
+        mq_discard(message);
+}
+
+static void queue_unexpected(struct psm2_mq_req *message)
+{
+    struct psm2_mq_req_user *user = &message->msg.user;
+    struct psm2_mq *mq = message->mq;
+
+    if (mq->closing) {
+        abandon(message);
+        return;
+    }
+    mq->received[user->peer->kind]++;
+    mq->stats.rx_sys_num++;
+    mq->stats.rx_sys_bytes += user->send_msglen;
+    mq->stats.rx_sysbuf_num += user->buf_len != 0;
+    mq->stats.rx_sysbuf_bytes += user->buf_len;
+    message->state = REQUEST_UNEXPECTED;
+    list_append(&mq->unexpected.fresh, &message->msg.link);
+}
+
+static struct psm2_mq_req *begin_unmatched(struct psm2_epaddr *peer, struct envelope envelope,
+                                           bool active)
+{
+    if (active && mq_of(peer)->active_bytes > ACTIVE_BUDGET && peer->kind != PTL_SELF)
+        return NULL;
+    struct psm2_mq_req *message =
+        new_message(peer, envelope, active ? ARRIVAL_ACTIVE : ARRIVAL_EAGER);
+
+    if (message && !active)
+        queue_unexpected(message);
+    return message;
+}
+
+static NOINLINE bool keep_unmatched(struct psm2_epaddr *peer, struct envelope envelope,
+                                    const void *data, bool active)
+{
+    struct psm2_mq_req *message = begin_unmatched(peer, envelope, active);
+
+    if (!message)
+        return false;
+    copy_bytes(message->msg.user.buf, data, envelope.length);
+    mq_finish_receive(message, PSM2_OK);
+    return true;
+}
+
+bool ptl_up_message(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
+                    bool active)
+{
+    struct psm2_mq *mq = mq_of(peer);
+    struct psm2_mq_req *receive = unlikely(active) ? NULL : match_arrival(mq, peer, envelope);
+
+    if (unlikely(!receive))
+        return keep_unmatched(peer, envelope, data, active);
+    copy_bytes(receive->msg.user.buf, data, receive->msg.user.recv_msglen);
+    complete_receive(mq, receive, PSM2_OK);
+    return true;
+}
+
+struct ptl_msg *ptl_up_begin(struct psm2_epaddr *peer, struct envelope envelope, bool active)
+{
+    struct psm2_mq_req *request = active ? NULL : match_arrival(mq_of(peer), peer, envelope);
+
+    if (request)
+        request->state = REQUEST_MOVING;
+    else
+        request = begin_unmatched(peer, envelope, active);
+    return request ? &request->msg : NULL;
+}
+
+bool ptl_up_offer(struct psm2_epaddr *peer, struct envelope envelope, uint32_t remote_id,
+                  uint64_t remote_address)
+{
+    struct psm2_mq_req *receive = match_arrival(mq_of(peer), peer, envelope);
+    struct psm2_mq_req *request = receive ? receive : new_message(peer, envelope, ARRIVAL_OFFER);
+
+    if (!request)
+        return false;
+    request->msg.is_rendezvous = true;
+    request->msg.session = peer->session;
+    request->msg.remote_id = remote_id;
+    request->msg.remote_address = remote_address;
+    if (receive)
+        accept_offer(receive);
+    else
+        queue_unexpected(request);
+    return true;
+}
+
+void mq_finish_receive(struct psm2_mq_req *receive, psm2_error_t error)
+{
+    if (receive->state != REQUEST_MOVING) {
+        receive->is_whole = true;
+        receive->msg.user.error_code = error;
+    } else if (receive->audience == AUDIENCE_NOBODY || (receive->msg.is_active && error)) {
+        mq_discard(receive);
+    } else if (receive->msg.is_active) {
+        list_append(&receive->mq->active, &receive->msg.link);
+    } else {
+        complete_receive(receive->mq, receive, error);
+    }
+}
+
+void mq_discard(struct psm2_mq_req *message)
+{
+    account(message, -1);
+    mq_release_buffer(message);
+    mq_free_request(message);
+}
+
+/* Turns a message that has left its queue into the receive that it was waiting for. */
+static void receive_message(struct psm2_mq_req *message, void *buffer, uint32_t length,
+                            void *context)
+{
+    struct psm2_mq_req_user *user = &message->msg.user;
+    uint32_t wanted = MIN(length, user->send_msglen);
+    uint32_t arrived = message->is_whole ? user->send_msglen : message->msg.moved;
+
+    if (!user->error_code)
+        copy_bytes(buffer, user->buf, MIN(wanted, arrived));
+    account(message, -1);
+    mq_release_buffer(message);
+    user->buf = buffer;
+    user->buf_len = length;
+    user->recv_msglen = wanted;
+    user->context = context;
+    message->state = REQUEST_MOVING;
+    if (message->msg.is_rendezvous)
+        accept_offer(message);
+    else if (message->is_whole)
+        complete_receive(message->mq, message, user->error_code);
+}
+
+static NOINLINE struct psm2_mq_req *receive_unexpected(struct psm2_mq *mq, struct pattern pattern,
+                                                       void *buffer, uint32_t length, void *context)
+{
+    struct psm2_mq_req *message = arrival_queue_find(&mq->unexpected, &pattern);
+
+    if (message) {
+        arrival_queue_remove(&mq->unexpected, message);
+        tag_set(&message->msg.user.tagsel, pattern.low_mask, pattern.high_mask);
+        receive_message(message, buffer, length, context);
+    }
+    return message;
+}
+
+static NOINLINE void depend_on_source(struct psm2_mq_req *receive)
+{
+    struct psm2_epaddr *source = receive->msg.user.peer;
+
+    if (source->state == PEER_UP)
+        source->ops->watch(source);
+    else
+        mq_withdraw(receive, PSM2_EPID_UNREACHABLE);
+}
+
+struct psm2_mq_req *mq_irecv(struct psm2_mq *mq, struct pattern pattern, void *buffer,
+                             uint32_t length, void *context)
+{
+    struct psm2_mq_req *receive = NULL;
+
+    if (!arrival_queue_is_empty(&mq->unexpected))
+        receive = receive_unexpected(mq, pattern, buffer, length, context);
+    if (receive)
+        return receive;
+    receive = mq_new_request(mq);
+    if (unlikely(!receive))
+        return NULL;
+    struct psm2_mq_req_user *user = &receive->msg.user;
+
+    user->peer = pattern.source;
+    tag_set(&user->tag, pattern.low, pattern.high);
+    tag_set(&user->tagsel, pattern.low_mask, pattern.high_mask);
+    user->buf = buffer;
+    user->buf_len = length;
+    user->context = context;
+    receive->state = REQUEST_POSTED;
+    list_append(&mq->posted.fresh, &receive->msg.link);
+    if (pattern.source) {
+        pattern.source->awaited++;
+        if (unlikely(pattern.source->unwatched))
+            depend_on_source(receive);
+    }
+    return receive;
+}
+
+void mq_claim(struct psm2_mq_req *message)
+{
+    arrival_queue_remove(&message->mq->unexpected, message);
+    message->state = REQUEST_PROBED;
+    list_append(&message->mq->probed, &message->msg.link);
+}
+
+void mq_receive_probed(struct psm2_mq_req *message, void *buffer, uint32_t length, void *context)
+{
+    list_remove(&message->msg.link);
+    receive_message(message, buffer, length, context);
+}
+
+void mq_withdraw(struct psm2_mq_req *receive, psm2_error_t error)
+{
+    struct psm2_mq_req_user *user = &receive->msg.user;
+
+    receive_queue_remove(&receive->mq->posted, receive);
+    if (user->peer)
+        user->peer->awaited--;
+    user->send_msglen = user->recv_msglen = 0;
+    complete_receive(receive->mq, receive, error);
+}
+
+/* Fails the receives of @list that name @peer, or all of them if it is NULL. */
+static void withdraw_listed(struct list *list, const struct psm2_epaddr *peer)
+{
+    list_for_each_safe(at, list) {
+        if (peer && !peer->awaited)
+            return;
+        if (!peer || ptl_msg_of(at)->user.peer == peer)
+            mq_withdraw(request_at(at), peer ? PSM2_EPID_UNREACHABLE : PSM2_EP_WAS_CLOSED);
+    }
+}
+
+void mq_withdraw_from(struct psm2_epaddr *peer)
+{
+    withdraw_listed(&mq_of(peer)->posted.indexed, peer);
+    withdraw_listed(&mq_of(peer)->posted.fresh, peer);
+}
+
+void mq_begin_closing(struct psm2_mq *mq)
+{
+    const struct pattern anything = { 0 };
+    struct psm2_mq_req *message;
+
+    mq->closing = true;
+    withdraw_listed(&mq->posted.indexed, NULL);
+    withdraw_listed(&mq->posted.fresh, NULL);
+    while ((message = arrival_queue_find(&mq->unexpected, &anything)))
+        mq_claim(message);
+    while (!list_is_empty(&mq->probed))
+        abandon(request_at(list_pop(&mq->probed)));
+}

@@ -1,0 +1,49 @@
+/* A request: a send, a receive, or a message that has arrived before its receive. */
+#pragma once
+
+#include "ptl/ptl.h"
+
+enum { MATCH_ARRIVAL_INDEXES = 4 };
+
+enum request_state {
+    REQUEST_FREE,
+    REQUEST_POSTED,     /* a receive, waiting to be matched */
+    REQUEST_UNEXPECTED, /* a message, waiting to be matched */
+    REQUEST_PROBED,     /* a message that a matched probe has taken */
+    REQUEST_MOVING,     /* with a transport */
+    REQUEST_COMPLETE,   /* in the queue of completions */
+    REQUEST_DEQUEUED,   /* complete, and in no queue */
+};
+
+enum request_audience {
+    AUDIENCE_USER,   /* its completion is queued */
+    AUDIENCE_CALLER, /* a blocking send is watching it */
+    AUDIENCE_NOBODY, /* it owns its buffer, and is freed when done */
+};
+
+/* Clients cast a handle to struct psm2_mq_req_user, so that comes first.  While a request is not
+ * with a transport, msg.link is its place in whichever queue its state says. */
+struct psm2_mq_req {
+    struct ptl_msg msg;
+    struct psm2_mq *mq;
+    uint8_t state;    /* enum request_state */
+    uint8_t audience; /* enum request_audience */
+    uint8_t index;    /* for src/mq/match.c: 0 while not indexed */
+    bool is_whole;    /* an unexpected eager message that the transport has finished with */
+    bool is_handled;  /* an active message whose handler has run */
+    uint64_t order;   /* among indexed receives */
+    alignas(CACHE_LINE) struct list buckets[MATCH_ARRIVAL_INDEXES];
+};
+
+static_assert(offsetof(struct psm2_mq_req, msg.user) == 0, "clients cast the handle");
+static_assert(sizeof(struct psm2_mq_req) == 256, "millions may be posted");
+
+static inline struct psm2_mq_req *request_of(struct ptl_msg *msg)
+{
+    return container_of(msg, struct psm2_mq_req, msg);
+}
+
+static inline struct psm2_mq_req *request_at(struct list *link)
+{
+    return request_of(ptl_msg_of(link));
+}

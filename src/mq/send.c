@@ -1,0 +1,157 @@
+#include "mq/mq.h"
+
+static ALWAYS_INLINE void describe_send(struct psm2_mq_req *send, struct psm2_epaddr *peer,
+                                        struct envelope envelope, const void *data, void *context)
+{
+    struct psm2_mq_req_user *user = &send->msg.user;
+
+    user->peer = peer;
+    tag_set(&user->tag, envelope.low, envelope.high);
+    user->buf = (uint8_t *)data;
+    user->buf_len = user->recv_msglen = user->send_msglen = envelope.length;
+    user->error_code = PSM2_OK;
+    user->context = context;
+    send->msg.is_send = true;
+}
+
+static ALWAYS_INLINE bool is_eager(const struct psm2_epaddr *peer, uint32_t length,
+                                   bool synchronous)
+{
+    return !synchronous && length <= mq_of(peer)->eager_limit[peer->kind];
+}
+
+static ALWAYS_INLINE bool send_at_once(struct psm2_epaddr *peer, struct envelope envelope,
+                                       const void *data, bool synchronous)
+{
+    struct psm2_mq *mq = mq_of(peer);
+
+    if (unlikely(!is_eager(peer, envelope.length, synchronous) ||
+                 !peer->ops->try_send(peer, envelope, data, false)))
+        return false;
+    mq->sent[peer->kind]++;
+    mq->stats.tx_eager_bytes += envelope.length;
+    return true;
+}
+
+static NOINLINE void queue_send(struct psm2_mq_req *send, bool synchronous)
+{
+    struct psm2_epaddr *peer = send->msg.user.peer;
+    uint32_t length = send->msg.user.send_msglen;
+    struct psm2_mq *mq = send->mq;
+
+    send->msg.is_rendezvous = !is_eager(peer, length, synchronous);
+    mq->sent[peer->kind]++;
+    if (send->msg.is_rendezvous) {
+        mq->stats.tx_rndv_num++;
+        mq->stats.tx_rndv_bytes += length;
+    } else {
+        mq->stats.tx_eager_bytes += length;
+    }
+    send->state = REQUEST_MOVING;
+    peer->sends++;
+    peer->ops->send(&send->msg);
+}
+
+struct psm2_mq_req *mq_isend(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
+                             bool synchronous, void *context)
+{
+    struct psm2_mq *mq = mq_of(peer);
+    struct psm2_mq_req *send = mq_new_request(mq);
+
+    if (unlikely(!send))
+        return NULL;
+    bool sent = send_at_once(peer, envelope, data, synchronous);
+
+    describe_send(send, peer, envelope, data, context);
+    if (likely(sent))
+        mq_queue_completion(mq, send);
+    else
+        queue_send(send, synchronous);
+    return send;
+}
+
+psm2_error_t mq_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
+                     bool synchronous, struct psm2_mq_req **pending)
+{
+    if (likely(send_at_once(peer, envelope, data, synchronous)))
+        return PSM2_OK;
+    struct psm2_mq_req *send = mq_new_request(mq_of(peer));
+
+    if (!send)
+        return PSM2_NO_MEMORY;
+    describe_send(send, peer, envelope, data, NULL);
+    send->audience = AUDIENCE_CALLER;
+    queue_send(send, synchronous);
+    *pending = send;
+    return PSM2_OK;
+}
+
+/* A send that owns a copy of its data, or NULL. */
+static struct psm2_mq_req *new_copy(struct psm2_epaddr *peer, struct envelope envelope,
+                                    const void *data)
+{
+    struct psm2_mq_req *copy = mq_new_request(mq_of(peer));
+
+    if (!copy)
+        return NULL;
+    describe_send(copy, peer, envelope, NULL, NULL);
+    if (!mq_attach_buffer(copy)) {
+        mq_free_request(copy);
+        return NULL;
+    }
+    copy_bytes(copy->msg.user.buf, data, envelope.length);
+    copy->state = REQUEST_MOVING;
+    copy->audience = AUDIENCE_NOBODY;
+    peer->copies++;
+    return copy;
+}
+
+psm2_error_t mq_send_active(struct psm2_epaddr *peer, struct envelope envelope, const void *data)
+{
+    if (peer->ops->try_send(peer, envelope, data, true))
+        return PSM2_OK;
+    if (peer->state != PEER_UP)
+        return PSM2_EPID_UNREACHABLE;
+    /* To oneself nothing is queued, so a refusal can only mean that memory has run out. */
+    struct psm2_mq_req *copy = peer->kind == PTL_SELF ? NULL : new_copy(peer, envelope, data);
+
+    if (!copy)
+        return PSM2_NO_MEMORY;
+    copy->msg.is_active = true;
+    peer->active_backlog++;
+    peer->ops->send(&copy->msg);
+    return PSM2_OK;
+}
+
+struct ptl_msg *ptl_up_keep_back(struct ptl_msg *msg)
+{
+    struct psm2_mq_req *copy = new_copy(msg->user.peer, ptl_envelope(msg), msg->user.buf);
+
+    if (copy) {
+        list_append(&msg->link, &copy->msg.link);
+        ptl_finish(msg, PSM2_OK);
+        msg = &copy->msg;
+    }
+    msg->is_rendezvous = true;
+    return msg;
+}
+
+void mq_finish_send(struct psm2_mq_req *send, psm2_error_t error)
+{
+    struct psm2_mq_req_user *user = &send->msg.user;
+
+    if (send->audience == AUDIENCE_NOBODY) {
+        user->peer->copies--;
+        user->peer->active_backlog -= send->msg.is_active;
+        mq_release_buffer(send);
+        mq_free_request(send);
+        return;
+    }
+    user->peer->sends--;
+    user->error_code = error;
+    user->recv_msglen = error ? 0 : user->send_msglen;
+    if (send->audience == AUDIENCE_USER)
+        mq_queue_completion(send->mq, send);
+    else
+        send->state = REQUEST_DEQUEUED;
+}

@@ -1,0 +1,81 @@
+/* The endpoints that one endpoint knows, and what its transports share. */
+#pragma once
+
+#include "base/ids.h"
+#include "base/map.h"
+#include "base/pool.h"
+#include "ptl/epid.h"
+
+enum ptl_kind { PTL_SELF, PTL_SHM, PTL_IPS, PTL_KINDS };
+
+enum peer_state {
+    PEER_IDLE,       /* no transport has it; a connect starts here, or comes back to try again */
+    PEER_CONNECTING, /* a transport is at its handshake */
+    PEER_UP,
+    PEER_DOWN, /* the handshake failed or the peer was lost; `error` says why */
+};
+
+/* A peer outlives its link, because users hold its address.  It is freed with the endpoint, or when
+ * it is down, the user has disconnected, and no message names it. */
+struct psm2_epaddr {
+    void *link;                /* the transport's own */
+    const struct ptl_ops *ops; /* unless PEER_UP, a transport that fails everything */
+    struct ptl_host *host;
+    uint8_t kind;  /* enum ptl_kind */
+    uint8_t state; /* enum peer_state */
+    uint8_t error; /* psm2_error_t */
+    uint8_t service_level;
+    bool unwatched;   /* its death would go unnoticed; see ptl_ops.watch */
+    bool claimed;     /* by a connect of the user's, ever */
+    bool released;    /* by the user's disconnect */
+    uint16_t callers; /* threads that are connecting to it or disconnecting from it */
+
+    uint32_t awaited;        /* posted receives that name it */
+    uint32_t unclaimed;      /* its messages that wait for a receive or a handler */
+    uint32_t sends;          /* of the user's, not yet complete */
+    uint32_t copies;         /* sends that the user has seen complete, still with the transport */
+    uint32_t active_backlog; /* those of them that are active messages */
+    uint32_t session;        /* counts the links that it has had */
+    uint64_t session_start;  /* by the transport's clock */
+
+    psm2_epid_t epid;
+    void *context;
+    const char *label;
+};
+
+struct ptl_host {
+    /* Raised while too much unexpected data is held.  A transport may point it at shared memory. */
+    _Atomic uint32_t *throttle;
+    /* Set by a transport that has put work off until the next pass, which may never come. */
+    bool deferred;
+    psm2_epid_t epid;
+    psm2_uuid_t job_key;
+    struct ids transfers; /* rendezvous messages, by ptl_msg.id */
+    struct map peers;
+    struct pool peer_pool;
+    uint8_t service_level; /* for new peers */
+    _Atomic uint32_t private_throttle;
+};
+
+void ptl_host_init(struct ptl_host *host, const psm2_uuid_t job_key, uint64_t seed);
+void ptl_host_fini(struct ptl_host *host);
+
+struct psm2_epaddr *peer_find(const struct ptl_host *host, psm2_epid_t epid);
+
+/* Finds the peer, or makes it in PEER_IDLE.  NULL when memory has run out. */
+struct psm2_epaddr *peer_get(struct ptl_host *host, psm2_epid_t epid);
+
+/* Frees @peer if nothing can refer to it any more. */
+void peer_collect(struct psm2_epaddr *peer);
+
+/* Walks the peers: start @cursor at 0, and stop at NULL.  Peers must not come or go meanwhile. */
+struct psm2_epaddr *peer_next(const struct ptl_host *host, uint32_t *cursor);
+
+/* A transport's word on how its handshake or link stands. */
+void peer_set_connecting(struct psm2_epaddr *peer, enum ptl_kind kind, void *link);
+void peer_set_idle(struct psm2_epaddr *peer);
+void peer_set_up(struct psm2_epaddr *peer, enum ptl_kind kind, const struct ptl_ops *ops,
+                 void *link);
+
+/* The transport must have finished every message of the peer's that it held. */
+void peer_set_down(struct psm2_epaddr *peer, psm2_error_t error);

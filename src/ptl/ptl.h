@@ -1,0 +1,171 @@
+/* The interface between the message queue and the transports.  Callers hold the endpoint's lock.
+ *
+ * A transport carries messages to a peer reliably and in order, in one of two ways.  An eager
+ * message takes its data along.  A rendezvous message is offered, and its data moves only once the
+ * receiver has accepted it.  An active message is an eager one with a flag: it bypasses matching.
+ */
+#pragma once
+
+#include "base/copy.h"
+#include "base/list.h"
+#include "ptl/peer.h"
+
+#include <psm2_mq.h>
+
+/* Keeping back a message this small would save its receiver nothing. */
+enum { PTL_THROTTLE_EXEMPT = 256 };
+
+/* A message's 96-bit tag and length, in two registers. */
+struct envelope {
+    uint64_t low;
+    uint32_t high;
+    uint32_t length;
+};
+
+/* A message in motion.  Of `user`, a transport reads peer, tag, buf, send_msglen (the length as
+ * sent) and recv_msglen (the bytes that the receiver wants, which it sets on the sending side). */
+struct ptl_msg {
+    struct psm2_mq_req_user user;
+    struct list link; /* the transport's, from send() or accept() until ptl_up_done() */
+    bool is_send;
+    bool is_active;
+    bool is_rendezvous;
+    bool is_declined; /* an offer that will never be matched: its send fails */
+    uint32_t id;      /* in ptl_host.transfers, or 0 */
+    uint32_t remote_id;
+    uint32_t moved, granted; /* the transport's; 0 at first */
+    uint32_t session;        /* the peer's, when the message arrived */
+    uint64_t remote_address; /* as given to ptl_up_offer() */
+};
+
+struct ptl_ops {
+    /* Sends an eager message and is done with @data, or does nothing and returns false. */
+    bool (*try_send)(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
+                     bool active);
+
+    /* Queues a message.  It is done when its buffer is no longer needed. */
+    void (*send)(struct ptl_msg *msg);
+
+    /* Fetches the wanted bytes of an offered message, or declines it. */
+    void (*accept)(struct ptl_msg *msg);
+
+    /* Optional: something now depends on the peer.  If it was watched already, it is asked now. */
+    void (*watch)(struct psm2_epaddr *peer);
+
+    /* Optional: whether all that is done on our side would reach the peer even if we left now. */
+    bool (*is_flushed)(const struct psm2_epaddr *peer);
+
+    /* Optional: breaks the link at once.  The peer is down on return. */
+    void (*reset)(struct psm2_epaddr *peer);
+};
+
+/* Calls from a transport, which src/mq answers.  None runs a user's code, and none calls back but
+ * ptl_up_offer(), which may call accept().  False or NULL means that there is no room for the
+ * message, and that it must be presented again later. */
+
+/* An eager message, whole. */
+bool ptl_up_message(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
+                    bool active);
+
+/* An eager message whose data will follow, by ptl_append(). */
+struct ptl_msg *ptl_up_begin(struct psm2_epaddr *peer, struct envelope envelope, bool active);
+
+bool ptl_up_offer(struct psm2_epaddr *peer, struct envelope envelope, uint32_t remote_id,
+                  uint64_t remote_address);
+
+/* Ends the transport's part in @msg, which must be in none of its lists. */
+void ptl_up_done(struct ptl_msg *msg, psm2_error_t error);
+
+/* Turns a queued eager send into a rendezvous, for a throttled peer.  The user's send is done, and
+ * a copy takes its place in its list; without memory for that, it stays and waits for its match. */
+struct ptl_msg *ptl_up_keep_back(struct ptl_msg *msg);
+
+void ptl_up_peer_lost(struct psm2_epaddr *peer);
+
+static inline struct ptl_msg *ptl_msg_of(struct list *link)
+{
+    return container_of(link, struct ptl_msg, link);
+}
+
+/* The first message of @list, or NULL. */
+static inline struct ptl_msg *ptl_first(struct list *list)
+{
+    return list_is_empty(list) ? NULL : ptl_msg_of(list->next);
+}
+
+/* The rendezvous that @peer may refer to by @id, or NULL. */
+static inline struct ptl_msg *ptl_find(const struct psm2_epaddr *peer, uint32_t id, bool is_send)
+{
+    uint32_t *found = ids_find(&peer->host->transfers, id);
+    struct ptl_msg *msg = found ? container_of(found, struct ptl_msg, id) : NULL;
+
+    return msg && msg->user.peer == peer && msg->is_send == is_send ? msg : NULL;
+}
+
+/* Takes @msg out of the transport's list, and ends the transport's part in it. */
+static inline void ptl_finish(struct ptl_msg *msg, psm2_error_t error)
+{
+    list_remove(&msg->link);
+    ptl_up_done(msg, error);
+}
+
+static inline void ptl_fail_all(struct list *list)
+{
+    list_for_each_safe(at, list)
+        ptl_finish(ptl_msg_of(at), PSM2_EPID_UNREACHABLE);
+}
+
+static inline bool ptl_can_keep_back(uint32_t length, bool active)
+{
+    return length > PTL_THROTTLE_EXEMPT && !active;
+}
+
+static inline uint64_t tag_low(const psm2_mq_tag_t *tag)
+{
+    uint64_t low;
+
+    memcpy(&low, tag, sizeof(low));
+    return low;
+}
+
+static inline void tag_set(psm2_mq_tag_t *tag, uint64_t low, uint32_t high)
+{
+    uint64_t padded_high = high;
+
+    memcpy(&tag->tag[0], &low, sizeof(low));
+    memcpy(&tag->tag[2], &padded_high, sizeof(padded_high));
+}
+
+static inline struct envelope ptl_envelope(const struct ptl_msg *msg)
+{
+    return (struct envelope){ tag_low(&msg->user.tag), msg->user.tag.tag2, msg->user.send_msglen };
+}
+
+/* Stores a part of an arriving message, as far as the receiver wants it. */
+static inline void ptl_store(struct ptl_msg *msg, uint32_t offset, const void *data,
+                             uint32_t length)
+{
+    uint32_t wanted = msg->user.recv_msglen;
+
+    if (offset < wanted)
+        memcpy(msg->user.buf + offset, data, MIN(length, wanted - offset));
+}
+
+/* Stores the next @length bytes of the eager message at @arriving.  After its last byte the message
+ * is done, and @arriving is NULL. */
+static inline void ptl_append(struct ptl_msg **arriving, const void *data, uint32_t length)
+{
+    struct ptl_msg *msg = *arriving;
+
+    ptl_store(msg, msg->moved, data, length);
+    msg->moved += length;
+    if (msg->moved == msg->user.send_msglen) {
+        *arriving = NULL;
+        ptl_up_done(msg, PSM2_OK);
+    }
+}
+
+static inline uint32_t ptl_bytes_to_come(const struct ptl_msg *msg)
+{
+    return msg->user.send_msglen - msg->moved;
+}

@@ -1,0 +1,257 @@
+/* A connection's life and its timer. */
+#include "base/random.h"
+#include "ptl_ips/engine.h"
+
+#include <stdlib.h>
+
+enum { CLOSE_TRIES = 14, MOST_BACKOFF = 20 };
+
+#define WATCH_INTERVAL SECOND
+#define LONGEST_TIMEOUT (250 * MILLISECOND)
+
+struct conn *conn_create(struct ips *ips, struct psm2_epaddr *peer)
+{
+    struct conn *conn = malloc(sizeof(*conn) + ips->flow_count * sizeof(conn->flows[0]));
+
+    if (!conn)
+        return NULL;
+    *conn = (struct conn){
+        .ips = ips,
+        .peer = peer,
+        .cookie = random_next(&ips->random),
+        .watch_due = NEVER,
+        .order_out = WIRE_FIRST_ORDER,
+        .order_in = WIRE_FIRST_ORDER,
+        .mtu = ips->mtu,
+        .state = CONN_CONNECTING,
+        .flow_count = 1,
+    };
+    if (!ids_assign(&ips->conns, &conn->id)) {
+        free(conn);
+        return NULL;
+    }
+    timer_init(&conn->timer);
+    list_init(&conn->ready);
+    list_init(&conn->pending);
+    list_init(&conn->offered);
+    list_init(&conn->granting);
+    list_init(&conn->granted);
+    for (unsigned i = 0; i < ips->flow_count; i++)
+        flow_init(&conn->flows[i], i);
+    conn->flows[0].locator = epid_locator(peer->epid);
+    conn_reroute(conn);
+    return conn;
+}
+
+struct conn *conn_find(const struct ips *ips, uint32_t id)
+{
+    uint32_t *found = ids_find(&ips->conns, id);
+
+    return found ? container_of(found, struct conn, id) : NULL;
+}
+
+void conn_reroute(struct conn *conn)
+{
+    for (unsigned i = 0; conn->peer && i < conn->flow_count; i++) {
+        struct flow *flow = &conn->flows[i];
+        struct hal *hal = flow_hal(flow);
+
+        flow->route = hal->ops->route(hal, flow->locator, conn->peer->service_level, 0);
+    }
+}
+
+void conn_bring_up(struct conn *conn, const struct wire_greeting *theirs, uint64_t cookie)
+{
+    struct ips *ips = conn->ips;
+
+    conn->state = CONN_UP;
+    conn->cookie = cookie;
+    conn->remote_id = theirs->id;
+    conn->silence = 0;
+    conn->timer_scale = theirs->timer_scale;
+    conn->mtu = MIN(conn->mtu, theirs->mtu);
+    conn->credits = theirs->credits;
+    conn->psn_bits = MIN(ips->rails[0]->caps.psn_bits, theirs->psn_bits);
+    conn->flow_count = MIN(ips->flow_count, theirs->flows);
+    for (unsigned i = 0; i < conn->flow_count; i++) {
+        unsigned rail = flow_rail(&conn->flows[i]);
+
+        flow_start(&conn->flows[i], rail ? theirs->locators[rail] : epid_locator(theirs->from));
+    }
+    conn_reroute(conn);
+    timer_set(&ips->timers, &conn->timer, NEVER);
+    conn->peer->session_start = handshake_next_stamp(ips);
+    peer_set_up(conn->peer, PTL_IPS, &ips_ops, conn);
+    ips->counters.connects++;
+}
+
+static void empty_flow(struct flow *flow)
+{
+    list_for_each_safe(at, &flow->queue) {
+        struct send *send = send_at(at);
+
+        if (send->msg)
+            send->msg->is_declined = true;
+        flow_retire(flow, send);
+    }
+    flow_drop_held(flow);
+    if (flow->arriving)
+        ptl_up_done(flow->arriving, PSM2_EPID_UNREACHABLE);
+}
+
+static void part_from_peer(struct conn *conn, psm2_error_t error)
+{
+    struct psm2_epaddr *peer = conn->peer;
+
+    for (unsigned i = 0; i < conn->flow_count; i++)
+        empty_flow(&conn->flows[i]);
+    rendezvous_fail_all(conn);
+    ptl_fail_all(&conn->pending);
+    list_detach(&conn->ready);
+    conn->ips->counters.disconnects += conn->state == CONN_UP;
+    conn->peer = NULL;
+    peer_set_down(peer, error);
+    peer_collect(peer);
+}
+
+void conn_destroy(struct conn *conn, psm2_error_t error)
+{
+    if (conn->peer)
+        part_from_peer(conn, error);
+    timer_set(&conn->ips->timers, &conn->timer, NEVER);
+    ids_release(&conn->ips->conns, &conn->id);
+    free(conn);
+}
+
+static void send_close(struct conn *conn)
+{
+    struct hal *hal = conn->ips->rails[0];
+    uint32_t acks[WIRE_MAX_FLOWS];
+    struct hal_header header;
+
+    for (unsigned i = 0; i < conn->flow_count; i++)
+        acks[i] = conn->flows[i].expected;
+    flow_address(&conn->flows[0], &header, OP_CLOSE);
+    header.word[WORD_SENDER_ID] = conn->id;
+    wire_set64(&header, WORD_EPID, conn->ips->host->epid);
+    hal->ops->send(hal, conn->flows[0].route, &header, acks, conn->flow_count * sizeof(acks[0]));
+    timer_set(&conn->ips->timers, &conn->timer,
+              conn->ips->now + conn_timeout(conn, conn->silence++));
+}
+
+void conn_close(struct conn *conn)
+{
+    if (conn->state == CONN_CONNECTING) {
+        conn_destroy(conn, PSM2_EP_WAS_CLOSED);
+    } else if (conn->state == CONN_UP) {
+        part_from_peer(conn, PSM2_EPID_UNREACHABLE);
+        conn->state = CONN_CLOSING;
+        conn->silence = 0;
+        send_close(conn);
+    }
+}
+
+void conn_break(struct conn *conn)
+{
+    conn->broken = true;
+    conn_mark_ready(conn);
+}
+
+void conn_sample_round_trip(struct conn *conn, uint32_t microseconds)
+{
+    uint32_t mean = conn->round_trip;
+    /* A peer that was away answers late, which says little about the next time. */
+    uint32_t sample = MIN(microseconds, 2 * conn_timeout(conn, 0) / MICROSECOND);
+    uint32_t deviation = sample > mean ? sample - mean : mean - sample;
+
+    conn->round_trip = mean ? (7 * mean + sample) / 8 : sample;
+    conn->round_trip_spread = mean ? (3 * conn->round_trip_spread + deviation) / 4 : sample / 4;
+}
+
+/* It can be short, since all that a timeout sends is a probe. */
+uint64_t conn_timeout(const struct conn *conn, unsigned backoff)
+{
+    uint64_t measured = (conn->round_trip + 4 * (uint64_t)conn->round_trip_spread) * MICROSECOND;
+    uint64_t timeout = MAX(measured, conn->ips->rails[0]->caps.min_timeout);
+
+    return MIN(timeout << MIN(backoff, MOST_BACKOFF), LONGEST_TIMEOUT);
+}
+
+/* The timer is only ever brought forward: it is cheaper to let it fire for nothing now and then
+ * than to move it at every acknowledgement. */
+void conn_schedule(struct conn *conn)
+{
+    uint64_t due = conn->watch_due;
+
+    for (unsigned i = 0; i < conn->flow_count; i++) {
+        struct flow *flow = &conn->flows[i];
+
+        if (flow->deadline == FROM_NEXT_PASS)
+            flow->deadline = conn->ips->now + conn_timeout(conn, flow->backoff);
+        due = MIN(due, flow->deadline);
+    }
+    if (due < conn->timer.due)
+        timer_set(&conn->ips->timers, &conn->timer, due);
+}
+
+void conn_watch(struct conn *conn)
+{
+    if (conn->watch_due != NEVER)
+        return;
+    conn->peer->unwatched = false;
+    conn->silence = 0;
+    conn->heard = false;
+    conn->watch_due = conn->ips->now + WATCH_INTERVAL;
+    conn_mark_ready(conn);
+}
+
+static bool is_depended_on(const struct conn *conn)
+{
+    bool depended = conn->peer->awaited || !list_is_empty(&conn->offered) ||
+                    !list_is_empty(&conn->granting) || !list_is_empty(&conn->granted);
+
+    for (unsigned i = 0; i < conn->flow_count; i++)
+        depended |= conn->flows[i].arriving || !list_is_empty(&conn->flows[i].queue);
+    return depended;
+}
+
+/* Silence is counted in looks, not by the clock, so that our own suspension is not held against the
+ * peer.  False if it is to be given up. */
+static bool look_at_peer(struct conn *conn)
+{
+    uint32_t limit = conn->ips->peer_timeout_s;
+
+    if (!is_depended_on(conn)) {
+        conn->watch_due = NEVER;
+        conn->peer->unwatched = true;
+        return true;
+    }
+    conn->watch_due = conn->ips->now + WATCH_INTERVAL;
+    conn->silence = conn->heard ? 0 : conn->silence + 1;
+    conn->heard = false;
+    if (conn->silence)
+        flow_probe(&conn->flows[0]);
+    return !limit || conn->silence <= limit;
+}
+
+void conn_expire(struct conn *conn)
+{
+    if (conn->state == CONN_CONNECTING) {
+        handshake_call(conn);
+    } else if (conn->state == CONN_CLOSING) {
+        if (conn->silence < CLOSE_TRIES)
+            send_close(conn);
+        else
+            conn_destroy(conn, PSM2_OK);
+    } else if (conn->watch_due <= conn->ips->now && !look_at_peer(conn)) {
+        conn_close(conn);
+    } else {
+        for (unsigned i = 0; i < conn->flow_count; i++) {
+            uint64_t deadline = conn->flows[i].deadline;
+
+            if (deadline != FROM_NEXT_PASS && deadline <= conn->ips->now)
+                flow_expire(&conn->flows[i]);
+        }
+        conn_mark_ready(conn);
+    }
+}

@@ -1,0 +1,154 @@
+/* Eager messages.  Those that are queued together form one run of bytes, which is cut into packets
+ * without regard to where each ends: so many small ones share a packet, and a few large ones a
+ * system call. */
+#include "ptl_ips/engine.h"
+
+enum { LONGEST_RUN = 64 * KIB };
+
+/* Active messages keep to flow 0, since their handlers run in the order in which they are whole. */
+static struct flow *flow_for(struct conn *conn, uint32_t length, bool active)
+{
+    const struct hal_caps *caps = &conn->ips->rails[0]->caps;
+
+    return &conn->flows[conn->flow_count > 1 && caps->has_dma && length >= caps->dma_threshold &&
+                        !active];
+}
+
+static void untiny(struct send *send)
+{
+    struct hal_header *header = &send->header;
+
+    send->length = header->kdeth >> BITS_TINY_SHIFT & 15;
+    memcpy(send->copy, &header->word[WORD_TINY], WIRE_TINY_BYTES);
+    header->opcode = OP_EAGER;
+    header->kdeth &= ~(15U << BITS_TINY_SHIFT);
+    header->word[WORD_LENGTH] = send->length;
+    header->word[WORD_OFFSET] = 0;
+}
+
+/* Adds the message to the run that ends the queue, if that is still open and has room. */
+static bool append_to_run(struct flow *flow, struct envelope envelope, const void *data,
+                          bool active)
+{
+    struct send *run = send_at(flow->queue.prev);
+    uint32_t length = envelope.length;
+
+    if (run->packets || run->header.opcode > OP_EAGER)
+        return false;
+    if (run->header.opcode == OP_TINY)
+        untiny(run);
+    uint64_t start = ALIGN_UP((uint64_t)run->length, WIRE_RECORD_ALIGN);
+    uint64_t end = start + sizeof(envelope) + length;
+
+    if (end > MIN(flow_hal(flow)->caps.burst, LONGEST_RUN))
+        return false;
+    if (end > run->capacity)
+        run = flow_enlarge_last(flow, end);
+    if (!run)
+        return false;
+    envelope.length |= active ? WIRE_RECORD_ACTIVE : 0;
+    for (uint32_t gap = run->length; gap < start; gap++)
+        run->copy[gap] = 0;
+    memcpy(run->copy + start, &envelope.low, sizeof(envelope.low));
+    memcpy(run->copy + start + offsetof(struct envelope, high), &envelope.high,
+           sizeof(envelope.high));
+    memcpy(run->copy + start + offsetof(struct envelope, length), &envelope.length,
+           sizeof(envelope.length));
+    copy_bytes(run->copy + start + sizeof(envelope), data, length);
+    run->length = end;
+    return true;
+}
+
+bool eager_queue(struct conn *conn, struct envelope envelope, const void *data, bool active)
+{
+    struct flow *flow = flow_for(conn, envelope.length, active);
+    bool is_tiny = envelope.length <= WIRE_TINY_BYTES;
+
+    if (flow->unsent && conn->flow_count == 1 && append_to_run(flow, envelope, data, active))
+        return true;
+    struct send *send = flow_queue(flow, is_tiny ? OP_TINY : OP_EAGER, envelope.length);
+
+    if (unlikely(!send))
+        return false;
+    wire_set_envelope(&send->header, envelope);
+    send->header.kdeth |= conn->order_out++ | (active ? BIT_ACTIVE : 0);
+    if (is_tiny) {
+        send->header.kdeth |= envelope.length << BITS_TINY_SHIFT;
+        copy_bytes(&send->header.word[WORD_TINY], data, envelope.length);
+    } else {
+        memcpy(send->copy, data, envelope.length);
+        send->length = envelope.length;
+    }
+    return true;
+}
+
+enum verdict eager_receive_tiny(struct flow *flow, const struct hal_header *header)
+{
+    struct envelope envelope = wire_envelope(header);
+
+    envelope.length = MIN(header->kdeth >> BITS_TINY_SHIFT & 15, WIRE_TINY_BYTES);
+    return ptl_up_message(conn_of(flow)->peer, envelope, &header->word[WORD_TINY],
+                          header->kdeth & BIT_ACTIVE)
+               ? DELIVERED
+               : NO_ROOM;
+}
+
+/* Takes the bytes from @at that belong to the message that is arriving, and returns where the next
+ * message may start. */
+static uint32_t continue_message(struct flow *flow, const struct hal_packet *packet, uint32_t at)
+{
+    uint32_t bytes = MIN(packet->length - at, ptl_bytes_to_come(flow->arriving));
+
+    if (bytes)
+        ptl_append(&flow->arriving, packet->payload + at, bytes);
+    return ALIGN_UP(at + bytes, WIRE_RECORD_ALIGN);
+}
+
+/* Takes a message whose data starts at @at, and moves @at past it.  False if there is no room. */
+static bool start_message(struct flow *flow, const struct hal_packet *packet, uint32_t *at,
+                          struct envelope envelope, bool active)
+{
+    struct conn *conn = conn_of(flow);
+
+    if (likely(envelope.length <= packet->length - *at)) {
+        const uint8_t *data = envelope.length ? packet->payload + *at : NULL;
+
+        *at = ALIGN_UP(*at + envelope.length, WIRE_RECORD_ALIGN);
+        return ptl_up_message(conn->peer, envelope, data, active);
+    }
+    flow->arriving = ptl_up_begin(conn->peer, envelope, active);
+    if (!flow->arriving)
+        return false;
+    conn_watch(conn);
+    *at = continue_message(flow, packet, *at);
+    return true;
+}
+
+enum verdict eager_receive(struct flow *flow, const struct hal_packet *packet)
+{
+    const struct hal_header *header = packet->header;
+    uint32_t at = 0;
+
+    if (unlikely(flow->resume))
+        at = flow->resume - 1;
+    else if (flow->arriving)
+        at = continue_message(flow, packet, 0);
+    else if (!header->word[WORD_OFFSET] &&
+             !start_message(flow, packet, &at, wire_envelope(header), header->kdeth & BIT_ACTIVE))
+        return NO_ROOM;
+    while (at + sizeof(struct envelope) <= packet->length && !flow->arriving) {
+        uint32_t record = at;
+        struct envelope envelope;
+
+        memcpy(&envelope, packet->payload + at, sizeof(envelope));
+        bool active = envelope.length & WIRE_RECORD_ACTIVE;
+
+        envelope.length &= ~WIRE_RECORD_ACTIVE;
+        at += sizeof(envelope);
+        if (!start_message(flow, packet, &at, envelope, active)) {
+            flow->resume = record + 1;
+            return NO_ROOM;
+        }
+    }
+    return DELIVERED;
+}

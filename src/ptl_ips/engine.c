@@ -1,0 +1,349 @@
+/* The engine's life, and its pass. */
+#include "ptl_ips/engine.h"
+
+#include "base/random.h"
+
+#include <stdlib.h>
+
+enum { RECEIVE_BATCH = 64, BATCHES_PER_PASS = 4 };
+
+#define SERVICE_INTERVAL (100 * MILLISECOND)
+
+struct ips *ips_create(const struct ips_params *params, uint64_t now)
+{
+    const struct config *config = params->config;
+    const struct hal_caps *caps = &params->rails[0]->caps;
+    struct ips *ips = malloc(sizeof(*ips));
+
+    if (!ips)
+        return NULL;
+    *ips = (struct ips){
+        .host = params->host,
+        .rail_count = params->rail_count,
+        .flow_count = caps->has_dma || params->rail_count > 1 ? 1 + params->rail_count : 1,
+        .now = now,
+        .stalled_since = NEVER,
+        .mtu = MIN(config->mtu, UINT16_MAX / 2),
+        .credits = config->flow_credits == CONFIG_UNSET ? MIN(caps->queue_packets, WIRE_MAX_WINDOW)
+                                                        : config->flow_credits,
+        .grant_bytes =
+            config->rendezvous_window == CONFIG_UNSET ? caps->window : config->rendezvous_window,
+        .peer_timeout_s = config->peer_timeout_s,
+        .coalesce_acks = config->coalesce_acks,
+        .uid = params->uid,
+        .random = params->seed,
+    };
+    for (unsigned rail = 0; rail < params->rail_count; rail++) {
+        ips->rails[rail] = params->rails[rail];
+        ips->mtu = MIN(ips->mtu, params->rails[rail]->caps.mtu);
+    }
+    ips->secret = random_next(&ips->random);
+    ips->conns.random = random_next(&ips->random);
+    ips->first_stamp = handshake_next_stamp(ips);
+    list_init(&ips->ready);
+    list_init(&ips->lingering);
+    list_init(&ips->orphans);
+    send_pools_init(ips);
+    ips->padded = calloc(1, ips->mtu);
+    if (ips->padded)
+        return ips;
+    free(ips);
+    return NULL;
+}
+
+/* @action may destroy the connection that it is given. */
+static void for_each_conn(struct ips *ips, void (*action)(struct conn *conn))
+{
+    for (uint32_t slot = 0; slot < ips->conns.size; slot++) {
+        if (ips->conns.slots[slot])
+            action(container_of(ips->conns.slots[slot], struct conn, id));
+    }
+}
+
+static void drop_conn(struct conn *conn)
+{
+    conn_destroy(conn, PSM2_EPID_UNREACHABLE);
+}
+
+void ips_destroy(struct ips *ips)
+{
+    for_each_conn(ips, drop_conn);
+    ips_reap_lingering(ips, true);
+    send_pools_fini(ips);
+    ids_fini(&ips->conns);
+    free(ips->padded);
+    free(ips);
+}
+
+psm2_error_t ips_connect(struct ips *ips, struct psm2_epaddr *peer, uint64_t now)
+{
+    if (ips->device_dead)
+        return PSM2_EP_DEVICE_FAILURE;
+    struct conn *conn = conn_create(ips, peer);
+
+    if (!conn)
+        return PSM2_NO_MEMORY;
+    ips->now = now;
+    peer_set_connecting(peer, PTL_IPS, conn);
+    handshake_call(conn);
+    return PSM2_OK;
+}
+
+void ips_abandon_connect(struct psm2_epaddr *peer)
+{
+    conn_destroy(peer->link, PSM2_TIMEOUT);
+}
+
+void ips_begin_closing(struct ips *ips, uint64_t now)
+{
+    ips->now = now;
+    ips->closing = true;
+    for_each_conn(ips, conn_close);
+}
+
+bool ips_is_closed(const struct ips *ips)
+{
+    return !ips->conns.count;
+}
+
+static bool has_cookie_of(const struct conn *conn, const struct hal_header *header)
+{
+    return !conn->ips->rails[0]->caps.has_cookies || header_cookie(header) == conn->cookie;
+}
+
+/* Tells the sender of a PROBE or CLOSE that its connection does not exist here. */
+static void send_reset(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+{
+    const struct hal_header *asked = packet->header;
+    uint64_t locator = epid_locator(wire_get64(asked, WORD_EPID));
+    struct hal *hal = ips->rails[0];
+    struct hal_header reset = { .opcode = OP_RESET };
+
+    if (rail == 0 && !hal->ops->is_from(hal, packet, locator))
+        return;
+    header_set_cookie(&reset, header_cookie(asked));
+    reset.word[WORD_CONN] = asked->word[WORD_SENDER_ID];
+    reset.word[WORD_SENDER_ID] = asked->word[WORD_CONN];
+    hal->ops->send(hal, hal->ops->route(hal, locator, ips->host->service_level, 0), &reset, NULL,
+                   0);
+}
+
+static void take_close(struct conn *conn, unsigned rail, const struct hal_packet *packet)
+{
+    for (unsigned i = 0; conn->state == CONN_UP && i < MIN(conn->flow_count, packet->length / 4);
+         i++) {
+        uint32_t ack;
+
+        memcpy(&ack, packet->payload + i * sizeof(ack), sizeof(ack));
+        flow_take_ack(&conn->flows[i], ack);
+    }
+    send_reset(conn->ips, rail, packet);
+    drop_conn(conn);
+}
+
+static void take_on_flow(struct flow *flow, const struct hal_packet *packet)
+{
+    const struct hal_header *header = packet->header;
+    struct conn *conn = conn_of(flow);
+
+    conn->heard = true;
+    conn->throttled = header->kdeth & BIT_THROTTLE;
+    if (unlikely(!conn->peer_is_ready)) {
+        conn->peer_is_ready = true;
+        conn_mark_ready(conn);
+    }
+    flow_take_ack(flow, header->word[WORD_ACK]);
+    if (unlikely(packet->status == HAL_PAYLOAD_LOST))
+        flow_note_lost_payload(flow, header);
+    else if (likely(opcode_is_sequenced(header->opcode)))
+        flow_receive(flow, packet);
+    else if (header->opcode == OP_PROBE)
+        flow_answer_probe(flow, header);
+    else
+        flow_take_report(flow, packet);
+}
+
+static bool is_for_a_flow(uint8_t opcode)
+{
+    return opcode_is_sequenced(opcode) || (opcode >= OP_ACK && opcode <= OP_PROBE);
+}
+
+/* A packet that is not part of the traffic of a connection that is up. */
+static COLD void take_exception(struct ips *ips, unsigned rail, struct conn *conn,
+                                const struct hal_packet *packet)
+{
+    const struct hal_header *header = packet->header;
+
+    if (packet->status != HAL_RECEIVED) {
+        ips->counters.damaged++;
+    } else if (opcode_is_handshake(header->opcode) && rail == 0) {
+        handshake_receive(ips, packet);
+    } else if (!conn || !has_cookie_of(conn, header) || conn->state == CONN_CONNECTING) {
+        ips->counters.strays++;
+        if (!conn && (header->opcode == OP_PROBE || header->opcode == OP_CLOSE))
+            send_reset(ips, rail, packet);
+    } else if (header->opcode == OP_CLOSE) {
+        take_close(conn, rail, packet);
+    } else if (header->opcode == OP_RESET && header->word[WORD_SENDER_ID] == conn->remote_id) {
+        drop_conn(conn);
+    } else {
+        ips->counters.strays++;
+    }
+}
+
+static COLD void take_bounce(struct ips *ips, const struct hal_header *ours)
+{
+    struct conn *conn = conn_find(ips, ours->sender);
+
+    if (conn && header_cookie(ours) == conn->cookie)
+        drop_conn(conn);
+}
+
+static void dispatch(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+{
+    const struct hal_header *header = packet->header;
+
+    if (unlikely(packet->status != HAL_RECEIVED && packet->status != HAL_PAYLOAD_LOST)) {
+        if (packet->status == HAL_BOUNCED)
+            take_bounce(ips, header);
+        else
+            ips->counters.damaged++;
+        return;
+    }
+    struct conn *conn = conn_find(ips, header->word[WORD_CONN]);
+
+    if (likely(conn && conn->state == CONN_UP && has_cookie_of(conn, header) &&
+               is_for_a_flow(header->opcode) && wire_flow(header) < conn->flow_count))
+        take_on_flow(&conn->flows[wire_flow(header)], packet);
+    else
+        take_exception(ips, rail, conn, packet);
+}
+
+static unsigned receive(struct ips *ips, unsigned rail)
+{
+    struct hal_packet packets[RECEIVE_BATCH];
+    struct hal *hal = ips->rails[rail];
+    unsigned total = 0, count;
+
+    do {
+        count = hal->ops->receive(hal, packets, RECEIVE_BATCH);
+        for (unsigned i = 0; i < count; i++)
+            dispatch(ips, rail, &packets[i]);
+        total += count;
+    } while (count == RECEIVE_BATCH && total < BATCHES_PER_PASS * RECEIVE_BATCH);
+    return total;
+}
+
+static COLD void service(struct ips *ips, struct hal *hal)
+{
+    unsigned events = hal->ops->service && !ips->device_dead ? hal->ops->service(hal, ips->now) : 0;
+
+    if (events & HAL_EVENT_RESET)
+        ips->counters.device_resets++; /* what it lost is found by the flows' probes */
+    if (events & HAL_EVENT_ROUTES)
+        for_each_conn(ips, conn_reroute);
+    if (events & HAL_EVENT_DEAD) {
+        ips->device_dead = true;
+        for_each_conn(ips, drop_conn);
+        ips_reap_lingering(ips, true);
+    }
+}
+
+static void push_ready(struct ips *ips)
+{
+    struct list ready;
+
+    list_init(&ready);
+    list_splice(&ready, &ips->ready);
+    while (!list_is_empty(&ready)) {
+        struct conn *conn = container_of(ready.next, struct conn, ready);
+
+        if (unlikely(conn->broken)) {
+            conn_close(conn);
+            continue;
+        }
+        bool finished = conn_push(conn);
+
+        conn->sent_this_pass = false;
+        conn_schedule(conn);
+        list_detach(&conn->ready);
+        if (!finished)
+            conn_mark_ready(conn);
+    }
+}
+
+void ips_flush(struct ips *ips, uint64_t now)
+{
+    ips->now = now;
+    ips->in_pass = true;
+    if (!list_is_empty(&ips->ready))
+        push_ready(ips);
+    ips->in_pass = false;
+    if (likely(!ips_is_busy(ips)))
+        ips->stalled_since = NEVER;
+    else if (ips->stalled_since == NEVER)
+        ips->stalled_since = now;
+}
+
+unsigned ips_progress(struct ips *ips, uint64_t now)
+{
+    bool service_due = now >= ips->next_service;
+    unsigned count = 0;
+    struct timer *timer;
+
+    ips->now = now;
+    ips->in_pass = true;
+    for (unsigned rail = 0; rail < ips->rail_count; rail++) {
+        count += receive(ips, rail);
+        if (unlikely(service_due || ips->rails[rail]->needs_service))
+            service(ips, ips->rails[rail]);
+    }
+    if (unlikely(service_due))
+        ips->next_service = now + SERVICE_INTERVAL;
+    if (unlikely(!list_is_empty(&ips->lingering)))
+        ips_reap_lingering(ips, false);
+    while ((timer = timers_take_due(&ips->timers, now)))
+        conn_expire(container_of(timer, struct conn, timer));
+    ips_flush(ips, now);
+    ips->counters.packets_received += count;
+    if (count && ips->stalled_since != NEVER)
+        ips->stalled_since = now;
+    return count;
+}
+
+bool ips_is_busy(const struct ips *ips)
+{
+    return !list_is_empty(&ips->ready) || !list_is_empty(&ips->lingering);
+}
+
+/* Nothing announces that the device has room again, so it is asked: the less often, the longer it
+ * has had none. */
+uint64_t ips_deadline(const struct ips *ips)
+{
+    uint64_t due = timers_next_due(&ips->timers);
+
+    if (!ips_is_busy(ips))
+        return due;
+    if (ips->stalled_since == NEVER)
+        return ips->now;
+    uint64_t pause = MIN(10 * MICROSECOND + (ips->now - ips->stalled_since) / 4, 5 * MILLISECOND);
+
+    return MIN(due, ips->now + pause);
+}
+
+const struct ips_counters *ips_counters(const struct ips *ips)
+{
+    return &ips->counters;
+}
+
+uint32_t ips_peer_mtu(const struct psm2_epaddr *peer)
+{
+    const struct conn *conn = peer->link;
+
+    return conn->mtu;
+}
+
+void ips_peer_reroute(struct psm2_epaddr *peer)
+{
+    conn_reroute(peer->link);
+}

@@ -1,0 +1,280 @@
+/* What the parts of the engine share. */
+#pragma once
+
+#include "base/timer.h"
+#include "ptl_ips/ips.h"
+#include "ptl_ips/wire.h"
+
+/* A run of packets that a flow must deliver: one header, and bytes to cut into payloads. */
+struct send {
+    struct list link;
+    struct hal_header header;
+    const uint8_t *data;
+    struct ptl_msg *msg; /* whose buffer `data` is in; NULL if it is in `copy` */
+    uint64_t ticket;     /* the device may read `data` until its `released` reaches this */
+    uint32_t length;
+    uint32_t capacity; /* of `copy` */
+    uint32_t first;    /* PSN */
+    uint32_t packets;  /* 0 until the first is sent; until then more may be appended */
+    uint8_t rail;
+    alignas(WIRE_RECORD_ALIGN) uint8_t copy[];
+};
+
+enum { SEND_CLASSES = 4 };
+
+/* A deadline to be counted from the next pass, since the time is known only in passes. */
+#define FROM_NEXT_PASS 0
+
+/* Both directions of one PSN space.  Flow 0 is for small packets; flow 1 + r is for bulk on rail r.
+ */
+struct flow {
+    /* Sending.  In serial order, acked <= repaired <= lost <= sent.  A packet before `lost` that
+     * the receiver does not hold is lost, and has been sent again if it is before `repaired`. */
+    struct list queue;   /* sends not yet wholly acknowledged */
+    struct send *unsent; /* the first of them with a packet never sent, or NULL */
+    uint64_t route;
+    uint64_t deadline; /* of the next probe; NEVER while the queue is empty */
+    uint32_t acked, repaired, lost, sent;
+    uint32_t repair_mark;               /* `sent` at the last resend */
+    uint32_t recovery_mark;             /* `sent` at the last cut of the window */
+    uint16_t window, threshold, growth; /* congestion control, in packets */
+    uint16_t held_by_peer;
+    uint16_t unasked;  /* packets since an acknowledgement was last asked for */
+    uint16_t fragment; /* payload bytes in a full packet */
+    uint8_t epoch;     /* counts resends */
+    uint8_t backoff;
+    bool paused; /* by an RNR, until the deadline */
+    uint8_t index;
+
+    /* Receiving.  Packets from `expected` up to `seen` are held or missing. */
+    struct list held;
+    struct ptl_msg *arriving; /* the eager message that the next EAGER packet continues */
+    uint32_t expected, seen;
+    uint16_t resume; /* if not 0: 1 + the bytes of packet `expected` that were delivered before */
+    uint8_t owed;    /* OP_ACK, OP_NAK, OP_RNR or 0 */
+    uint64_t locator;
+};
+
+enum conn_state { CONN_CONNECTING, CONN_UP, CONN_CLOSING };
+
+struct conn {
+    struct ips *ips;
+    struct psm2_epaddr *peer; /* NULL once closing */
+    uint64_t cookie;          /* while connecting, our nonce */
+    uint32_t id, remote_id;
+    struct list ready; /* in ips.ready, if the next pass must call conn_push() */
+    struct timer timer;
+    uint64_t watch_due; /* of the next look at a peer that something depends on, or NEVER */
+    uint64_t token; /* a caller's stamp, or 0 before its challenge; a listener's caller's nonce */
+
+    struct list pending;    /* messages that wait for room in a flow's queue */
+    struct list offered;    /* rendezvous sends, until their data is acknowledged */
+    struct list granting;   /* rendezvous receives not yet wholly granted */
+    struct list granted;    /* and those that are */
+    uint32_t granted_bytes; /* asked for, and not yet arrived */
+    uint32_t queued_bytes;  /* of memory, in the flows' queues */
+
+    uint32_t round_trip, round_trip_spread; /* smoothed, in microseconds */
+    uint32_t silence;                       /* in looks; while connecting or closing, in tries */
+    uint32_t timer_scale;                   /* the peer's */
+    uint16_t order_out, order_in;
+    uint16_t mtu;
+    uint16_t credits;
+    uint8_t state; /* enum conn_state */
+    uint8_t psn_bits;
+    uint8_t flow_count, next_rail;
+    bool peer_is_ready;  /* it has been heard since the handshake, so credits may be spent */
+    bool heard;          /* since the last look */
+    bool throttled;      /* the peer wants envelopes only */
+    bool sent_this_pass; /* further small messages wait for company */
+    bool broken;         /* the peer broke a rule; the next push ends the connection */
+    struct flow flows[];
+};
+
+struct ips {
+    struct ptl_host *host;
+    struct hal *rails[HAL_MAX_RAILS];
+    unsigned rail_count, flow_count;
+    uint64_t now; /* as of the last pass */
+    bool in_pass;
+    bool closing, device_dead;
+    struct list ready;
+    struct timers timers;
+    struct ids conns;
+    struct pool send_pools[SEND_CLASSES];
+    uint64_t queued_bytes;
+    uint32_t granting_conns; /* with granted_bytes above 0 */
+
+    struct list lingering;  /* sends that are over, whose data the device may still read */
+    struct list orphans;    /* messages of ended connections that wait for those */
+    uint64_t stalled_since; /* when a pass first left work that no packet will prompt, or NEVER */
+    uint64_t next_service;
+
+    uint32_t mtu, credits, grant_bytes;
+    uint32_t peer_timeout_s;
+    bool coalesce_acks;
+    uint32_t uid;
+    uint64_t random, secret;
+    uint64_t first_stamp, last_stamp;
+    uint8_t *padded; /* room for a greeting of `mtu` bytes */
+    struct ips_counters counters;
+};
+
+extern const struct ptl_ops ips_ops;
+
+static inline struct conn *conn_of(struct flow *flow)
+{
+    return container_of(flow - flow->index, struct conn, flows);
+}
+
+static inline unsigned flow_rail(const struct flow *flow)
+{
+    return flow->index ? flow->index - 1 : 0;
+}
+
+static inline struct hal *flow_hal(struct flow *flow)
+{
+    return conn_of(flow)->ips->rails[flow_rail(flow)];
+}
+
+static inline void conn_mark_ready(struct conn *conn)
+{
+    if (list_is_empty(&conn->ready))
+        list_append(&conn->ips->ready, &conn->ready);
+}
+
+/* Fills in what every packet of a connection has, but for the PSN and the state of the flow. */
+static inline void flow_address(struct flow *flow, struct hal_header *header,
+                                enum wire_opcode opcode)
+{
+    const struct conn *conn = conn_of(flow);
+
+    *header = (struct hal_header){ .opcode = opcode,
+                                   .kdeth = flow->index << BITS_FLOW_SHIFT,
+                                   .sender = conn->id,
+                                   .word[WORD_CONN] = conn->remote_id };
+    header_set_cookie(header, conn->cookie);
+}
+
+/* Fills in the state of the flow's receiving end, which every packet carries as it leaves. */
+static inline void flow_stamp(struct flow *flow, struct hal_header *header)
+{
+    header->word[WORD_ACK] = flow->expected;
+    if (unlikely(load_relaxed(conn_of(flow)->ips->host->throttle)))
+        header->kdeth |= BIT_THROTTLE;
+}
+
+/* conn.c */
+
+/* A connection to @peer in CONN_CONNECTING, or NULL. */
+struct conn *conn_create(struct ips *ips, struct psm2_epaddr *peer);
+struct conn *conn_find(const struct ips *ips, uint32_t id);
+void conn_bring_up(struct conn *conn, const struct wire_greeting *theirs, uint64_t cookie);
+void conn_reroute(struct conn *conn);
+
+/* Ends the connection without a word.  What depends on it fails, and its peer goes down. */
+void conn_destroy(struct conn *conn, psm2_error_t error);
+
+/* The same, but it lives on for a while to tell the peer. */
+void conn_close(struct conn *conn);
+
+/* Sends what can be sent.  False if something must wait for the device or for memory. */
+bool conn_push(struct conn *conn);
+
+/* In a pass: starts the deadlines that count from it, and sets the timer. */
+void conn_schedule(struct conn *conn);
+void conn_expire(struct conn *conn);
+
+/* Makes sure that the peer's death or long silence would be noticed. */
+void conn_watch(struct conn *conn);
+
+void conn_sample_round_trip(struct conn *conn, uint32_t microseconds);
+uint64_t conn_timeout(const struct conn *conn, unsigned backoff);
+
+/* The peer broke a rule of the protocol. */
+void conn_break(struct conn *conn);
+
+/* handshake.c */
+
+void handshake_receive(struct ips *ips, const struct hal_packet *packet);
+void handshake_call(struct conn *conn);
+uint64_t handshake_next_stamp(struct ips *ips);
+
+/* send_queue.c */
+
+void send_pools_init(struct ips *ips);
+void send_pools_fini(struct ips *ips);
+
+/* Queues a send with room for @capacity bytes of copy, and an addressed header.  NULL without
+ * memory. */
+struct send *flow_queue(struct flow *flow, enum wire_opcode opcode, uint32_t capacity);
+
+/* Moves the flow's last send, not yet begun, to where it has room for @capacity bytes; or NULL. */
+struct send *flow_enlarge_last(struct flow *flow, uint32_t capacity);
+
+/* Takes a send off its flow.  Its message learns of it once the device has let go of the data. */
+void flow_retire(struct flow *flow, struct send *send);
+void ips_reap_lingering(struct ips *ips, bool regardless);
+bool conn_has_queue_room(const struct conn *conn);
+
+static inline struct send *send_at(struct list *link)
+{
+    return container_of(link, struct send, link);
+}
+
+/* flow_send.c */
+
+void flow_init(struct flow *flow, unsigned index);
+void flow_start(struct flow *flow, uint64_t locator);
+
+/* Sends new packets as far as the window allows.  With @hold_last, a last send that has not begun
+ * stays open for more.  False if the device had no room. */
+bool flow_transmit(struct flow *flow, bool hold_last);
+
+void flow_take_ack(struct flow *flow, uint32_t wire_ack);
+
+/* An ACK, NAK or RNR, after flow_take_ack(). */
+void flow_take_report(struct flow *flow, const struct hal_packet *packet);
+void flow_probe(struct flow *flow);
+void flow_expire(struct flow *flow);
+
+/* flow_receive.c */
+
+enum verdict {
+    DELIVERED,
+    TOO_EARLY, /* a message before it is still on another flow */
+    NO_ROOM,
+};
+
+void flow_receive(struct flow *flow, const struct hal_packet *packet);
+void flow_note_lost_payload(struct flow *flow, const struct hal_header *header);
+void flow_answer_probe(struct flow *flow, const struct hal_header *probe);
+void flow_owe(struct flow *flow, enum wire_opcode report);
+
+/* Sends the report that is owed.  False if the device had no room. */
+bool flow_report(struct flow *flow);
+void flow_drop_held(struct flow *flow);
+
+/* eager.c */
+
+/* Queues a copy of the message.  False without memory. */
+bool eager_queue(struct conn *conn, struct envelope envelope, const void *data, bool active);
+enum verdict eager_receive_tiny(struct flow *flow, const struct hal_header *header);
+enum verdict eager_receive(struct flow *flow, const struct hal_packet *packet);
+
+/* rendezvous.c */
+
+bool rendezvous_offer(struct conn *conn, struct ptl_msg *msg);
+
+/* Queues as many grants as the receive queue can take.  False without memory. */
+bool rendezvous_grant(struct conn *conn);
+
+enum verdict rendezvous_receive_offer(struct conn *conn, const struct hal_header *header);
+enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_header *header);
+enum verdict rendezvous_receive_data(struct conn *conn, const struct hal_packet *packet);
+
+/* @bytes of a send are no longer needed.  Completes it if they were the last. */
+void rendezvous_settle(struct ptl_msg *msg, uint32_t bytes);
+
+/* Fails the connection's transfers, once its flows' queues are empty. */
+void rendezvous_fail_all(struct conn *conn);

@@ -1,0 +1,75 @@
+/* The protocol engine: reliable, ordered messages between hosts over a HAL.
+ *
+ * It makes no system call and reads no clock.  Packets, the time and a seed come in; HAL calls and
+ * its next deadline go out.  Callers hold the endpoint's lock.  docs/protocol.md has the rules. */
+#pragma once
+
+#include "base/config.h"
+#include "hal/hal.h"
+#include "ptl/ptl.h"
+
+#define IPS_COUNTERS(X) \
+    X(packets_sent)     \
+    X(packets_received) \
+    X(acks_sent)        \
+    X(naks_sent)        \
+    X(rnr_naks_sent)    \
+    X(probes_sent)      \
+    X(packets_resent)   \
+    X(duplicates)       \
+    X(packets_held)     \
+    X(strays)           \
+    X(damaged)          \
+    X(stalls)           \
+    X(connects)         \
+    X(disconnects)      \
+    X(device_resets)
+
+struct ips_counters {
+#define X(name) uint64_t name;
+    IPS_COUNTERS(X)
+#undef X
+};
+
+struct ips_params {
+    struct ptl_host *host;
+    const struct config *config;
+    struct hal *const *rails; /* the first is the one that host->epid names */
+    unsigned rail_count;
+    uint64_t seed;
+    uint32_t uid;
+};
+
+struct ips;
+
+/* NULL when memory has run out.  The rails stay the caller's, and must outlive the engine. */
+struct ips *ips_create(const struct ips_params *params, uint64_t now);
+void ips_destroy(struct ips *ips);
+
+/* Starts to connect to a peer that is PEER_IDLE. */
+psm2_error_t ips_connect(struct ips *ips, struct psm2_epaddr *peer, uint64_t now);
+
+/* Gives up on a peer that is PEER_CONNECTING. */
+void ips_abandon_connect(struct psm2_epaddr *peer);
+
+/* Breaks every connection and tells the peers, again and again until ips_is_closed(). */
+void ips_begin_closing(struct ips *ips, uint64_t now);
+bool ips_is_closed(const struct ips *ips);
+
+/* One pass: receives, runs the timers, and sends.  Returns how many packets came. */
+unsigned ips_progress(struct ips *ips, uint64_t now);
+
+/* The sending half of a pass alone. */
+void ips_flush(struct ips *ips, uint64_t now);
+
+/* When the next pass is due even if no packet comes; NEVER if there is no such time. */
+uint64_t ips_deadline(const struct ips *ips);
+
+/* Whether anything has been sent since the last pass, or is waiting to be. */
+bool ips_is_busy(const struct ips *ips);
+
+const struct ips_counters *ips_counters(const struct ips *ips);
+
+/* For a peer that is up: the payload bytes in its packets, and a change of its service level. */
+uint32_t ips_peer_mtu(const struct psm2_epaddr *peer);
+void ips_peer_reroute(struct psm2_epaddr *peer);

@@ -1,0 +1,127 @@
+/* The engine as the message queue sees it: messages go in, and wait their turn for the flows. */
+#include "ptl_ips/engine.h"
+
+/* A message up to this size may wait to share a system call with the next. */
+enum { PATIENT_BYTES = 16 * KIB };
+
+static bool is_kept_back(const struct conn *conn, uint32_t length, bool active)
+{
+    return conn->throttled && ptl_can_keep_back(length, active);
+}
+
+/* False without memory. */
+static bool admit_pending(struct conn *conn)
+{
+    struct ptl_msg *msg;
+
+    while ((msg = ptl_first(&conn->pending)) && conn_has_queue_room(conn)) {
+        if (!msg->is_rendezvous && is_kept_back(conn, msg->user.send_msglen, msg->is_active))
+            msg = ptl_up_keep_back(msg);
+        if (msg->is_rendezvous) {
+            if (!rendezvous_offer(conn, msg))
+                return false;
+        } else {
+            if (!eager_queue(conn, ptl_envelope(msg), msg->user.buf, msg->is_active))
+                return false;
+            ptl_finish(msg, PSM2_OK);
+        }
+    }
+    return true;
+}
+
+bool conn_push(struct conn *conn)
+{
+    bool finished = list_is_empty(&conn->granting) || rendezvous_grant(conn);
+
+    finished &= list_is_empty(&conn->pending) || admit_pending(conn);
+    for (unsigned i = 0; i < conn->flow_count; i++) {
+        struct flow *flow = &conn->flows[i];
+
+        finished &= !flow->unsent || flow_transmit(flow, false);
+        finished &= !flow->owed || flow_report(flow);
+    }
+    return finished;
+}
+
+/* In a pass, its end does the sending.  Outside one, the next pass is still needed for the timer.
+ */
+static void push_soon(struct conn *conn)
+{
+    conn_mark_ready(conn);
+    if (!conn->ips->in_pass && !conn_push(conn))
+        conn->ips->host->deferred = true;
+}
+
+static bool ips_try_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
+                         bool active)
+{
+    struct conn *conn = peer->link;
+
+    if (unlikely(!list_is_empty(&conn->pending) || !conn_has_queue_room(conn) ||
+                 is_kept_back(conn, envelope.length, active) ||
+                 !eager_queue(conn, envelope, data, active)))
+        return false;
+    if (conn->sent_this_pass && envelope.length <= PATIENT_BYTES) {
+        struct flow *flow = &conn->flows[0];
+
+        if (&flow->unsent->link != flow->queue.prev)
+            flow_transmit(flow, true);
+        conn->ips->host->deferred = true;
+        return true;
+    }
+    conn->sent_this_pass = conn->flow_count == 1 && conn->ips->rails[0]->caps.has_costly_sends;
+    push_soon(conn);
+    return true;
+}
+
+static void ips_send(struct ptl_msg *msg)
+{
+    struct conn *conn = msg->user.peer->link;
+
+    list_append(&conn->pending, &msg->link);
+    push_soon(conn);
+}
+
+static void ips_accept(struct ptl_msg *msg)
+{
+    struct conn *conn = msg->user.peer->link;
+
+    list_append(&conn->granting, &msg->link);
+    conn_watch(conn);
+    push_soon(conn);
+}
+
+static void ips_watch(struct psm2_epaddr *peer)
+{
+    struct conn *conn = peer->link;
+
+    if (peer->unwatched)
+        conn_watch(conn);
+    else
+        flow_probe(&conn->flows[0]);
+}
+
+static bool ips_is_flushed(const struct psm2_epaddr *peer)
+{
+    const struct conn *conn = peer->link;
+
+    for (unsigned i = 0; i < conn->flow_count; i++) {
+        if (!list_is_empty(&conn->flows[i].queue))
+            return false;
+    }
+    return true;
+}
+
+static void ips_reset(struct psm2_epaddr *peer)
+{
+    conn_close(peer->link);
+}
+
+const struct ptl_ops ips_ops = {
+    .try_send = ips_try_send,
+    .send = ips_send,
+    .accept = ips_accept,
+    .watch = ips_watch,
+    .is_flushed = ips_is_flushed,
+    .reset = ips_reset,
+};

@@ -1,0 +1,157 @@
+/* What the engine puts in packets.  Any change here is a new WIRE_VERSION. */
+#pragma once
+
+#include "hal/hal.h"
+#include "ptl/ptl.h"
+
+enum {
+    WIRE_VERSION = 1,
+    WIRE_MAX_WINDOW = 2048, /* packets in flight on a flow, and so bits in a bitmap */
+    WIRE_MAX_FLOWS = 1 + HAL_MAX_RAILS,
+    WIRE_MIN_MTU = 256,
+    WIRE_TINY_BYTES = 8,
+    WIRE_RECORD_ALIGN = 16,
+};
+
+/* Counters start just before their wrap, so that every connection crosses it. */
+#define WIRE_FIRST_PSN ((uint32_t)-64)
+#define WIRE_FIRST_ORDER ((uint16_t)-32)
+
+#define WIRE_OPCODES(X)                                                               \
+    /* Each takes a PSN of its flow. */                                               \
+    X(TINY, 0xc0)    /* an eager message that fits the header */                      \
+    X(EAGER, 0xc1)   /* a part of a run of eager messages */                          \
+    X(OFFER, 0xc2)   /* the envelope of a rendezvous */                               \
+    X(GRANT, 0xc3)   /* asks for a part of its data */                                \
+    X(DECLINE, 0xc4) /* says that it will never be matched */                         \
+    X(DATA, 0xc5)    /* a part of a grant */                                          \
+    /* These are sent once, and may be lost. */                                       \
+    X(ACK, 0xd0)   /* the state of a flow's receiving end */                          \
+    X(NAK, 0xd1)   /* the same, prompted by a gap */                                  \
+    X(RNR, 0xd2)   /* the same, with a request to pause */                            \
+    X(PROBE, 0xd3) /* asks for that state (ERR_CHK) */                                \
+    X(CLOSE, 0xd4) /* ends the connection; the payload acknowledges every flow */     \
+    X(RESET, 0xd5) /* answers a PROBE or CLOSE on a connection that does not exist */ \
+    /* The handshake, each with a struct wire_greeting. */                            \
+    X(CONNECT, 0xdc)                                                                  \
+    X(CHALLENGE, 0xdd)                                                                \
+    X(ACCEPT, 0xde)                                                                   \
+    X(REFUSE, 0xdf)
+
+enum wire_opcode {
+#define X(name, value) OP_##name = (value),
+    WIRE_OPCODES(X)
+#undef X
+};
+
+static inline bool opcode_is_sequenced(uint8_t opcode)
+{
+    return opcode >= OP_TINY && opcode <= OP_DATA;
+}
+
+static inline bool opcode_is_handshake(uint8_t opcode)
+{
+    return opcode >= OP_CONNECT && opcode <= OP_REFUSE;
+}
+
+/* The header's words, by the packets that have them. */
+enum {
+    WORD_CONN = 0, /* the receiver's id for the connection */
+    WORD_ACK = 1,  /* the first PSN not yet delivered, in the other direction of the same flow */
+
+    WORD_TAG = 2,                  /* TINY, EAGER, OFFER: three words */
+    WORD_TINY = 5,                 /* TINY: two words of data */
+    WORD_LENGTH = 5,               /* EAGER: of the run's first message.  OFFER, GRANT */
+    WORD_OFFSET = HAL_OFFSET_WORD, /* EAGER: in the run.  GRANT, DATA: in the message */
+    WORD_OFFER_ID = 6,
+
+    WORD_SEND_ID = 2,    /* GRANT, DECLINE */
+    WORD_RECEIVE_ID = 3, /* GRANT, DATA */
+    WORD_WANTED = 4,     /* GRANT: the bytes that will be granted in all */
+    WORD_END = 5,        /* DATA: the offset at which its grant ends */
+
+    WORD_EPOCH = 2,     /* PROBE: counts the flow's resends.  Its answer repeats it */
+    WORD_TIME = 3,      /* PROBE: microseconds by the sender's clock.  Its answer repeats it */
+    WORD_SEEN = 4,      /* ACK, NAK, RNR: the PSN after the last that is known to have been sent */
+    WORD_RNR_CODE = 5,  /* RNR */
+    WORD_SENDER_ID = 4, /* PROBE, CLOSE, RESET: its sender's id for the connection */
+    WORD_EPID = 5,      /* PROBE, CLOSE: two words, its sender's */
+};
+
+/* The engine's bits of hal_header.kdeth. */
+enum {
+    BITS_ORDER = 0xffff, /* TINY, EAGER, OFFER: the order among messages.  GRANT: the data's flow */
+    BITS_FLOW_SHIFT = 16,   /* three bits */
+    BIT_THROTTLE = 1 << 19, /* the packet's sender holds too much unexpected data */
+    BIT_ACTIVE = 1 << 20,   /* TINY, EAGER: the first message is an active one */
+    BIT_ANSWER = 1 << 20,   /* ACK, NAK: it answers a PROBE */
+    BITS_TINY_SHIFT = 21,   /* four bits of length */
+};
+
+static inline unsigned wire_flow(const struct hal_header *header)
+{
+    return header->kdeth >> BITS_FLOW_SHIFT & 7;
+}
+
+static inline uint64_t wire_get64(const struct hal_header *header, unsigned word)
+{
+    return (uint64_t)header->word[word + 1] << 32 | header->word[word];
+}
+
+static inline void wire_set64(struct hal_header *header, unsigned word, uint64_t value)
+{
+    header->word[word] = (uint32_t)value;
+    header->word[word + 1] = (uint32_t)(value >> 32);
+}
+
+static inline struct envelope wire_envelope(const struct hal_header *header)
+{
+    return (struct envelope){ wire_get64(header, WORD_TAG), header->word[WORD_TAG + 2],
+                              header->word[WORD_LENGTH] };
+}
+
+static inline void wire_set_envelope(struct hal_header *header, struct envelope envelope)
+{
+    wire_set64(header, WORD_TAG, envelope.low);
+    header->word[WORD_TAG + 2] = envelope.high;
+    header->word[WORD_LENGTH] = envelope.length;
+}
+
+/* PSNs are counted in 32 bits, of which the wire keeps the low @bits.  This is the count nearest to
+ * @near that has those. */
+static inline uint32_t psn_expand(uint32_t wire, uint32_t near, unsigned bits)
+{
+    unsigned lost = 32 - bits;
+
+    return near + (uint32_t)((int32_t)((wire - near) << lost) >> lost);
+}
+
+/* In a run of eager messages, the first one's envelope is in the header.  Each later one has it in
+ * the payload, at the next multiple of WIRE_RECORD_ALIGN, with this bit in its length if active. */
+#define WIRE_RECORD_ACTIVE (UINT32_C(1) << 31)
+
+static_assert(sizeof(struct envelope) == WIRE_RECORD_ALIGN, "an envelope never straddles packets");
+
+/* The members up to `to` are the same in every version, and so is REFUSE. */
+struct wire_greeting {
+    uint16_t version;
+    uint8_t step;    /* the opcode again, under the proof */
+    uint8_t verdict; /* REFUSE: a psm2_error_t */
+    uint32_t mtu;
+    uint64_t caller_nonce;
+    psm2_epid_t from, to;
+
+    uint64_t listener_nonce; /* ACCEPT */
+    uint64_t stamp;          /* CHALLENGE, and the CONNECT that answers it */
+    uint32_t id;             /* its sender's, for the connection */
+    uint32_t uid;
+    uint32_t features; /* none is defined; unknown ones are ignored */
+    uint32_t timer_scale;
+    uint32_t credits; /* packets that a flow may have in flight to its sender */
+    uint16_t psn_bits;
+    uint16_t flows;
+    uint64_t locators[HAL_MAX_RAILS];
+    uint64_t proof; /* of the job key, over all that is before it; 0 in REFUSE */
+};
+
+static_assert(sizeof(struct wire_greeting) == 112, "it has no padding");

@@ -1,0 +1,28 @@
+#include "ptl_self/self.h"
+
+/* A message that is synchronous, or too large to buffer, is offered by its own address. */
+static void self_send(struct ptl_msg *msg)
+{
+    if (!ptl_up_offer(msg->user.peer, ptl_envelope(msg), 0, (uintptr_t)msg))
+        ptl_up_done(msg, PSM2_NO_MEMORY);
+}
+
+static void self_accept(struct ptl_msg *receive)
+{
+    struct ptl_msg *send = (struct ptl_msg *)(uintptr_t)receive->remote_address;
+
+    ptl_store(receive, 0, send->user.buf, send->user.send_msglen);
+    ptl_up_done(send, receive->is_declined ? PSM2_EPID_UNREACHABLE : PSM2_OK);
+    ptl_up_done(receive, PSM2_OK);
+}
+
+static const struct ptl_ops self_ops = {
+    .try_send = ptl_up_message,
+    .send = self_send,
+    .accept = self_accept,
+};
+
+void self_connect(struct psm2_epaddr *peer)
+{
+    peer_set_up(peer, PTL_SELF, &self_ops, NULL);
+}

@@ -1,0 +1,83 @@
+#include "ptl_shm/blocks.h"
+
+enum { WORKING_SET = 64, MOST_PER_HOLDER = 48, HOLDERS_PER_SWEEP = 4 };
+
+static void push(struct block_pool *pool, struct block_queue *queue, uint16_t block)
+{
+    if (queue->count++)
+        pool->next[queue->last] = block;
+    else
+        queue->first = block;
+    queue->last = block;
+}
+
+static uint16_t pop(struct block_pool *pool, struct block_queue *queue)
+{
+    uint16_t block = queue->first;
+
+    queue->first = pool->next[block];
+    queue->count--;
+    return block;
+}
+
+void block_pool_init(struct block_pool *pool)
+{
+    *pool = (struct block_pool){ 0 };
+    list_init(&pool->holders);
+}
+
+void block_holder_init(struct block_holder *holder, const _Atomic uint32_t *consumed)
+{
+    *holder = (struct block_holder){ .consumed = consumed };
+    list_init(&holder->link);
+}
+
+void blocks_release_all(struct block_pool *pool, struct block_holder *holder)
+{
+    while (holder->held.count)
+        push(pool, &pool->free, pop(pool, &holder->held));
+    holder->room = 0;
+    list_detach(&holder->link);
+}
+
+static void reclaim(struct block_pool *pool, struct block_holder *holder)
+{
+    uint32_t consumed = load_acquire(holder->consumed);
+
+    /* A block in use is needed by one of the next SHM_CELLS cells.  Unlike a comparison of order,
+     * this also holds for one that has lain there while billions of small messages went by. */
+    while (holder->held.count && pool->needed_until[holder->held.first] - consumed - 1 >= SHM_CELLS)
+        push(pool, &pool->free, pop(pool, &holder->held));
+    if (!holder->held.count)
+        blocks_release_all(pool, holder);
+}
+
+static void reclaim_from_others(struct block_pool *pool)
+{
+    for (unsigned i = 0; i < HOLDERS_PER_SWEEP && !list_is_empty(&pool->holders); i++) {
+        struct list *oldest = pool->holders.next;
+
+        list_move(&pool->holders, oldest);
+        reclaim(pool, container_of(oldest, struct block_holder, link));
+    }
+}
+
+bool blocks_take(struct block_pool *pool, struct block_holder *holder)
+{
+    reclaim(pool, holder);
+    if (holder->held.count >= MOST_PER_HOLDER)
+        return false;
+    bool grow = pool->touched < WORKING_SET;
+
+    if (!grow && !pool->free.count) {
+        reclaim_from_others(pool);
+        grow = !pool->free.count && !holder->held.count && pool->touched < SHM_BLOCKS;
+    }
+    if (!grow && !pool->free.count)
+        return false;
+    if (!holder->held.count)
+        list_append(&pool->holders, &holder->link);
+    push(pool, &holder->held, grow ? pool->touched++ : pop(pool, &pool->free));
+    holder->room = SHM_BLOCK_BYTES;
+    return true;
+}

@@ -1,0 +1,133 @@
+/* What the parts of the transport share: an endpoint's state, and its link to one peer. */
+#pragma once
+
+#include "ptl_shm/blocks.h"
+#include "ptl_shm/shm.h"
+#include "ptl_shm/store_choice.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+enum { SHM_MAX_HOT = 16 };
+
+enum link_state {
+    LINK_CONNECTING,
+    LINK_UP,
+    LINK_ENDING,   /* the peer has closed or died; what it sent is still being delivered */
+    LINK_ORPHANED, /* we broke it, and the peer may still be reading our blocks */
+};
+
+struct shm_link {
+    struct psm2_epaddr *peer; /* NULL once orphaned */
+    struct shm *shm;
+    struct shm_lane *out, *in;
+    struct shm_home *peer_home;
+    uint32_t written, writable; /* cells: the next, and the first that may not yet be free */
+    uint32_t read;
+    uint32_t read_at_chores;
+    struct list queue; /* sends that have not yet left, in order */
+
+    struct block_holder blocks;
+    struct ptl_msg *arriving; /* the eager message that CELL_MORE continues */
+
+    /* Transfers are numbered in the order of their acceptance, and move in that order. */
+    struct list offered, streaming;
+    struct list accepting, fetching;
+    uint32_t streamed, fetched; /* the number of the first in `streaming` and in `fetching` */
+    uint64_t stalled_since;     /* when `fetching` was first seen to stand still, or 0 */
+    struct store_choice stores;
+    uint32_t blocks_written, blocks_read, read_cost;
+
+    struct list busy; /* in shm.busy, if there is work that no arrival will announce */
+    struct list all;
+    enum link_state state;
+    uint16_t slot, peer_slot; /* doorbell bits: the peer's at our home, and ours at the peer's */
+    pid_t pid;                /* 0 if its memory cannot be read */
+    struct shm_segment *segment;
+    struct shm_socket *socket; /* while connecting */
+    psm2_epid_t epid;
+};
+
+struct shm {
+    struct shm_home *home;
+    unsigned hot_count;
+    struct shm_link *hot[SHM_MAX_HOT]; /* polled on every pass */
+    struct list busy;
+    struct block_pool pool;
+
+    struct ptl_host *host;
+    struct list links;
+    struct shm_link **slots; /* SHM_MAX_LINKS of them */
+    uint64_t next_roll_call;
+    bool may_pull;
+
+    int home_fd, bell, listener, epoll;
+    struct list sockets;
+    unsigned calls; /* handshakes of ours in flight */
+    bool deaf;      /* the listener is out of `epoll`, for want of descriptors */
+};
+
+extern const struct ptl_ops shm_ops;
+
+/* memory.c */
+
+/* A sealed memfd of @size bytes, or -1. */
+int shm_memory_create(size_t size);
+
+/* NULL, with errno set, unless @fd holds exactly @size bytes and can be mapped. */
+void *shm_memory_map(int fd, size_t size);
+
+/* link.c */
+
+/* Takes over @segment.  NULL, with errno set, if memory or slots have run out. */
+struct shm_link *link_create(struct shm *shm, struct psm2_epaddr *peer, struct shm_segment *segment,
+                             bool is_caller);
+void link_bring_up(struct shm_link *link, struct shm_home *peer_home, uint16_t peer_slot,
+                   pid_t pid);
+void link_destroy(struct shm_link *link);
+bool link_peer_is_alive(const struct shm_link *link);
+
+/* If the peer has closed or died, delivers what it sent and destroys the link: returns whether. */
+bool link_reap(struct shm_link *link);
+
+void link_break(struct shm_link *link);
+void link_ring(struct shm_link *link);
+void link_wake_peer(struct shm_link *link);
+
+static inline void link_mark_busy(struct shm_link *link)
+{
+    if (list_is_empty(&link->busy))
+        list_append(&link->shm->busy, &link->busy);
+}
+
+/* send.c */
+
+/* Writes what is waiting, as far as there is room, and returns how much. */
+unsigned link_push(struct shm_link *link);
+
+/* Completes the transfers that the peer has pulled by itself. */
+unsigned link_retire_pulled(struct shm_link *link);
+
+/* receive.c */
+
+unsigned link_drain(struct shm_link *link);
+
+/* Reads a piece of the first transfer from the sender's memory, if its chunks have stopped. */
+unsigned link_pull(struct shm_link *link);
+
+static ALWAYS_INLINE bool link_has_arrivals(const struct shm_link *link)
+{
+    const struct shm_cell *cell = &link->in->cells[link->read % SHM_CELLS];
+
+    return (uint8_t)load_relaxed(&cell->control) == cell_lap(link->read);
+}
+
+/* handshake.c */
+
+enum shm_service { SHM_LISTENER, SHM_BELL };
+
+/* The abstract socket at which @epid offers @service.  Returns the address's length. */
+socklen_t shm_address(psm2_epid_t epid, enum shm_service service, struct sockaddr_un *address);
+
+bool shm_listen(struct shm *shm);
+void shm_close_sockets(struct shm *shm);

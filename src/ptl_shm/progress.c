@@ -1,0 +1,156 @@
+/* Finding the links that have work: a few hot ones are polled, and the rest ring a doorbell. */
+#include "base/system.h"
+#include "ptl_shm/link.h"
+
+enum { ALWAYS_HOT = 2 };
+
+#define ROLL_CALL_INTERVAL (100 * MILLISECOND)
+
+static void make_hot(struct shm_link *link)
+{
+    struct shm *shm = link->shm;
+    unsigned at = 0;
+
+    while (at < shm->hot_count && shm->hot[at] != link)
+        at++;
+    if (at == SHM_MAX_HOT)
+        return;
+    if (at == shm->hot_count)
+        shm->hot[shm->hot_count++] = link;
+    if (!load_relaxed(&link->in->polled))
+        store_relaxed(&link->in->polled, true);
+}
+
+static unsigned answer_ring(struct shm_link *link)
+{
+    if (!link || link->state == LINK_CONNECTING)
+        return 0;
+    if (load_acquire(&link->in->closed))
+        return link_reap(link);
+    if (link->state == LINK_ORPHANED)
+        return 0;
+    make_hot(link);
+    return link_drain(link);
+}
+
+static NOINLINE unsigned answer_doorbell(struct shm *shm)
+{
+    unsigned done = 0;
+
+    for (uint64_t words = atomic_exchange(&shm->home->doorbell_summary, 0); words;
+         words &= words - 1) {
+        unsigned word = __builtin_ctzll(words);
+
+        for (uint64_t bits = atomic_exchange(&shm->home->doorbell[word], 0); bits; bits &= bits - 1)
+            done += answer_ring(shm->slots[word * 64 + __builtin_ctzll(bits)]);
+    }
+    return done;
+}
+
+static bool waits_for_room(const struct shm_link *link)
+{
+    return !list_is_empty(&link->queue) || !list_is_empty(&link->streaming) ||
+           !list_is_empty(&link->accepting);
+}
+
+static unsigned serve(struct shm_link *link)
+{
+    if (link->state == LINK_ENDING || load_acquire(&link->in->closed))
+        return link_reap(link);
+    unsigned done = link_drain(link);
+
+    done += link_push(link);
+    done += link_pull(link);
+    if (!waits_for_room(link) && list_is_empty(&link->fetching) && !link_has_arrivals(link)) {
+        list_detach(&link->busy);
+        link->stalled_since = 0;
+        if (load_relaxed(&link->out->wants_room))
+            store_relaxed(&link->out->wants_room, false);
+    }
+    return done;
+}
+
+static NOINLINE unsigned serve_busy(struct shm *shm)
+{
+    unsigned done = 0;
+
+    list_for_each_safe(at, &shm->busy)
+        done += serve(container_of(at, struct shm_link, busy));
+    return done;
+}
+
+unsigned shm_progress(struct shm *shm)
+{
+    unsigned done = 0;
+
+    for (unsigned i = 0; i < shm->hot_count; i++) {
+        if (link_has_arrivals(shm->hot[i]))
+            done += link_drain(shm->hot[i]);
+    }
+    if (unlikely(load_relaxed(&shm->home->doorbell_summary)))
+        done += answer_doorbell(shm);
+    if (unlikely(!list_is_empty(&shm->busy)))
+        done += serve_busy(shm);
+    return done;
+}
+
+/* A quiet link is told to ring, and polled for one more round in case it was just writing. */
+static void cool_quiet_links(struct shm *shm)
+{
+    for (unsigned i = shm->hot_count; i-- > 0;) {
+        struct shm_link *link = shm->hot[i];
+
+        if (!load_relaxed(&link->in->polled)) {
+            shm->hot[i] = shm->hot[--shm->hot_count];
+            link_mark_busy(link);
+        } else if (link->read == link->read_at_chores && shm->hot_count > ALWAYS_HOT) {
+            atomic_store(&link->in->polled, false);
+        }
+        link->read_at_chores = link->read;
+    }
+}
+
+void shm_chores(struct shm *shm, uint64_t now)
+{
+    cool_quiet_links(shm);
+    if (shm->deaf)
+        shm->deaf = !shm_listen(shm);
+    if (now < shm->next_roll_call)
+        return;
+    shm->next_roll_call = now + ROLL_CALL_INTERVAL;
+    list_for_each_safe(at, &shm->links) {
+        struct shm_link *link = container_of(at, struct shm_link, all);
+
+        /* A writer that was stopped between its cell and the doorbell has rung no bell. */
+        if (!link_reap(link) && link->state == LINK_UP && link_has_arrivals(link))
+            link_mark_busy(link);
+    }
+}
+
+uint64_t shm_prepare_sleep(struct shm *shm, int *fd)
+{
+    bool unsettled = false, may_pull = false;
+    int state = cancel_disable();
+    char ring;
+
+    for (unsigned i = 0; i < SHM_MAX_HOT && recv(shm->bell, &ring, 1, 0) >= 0; i++)
+        continue;
+    cancel_restore(state);
+    list_for_each(at, &shm->busy) {
+        struct shm_link *link = container_of(at, struct shm_link, busy);
+
+        if (waits_for_room(link))
+            unsettled |= !atomic_exchange(&link->out->wants_room, true);
+        may_pull |= link->pid && !list_is_empty(&link->fetching);
+    }
+    unsettled |= !atomic_exchange(&shm->home->asleep, true);
+    *fd = shm->bell;
+    /* A peer that had no fence may have missed a flag raised just now; see publish(). */
+    return may_pull ? 20 * MICROSECOND : unsettled ? MILLISECOND : ROLL_CALL_INTERVAL;
+}
+
+void shm_end_sleep(struct shm *shm)
+{
+    if (load_relaxed(&shm->home->asleep))
+        store_relaxed(&shm->home->asleep, false);
+}

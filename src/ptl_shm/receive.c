@@ -1,0 +1,196 @@
+/* The reading end of a lane. */
+#include "base/system.h"
+#include "ptl_shm/link.h"
+
+#include <sys/uio.h>
+
+enum {
+    DRAIN_BUDGET = 128,
+    CHUNK_WEIGHT = 16, /* so that a link also gets to send while a large message comes in */
+    PULL_AFTER = 20 * MICROSECOND,
+    PULL_BYTES = 256 * KIB,
+};
+
+static const uint8_t *payload_of(const struct shm_link *link, const struct shm_cell *cell)
+{
+    return link->peer_home->pool + cell->where;
+}
+
+static bool read_eager(struct shm_link *link, const struct shm_cell *cell, uint32_t bytes,
+                       bool active)
+{
+    struct envelope envelope = { cell->tag_low, cell->tag_high, cell->length };
+
+    if (bytes == envelope.length)
+        return ptl_up_message(link->peer, envelope, payload_of(link, cell), active);
+    link->arriving = ptl_up_begin(link->peer, envelope, active);
+    if (!link->arriving)
+        return false;
+    ptl_append(&link->arriving, payload_of(link, cell), bytes);
+    return true;
+}
+
+static void read_answer(struct shm_link *link, const struct shm_cell *cell, bool declined)
+{
+    struct ptl_msg *msg = ptl_find(link->peer, cell->id, true);
+
+    if (!msg)
+        return;
+    if (declined || !cell->length) {
+        ptl_finish(msg, declined ? PSM2_EPID_UNREACHABLE : PSM2_OK);
+        return;
+    }
+    msg->user.recv_msglen = MIN(cell->length, msg->user.send_msglen);
+    list_move(&link->streaming, &msg->link);
+    link_mark_busy(link);
+}
+
+/* Records that the first transfer is in its buffer up to @end. */
+static void advance_transfer(struct shm_link *link, struct ptl_msg *msg, uint32_t end)
+{
+    msg->moved = MAX(msg->moved, end);
+    if (msg->moved < msg->user.recv_msglen)
+        return;
+    store_release(&link->in->fetched, (uint64_t)++link->fetched << 32);
+    ptl_finish(msg, PSM2_OK);
+}
+
+static void read_chunk(struct shm_link *link, const struct shm_cell *cell, uint32_t bytes)
+{
+    struct ptl_msg *msg = ptl_first(&link->fetching);
+
+    link->stalled_since = 0;
+    if (!msg || cell->id != link->fetched || cell->offset + bytes <= msg->moved)
+        return; /* it was pulled meanwhile */
+    bool timed = bytes == SHM_BLOCK_BYTES && ++link->blocks_read % STORE_SAMPLE_INTERVAL == 0;
+    uint64_t start = timed ? clock_now() : 0;
+
+    ptl_store(msg, cell->offset, payload_of(link, cell), bytes);
+    if (timed) {
+        link->read_cost = store_cost_smooth(link->read_cost, clock_now() - start);
+        store_relaxed(&link->in->read_cost, link->read_cost);
+    }
+    advance_transfer(link, msg, cell->offset + bytes);
+}
+
+/* Returns the cell's share of DRAIN_BUDGET, or 0 if there is no room for it yet. */
+static NOINLINE unsigned read_other(struct shm_link *link, const struct shm_cell *cell,
+                                    uint32_t control)
+{
+    uint32_t bytes = control >> 16;
+    bool active = control >> 8 & CELL_ACTIVE;
+    struct envelope envelope = { cell->tag_low, cell->tag_high, cell->length };
+
+    switch ((enum cell_type)(control >> 8 & (CELL_ACTIVE - 1))) {
+    case CELL_INLINE:
+        envelope.length = bytes;
+        return ptl_up_message(link->peer, envelope, cell->bytes, active);
+    case CELL_EAGER:
+        return read_eager(link, cell, bytes, active);
+    case CELL_MORE:
+        ptl_append(&link->arriving, payload_of(link, cell), bytes);
+        return 1;
+    case CELL_OFFER:
+        return ptl_up_offer(link->peer, envelope, cell->id, cell->address);
+    case CELL_ACCEPT:
+        read_answer(link, cell, false);
+        return 1;
+    case CELL_DECLINE:
+        read_answer(link, cell, true);
+        return 1;
+    case CELL_CHUNK:
+        read_chunk(link, cell, bytes);
+        return CHUNK_WEIGHT;
+    case CELL_ACTIVE:
+        break;
+    }
+    return 1;
+}
+
+static void wake_writer(struct shm_link *link)
+{
+    if (unlikely(load_relaxed(&link->peer_home->asleep)) && load_relaxed(&link->in->wants_room))
+        link_wake_peer(link);
+}
+
+__attribute__((flatten)) unsigned link_drain(struct shm_link *link)
+{
+    struct shm_lane *in = link->in;
+    unsigned spent = 0;
+
+    for (;;) {
+        const struct shm_cell *cell = &in->cells[link->read % SHM_CELLS];
+        uint32_t control = load_acquire(&cell->control);
+        unsigned weight = 0;
+
+        if ((uint8_t)control != cell_lap(link->read))
+            break;
+        if (likely(spent < DRAIN_BUDGET)) {
+            struct envelope envelope = { cell->tag_low, cell->tag_high, control >> 16 };
+
+            if (likely((uint8_t)(control >> 8) == CELL_INLINE))
+                weight = ptl_up_message(link->peer, envelope, cell->bytes, false);
+            else
+                weight = read_other(link, cell, control);
+        }
+        if (unlikely(!weight)) {
+            link_mark_busy(link);
+            break;
+        }
+        spent += weight;
+        link->read++;
+        if (weight > 1)
+            store_release(&in->consumed, link->read);
+    }
+    if (spent) {
+        store_release(&in->consumed, link->read);
+        wake_writer(link);
+    }
+    return spent;
+}
+
+static bool has_stalled(struct shm_link *link)
+{
+    uint64_t now = clock_now();
+
+    if (!link->stalled_since)
+        link->stalled_since = now;
+    return now - link->stalled_since >= PULL_AFTER;
+}
+
+static bool is_still_lent(const struct shm_link *link)
+{
+    return !serial_before(link->fetched, load_acquire(&link->in->streamed)) &&
+           !load_acquire(&link->in->closed);
+}
+
+/* The sender may finish the transfer at any moment, and its user then reuse the buffer.  So what
+ * was read counts only if the buffer is still lent afterwards; otherwise chunks will overwrite it.
+ */
+unsigned link_pull(struct shm_link *link)
+{
+    struct ptl_msg *msg = ptl_first(&link->fetching);
+
+    if (!msg)
+        link->stalled_since = 0;
+    if (!msg || !link->pid || !has_stalled(link) || !is_still_lent(link))
+        return 0;
+    size_t bytes = MIN(msg->user.recv_msglen - msg->moved, PULL_BYTES);
+    struct iovec local = { msg->user.buf + msg->moved, bytes };
+    struct iovec remote = { (void *)(uintptr_t)(msg->remote_address + msg->moved), bytes };
+    ssize_t got = process_vm_readv(link->pid, &local, 1, &remote, 1, 0);
+
+    atomic_thread_fence(memory_order_acquire);
+    if (!is_still_lent(link))
+        return 0;
+    if (got <= 0 || !link_peer_is_alive(link)) {
+        link->pid = 0;
+        return 0;
+    }
+    if (msg->moved + got < msg->user.recv_msglen)
+        store_release(&link->in->fetched, (uint64_t)link->fetched << 32 | (msg->moved + got));
+    advance_transfer(link, msg, msg->moved + got);
+    link_ring(link);
+    link_wake_peer(link);
+    return 1;
+}

@@ -1,0 +1,306 @@
+/* The writing end of a lane. */
+#include "base/system.h"
+#include "ptl_shm/link.h"
+
+enum { SMALLEST_FRAGMENT = 4 * KIB, CHUNKS_PER_PUSH = 8 };
+
+static ALWAYS_INLINE bool has_cells(struct shm_link *link, uint32_t count)
+{
+    if (likely(link->writable - link->written >= count))
+        return true;
+    link->writable = load_acquire(&link->out->consumed) + SHM_CELLS;
+    return link->writable - link->written >= count;
+}
+
+static ALWAYS_INLINE struct shm_cell *next_cell(struct shm_link *link)
+{
+    return &link->out->cells[link->written % SHM_CELLS];
+}
+
+static NOINLINE void alert_reader(struct shm_link *link)
+{
+    if (!load_relaxed(&link->out->polled))
+        link_ring(link);
+    link_wake_peer(link);
+}
+
+/* There is no fence between the store and the loads: it would stall for the whole cache miss.  So a
+ * reader that has just lowered `polled` or raised `asleep` must look again a little later. */
+static ALWAYS_INLINE void publish(struct shm_link *link, struct shm_cell *cell, unsigned type,
+                                  uint32_t bytes)
+{
+    const struct shm_lane *out = link->out;
+    const struct shm_home *home = link->peer_home;
+
+    store_release(&cell->control, cell_lap(link->written++) | type << 8 | bytes << 16);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (unlikely(!load_relaxed(&out->polled) || load_relaxed(&home->asleep)))
+        alert_reader(link);
+}
+
+static ALWAYS_INLINE bool write_inline(struct shm_link *link, struct envelope envelope,
+                                       const void *data, bool active)
+{
+    if (unlikely(!has_cells(link, 1)))
+        return false;
+    struct shm_cell *cell = next_cell(link);
+
+    cell->tag_low = envelope.low;
+    cell->tag_high = envelope.high;
+    copy_bytes(cell->bytes, data, envelope.length);
+    publish(link, cell, CELL_INLINE | (active ? CELL_ACTIVE : 0), envelope.length);
+    return true;
+}
+
+/* Small enough that the reader is copying while the writer still is. */
+static uint32_t fragment_size(uint32_t length)
+{
+    uint32_t size = SMALLEST_FRAGMENT;
+
+    while (size < SHM_BLOCK_BYTES && size < length / 8)
+        size *= 2;
+    return size;
+}
+
+/* Writes the next block's worth of an eager message, and returns its length; or 0, writing nothing.
+ */
+static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, const uint8_t *data,
+                             uint32_t offset, bool active)
+{
+    uint32_t length = MIN(envelope.length - offset, SHM_BLOCK_BYTES);
+    uint32_t fragment = fragment_size(envelope.length);
+    uint32_t cells = (length + fragment - 1) / fragment;
+
+    if (!has_cells(link, cells))
+        return 0;
+    int32_t where = blocks_reserve(&link->shm->pool, &link->blocks, length, link->written + cells);
+
+    if (where == BLOCKS_NO_ROOM)
+        return 0;
+    for (uint32_t done = 0; done < length; done += fragment) {
+        uint32_t bytes = MIN(fragment, length - done);
+        struct shm_cell *cell = next_cell(link);
+
+        memcpy(link->shm->home->pool + where + done, data + offset + done, bytes);
+        cell->tag_low = envelope.low;
+        cell->tag_high = envelope.high;
+        cell->where = where + done;
+        cell->length = envelope.length;
+        publish(link, cell, offset + done ? CELL_MORE : CELL_EAGER | (active ? CELL_ACTIVE : 0),
+                bytes);
+    }
+    return length;
+}
+
+static bool is_kept_back(const struct shm_link *link, uint32_t length, bool active)
+{
+    return ptl_can_keep_back(length, active) && load_relaxed(&link->peer_home->throttle);
+}
+
+static NOINLINE bool try_send_pooled(struct shm_link *link, struct envelope envelope,
+                                     const void *data, bool active)
+{
+    return envelope.length <= SHM_BLOCK_BYTES && !is_kept_back(link, envelope.length, active) &&
+           write_pooled(link, envelope, data, 0, active);
+}
+
+static bool shm_try_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
+                         bool active)
+{
+    struct shm_link *link = peer->link;
+
+    if (unlikely(!list_is_empty(&link->queue)))
+        return false;
+    if (likely(envelope.length <= SHM_INLINE_BYTES))
+        return write_inline(link, envelope, data, active);
+    return try_send_pooled(link, envelope, data, active);
+}
+
+static bool write_offer(struct shm_link *link, struct ptl_msg *msg)
+{
+    if (!has_cells(link, 1) || !ids_assign(&link->shm->host->transfers, &msg->id))
+        return false;
+    struct shm_cell *cell = next_cell(link);
+
+    cell->tag_low = tag_low(&msg->user.tag);
+    cell->tag_high = msg->user.tag.tag2;
+    cell->length = msg->user.send_msglen;
+    cell->id = msg->id;
+    cell->address = (uintptr_t)msg->user.buf;
+    publish(link, cell, CELL_OFFER, 0);
+    list_move(&link->offered, &msg->link);
+    return true;
+}
+
+static bool write_eager(struct shm_link *link, struct ptl_msg *msg)
+{
+    struct envelope envelope = ptl_envelope(msg);
+
+    if (envelope.length > SHM_INLINE_BYTES) {
+        uint32_t bytes = write_pooled(link, envelope, msg->user.buf, msg->moved, msg->is_active);
+
+        msg->moved += bytes;
+        if (msg->moved < envelope.length)
+            return bytes != 0;
+    } else if (!write_inline(link, envelope, msg->user.buf, msg->is_active)) {
+        return false;
+    }
+    ptl_finish(msg, PSM2_OK);
+    return true;
+}
+
+static unsigned write_queued(struct shm_link *link)
+{
+    struct ptl_msg *msg;
+    unsigned count = 0;
+
+    for (; count < SHM_CELLS && (msg = ptl_first(&link->queue)); count++) {
+        if (!msg->is_rendezvous && !msg->moved &&
+            is_kept_back(link, msg->user.send_msglen, msg->is_active))
+            msg = ptl_up_keep_back(msg);
+        if (!(msg->is_rendezvous ? write_offer(link, msg) : write_eager(link, msg)))
+            break;
+    }
+    return count;
+}
+
+static unsigned write_acceptances(struct shm_link *link)
+{
+    struct ptl_msg *msg;
+    unsigned count = 0;
+
+    for (; (msg = ptl_first(&link->accepting)) && has_cells(link, 1); count++) {
+        struct shm_cell *cell = next_cell(link);
+
+        cell->id = msg->remote_id;
+        cell->length = msg->user.recv_msglen;
+        publish(link, cell, msg->is_declined ? CELL_DECLINE : CELL_ACCEPT, 0);
+        if (msg->user.recv_msglen)
+            list_move(&link->fetching, &msg->link);
+        else
+            ptl_finish(msg, PSM2_OK);
+    }
+    return count;
+}
+
+/* The fence keeps the user's next write to the buffer behind `streamed`; see link_pull(). */
+static void finish_transfer(struct shm_link *link, struct ptl_msg *msg)
+{
+    store_release(&link->out->streamed, ++link->streamed);
+    atomic_thread_fence(memory_order_release);
+    ptl_finish(msg, PSM2_OK);
+}
+
+unsigned link_retire_pulled(struct shm_link *link)
+{
+    struct ptl_msg *msg;
+    unsigned count = 0;
+
+    for (; (msg = ptl_first(&link->streaming)); count++) {
+        uint64_t fetched = load_acquire(&link->out->fetched);
+
+        if (fetched >> 32 == link->streamed)
+            msg->moved = MAX(msg->moved, MIN((uint32_t)fetched, msg->user.recv_msglen - 1));
+        if (!serial_before(link->streamed, fetched >> 32))
+            break;
+        finish_transfer(link, msg);
+    }
+    return count;
+}
+
+static void copy_chunk(struct shm_link *link, void *to, const void *from, uint32_t bytes)
+{
+    bool whole_block = bytes == SHM_BLOCK_BYTES;
+    bool timed = whole_block && ++link->blocks_written % STORE_SAMPLE_INTERVAL == 0;
+    uint64_t start = timed ? clock_now() : 0;
+
+    if (link->stores.streaming)
+        copy_streaming(to, from, bytes);
+    else
+        memcpy(to, from, bytes);
+    if (timed)
+        store_choice_sample(&link->stores, clock_now() - start,
+                            load_relaxed(&link->out->read_cost));
+}
+
+static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
+{
+    uint32_t wanted = msg->user.recv_msglen;
+    uint32_t bytes = MIN(fragment_size(wanted), wanted - msg->moved);
+
+    if (!has_cells(link, 1))
+        return false;
+    int32_t where = blocks_reserve(&link->shm->pool, &link->blocks, bytes, link->written + 1);
+    struct shm_cell *cell = next_cell(link);
+
+    if (where == BLOCKS_NO_ROOM)
+        return false;
+    copy_chunk(link, link->shm->home->pool + where, msg->user.buf + msg->moved, bytes);
+    cell->where = where;
+    cell->id = link->streamed;
+    cell->offset = msg->moved;
+    publish(link, cell, CELL_CHUNK, bytes);
+    msg->moved += bytes;
+    if (msg->moved == wanted)
+        finish_transfer(link, msg);
+    return true;
+}
+
+static unsigned write_chunks(struct shm_link *link)
+{
+    unsigned retired = link_retire_pulled(link), count = 0;
+    struct ptl_msg *msg;
+
+    while (count < CHUNKS_PER_PUSH && (msg = ptl_first(&link->streaming)) && write_chunk(link, msg))
+        count++;
+    return retired + count;
+}
+
+unsigned link_push(struct shm_link *link)
+{
+    unsigned count = write_acceptances(link);
+
+    count += write_queued(link);
+    return count + write_chunks(link);
+}
+
+static void shm_send(struct ptl_msg *msg)
+{
+    struct shm_link *link = msg->user.peer->link;
+    bool is_next = list_is_empty(&link->queue);
+
+    list_append(&link->queue, &msg->link);
+    if (is_next)
+        write_queued(link);
+    if (!list_is_empty(&link->queue))
+        link_mark_busy(link);
+}
+
+static void shm_accept(struct ptl_msg *msg)
+{
+    struct shm_link *link = msg->user.peer->link;
+
+    list_append(&link->accepting, &msg->link);
+    write_acceptances(link);
+    link_mark_busy(link);
+}
+
+static bool shm_is_flushed(const struct psm2_epaddr *peer)
+{
+    const struct shm_link *link = peer->link;
+
+    return list_is_empty(&link->accepting);
+}
+
+static void shm_reset(struct psm2_epaddr *peer)
+{
+    link_break(peer->link);
+}
+
+const struct ptl_ops shm_ops = {
+    .try_send = shm_try_send,
+    .send = shm_send,
+    .accept = shm_accept,
+    .is_flushed = shm_is_flushed,
+    .reset = shm_reset,
+};
