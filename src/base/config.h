@@ -9,7 +9,10 @@
 enum { DEVICE_SELF = 1, DEVICE_SHM = 2, DEVICE_NETWORK = 4 };
 enum { CONFIG_HAL_AUTO, CONFIG_HAL_GEN1, CONFIG_HAL_UDP };
 enum { KASSIST_GET, KASSIST_PUT, KASSIST_NONE };
-enum { CONFIG_TEXT_MAX = 64 };
+enum { SDMA_NEVER, SDMA_IF_LARGE, SDMA_ALWAYS };
+enum { MULTIRAIL_OFF, MULTIRAIL_ALL, MULTIRAIL_NEAREST };
+enum { PATH_ADAPTIVE, PATH_STATIC_SOURCE, PATH_STATIC_DESTINATION, PATH_STATIC_BASE };
+enum { CONFIG_TEXT_MAX = 64, CONFIG_HINTS = 3 };
 
 struct config_range {
     uint32_t first, last;
@@ -44,6 +47,19 @@ struct config {
     uint32_t unit;
     uint32_t service_level;
     uint32_t partition_key;
+    uint32_t path_policy;
+    uint32_t multirail;
+    char rail_map[CONFIG_TEXT_MAX];
+    uint32_t sdma;
+    uint32_t sdma_threshold;
+    uint32_t pio_width;
+    bool tids;
+    bool tid_cache;
+    bool suppress_headers;
+    bool share_contexts;
+    uint32_t ranks_per_context;
+    uint32_t contexts_per_job;
+    uint32_t local_ranks[CONFIG_HINTS], local_rank[CONFIG_HINTS]; /* the first that is set counts */
 };
 
 /* A malformed value is an error where a guess could send traffic the wrong way.  Elsewhere it draws

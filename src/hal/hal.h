@@ -120,7 +120,9 @@ struct hal_ops {
     uint64_t (*prepare_sleep)(struct hal *hal);
 
     /* Maps from one page to all of the @length bytes at @pages, both page-aligned, and arms a flow
-     * in a fresh generation.  False if TIDs, flows or pinned memory have run out. */
+     * in a fresh generation.  False if TIDs, flows or pinned memory have run out.  A window is at
+     * most hal_caps.window long: under 2048 packets if `fragment` is 256 or more.  Its generation
+     * fills the PSN, so only a peer whose psn_bits is no less can send to it. */
     bool (*window_open)(struct hal *hal, void *pages, uint32_t length, struct hal_window *window);
 
     /* Parks the flow and gives up the pages: the device writes no byte to them afterwards. */
@@ -136,7 +138,8 @@ struct hal_ops {
     /* Like send_bulk(), to byte @offset of a peer's @window, where a packet of an earlier call
      * began or ended.  A packet ends after `fragment` bytes or with its TID, whichever comes first.
      * The receiver may see no header but the last one's.  Without has_dma the packets go one by
-     * one, `fragment` is at most short_mtu, and room may run out: returns the bytes taken. */
+     * one, `fragment` is at most short_mtu, and room may run out: returns the bytes taken.
+     * Unlike send_bulk(), it takes up to a whole window, whatever `burst` is. */
     uint32_t (*send_expected)(struct hal *hal, uint64_t route, const struct hal_bulk *bulk,
                               const struct hal_window *window, uint32_t offset);
 };

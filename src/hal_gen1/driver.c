@@ -1,0 +1,237 @@
+#include "hal_gen1/driver.h"
+
+#include "base/system.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { GROUPS = 256, CREDIT_WORDS_IN_A_PAGE = 64 };
+
+int gen1_driver_call(const struct gen1_driver *driver, unsigned long request, void *argument)
+{
+    while (ioctl(driver->fd, request, argument) < 0) {
+        if (errno != EINTR)
+            return errno;
+    }
+    return 0;
+}
+
+static psm2_error_t open_node(struct gen1_driver *driver, unsigned unit, struct failure *why)
+{
+    char path[32];
+    int version = 0;
+
+    snprintf(path, sizeof(path), "/dev/hfi1_%u", unit);
+    driver->fd = fd_adopt(open(path, O_RDWR | O_CLOEXEC));
+    if (driver->fd < 0 && (errno == EACCES || errno == EPERM))
+        return fail(why, PSM2_EP_DEVICE_FAILURE,
+                    "no permission to open %s: give this user read and write access to it, with a "
+                    "udev rule or the container's device list",
+                    path);
+    if (driver->fd < 0)
+        return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot open %s", path);
+    if (gen1_driver_call(driver, HFI1_IOCTL_GET_VERS, &version) ||
+        version >> HFI1_SWMAJOR_SHIFT != HFI1_USER_SWMAJOR)
+        return fail(why, PSM2_EP_DEVICE_FAILURE,
+                    "the driver of %s lacks version %d of the hfi1 interface: use the one in Linux "
+                    "4.8 or later",
+                    path, HFI1_USER_SWMAJOR);
+    return PSM2_OK;
+}
+
+/* A full group gives EBUSY just as a full adapter does, so a sharer goes on to the other groups. */
+static int assign_context(struct gen1_driver *driver, const struct gen1_claim *claim)
+{
+    struct hfi1_user_info user = {
+        .userversion = HFI1_USER_SWMAJOR << HFI1_SWMAJOR_SHIFT | HFI1_USER_SWMINOR,
+        .subctxt_cnt = claim->sharers,
+    };
+    int error = EBUSY;
+
+    memcpy(user.uuid, claim->job_key, sizeof(user.uuid));
+    for (unsigned i = 0; error == EBUSY && i < (claim->sharers ? GROUPS : 1); i++) {
+        user.subctxt_id = (claim->group + i) % GROUPS;
+        error = gen1_driver_call(driver, HFI1_IOCTL_ASSIGN_CTXT, &user);
+    }
+    return errno = error;
+}
+
+static psm2_error_t get_context(struct gen1_driver *driver, const struct gen1_unit *unit,
+                                const struct gen1_claim *claim, struct failure *why)
+{
+    int error = assign_context(driver, claim);
+
+    if (error == EBUSY)
+        return fail(why, PSM2_EP_NO_PORTS_AVAIL,
+                    "all %u contexts of hfi1_%u are taken: let up to 8 processes share one with "
+                    "PSM2_RANKS_PER_CONTEXT, or raise the driver's num_user_contexts",
+                    unit->contexts, unit->number);
+    if (error == EIO)
+        return fail(why, PSM2_EP_DEVICE_FAILURE,
+                    "hfi1_%u is frozen after an error or a loss of its link: try again, and see "
+                    "dmesg",
+                    unit->number);
+    if (error || gen1_driver_call(driver, HFI1_IOCTL_CTXT_INFO, &driver->info) ||
+        gen1_driver_call(driver, HFI1_IOCTL_USER_INFO, &driver->base))
+        return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot get a context of hfi1_%u",
+                          unit->number);
+    unsigned revision = driver->base.hw_version >> 8 & 0xff;
+
+    if (revision != CHIP_REVISION)
+        return fail(why, PSM2_EP_NO_DEVICE,
+                    "hfi1_%u has chip revision %u, and only Omni-Path 100 (revision %d) is "
+                    "supported: use PSM2_HAL=udp",
+                    unit->number, revision, CHIP_REVISION);
+    return PSM2_OK;
+}
+
+static bool map_region(struct gen1_driver *driver, enum gen1_region region, uint64_t token,
+                       size_t length, int access)
+{
+    size_t within_page = token % HAL_PAGE;
+
+    length = ALIGN_UP(length, HAL_PAGE);
+    char *at = mmap(NULL, length, access, MAP_SHARED, driver->fd, (off_t)(token - within_page));
+
+    if (at == MAP_FAILED)
+        return false;
+    /* A child that kept a mapping would keep the context from being freed. */
+    madvise(at, length, MADV_DONTFORK);
+    driver->regions[region].at = at + within_page;
+    driver->regions[region].length = length;
+    return true;
+}
+
+static psm2_error_t explain_mapping(unsigned unit, enum gen1_region region, struct failure *why)
+{
+    if (errno == EAGAIN)
+        return fail(why, PSM2_EP_NO_RESOURCES,
+                    "mapping hfi1_%u would pass the limit on locked memory: raise ulimit -l", unit);
+    return fail_errno(why, PSM2_EP_DEVICE_FAILURE,
+                      "the driver of hfi1_%u refuses mapping type %d with errno %d (Linux 6.16 and "
+                      "later are reported to; try an earlier kernel)",
+                      unit, region, errno);
+}
+
+static psm2_error_t map_regions(struct gen1_driver *driver, unsigned unit, unsigned sharers,
+                                struct failure *why)
+{
+    const struct hfi1_ctxt_info *info = &driver->info;
+    const struct hfi1_base_info *base = &driver->base;
+    const size_t pio = (size_t)info->credits * BLOCK;
+    const size_t eager = (size_t)info->egrtids * info->rcvegr_size;
+    const size_t tail = gen1_driver_has(driver, HFI1_CAP_DMA_RTAIL) ? HAL_PAGE : 0;
+    const size_t slots = gen1_driver_has(driver, HFI1_CAP_SDMA) ? info->sdma_ring_size : 0;
+    const struct {
+        uint64_t token;
+        size_t length;
+        int access;
+    } wanted[REGIONS] = {
+        [REGION_PIO] = { base->pio_bufbase, pio, PROT_WRITE },
+        [REGION_PIO_START] = { base->pio_bufbase_sop, pio, PROT_WRITE },
+        [REGION_CREDITS] = { base->sc_credits_addr, HAL_PAGE, PROT_READ },
+        [REGION_HEADERS] = { base->rcvhdr_bufbase,
+                             (size_t)info->rcvhdrq_cnt * info->rcvhdrq_entsize, PROT_READ },
+        [REGION_EAGER] = { base->rcvegr_bufbase, eager, PROT_READ },
+        [REGION_REGISTERS] = { base->user_regbase, HAL_PAGE, PROT_READ | PROT_WRITE },
+        [REGION_EVENTS] = { base->events_bufbase, HAL_PAGE, PROT_READ },
+        [REGION_STATUS] = { base->status_bufbase, HAL_PAGE, PROT_READ },
+        [REGION_TAIL] = { base->rcvhdrtail_base, tail, PROT_READ },
+        [REGION_SHARED_PAGE] = { base->subctxt_uregbase, sharers ? HAL_PAGE : 0,
+                                 PROT_READ | PROT_WRITE },
+        [REGION_SHARED_BUFFERS] = { base->subctxt_rcvegrbuf, sharers * eager,
+                                    PROT_READ | PROT_WRITE },
+        [REGION_COMPLETIONS] = { base->sdma_comp_bufbase,
+                                 slots * sizeof(struct hfi1_sdma_comp_entry), PROT_READ },
+    };
+
+    for (enum gen1_region region = REGION_PIO; region < REGIONS; region++) {
+        if (wanted[region].length && !map_region(driver, region, wanted[region].token,
+                                                 wanted[region].length, wanted[region].access))
+            return explain_mapping(unit, region, why);
+    }
+    return PSM2_OK;
+}
+
+/* Some kernels map any page of credit words but the first wrongly.  Letting a system call make the
+ * first read turns a crash into an error. */
+static psm2_error_t check_credit_page(const struct gen1_driver *driver, unsigned unit,
+                                      struct failure *why)
+{
+    if (driver->info.send_ctxt < CREDIT_WORDS_IN_A_PAGE)
+        return PSM2_OK;
+    int sink = fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+
+    if (sink < 0)
+        return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot make an eventfd");
+    bool faults = write(sink, driver->regions[REGION_CREDITS].at, 8) < 0 && errno == EFAULT;
+
+    fd_close(sink);
+    if (faults)
+        return fail(why, PSM2_EP_DEVICE_FAILURE,
+                    "the driver mapped the credit page of hfi1_%u wrongly: boot with iommu=pt, or "
+                    "use a kernel with the fix 62f0f34fbd2b",
+                    unit);
+    return PSM2_OK;
+}
+
+static psm2_error_t join_partition(struct gen1_driver *driver, unsigned unit, uint16_t key,
+                                   struct failure *why)
+{
+    if (!gen1_driver_has(driver, HFI1_CAP_PKEY_CHECK))
+        return PSM2_OK;
+    int error = gen1_driver_call(driver, HFI1_IOCTL_SET_PKEY, &key);
+
+    if (error == ENOENT || error == EINVAL)
+        return fail(why, PSM2_EP_DEVICE_FAILURE,
+                    "hfi1_%u refuses partition key 0x%04x: set PSM2_PKEY to one in its "
+                    "ports/1/pkeys in sysfs, other than 0x7fff and 0xffff",
+                    unit, key);
+    /* Under SELinux, the vendor's driver derives a new job key from the partition. */
+    if (error || gen1_driver_call(driver, HFI1_IOCTL_USER_INFO, &driver->base))
+        return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot set partition key 0x%04x on hfi1_%u",
+                          key, unit);
+    return PSM2_OK;
+}
+
+psm2_error_t gen1_driver_open(struct gen1_driver *driver, const struct gen1_unit *unit,
+                              const struct gen1_claim *claim, struct failure *why)
+{
+    int state = cancel_disable(), poll_type = HFI1_POLL_TYPE_ANYRCV;
+
+    *driver = (struct gen1_driver){ .fd = -1 };
+    psm2_error_t error = open_node(driver, unit->number, why);
+
+    if (!error)
+        error = get_context(driver, unit, claim, why);
+    if (!error)
+        error = map_regions(driver, unit->number, claim->sharers, why);
+    if (!error)
+        error = check_credit_page(driver, unit->number, why);
+    if (!error)
+        error = join_partition(driver, unit->number, claim->partition_key, why);
+    if (!error && gen1_driver_call(driver, HFI1_IOCTL_POLL_TYPE, &poll_type))
+        error = fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot poll hfi1_%u", unit->number);
+    if (error)
+        gen1_driver_close(driver);
+    cancel_restore(state);
+    return error;
+}
+
+void gen1_driver_close(struct gen1_driver *driver)
+{
+    for (enum gen1_region region = REGION_PIO; region < REGIONS; region++) {
+        char *at = driver->regions[region].at;
+
+        if (at)
+            munmap(at - (uintptr_t)at % HAL_PAGE, driver->regions[region].length);
+    }
+    fd_close(driver->fd);
+    *driver = (struct gen1_driver){ .fd = -1 };
+}

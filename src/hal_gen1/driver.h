@@ -1,0 +1,53 @@
+/* A context as the driver hands it out: a descriptor, its sizes and its mappings. */
+#pragma once
+
+#include "base/log.h"
+#include "hal_gen1/sysfs.h"
+
+/* What to ask the driver for. */
+struct gen1_claim {
+    const uint8_t *job_key;
+    uint16_t partition_key;
+    uint16_t sharers; /* 0 for a context of one's own */
+    uint16_t group;   /* sharers that name the same group get the same context */
+};
+
+/* Numbered as in the driver's tokens. */
+enum gen1_region {
+    REGION_PIO = 1,
+    REGION_PIO_START,
+    REGION_CREDITS,
+    REGION_HEADERS,
+    REGION_EAGER,
+    REGION_REGISTERS,
+    REGION_EVENTS,
+    REGION_STATUS,
+    REGION_TAIL,
+    REGION_SHARED_PAGE,
+    REGION_SHARED_BUFFERS = 12,
+    REGION_COMPLETIONS,
+    REGIONS
+};
+
+struct gen1_driver {
+    int fd;
+    struct hfi1_ctxt_info info;
+    struct hfi1_base_info base;
+    struct {
+        void *at; /* NULL if not mapped; may point into the first page */
+        size_t length;
+    } regions[REGIONS];
+};
+
+/* PSM2_EP_NO_PORTS_AVAIL means that another unit may have room. */
+psm2_error_t gen1_driver_open(struct gen1_driver *driver, const struct gen1_unit *unit,
+                              const struct gen1_claim *claim, struct failure *why);
+void gen1_driver_close(struct gen1_driver *driver);
+
+/* Returns 0 or errno. */
+int gen1_driver_call(const struct gen1_driver *driver, unsigned long request, void *argument);
+
+static inline bool gen1_driver_has(const struct gen1_driver *driver, uint64_t capability)
+{
+    return driver->info.runtime_flags & capability;
+}

@@ -1,0 +1,151 @@
+/* Sending by asking the driver to have the adapter fetch the data.
+ *
+ * Request n uses slot n modulo `slots` of the completion ring, and slots are reaped in that order.
+ * After a failed writev the slot may show anything, even its previous use; but it shows QUEUED for
+ * as long as the driver holds the data, and that is all that reaping needs. */
+#include "hal_gen1/context.h"
+
+#include "base/system.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+
+enum { REQUEST_VERSION = 1, COMPLETION_STATUS = 0, COMPLETION_ERROR = 1 };
+
+void gen1_sdma_init(struct gen1 *gen1)
+{
+    uint32_t ring = gen1->driver.info.sdma_ring_size;
+
+    /* The driver's count of busy slots lags behind the ring, so one stays unused. */
+    if (ring >= 2) {
+        gen1->sdma.completions = gen1_region(gen1, REGION_COMPLETIONS);
+        gen1->sdma.slots = MIN(ring - 1, SDMA_IN_FLIGHT_MAX);
+    }
+}
+
+void gen1_sdma_fini(struct gen1 *gen1)
+{
+    for (uint32_t slot = 0; slot < gen1->sdma.slots; slot++)
+        free(gen1->sdma.copies[slot]);
+}
+
+static uint32_t status_of(const struct gen1_sdma *sdma, uint32_t slot)
+{
+    return load_acquire(&sdma->completions[slot][COMPLETION_STATUS]);
+}
+
+void gen1_sdma_reap(struct gen1 *gen1)
+{
+    struct gen1_sdma *sdma = &gen1->sdma;
+
+    for (struct hal *hal = &gen1->hal; hal->released != hal->issued; hal->released++) {
+        uint32_t slot = hal->released % sdma->slots, status = status_of(sdma, slot);
+
+        if (status == QUEUED)
+            return;
+        bool aborted = status == ERROR &&
+                       (int32_t)load_relaxed(&sdma->completions[slot][COMPLETION_ERROR]) < 0;
+
+        if (aborted) {
+            gen1->watch.events |= HAL_EVENT_RESET;
+            hal->needs_service = true;
+        }
+        free(sdma->copies[slot]);
+        sdma->copies[slot] = NULL;
+    }
+}
+
+/* Returns 0 or errno. */
+static int submit(struct gen1 *gen1, const struct gen1_request *request, const void *data,
+                  uint32_t slot)
+{
+    struct {
+        struct sdma_req_info info;
+        union gen1_lead lead;
+    } first = { { .npkts = request->packets, .fragsize = request->fragment, .comp_idx = slot },
+                request->lead };
+    struct iovec vectors[4] = { { &first, sizeof(first) } };
+    int count = 1;
+
+    if (request->length)
+        vectors[count++] = (struct iovec){ (void *)data, request->length };
+    /* The driver pads no first packet, and before version 6.2 no other either. */
+    if (request->length % 4)
+        vectors[count++] = (struct iovec){ &gen1->sdma.padding, 4 - request->length % 4 };
+    if (request->tids)
+        vectors[count++] = (struct iovec){ (void *)request->tids, 4 * (size_t)request->tid_count };
+    first.info.ctrl = REQUEST_VERSION << HFI1_SDMA_REQ_VERSION_SHIFT |
+                      (request->tids ? EXPECTED : EAGER) << HFI1_SDMA_REQ_OPCODE_SHIFT |
+                      count << HFI1_SDMA_REQ_IOVCNT_SHIFT;
+    int state = cancel_disable();
+    int error = writev(gen1->driver.fd, vectors, count) < 0 ? errno : 0;
+
+    cancel_restore(state);
+    return error;
+}
+
+static int submit_copy(struct gen1 *gen1, const struct gen1_request *request, uint32_t slot)
+{
+    void **copy = &gen1->sdma.copies[slot];
+
+    if (request->length) {
+        free(*copy);
+        *copy = malloc(request->length);
+        if (!*copy)
+            return ENOMEM;
+        memcpy(*copy, request->data, request->length);
+    }
+    return submit(gen1, request, *copy, slot);
+}
+
+static bool may_be_unpinnable(int error)
+{
+    return error == EFAULT || error == EOPNOTSUPP || error == ENOMEM;
+}
+
+/* EFAULT is also how the driver reports a link that drops in mid-request. */
+static bool is_passing(int error)
+{
+    return error == ECOMM || error == EFAULT || error == ENOMEM || error == ENOSPC ||
+           error == EBADSLT || error == EINTR || error == EAGAIN;
+}
+
+static void warn_of_refusal(struct gen1 *gen1, int error)
+{
+    char meaning[128];
+
+    if (!gen1->sdma.warned)
+        log_warning("the driver of %s refuses an SDMA request: %s; PSM2_SDMA=0 avoids them",
+                    gen1->hal.name, strerror_r(error, meaning, sizeof(meaning)));
+    gen1->sdma.warned = true;
+}
+
+static bool refuse(struct gen1 *gen1)
+{
+    gen1->pio.refused = true;
+    return false;
+}
+
+bool gen1_sdma_send(struct gen1 *gen1, const struct gen1_request *request, bool copy)
+{
+    struct gen1_sdma *sdma = &gen1->sdma;
+    struct hal *hal = &gen1->hal;
+
+    gen1_sdma_reap(gen1);
+    if (hal->issued - hal->released == sdma->slots || !gen1_link_is_up(gen1))
+        return refuse(gen1);
+    uint32_t slot = hal->issued % sdma->slots;
+    int error = copy ? 0 : submit(gen1, request, request->data, slot);
+
+    if (copy || (may_be_unpinnable(error) && status_of(sdma, slot) != QUEUED))
+        error = submit_copy(gen1, request, slot);
+    if (error && status_of(sdma, slot) != QUEUED) {
+        if (is_passing(error) || !gen1_link_is_up(gen1))
+            return refuse(gen1);
+        warn_of_refusal(gen1, error); /* and the packets count as lost */
+    }
+    hal->issued++;
+    return true;
+}

@@ -1,0 +1,35 @@
+/* What sysfs says of an adapter and its one port. */
+#pragma once
+
+#include "hal_gen1/chip.h"
+
+enum { GEN1_MAX_UNITS = 32, GEN1_PATH_MAX = 128 };
+
+struct gen1_unit {
+    unsigned number;
+    char directory[GEN1_PATH_MAX];
+    unsigned revision;
+    int numa_node; /* -1 if unknown */
+    uint32_t contexts, free_contexts;
+    uint64_t subnet;
+    bool active;
+};
+
+struct gen1_port {
+    uint16_t lid;
+    uint8_t lmc;
+    uint32_t gbps;
+    struct gen1_level {
+        uint8_t channel, lane;
+        uint16_t mtu; /* 0 if the service level carries no data */
+    } levels[SERVICE_LEVELS];
+};
+
+/* False if sysfs does not show the unit. */
+bool gen1_read_unit(unsigned number, struct gen1_unit *unit);
+
+/* False, with @port untouched, unless the port is active and has a LID. */
+bool gen1_read_port(const struct gen1_unit *unit, struct gen1_port *port);
+
+/* The number with which a file in the unit's directory starts, or -1. */
+PRINTF_LIKE(2, 3) long gen1_read_number(const struct gen1_unit *unit, const char *format, ...);

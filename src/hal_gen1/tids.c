@@ -1,0 +1,191 @@
+/* Registering pages with the driver, which pins them and names them to the adapter by TIDs.
+ *
+ * A registration is freed with its window, unless the cache is on.  The driver tells the cache of
+ * pages that are unmapped, but not of those given up with MADV_DONTNEED: hence it is optional. */
+#include "hal_gen1/context.h"
+
+#include <errno.h>
+
+void gen1_tids_init(struct gen1 *gen1, bool cache)
+{
+    const struct hfi1_ctxt_info *info = &gen1->driver.info;
+    struct gen1_tids *tids = &gen1->tids;
+
+    pool_init(&tids->registrations, sizeof(struct gen1_registration));
+    list_init(&tids->busy);
+    list_init(&tids->idle);
+    tids->entries = info->rcvtids > info->egrtids ? info->rcvtids - info->egrtids : 0;
+    tids->caches = cache && !gen1_driver_has(&gen1->driver, HFI1_CAP_TID_UNMAP);
+}
+
+/* Closing the descriptor frees what is still registered. */
+void gen1_tids_fini(struct gen1 *gen1)
+{
+    map_fini(&gen1->tids.cache);
+    pool_fini(&gen1->tids.registrations);
+}
+
+static struct gen1_registration *registration_of(struct list *link)
+{
+    return container_of(link, struct gen1_registration, link);
+}
+
+static void uncache(struct gen1_tids *tids, struct gen1_registration *registration)
+{
+    if (registration->key)
+        map_remove(&tids->cache, &registration->key);
+    registration->key = 0;
+}
+
+static void unregister(struct gen1 *gen1, struct gen1_registration *registration)
+{
+    struct hfi1_tid_info info = { .tidlist = (uintptr_t)registration->tids,
+                                  .tidcnt = registration->count };
+    int error = gen1_driver_call(&gen1->driver, HFI1_IOCTL_TID_FREE, &info);
+
+    if (error)
+        log_warning("%s could not free TIDs: errno %d", gen1->hal.name, error);
+    uncache(&gen1->tids, registration);
+    list_remove(&registration->link);
+    pool_put(&gen1->tids.registrations, registration);
+}
+
+static uint32_t entry_of(uint32_t tid)
+{
+    return 2 * tid_pair(tid) + (tid_control(tid) == TID_SECOND);
+}
+
+static void drop_invalid(struct gen1 *gen1, struct list *list, const bool *is_invalid)
+{
+    list_for_each_safe(link, list) {
+        struct gen1_registration *registration = registration_of(link);
+
+        for (uint32_t i = 0; i < registration->count; i++) {
+            if (is_invalid[entry_of(registration->tids[i])])
+                uncache(&gen1->tids, registration);
+        }
+        if (!registration->key && !registration->users)
+            unregister(gen1, registration);
+    }
+}
+
+/* Reading the list is what clears the event.  It may name entries that were freed and used again
+ * since, which costs a registration and no more. */
+static COLD void read_invalidations(struct gen1 *gen1)
+{
+    uint32_t list[TID_ENTRIES_MAX];
+    bool is_invalid[TID_ENTRIES_MAX];
+    struct hfi1_tid_info info = { .tidlist = (uintptr_t)list };
+    bool unknown = gen1_driver_call(&gen1->driver, HFI1_IOCTL_TID_INVAL_READ, &info) != 0;
+
+    for (uint32_t entry = 0; entry < TID_ENTRIES_MAX; entry++)
+        is_invalid[entry] = unknown;
+    for (uint32_t i = 0; !unknown && i < info.tidcnt; i++)
+        is_invalid[entry_of(list[i])] = true; /* NOLINT(clang-analyzer-core.CallAndMessage) */
+    drop_invalid(gen1, &gen1->tids.busy, is_invalid);
+    drop_invalid(gen1, &gen1->tids.idle, is_invalid);
+}
+
+void gen1_tids_heed_invalidations(struct gen1 *gen1)
+{
+    if (load_acquire(gen1->events) & HFI1_EVENT_TID_MMU_NOTIFY)
+        read_invalidations(gen1);
+}
+
+/* Returns 0 or errno.  With no entry free, older drivers succeed and leave the count alone. */
+static int update(struct gen1 *gen1, struct gen1_registration *registration, void *pages,
+                  uint32_t count)
+{
+    struct hfi1_tid_info info = { .vaddr = (uintptr_t)pages,
+                                  .tidlist = (uintptr_t)registration->tids,
+                                  .length = count * HAL_PAGE };
+    int error = gen1_driver_call(&gen1->driver, HFI1_IOCTL_TID_UPDATE, &info);
+
+    registration->count = info.tidcnt;
+    return error || info.tidcnt ? error : ENOSPC;
+}
+
+static void warn_of_lock_limit(struct gen1 *gen1)
+{
+    if (!gen1->tids.warned)
+        log_warning("%s cannot pin one page of a receive buffer, so large messages are copied: "
+                    "raise the limit on locked memory (ulimit -l)",
+                    gen1->hal.name);
+    gen1->tids.warned = true;
+}
+
+/* The cache may hold the entries, the allowance of pinned memory or, what older drivers refuse with
+ * EFAULT, the same pages.  A request that passes the allowance fails whole, so less is tried. */
+static bool register_pages(struct gen1 *gen1, struct gen1_registration *registration, void *pages,
+                           uint32_t count)
+{
+    struct gen1_tids *tids = &gen1->tids;
+    int error;
+
+    while ((error = update(gen1, registration, pages, count))) {
+        if (!list_is_empty(&tids->idle) &&
+            (error == ENOSPC || error == ENOMEM || error == EFAULT)) {
+            do
+                unregister(gen1, registration_of(tids->idle.next));
+            while (error == EFAULT && !list_is_empty(&tids->idle));
+        } else if (error == ENOMEM && count > 1) {
+            count /= 2;
+        } else {
+            if (error == ENOMEM && list_is_empty(&tids->busy))
+                warn_of_lock_limit(gen1);
+            return false;
+        }
+    }
+    return true;
+}
+
+static uint32_t count_pages(const struct gen1_registration *registration)
+{
+    uint32_t bytes = 0;
+
+    for (uint32_t i = 0; i < registration->count; i++)
+        bytes += hal_tid_bytes(registration->tids[i]);
+    return bytes / HAL_PAGE;
+}
+
+struct gen1_registration *gen1_tids_get(struct gen1 *gen1, void *pages, uint32_t count)
+{
+    struct gen1_tids *tids = &gen1->tids;
+    struct gen1_registration *registration;
+
+    count = MIN(count, MIN(tids->entries, WINDOW_PAGES));
+    gen1_tids_heed_invalidations(gen1);
+    uint64_t key = (uintptr_t)pages | count, *cached = map_find(&tids->cache, key);
+
+    if (cached) {
+        registration = container_of(cached, struct gen1_registration, key);
+        registration->users++;
+        list_move(&tids->busy, &registration->link);
+        return registration;
+    }
+    registration = pool_get(&tids->registrations);
+    if (!registration)
+        return NULL;
+    if (!register_pages(gen1, registration, pages, count)) {
+        pool_put(&tids->registrations, registration);
+        return NULL;
+    }
+    registration->users = 1;
+    registration->key = key;
+    list_append(&tids->busy, &registration->link);
+    /* One that came out short would keep the windows on these pages short for good. */
+    if (!tids->caches || count_pages(registration) < count ||
+        !map_add(&tids->cache, &registration->key))
+        registration->key = 0;
+    return registration;
+}
+
+void gen1_tids_put(struct gen1 *gen1, struct gen1_registration *registration)
+{
+    if (--registration->users)
+        return;
+    if (registration->key)
+        list_move(&gen1->tids.idle, &registration->link);
+    else
+        unregister(gen1, registration);
+}
