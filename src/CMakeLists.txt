@@ -37,7 +37,13 @@ add_layer(base USES PkgConfig::UUID Threads::Threads
 target_include_directories(base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 add_layer(hal USES base)
 add_layer(hal_udp USES hal SOURCES interface.c receive.c send.c udp.c)
-add_layer(hal_gen1 USES hal SOURCES ../api/gen1_absent.c)
+if(arch STREQUAL "x86_64")
+  add_layer(hal_gen1 USES hal PkgConfig::NUMA
+    SOURCES bulk.c choose.c context.c driver.c flows.c pio.c pio_copy.c queue.c relay.c reset.c
+      route.c sdma.c service.c shared.c sysfs.c tids.c window.c)
+else()
+  add_layer(hal_gen1 USES hal SOURCES absent.c)
+endif()
 add_layer(ptl USES base SOURCES epid.c peer.c)
 add_layer(ptl_self USES ptl SOURCES self.c)
 add_layer(ptl_shm USES ptl
