@@ -78,7 +78,7 @@ psm2_error_t psm2_error_register_handler(psm2_ep_t ep, const psm2_ep_errhandler_
 psm2_error_t psm2_error_defer(psm2_error_token_t err_token)
 {
     if (!err_token)
-        return PSM2_PARAM_ERR;
+        return BAD_ARGUMENT(NULL, "the token is NULL");
     log_warning("%s (error %d)", err_token->text, err_token->code);
     if (err_token->code == PSM2_INTERNAL_ERR)
         abort();

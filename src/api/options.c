@@ -37,9 +37,13 @@ static const struct option *find_option(psm2_component_t component, int key, con
     return NULL;
 }
 
-static struct psm2_ep *owner_of(const struct option *option, const void *object)
+/* The endpoint that @object belongs to, as far as that can be told; @option may be NULL. */
+static struct psm2_ep *owner_of(psm2_component_t component, const struct option *option,
+                                const void *object)
 {
-    switch (option->object) {
+    if (!object)
+        return NULL;
+    switch (option ? option->object : component == PSM2_COMPONENT_MQ ? OBJECT_MQ : OBJECT_NONE) {
     case OBJECT_EP:
         return (struct psm2_ep *)object;
     case OBJECT_MQ:
@@ -93,7 +97,7 @@ psm2_error_t psm2_getopt(psm2_component_t component, const void *component_obj, 
                          void *optval, uint64_t *optlen)
 {
     const struct option *option = find_option(component, optname, component_obj);
-    struct psm2_ep *ep = option ? owner_of(option, component_obj) : NULL;
+    struct psm2_ep *ep = owner_of(component, option, component_obj);
 
     if (!option || !optval || !optlen)
         return BAD_ARGUMENT(ep, "there is no such option, or its object, value or length is NULL");
@@ -121,11 +125,11 @@ psm2_error_t psm2_setopt(psm2_component_t component, const void *component_obj, 
                          const void *optval, uint64_t optlen)
 {
     const struct option *option = find_option(component, optname, component_obj);
-    struct psm2_ep *ep = option ? owner_of(option, component_obj) : NULL;
+    struct psm2_ep *ep = owner_of(component, option, component_obj);
     uint32_t value;
 
     if (!option)
-        return BAD_ARGUMENT(NULL, "there is no such option, or its object is NULL");
+        return BAD_ARGUMENT(ep, "there is no such option, or its object is NULL");
     if (option->constant)
         return error_raise(NULL, PSM2_OPT_READONLY, "option %#x is read-only", optname);
     if (optname == PSM2_CORE_OPT_EP_CTXT) {

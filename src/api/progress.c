@@ -18,8 +18,9 @@ enum {
     PATIENCE_IN_A_CROWD = 16,
 };
 
-#define CROWDED_YIELD (1500 * UINT64_C(1)) /* one that lasts this long has let another thread run \
-                                            */
+#define CROWDED_YIELD                                                           \
+    (1500 * UINT64_C(1)) /* one that lasts this long has let another thread run \
+                          */
 #define CHORES_INTERVAL (10 * MILLISECOND)
 #define YIELDING_TIME MILLISECOND
 #define LONGEST_SLEEP (100 * MILLISECOND)

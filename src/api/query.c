@@ -127,7 +127,7 @@ static psm2_error_t query_peer(psm2_info_query_t query, void *out,
                                const psm2_info_query_arg_t *args)
 {
     if (!args[1].epaddr || mq_of(args[1].epaddr) != args[0].mq)
-        return PSM2_PARAM_ERR;
+        return BAD_ARGUMENT(NULL, "the address is NULL, or is not the queue's");
     struct psm2_ep *ep = ep_of_mq(args[0].mq);
 
     lock_visit(&ep->lock);
@@ -137,14 +137,14 @@ static psm2_error_t query_peer(psm2_info_query_t query, void *out,
     return error;
 }
 
-/* Clients try queries to see whether they work, so a failure goes to no error handler. */
+/* Clients try queries to see whether they exist, so only a bad argument goes to the handler. */
 psm2_error_t psm2_info_query(psm2_info_query_t query, void *out, size_t nargs,
                              psm2_info_query_arg_t args[])
 {
     if ((unsigned)query >= PSM2_INFO_QUERY_LAST)
         return PSM2_IQ_INVALID_QUERY;
     if (!out || nargs != argument_counts[query] || (nargs && !args))
-        return PSM2_PARAM_ERR;
+        return BAD_ARGUMENT(NULL, "the result is NULL, or the query takes other arguments");
     switch (query) {
     case PSM2_INFO_QUERY_NUM_UNITS:
         return put_number(out, network_count_units());

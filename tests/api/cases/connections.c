@@ -284,7 +284,40 @@ CASE(disconnect_from_a_closed_peer, 3, APART)
     }
 }
 
-CASE(disconnect_fails_requests_on_both_sides, 2, APART)
+CASE(disconnect_leaves_the_address_of_the_other_side_working, 2, APART)
+{
+    barrier(rank);
+    if (rank->index == 0)
+        disconnect_rank(rank, 1, PSM2_EP_DISCONNECT_GRACEFUL);
+    barrier(rank);
+    if (rank->index == 1) {
+        send_blocking(rank, 0, numbered(1, LARGE));
+        return;
+    }
+    struct transfer *receive = post_for(rank, ANY_RANK, numbered(1, LARGE));
+
+    connect_rank(rank, 1);
+    finish_receive(rank, receive, 1, numbered(1, LARGE));
+}
+
+CASE(disconnect_times_out_gracefully_on_an_unmatched_send, 2, APART | NO_HANDLER)
+{
+    if (rank->index == 1) {
+        barrier(rank);
+        receive_blocking(rank, 0, numbered(1, LARGE));
+        return;
+    }
+    struct transfer *send = start_send(rank, 1, numbered(1, LARGE));
+    psm2_error_t error = PSM2_OK;
+
+    EQUAL(psm2_ep_disconnect(rank->ep, 1, &rank->peers[1], NULL, &error, SECOND / 50),
+          PSM2_TIMEOUT);
+    EQUAL(error, PSM2_TIMEOUT);
+    barrier(rank);
+    finish_send(send);
+}
+
+CASE(disconnect_by_force_fails_requests_on_both_sides, 2, APART)
 {
     const int other = !rank->index;
     struct transfer *directed = post_for(rank, other, numbered(1, SMALL));
@@ -294,10 +327,13 @@ CASE(disconnect_fails_requests_on_both_sides, 2, APART)
     await_message(rank, other, numbered(3, LARGE));
     barrier(rank);
     if (rank->index == 0)
-        disconnect_rank(rank, 1, PSM2_EP_DISCONNECT_GRACEFUL);
+        disconnect_rank(rank, 1, PSM2_EP_DISCONNECT_FORCE);
     finish_unreachable(directed);
     finish_unreachable(send);
     withdraw(wildcard);
+    barrier(rank);
+    connect_rank(rank, other);
+    exchange(rank, 4);
 }
 
 /* Rank 2 goes, by @leave, while rank 0 depends on it in every way. */
