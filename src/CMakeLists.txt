@@ -27,6 +27,7 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(arch x86_64)
+  add_compile_options(-mprfchw) # a no-op on the CPUs that lack it
 else()
   set(arch generic)
 endif()

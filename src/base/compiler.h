@@ -30,6 +30,8 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
 #define store_relaxed(ptr, value) atomic_store_explicit(ptr, value, memory_order_relaxed)
 #define store_release(ptr, value) atomic_store_explicit(ptr, value, memory_order_release)
 
+#define prefetch_for_write(ptr) __builtin_prefetch(ptr, 1)
+
 enum { CACHE_LINE = 64, KIB = 1024, MIB = 1024 * 1024 };
 
 /* Whether wrapping counter @a is behind @b.  They must be under 2^31 apart. */

@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+void copy_long(void *restrict to, const void *restrict from, size_t length);
+
 /* Saves the call for the few bytes that most messages have.  A NULL is fine at length 0. */
 static ALWAYS_INLINE void copy_bytes(void *restrict to, const void *restrict from, size_t length)
 {
@@ -15,7 +17,7 @@ static ALWAYS_INLINE void copy_bytes(void *restrict to, const void *restrict fro
         memcpy(out, in, 8);
         memcpy(out + length - 8, in + length - 8, 8);
     } else if (length > 32) {
-        memcpy(out, in, length);
+        copy_long(out, in, length);
     } else if (length > 16) {
         memcpy(out, in, 16);
         memcpy(out + length - 16, in + length - 16, 16);

@@ -148,7 +148,7 @@ static inline void ptl_store(struct ptl_msg *msg, uint32_t offset, const void *d
     uint32_t wanted = msg->user.recv_msglen;
 
     if (offset < wanted)
-        memcpy(msg->user.buf + offset, data, MIN(length, wanted - offset));
+        copy_long(msg->user.buf + offset, data, MIN(length, wanted - offset));
 }
 
 /* Stores the next @length bytes of the eager message at @arriving.  After its last byte the message

@@ -24,7 +24,7 @@ struct shm_link {
     struct shm_home *peer_home;
     uint32_t written, writable; /* cells: the next, and the first that may not yet be free */
     uint32_t read;
-    uint32_t read_at_chores;
+    uint32_t written_at_read; /* when the peer was last heard: what follows is a burst */
     struct list queue; /* sends that have not yet left, in order */
 
     struct block_holder blocks;
@@ -38,6 +38,7 @@ struct shm_link {
     struct store_choice stores;
     uint32_t blocks_written, blocks_read, read_cost;
 
+    uint32_t read_at_chores;
     struct list busy; /* in shm.busy, if there is work that no arrival will announce */
     struct list all;
     enum link_state state;

@@ -6,6 +6,7 @@
 
 enum {
     DRAIN_BUDGET = 128,
+    READ_AHEAD = 8,
     CHUNK_WEIGHT = 16, /* so that a link also gets to send while a large message comes in */
     PULL_AFTER = 20 * MICROSECOND,
     PULL_BYTES = 256 * KIB,
@@ -125,6 +126,8 @@ __attribute__((flatten)) unsigned link_drain(struct shm_link *link)
 
         if ((uint8_t)control != cell_lap(link->read))
             break;
+        if (spent)
+            __builtin_prefetch(&in->cells[(link->read + READ_AHEAD) % SHM_CELLS]);
         if (likely(spent < DRAIN_BUDGET)) {
             struct envelope envelope = { cell->tag_low, cell->tag_high, control >> 16 };
 
@@ -143,6 +146,7 @@ __attribute__((flatten)) unsigned link_drain(struct shm_link *link)
             store_release(&in->consumed, link->read);
     }
     if (spent) {
+        link->written_at_read = link->written;
         store_release(&in->consumed, link->read);
         wake_writer(link);
     }

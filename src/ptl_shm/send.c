@@ -2,7 +2,7 @@
 #include "base/system.h"
 #include "ptl_shm/link.h"
 
-enum { SMALLEST_FRAGMENT = 4 * KIB, CHUNKS_PER_PUSH = 8 };
+enum { SMALLEST_FRAGMENT = 4 * KIB, CHUNKS_PER_PUSH = 8, WRITE_AHEAD = 8 };
 
 static ALWAYS_INLINE bool has_cells(struct shm_link *link, uint32_t count)
 {
@@ -38,6 +38,14 @@ static ALWAYS_INLINE void publish(struct shm_link *link, struct shm_cell *cell, 
         alert_reader(link);
 }
 
+/* In a burst, takes the lines of later cells from the reader's cache, so that their misses overlap.
+ * For a lone message that would only make the reader miss on its next poll. */
+static ALWAYS_INLINE void claim_ahead(struct shm_link *link)
+{
+    if (link->written - link->written_at_read > 1 && link->writable - link->written > WRITE_AHEAD)
+        prefetch_for_write(&link->out->cells[(link->written + WRITE_AHEAD) % SHM_CELLS]);
+}
+
 static ALWAYS_INLINE bool write_inline(struct shm_link *link, struct envelope envelope,
                                        const void *data, bool active)
 {
@@ -49,6 +57,7 @@ static ALWAYS_INLINE bool write_inline(struct shm_link *link, struct envelope en
     cell->tag_high = envelope.high;
     copy_bytes(cell->bytes, data, envelope.length);
     publish(link, cell, CELL_INLINE | (active ? CELL_ACTIVE : 0), envelope.length);
+    claim_ahead(link);
     return true;
 }
 
@@ -81,7 +90,7 @@ static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, co
         uint32_t bytes = MIN(fragment, length - done);
         struct shm_cell *cell = next_cell(link);
 
-        memcpy(link->shm->home->pool + where + done, data + offset + done, bytes);
+        copy_long(link->shm->home->pool + where + done, data + offset + done, bytes);
         cell->tag_low = envelope.low;
         cell->tag_high = envelope.high;
         cell->where = where + done;
@@ -217,7 +226,7 @@ static void copy_chunk(struct shm_link *link, void *to, const void *from, uint32
     if (link->stores.streaming)
         copy_streaming(to, from, bytes);
     else
-        memcpy(to, from, bytes);
+        copy_long(to, from, bytes);
     if (timed)
         store_choice_sample(&link->stores, clock_now() - start,
                             load_relaxed(&link->out->read_cost));

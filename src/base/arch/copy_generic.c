@@ -4,3 +4,8 @@ void copy_streaming(void *restrict to, const void *restrict from, size_t length)
 {
     memcpy(to, from, length);
 }
+
+void copy_long(void *restrict to, const void *restrict from, size_t length)
+{
+    memcpy(to, from, length);
+}

@@ -1,21 +1,69 @@
+/* Vector loops rather than memcpy, whose `rep movsb` is several times slower on some CPUs when the
+ * two buffers are not aligned alike, or when the source is in another core's cache. */
 #include "base/copy.h"
 
-#include <emmintrin.h>
+#include <immintrin.h>
+
+enum { VECTOR = sizeof(__m256i), STRIDE = 4 * VECTOR };
+
+#define AVX2 __attribute__((target("avx2")))
+
+static AVX2 ALWAYS_INLINE __m256i load(const uint8_t *from)
+{
+    return _mm256_loadu_si256((const __m256i_u *)from);
+}
+
+static AVX2 ALWAYS_INLINE void store(uint8_t *to, __m256i value, bool streaming)
+{
+    if (streaming)
+        _mm256_stream_si256((void *)to, value);
+    else
+        _mm256_storeu_si256((__m256i_u *)to, value);
+}
+
+static AVX2 ALWAYS_INLINE void copy_stride(uint8_t *to, const uint8_t *from, bool streaming)
+{
+    __m256i a = load(from), b = load(from + VECTOR);
+    __m256i c = load(from + 2 * VECTOR), d = load(from + 3 * VECTOR);
+
+    store(to, a, streaming);
+    store(to + VECTOR, b, streaming);
+    store(to + 2 * VECTOR, c, streaming);
+    store(to + 3 * VECTOR, d, streaming);
+}
+
+static AVX2 void copy_avx2(uint8_t *to, const uint8_t *from, size_t length)
+{
+    size_t at = -(uintptr_t)to % VECTOR;
+
+    if (at)
+        store(to, load(from), false);
+    for (; at + STRIDE < length; at += STRIDE)
+        copy_stride(to + at, from + at, false);
+    copy_stride(to + length - STRIDE, from + length - STRIDE, false);
+}
+
+static AVX2 size_t stream_avx2(uint8_t *to, const uint8_t *from, size_t length)
+{
+    size_t at = 0;
+
+    for (; at + STRIDE <= length; at += STRIDE)
+        copy_stride(to + at, from + at, true);
+    _mm_sfence();
+    return at;
+}
+
+void copy_long(void *restrict to, const void *restrict from, size_t length)
+{
+    if (length >= 2 * STRIDE && __builtin_cpu_supports("avx2"))
+        copy_avx2(to, from, length);
+    else
+        memcpy(to, from, length);
+}
 
 void copy_streaming(void *restrict to, const void *restrict from, size_t length)
 {
-    __m128i *out = to;
-    const __m128i *in = from;
+    size_t done = __builtin_cpu_supports("avx2") ? stream_avx2(to, from, length) : 0;
 
-    for (; length >= CACHE_LINE; length -= CACHE_LINE, in += 4, out += 4) {
-        __m128i a = _mm_loadu_si128(in), b = _mm_loadu_si128(in + 1);
-        __m128i c = _mm_loadu_si128(in + 2), d = _mm_loadu_si128(in + 3);
-
-        _mm_stream_si128(out, a);
-        _mm_stream_si128(out + 1, b);
-        _mm_stream_si128(out + 2, c);
-        _mm_stream_si128(out + 3, d);
-    }
-    memcpy((void *)out, (const void *)in, length);
-    _mm_sfence();
+    memcpy((uint8_t *)to + done, (const uint8_t *)from + done, length - done);
 }
