@@ -64,8 +64,6 @@ static void part_from_command(void)
 {
     struct rlimit files;
 
-    /* A signal to the whole group then leaves someone to clean up. */
-    setpgid(0, 0);
     signal(SIGTTOU, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
     getrlimit(RLIMIT_NOFILE, &files);

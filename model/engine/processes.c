@@ -50,14 +50,18 @@ static void limit_locked_memory(void)
 pid_t command_start(const char *root, const sigset_t *mask)
 {
     char shim[PATH_MAX];
+    pid_t group = getpgrp();
 
     find_shim(shim);
+    /* Only the command stays in the group, so that killing the group leaves someone to clean up. */
+    setpgid(0, 0);
     pid_t pid = fork();
     if (pid < 0)
         die("fork: %s", strerror(errno));
     if (pid)
         return pid;
 
+    setpgid(0, group);
     setenv(ROOT_VARIABLE, root, 1);
     prepend("LD_PRELOAD", shim);
     prepend("ASAN_OPTIONS", "verify_asan_link_order=0");

@@ -5,7 +5,8 @@
 #include <signal.h>
 #include <sys/types.h>
 
-/* Starts the command with the shim preloaded and the signal @mask. */
+/* Starts the command with the shim preloaded and the signal @mask.  The caller leaves its process
+ * group to the command. */
 pid_t command_start(const char *root, const sigset_t *mask);
 /* An exit status as the shell gives it. */
 int exit_status_of(int wait_status);

@@ -1,0 +1,52 @@
+add_executable(model-link test_link.c)
+target_link_libraries(model-link PRIVATE model_link PkgConfig::CMOCKA)
+add_test(NAME model.link COMMAND model-link)
+
+add_executable(model-scenarios
+  breach_driver.c breach_pio.c breach_sdma.c client.c device_eager.c device_expected.c
+  device_files.c device_poll.c device_recovery.c scenario.c)
+target_compile_definitions(model-scenarios PRIVATE MODEL_PROGRAM="$<TARGET_FILE:psm2-model>"
+  $<$<BOOL:${ANYPSM_SANITIZE}>:SANITIZED>)
+target_link_libraries(model-scenarios PRIVATE Threads::Threads)
+
+# The ping-pong example, on the libpsm2 that the system has.
+find_library(SYSTEM_PSM2 libpsm2.so.2)
+if(SYSTEM_PSM2)
+  add_executable(model-pingpong
+    ${PROJECT_SOURCE_DIR}/examples/pingpong.c ${PROJECT_SOURCE_DIR}/examples/meet.c)
+  target_include_directories(model-pingpong PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(model-pingpong PRIVATE ${SYSTEM_PSM2} Threads::Threads)
+  target_compile_options(model-pingpong PRIVATE -fno-sanitize=all)
+  target_link_options(model-pingpong PRIVATE -fno-sanitize=all)
+endif()
+
+set(paths
+  PYTHONDONTWRITEBYTECODE=1
+  TEST_CMAKE=${CMAKE_COMMAND}
+  TEST_INSTALL_SCRIPT=${PROJECT_BINARY_DIR}/model/cmake_install.cmake
+  TEST_MODEL=$<TARGET_FILE:psm2-model>
+  TEST_PINGPONG=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/model-pingpong
+  TEST_PSM2_RUN=$<$<NOT:$<BOOL:${ANYPSM_SANITIZE}>>:$<TARGET_FILE:psm2-run>>
+  TEST_SCENARIOS=$<TARGET_FILE:model-scenarios>
+  TEST_SYSTEM_PSM2=${SYSTEM_PSM2})
+
+function(add_model_test name script)
+  add_test(NAME model.${name}
+    COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  set_tests_properties(model.${name} PROPERTIES
+    ENVIRONMENT "${paths}" SKIP_RETURN_CODE 77 TIMEOUT 900)
+endfunction()
+
+add_model_test(command test_command.py)
+add_model_test(nodes test_nodes.py)
+add_model_test(rules test_scenarios.py Rules)
+add_model_test(device test_scenarios.py Device)
+add_model_test(faults test_faults.py)
+add_model_test(intel.pingpong test_intel.py PingPong)
+add_model_test(intel.netpipe test_intel.py NetPipe)
+add_model_test(intel.libfabric test_intel.py Libfabric)
+add_model_test(intel.pingpong_matrix test_intel.py PingPongMatrix)
+add_model_test(intel.netpipe_matrix test_intel.py NetPipeMatrix)
+set_tests_properties(model.intel.pingpong model.intel.netpipe PROPERTIES PROCESSORS 2)
+set_tests_properties(model.intel.pingpong_matrix model.intel.netpipe_matrix PROPERTIES
+  PROCESSORS 2 LABELS long)
