@@ -4,7 +4,6 @@
 
 enum {
     SCAN_LIMIT = 12,
-    KEPT_BITS = 8, /* an index that empties keeps a table no larger than this */
     INDEX_OTHERS = MATCH_RECEIVE_INDEXES + 1,
     REBUILD_COST = 8, /* of indexing a message, in steps of a scan */
 };
@@ -89,8 +88,7 @@ static void index_add(struct match_index *index, struct psm2_mq_req *request, un
 static void index_remove(struct match_index *index, struct psm2_mq_req *request, unsigned slot)
 {
     list_remove(&request->buckets[slot]);
-    if (!--index->count && index->bits > KEPT_BITS)
-        index_clear(index);
+    index->count--;
 }
 
 void receive_queue_init(struct receive_queue *queue)
