@@ -5,9 +5,14 @@ add_test(NAME model.link COMMAND model-link)
 add_executable(model-scenarios
   breach_driver.c breach_pio.c breach_sdma.c client.c device_eager.c device_expected.c
   device_files.c device_poll.c device_recovery.c scenario.c)
-target_compile_definitions(model-scenarios PRIVATE MODEL_PROGRAM="$<TARGET_FILE:psm2-model>"
-  $<$<BOOL:${ANYPSM_SANITIZE}>:SANITIZED>)
+target_compile_definitions(model-scenarios PRIVATE MODEL_PROGRAM="$<TARGET_FILE:psm2-model>")
 target_link_libraries(model-scenarios PRIVATE Threads::Threads)
+
+if(ANYPSM_SANITIZE)
+  target_compile_definitions(model-scenarios PRIVATE SANITIZED)
+else()
+  set(psm2_run $<TARGET_FILE:psm2-run>)
+endif()
 
 # The ping-pong example, on the libpsm2 that the system has.
 find_library(SYSTEM_PSM2 libpsm2.so.2)
@@ -26,7 +31,7 @@ set(paths
   TEST_INSTALL_SCRIPT=${PROJECT_BINARY_DIR}/model/cmake_install.cmake
   TEST_MODEL=$<TARGET_FILE:psm2-model>
   TEST_PINGPONG=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/model-pingpong
-  TEST_PSM2_RUN=$<$<NOT:$<BOOL:${ANYPSM_SANITIZE}>>:$<TARGET_FILE:psm2-run>>
+  TEST_PSM2_RUN=${psm2_run}
   TEST_SCENARIOS=$<TARGET_FILE:model-scenarios>
   TEST_SYSTEM_PSM2=${SYSTEM_PSM2})
 
