@@ -14,6 +14,7 @@ enum {
     SHM_MAX_LINKS = 64 * 64,
     SHM_CELLS = 256,
     SHM_INLINE_BYTES = 48,
+    SHM_HALF_BYTES = 16,
     SHM_BLOCK_BYTES = 32 * KIB,
     SHM_BLOCKS = 512,
     SHM_APART = 2 * CACHE_LINE, /* CPUs fetch lines in pairs */
@@ -28,9 +29,17 @@ enum cell_type {
     CELL_MORE,   /* the next bytes of that message */
     CELL_OFFER,  /* a rendezvous message of `length`, known as `id`, at `address` in the sender */
     CELL_ACCEPT, /* `length` bytes of message `id` are wanted.  Unless 0, it is the next transfer */
-    CELL_DECLINE,       /* message `id` will never be matched */
-    CELL_CHUNK,         /* the bytes at `offset` of transfer number `id` */
-    CELL_ACTIVE = 0x80, /* a flag on the first two */
+    CELL_DECLINE, /* message `id` will never be matched */
+    CELL_CHUNK,   /* the bytes at `offset` of transfer number `id` */
+    CELL_NOTHING,
+};
+
+enum {
+    CELL_TYPE_MASK = 0x3f,
+    /* On CELL_INLINE: the next cell is the second half of this line, and is CELL_INLINE too or else
+     * CELL_NOTHING.  In a burst this halves the lines that move between the caches. */
+    CELL_HALF = 0x40,
+    CELL_ACTIVE = 0x80, /* on CELL_INLINE and CELL_EAGER */
 };
 
 struct shm_cell {
@@ -58,6 +67,11 @@ static inline uint8_t cell_lap(uint32_t index)
     return (uint8_t)(index / SHM_CELLS);
 }
 
+static inline struct shm_cell *cell_second_half(struct shm_cell *cell)
+{
+    return (struct shm_cell *)(void *)&cell->bytes[SHM_HALF_BYTES];
+}
+
 struct shm_lane {
     /* The reader's, changing often. */
     alignas(
@@ -75,6 +89,14 @@ struct shm_lane {
 
     alignas(SHM_APART) struct shm_cell cells[SHM_CELLS];
 };
+
+/* The cells are used in an order that no prefetcher can follow.  One that ran ahead of the reader
+ * would take the very lines that the writer is about to fill. */
+static inline struct shm_cell *lane_cell(struct shm_lane *lane, uint32_t index)
+{
+    index %= SHM_CELLS;
+    return &lane->cells[index * (index + 1) / 2 * 37 % SHM_CELLS];
+}
 
 struct shm_segment {
     struct shm_lane from_caller, from_listener;

@@ -34,6 +34,8 @@ struct shm_link *link_create(struct shm *shm, struct psm2_epaddr *peer, struct s
         .segment = segment,
         .epid = peer->epid,
     };
+    link->reading = lane_cell(link->in, link->read);
+    link->written_at_read = link->written;
     if (is_caller) {
         store_relaxed(&link->out->consumed, SHM_FIRST_CELL);
         store_relaxed(&link->in->consumed, SHM_FIRST_CELL);

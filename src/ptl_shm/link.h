@@ -22,10 +22,12 @@ struct shm_link {
     struct shm *shm;
     struct shm_lane *out, *in;
     struct shm_home *peer_home;
+    struct shm_cell *reading;   /* the cell that is to come: number `read`, or its second half */
+    struct shm_cell *open_half; /* the second half of the last cell written, until it is filled */
     uint32_t written, writable; /* cells: the next, and the first that may not yet be free */
     uint32_t read;
     uint32_t written_at_read; /* when the peer was last heard: what follows is a burst */
-    struct list queue; /* sends that have not yet left, in order */
+    struct list queue;        /* sends that have not yet left, in order */
 
     struct block_holder blocks;
     struct ptl_msg *arriving; /* the eager message that CELL_MORE continues */
@@ -118,9 +120,7 @@ unsigned link_pull(struct shm_link *link);
 
 static ALWAYS_INLINE bool link_has_arrivals(const struct shm_link *link)
 {
-    const struct shm_cell *cell = &link->in->cells[link->read % SHM_CELLS];
-
-    return (uint8_t)load_relaxed(&cell->control) == cell_lap(link->read);
+    return (uint8_t)load_relaxed(&link->reading->control) == cell_lap(link->read);
 }
 
 /* handshake.c */

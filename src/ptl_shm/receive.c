@@ -6,7 +6,7 @@
 
 enum {
     DRAIN_BUDGET = 128,
-    READ_AHEAD = 8,
+    READ_AHEAD = 4,
     CHUNK_WEIGHT = 16, /* so that a link also gets to send while a large message comes in */
     PULL_AFTER = 20 * MICROSECOND,
     PULL_BYTES = 256 * KIB,
@@ -80,11 +80,10 @@ static NOINLINE unsigned read_other(struct shm_link *link, const struct shm_cell
 {
     uint32_t bytes = control >> 16;
     bool active = control >> 8 & CELL_ACTIVE;
-    struct envelope envelope = { cell->tag_low, cell->tag_high, cell->length };
+    struct envelope envelope = { cell->tag_low, cell->tag_high, bytes };
 
-    switch ((enum cell_type)(control >> 8 & (CELL_ACTIVE - 1))) {
+    switch ((enum cell_type)(control >> 8 & CELL_TYPE_MASK)) {
     case CELL_INLINE:
-        envelope.length = bytes;
         return ptl_up_message(link->peer, envelope, cell->bytes, active);
     case CELL_EAGER:
         return read_eager(link, cell, bytes, active);
@@ -92,6 +91,7 @@ static NOINLINE unsigned read_other(struct shm_link *link, const struct shm_cell
         ptl_append(&link->arriving, payload_of(link, cell), bytes);
         return 1;
     case CELL_OFFER:
+        envelope.length = cell->length;
         return ptl_up_offer(link->peer, envelope, cell->id, cell->address);
     case CELL_ACCEPT:
         read_answer(link, cell, false);
@@ -102,7 +102,7 @@ static NOINLINE unsigned read_other(struct shm_link *link, const struct shm_cell
     case CELL_CHUNK:
         read_chunk(link, cell, bytes);
         return CHUNK_WEIGHT;
-    case CELL_ACTIVE:
+    case CELL_NOTHING:
         break;
     }
     return 1;
@@ -114,25 +114,37 @@ static void wake_writer(struct shm_link *link)
         link_wake_peer(link);
 }
 
+/* Moves on from the cell that has been read.  Once there is a second, more are likely to follow. */
+static ALWAYS_INLINE void advance(struct shm_link *link, uint32_t control, uint32_t cells_before)
+{
+    if (control >> 8 & CELL_HALF) {
+        link->reading = cell_second_half(link->reading);
+        return;
+    }
+    link->reading = lane_cell(link->in, ++link->read);
+    for (unsigned ahead = cells_before == 1 ? 1 : READ_AHEAD; cells_before && ahead <= READ_AHEAD;
+         ahead++)
+        __builtin_prefetch(lane_cell(link->in, link->read + ahead));
+}
+
 __attribute__((flatten)) unsigned link_drain(struct shm_link *link)
 {
     struct shm_lane *in = link->in;
+    uint32_t first = link->read;
     unsigned spent = 0;
 
     for (;;) {
-        const struct shm_cell *cell = &in->cells[link->read % SHM_CELLS];
+        const struct shm_cell *cell = link->reading;
         uint32_t control = load_acquire(&cell->control);
         unsigned weight = 0;
 
         if ((uint8_t)control != cell_lap(link->read))
             break;
-        if (spent)
-            __builtin_prefetch(&in->cells[(link->read + READ_AHEAD) % SHM_CELLS]);
         if (likely(spent < DRAIN_BUDGET)) {
-            struct envelope envelope = { cell->tag_low, cell->tag_high, control >> 16 };
-
-            if (likely((uint8_t)(control >> 8) == CELL_INLINE))
-                weight = ptl_up_message(link->peer, envelope, cell->bytes, false);
+            if (likely((uint8_t)(control >> 8 & ~CELL_HALF) == CELL_INLINE))
+                weight = ptl_up_message(
+                    link->peer, (struct envelope){ cell->tag_low, cell->tag_high, control >> 16 },
+                    cell->bytes, false);
             else
                 weight = read_other(link, cell, control);
         }
@@ -141,7 +153,7 @@ __attribute__((flatten)) unsigned link_drain(struct shm_link *link)
             break;
         }
         spent += weight;
-        link->read++;
+        advance(link, control, link->read - first);
         if (weight > 1)
             store_release(&in->consumed, link->read);
     }

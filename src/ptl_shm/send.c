@@ -12,9 +12,19 @@ static ALWAYS_INLINE bool has_cells(struct shm_link *link, uint32_t count)
     return link->writable - link->written >= count;
 }
 
+static ALWAYS_INLINE uint32_t control_word(uint32_t index, unsigned type, uint32_t bytes)
+{
+    return cell_lap(index) | type << 8 | bytes << 16;
+}
+
+/* A whole cell, for which has_cells() has found room. */
 static ALWAYS_INLINE struct shm_cell *next_cell(struct shm_link *link)
 {
-    return &link->out->cells[link->written % SHM_CELLS];
+    if (unlikely(link->open_half)) {
+        store_release(&link->open_half->control, control_word(link->written - 1, CELL_NOTHING, 0));
+        link->open_half = NULL;
+    }
+    return lane_cell(link->out, link->written);
 }
 
 static NOINLINE void alert_reader(struct shm_link *link)
@@ -26,38 +36,70 @@ static NOINLINE void alert_reader(struct shm_link *link)
 
 /* There is no fence between the store and the loads: it would stall for the whole cache miss.  So a
  * reader that has just lowered `polled` or raised `asleep` must look again a little later. */
-static ALWAYS_INLINE void publish(struct shm_link *link, struct shm_cell *cell, unsigned type,
-                                  uint32_t bytes)
+static ALWAYS_INLINE void publish_control(struct shm_link *link, struct shm_cell *cell,
+                                          uint32_t control)
 {
     const struct shm_lane *out = link->out;
     const struct shm_home *home = link->peer_home;
 
-    store_release(&cell->control, cell_lap(link->written++) | type << 8 | bytes << 16);
+    store_release(&cell->control, control);
     atomic_signal_fence(memory_order_seq_cst);
     if (unlikely(!load_relaxed(&out->polled) || load_relaxed(&home->asleep)))
         alert_reader(link);
 }
 
+static ALWAYS_INLINE void publish(struct shm_link *link, struct shm_cell *cell, unsigned type,
+                                  uint32_t bytes)
+{
+    publish_control(link, cell, control_word(link->written++, type, bytes));
+}
+
 /* In a burst, takes the lines of later cells from the reader's cache, so that their misses overlap.
  * For a lone message that would only make the reader miss on its next poll. */
-static ALWAYS_INLINE void claim_ahead(struct shm_link *link)
+static ALWAYS_INLINE void claim_ahead(struct shm_link *link, uint32_t cells_in_burst)
 {
-    if (link->written - link->written_at_read > 1 && link->writable - link->written > WRITE_AHEAD)
-        prefetch_for_write(&link->out->cells[(link->written + WRITE_AHEAD) % SHM_CELLS]);
+    if (link->writable - link->written <= WRITE_AHEAD)
+        return;
+    for (unsigned ahead = cells_in_burst == 1 ? 1 : WRITE_AHEAD; ahead <= WRITE_AHEAD; ahead++)
+        prefetch_for_write(lane_cell(link->out, link->written + ahead));
+}
+
+static ALWAYS_INLINE void fill_inline(struct shm_cell *cell, struct envelope envelope,
+                                      const void *data)
+{
+    cell->tag_low = envelope.low;
+    cell->tag_high = envelope.high;
+    copy_bytes(cell->bytes, data, envelope.length);
 }
 
 static ALWAYS_INLINE bool write_inline(struct shm_link *link, struct envelope envelope,
                                        const void *data, bool active)
 {
+    unsigned type = CELL_INLINE | (active ? CELL_ACTIVE : 0);
+    uint32_t cells_in_burst = link->written - link->written_at_read;
+    bool fits_half = envelope.length <= SHM_HALF_BYTES;
+    struct shm_cell *cell = link->open_half;
+
+    if (cell && fits_half) {
+        link->open_half = NULL;
+        fill_inline(cell, envelope, data);
+        publish_control(link, cell, control_word(link->written - 1, type, envelope.length));
+        return true;
+    }
     if (unlikely(!has_cells(link, 1)))
         return false;
-    struct shm_cell *cell = next_cell(link);
-
-    cell->tag_low = envelope.low;
-    cell->tag_high = envelope.high;
-    copy_bytes(cell->bytes, data, envelope.length);
-    publish(link, cell, CELL_INLINE | (active ? CELL_ACTIVE : 0), envelope.length);
-    claim_ahead(link);
+    cell = next_cell(link);
+    if (cells_in_burst) {
+        claim_ahead(link, cells_in_burst);
+        if (fits_half) {
+            type |= CELL_HALF;
+            link->open_half = cell_second_half(cell);
+            store_relaxed(&link->open_half->control,
+                          control_word(link->written - SHM_CELLS, CELL_NOTHING, 0));
+        }
+    }
+    fill_inline(cell, envelope, data);
+    publish(link, cell, type, envelope.length);
     return true;
 }
 
