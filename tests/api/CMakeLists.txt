@@ -1,12 +1,16 @@
+add_library(api-harness OBJECT
+  harness/buffer.c harness/check.c harness/job.c harness/main.c harness/transfer.c)
+target_include_directories(api-harness PUBLIC harness)
+target_link_libraries(api-harness PUBLIC psm2 PkgConfig::CMOCKA Threads::Threads)
+
 # The cases and their harness, without the memory that buffers live in (harness/memory.h). A program
 # that links this and an implementation of that header is the whole suite.
 add_library(api-cases OBJECT
-  harness/buffer.c harness/check.c harness/job.c harness/main.c harness/transfer.c
   cases/library.c cases/errors.c cases/endpoints.c cases/connections.c cases/options.c
   cases/matching.c cases/probes.c cases/completion.c cases/sends.c cases/sizes.c cases/traffic.c
   cases/am_handlers.c cases/am_traffic.c cases/threads.c)
-target_include_directories(api-cases PUBLIC harness)
-target_link_libraries(api-cases PUBLIC psm2 PkgConfig::CMOCKA Threads::Threads)
+target_sources(api-cases INTERFACE $<TARGET_OBJECTS:api-harness>)
+target_link_libraries(api-cases PUBLIC api-harness)
 
 add_executable(api-suite harness/memory_host.c)
 target_link_libraries(api-suite PRIVATE api-cases)

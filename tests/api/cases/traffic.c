@@ -4,6 +4,8 @@
 
 #include "transfer.h"
 
+enum { CROWD = 5 };
+
 static struct transfer **new_list(int count)
 {
     struct transfer **list = calloc(count, sizeof(*list));
@@ -116,17 +118,17 @@ static struct message between(int from, int to, int kind)
     return numbered(from << 16 | to << 8 | kind, kind_lengths[kind]);
 }
 
-CASE(traffic_all_to_all, MAX_RANKS, DATA)
+CASE(traffic_all_to_all, CROWD, DATA)
 {
     const int me = rank->index;
-    struct transfer *sends[MAX_RANKS], *receives[MAX_RANKS];
+    struct transfer *sends[CROWD], *receives[CROWD];
 
     for (int kind = 0; kind < KINDS; kind++) {
-        for (int peer = 0; peer < MAX_RANKS; peer++) {
+        for (int peer = 0; peer < CROWD; peer++) {
             sends[peer] = start_send(rank, peer, between(me, peer, kind));
             receives[peer] = post_for(rank, kind % 2 ? peer : ANY_RANK, between(peer, me, kind));
         }
-        for (int peer = 0; peer < MAX_RANKS; peer++) {
+        for (int peer = 0; peer < CROWD; peer++) {
             finish_receive(rank, receives[peer], peer, between(peer, me, kind));
             finish_send(sends[peer]);
         }
@@ -134,21 +136,21 @@ CASE(traffic_all_to_all, MAX_RANKS, DATA)
 }
 
 /* Senders compete for wildcard receives, and each one's messages stay in order. */
-CASE(traffic_many_to_one, MAX_RANKS, DATA)
+CASE(traffic_many_to_one, CROWD, DATA)
 {
     enum { EACH = 60, ROOM = 200003 };
-    int next[MAX_RANKS] = { 0 };
+    int next[CROWD] = { 0 };
 
     for (int i = 0; rank->index != 0 && i < EACH; i++)
         send_blocking(rank, 0, numbered(rank->index << 16 | i, kind_lengths[i % (KINDS - 1)]));
-    for (int left = EACH * (MAX_RANKS - 1); rank->index == 0 && left > 0; left--) {
+    for (int left = EACH * (CROWD - 1); rank->index == 0 && left > 0; left--) {
         struct transfer *receive = post_receive(rank, ANY_RANK, NO_BITS, NO_BITS, ROOM);
         psm2_mq_status2_t status;
 
         OK(psm2_mq_wait2(&receive->req, &status));
         const uint32_t from = status.msg_tag.tag0 >> 16;
 
-        CHECK(from > 0 && from < MAX_RANKS);
+        CHECK(from > 0 && from < CROWD);
         const int i = next[from]++;
 
         verify_receive(receive, &status, rank->peers[from],

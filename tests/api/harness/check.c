@@ -17,6 +17,8 @@ static _Thread_local struct {
     psm2_error_t last_error;
 } thread;
 
+int check_output = STDERR_FILENO;
+
 void note(const char *format, ...)
 {
     va_list args;
@@ -41,8 +43,8 @@ static _Noreturn void exit_with_trace(const char *message, int status)
 
     for (int i = 0; i < COUNT(parts); i++)
         pieces[i] = (struct iovec){ (void *)parts[i], strlen(parts[i]) };
-    if (writev(STDERR_FILENO, pieces, COUNT(pieces)) > 0)
-        backtrace_symbols_fd(frames, backtrace(frames, COUNT(frames)), STDERR_FILENO);
+    if (writev(check_output, pieces, COUNT(pieces)) > 0)
+        backtrace_symbols_fd(frames, backtrace(frames, COUNT(frames)), check_output);
     _exit(status);
 }
 
@@ -60,7 +62,7 @@ void check_fail(const char *file, int line, const char *format, ...)
 
 void skip_case(const char *reason)
 {
-    dprintf(STDERR_FILENO, "Skipped: %s\n", reason);
+    dprintf(check_output, "Skipped: %s\n", reason);
     _exit(EXIT_SKIPPED);
 }
 

@@ -32,6 +32,9 @@ __attribute__((format(printf, 1, 2))) void note(const char *format, ...);
 /* Ends the case as skipped. */
 _Noreturn void skip_case(const char *reason);
 
+/* The descriptor that failures are told on: stderr, unless a case has taken that over. */
+extern int check_output;
+
 void check_set_deadline(unsigned seconds);
 void check_install_error_handler(void);
 void check_name_thread(int rank);

@@ -62,6 +62,14 @@ void vanish(struct rank *rank)
     _exit(EXIT_SUCCESS);
 }
 
+void kill_rank(int index)
+{
+    board->doomed[index] = true;
+    EQUAL(kill(board->pids[index], SIGKILL), 0);
+    while (board->barriers[index] != INT_MAX)
+        usleep(50);
+}
+
 void start_library(void)
 {
     int major = PSM2_VERNO_MAJOR, minor = PSM2_VERNO_MINOR;
@@ -176,6 +184,7 @@ static _Noreturn void run_process(int index, pid_t parent)
     struct rank rank = { .index = index, .count = running->ranks, .owns_endpoint = true };
 
     check_name_thread(index);
+    board->pids[index] = getpid();
     CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent);
     check_set_deadline(settings.deadline_s);
     if (!(running->flags & NO_HANDLER))
@@ -211,7 +220,9 @@ static int reap_ranks(pid_t *pids, int count)
                 continue;
             pids[i] = 0;
             left--;
-            if (status && !verdict) {
+            if (board->doomed[i] && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
+                board->barriers[i] = INT_MAX;
+            } else if (status && !verdict) {
                 verdict = status;
                 kill_ranks(pids, count, status);
             }

@@ -10,13 +10,14 @@
 #include <psm2_am.h>
 #include <psm2_mq.h>
 #include <stdatomic.h>
+#include <sys/types.h>
 
 #include "check.h"
 
 #define SECOND INT64_C(1000000000)
 #define PATIENCE (30 * SECOND)
 
-enum { MAX_RANKS = 5, ANY_RANK = -1 };
+enum { MAX_RANKS = 64, ANY_RANK = -1 };
 
 /* By default a rank starts with an open endpoint that is connected to every rank's. */
 enum case_flag {
@@ -67,8 +68,11 @@ extern struct settings settings;
 struct board {
     psm2_uuid_t key;
     _Atomic psm2_epid_t epids[MAX_RANKS];
-    atomic_int barriers[MAX_RANKS]; /* how many each rank has reached */
-    atomic_int counters[4];         /* for the case's own use; they start at 0 */
+    _Atomic pid_t pids[MAX_RANKS];
+    atomic_bool doomed[MAX_RANKS];     /* see kill_rank() */
+    atomic_int barriers[MAX_RANKS];    /* how many each rank has reached */
+    atomic_int counters[4];            /* for the case's own use; they start at 0 */
+    _Atomic int64_t values[MAX_RANKS]; /* likewise */
 };
 extern struct board *board;
 
@@ -99,5 +103,8 @@ void barrier_away(struct rank *rank);
 
 /* Ends this process with no word to the library. Barriers no longer wait for it. */
 _Noreturn void vanish(struct rank *rank);
+
+/* Ends a rank with SIGKILL, and waits until it is gone. Barriers no longer wait for it. */
+void kill_rank(int index);
 
 #endif
