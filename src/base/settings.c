@@ -27,7 +27,7 @@ const struct setting settings[] = {
     { "PSM2_UNEXPECTED_MB", NUMBER(unexpected_mib, 0, MIB), .preset = "64",
       .help = "MiB of unexpected data past which senders are told to keep theirs." },
 
-    { "PSM2_MQ_RNDV_SHM_THRESH", NUMBER(shm_eager_limit, 0, UINT32_MAX), .preset = "32768",
+    { "PSM2_MQ_RNDV_SHM_THRESH", NUMBER(shm_eager_limit, 0, UINT32_MAX), .preset = "65536",
       .help = "The largest message sent within a host before it is matched." },
     { "PSM2_KASSIST_MODE", CHOICE(kassist, "cma-get|cma-put|none"), .preset = "cma-get",
       .help = "With none, a receiver never reads a stalled sender's memory." },

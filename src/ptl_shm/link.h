@@ -38,7 +38,7 @@ struct shm_link {
     uint32_t streamed, fetched; /* the number of the first in `streaming` and in `fetching` */
     uint64_t stalled_since;     /* when `fetching` was first seen to stand still, or 0 */
     struct store_choice stores;
-    uint32_t blocks_written, blocks_read, read_cost;
+    struct copy_cost write_cost, read_cost;
 
     uint32_t read_at_chores;
     struct list busy; /* in shm.busy, if there is work that no arrival will announce */

@@ -63,20 +63,12 @@ static void read_chunk(struct shm_link *link, const struct shm_cell *cell, uint3
     link->stalled_since = 0;
     if (!msg || cell->id != link->fetched || cell->offset + bytes <= msg->moved)
         return; /* it was pulled meanwhile */
-    bool timed = bytes == SHM_BLOCK_BYTES && ++link->blocks_read % STORE_SAMPLE_INTERVAL == 0;
-    uint64_t start = timed ? clock_now() : 0;
-
     ptl_store(msg, cell->offset, payload_of(link, cell), bytes);
-    if (timed) {
-        link->read_cost = store_cost_smooth(link->read_cost, clock_now() - start);
-        store_relaxed(&link->in->read_cost, link->read_cost);
-    }
     advance_transfer(link, msg, cell->offset + bytes);
 }
 
 /* Returns the cell's share of DRAIN_BUDGET, or 0 if there is no room for it yet. */
-static NOINLINE unsigned read_other(struct shm_link *link, const struct shm_cell *cell,
-                                    uint32_t control)
+static unsigned read_by_type(struct shm_link *link, const struct shm_cell *cell, uint32_t control)
 {
     uint32_t bytes = control >> 16;
     bool active = control >> 8 & CELL_ACTIVE;
@@ -106,6 +98,20 @@ static NOINLINE unsigned read_other(struct shm_link *link, const struct shm_cell
         break;
     }
     return 1;
+}
+
+static NOINLINE unsigned read_other(struct shm_link *link, const struct shm_cell *cell,
+                                    uint32_t control)
+{
+    uint32_t bytes = control >> 16;
+    bool timed = copy_cost_is_due(&link->read_cost, bytes);
+    uint64_t start = timed ? clock_now() : 0;
+    unsigned weight = read_by_type(link, cell, control);
+
+    if (timed)
+        store_relaxed(&link->in->read_cost,
+                      copy_cost_sample(&link->read_cost, bytes, clock_now() - start));
+    return weight;
 }
 
 static void wake_writer(struct shm_link *link)

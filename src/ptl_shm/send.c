@@ -104,13 +104,30 @@ static ALWAYS_INLINE bool write_inline(struct shm_link *link, struct envelope en
 }
 
 /* Small enough that the reader is copying while the writer still is. */
-static uint32_t fragment_size(uint32_t length)
+static uint32_t fragment_size(const struct shm_link *link, uint32_t length)
 {
-    uint32_t size = SMALLEST_FRAGMENT;
+    uint32_t size = SMALLEST_FRAGMENT << link->stores.streaming; /* whose fence is dear */
 
     while (size < SHM_BLOCK_BYTES && size < length / 8)
         size *= 2;
     return size;
+}
+
+static void copy_to_pool(struct shm_link *link, uint32_t where, const void *from, uint32_t bytes)
+{
+    uint8_t *to = link->shm->home->pool + where;
+    bool timed = copy_cost_is_due(&link->write_cost, bytes);
+    uint64_t start = timed ? clock_now() : 0;
+
+    if (link->stores.streaming && bytes >= STORE_LEAST_BYTES)
+        copy_streaming(to, from, bytes);
+    else
+        copy_long(to, from, bytes);
+    if (timed) {
+        uint32_t cost = copy_cost_sample(&link->write_cost, bytes, clock_now() - start);
+
+        store_choice_sample(&link->stores, cost + load_relaxed(&link->out->read_cost));
+    }
 }
 
 /* Writes the next block's worth of an eager message, and returns its length; or 0, writing nothing.
@@ -119,7 +136,7 @@ static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, co
                              uint32_t offset, bool active)
 {
     uint32_t length = MIN(envelope.length - offset, SHM_BLOCK_BYTES);
-    uint32_t fragment = fragment_size(envelope.length);
+    uint32_t fragment = fragment_size(link, envelope.length);
     uint32_t cells = (length + fragment - 1) / fragment;
 
     if (!has_cells(link, cells))
@@ -132,7 +149,7 @@ static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, co
         uint32_t bytes = MIN(fragment, length - done);
         struct shm_cell *cell = next_cell(link);
 
-        copy_long(link->shm->home->pool + where + done, data + offset + done, bytes);
+        copy_to_pool(link, where + done, data + offset + done, bytes);
         cell->tag_low = envelope.low;
         cell->tag_high = envelope.high;
         cell->where = where + done;
@@ -259,25 +276,10 @@ unsigned link_retire_pulled(struct shm_link *link)
     return count;
 }
 
-static void copy_chunk(struct shm_link *link, void *to, const void *from, uint32_t bytes)
-{
-    bool whole_block = bytes == SHM_BLOCK_BYTES;
-    bool timed = whole_block && ++link->blocks_written % STORE_SAMPLE_INTERVAL == 0;
-    uint64_t start = timed ? clock_now() : 0;
-
-    if (link->stores.streaming)
-        copy_streaming(to, from, bytes);
-    else
-        copy_long(to, from, bytes);
-    if (timed)
-        store_choice_sample(&link->stores, clock_now() - start,
-                            load_relaxed(&link->out->read_cost));
-}
-
 static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
 {
     uint32_t wanted = msg->user.recv_msglen;
-    uint32_t bytes = MIN(fragment_size(wanted), wanted - msg->moved);
+    uint32_t bytes = MIN(fragment_size(link, wanted), wanted - msg->moved);
 
     if (!has_cells(link, 1))
         return false;
@@ -286,7 +288,7 @@ static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
 
     if (where == BLOCKS_NO_ROOM)
         return false;
-    copy_chunk(link, link->shm->home->pool + where, msg->user.buf + msg->moved, bytes);
+    copy_to_pool(link, where, msg->user.buf + msg->moved, bytes);
     cell->where = where;
     cell->id = link->streamed;
     cell->offset = msg->moved;

@@ -2,11 +2,27 @@
 
 enum {
     /* Until the pool has gone round once, the caches still show the other way's effects. */
-    SETTLING_SAMPLES = 28,
-    FIRST_TRIAL_SAMPLES = 48,
-    /* Scaled by how much worse the other way was, this keeps trials near 2% of the time. */
-    TRIAL_SPACING = 1024,
+    SETTLING_SAMPLES = 48,
+    FIRST_TRIAL_SAMPLES = 64,
+    /* Scaled by how much worse the other way was, this keeps trials near 3% of the time. */
+    TRIAL_SPACING = 1536,
+    HIGHEST_COST = 1 << 24,
 };
+
+/* Follows a falling cost at once, and a rising one slowly, since an interruption only adds. */
+uint32_t copy_cost_sample(struct copy_cost *cost, uint32_t bytes, uint64_t time)
+{
+    uint32_t sample = MIN(time * KIB / bytes + 1, HIGHEST_COST), old = cost->smoothed;
+
+    cost->bytes_since_sample = 0;
+    if (!old)
+        cost->smoothed = sample;
+    else if (sample < old)
+        cost->smoothed = (old + sample) / 2;
+    else
+        cost->smoothed = old + (MIN(sample, 2 * old) - old + 3) / 4;
+    return cost->smoothed;
+}
 
 static void change_way(struct store_choice *choice, bool on_trial)
 {
@@ -15,14 +31,12 @@ static void change_way(struct store_choice *choice, bool on_trial)
     choice->samples = 0;
 }
 
-void store_choice_sample(struct store_choice *choice, uint64_t write_time, uint32_t read_cost)
+void store_choice_sample(struct store_choice *choice, uint32_t cost)
 {
-    choice->write_cost = store_cost_smooth(choice->write_cost, write_time);
-    if (++choice->samples < SETTLING_SAMPLES)
-        return;
-    uint32_t cost = MAX(MAX(choice->write_cost, read_cost), 1);
     uint32_t other = choice->cost[!choice->streaming];
 
+    if (++choice->samples < SETTLING_SAMPLES)
+        return;
     choice->cost[choice->streaming] = cost;
     if (choice->on_trial) {
         choice->trial_at = TRIAL_SPACING * MIN(MAX(cost, other) / MIN(cost, other), 8);

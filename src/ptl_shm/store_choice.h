@@ -1,31 +1,41 @@
-/* Chooses between plain and streaming stores for a link's chunks, by timing both.
+/* Chooses between plain and streaming stores for a link's payloads, by timing both.
  *
  * Plain stores win when the two cores share a cache, and lose up to fivefold when they do not; and
  * the scheduler or a hypervisor may move the cores at any time.  The cost of a way is the time that
- * the slower end takes to copy one block.  The other way is tried when the cost rises above what it
+ * both ends together take to copy a KiB.  The other way is tried when the cost rises above what it
  * last had, and now and then besides. */
 #pragma once
 
 #include "base/compiler.h"
 
-enum { STORE_SAMPLE_INTERVAL = 4 }; /* both ends time one block in this many */
+enum {
+    STORE_LEAST_BYTES = 2 * KIB, /* shorter copies are plain, and not timed */
+    STORE_SAMPLE_SPACING = 64 * KIB,
+};
+
+/* One end's time to copy a KiB, in nanoseconds. */
+struct copy_cost {
+    uint32_t smoothed;
+    uint32_t bytes_since_sample;
+};
 
 struct store_choice {
     bool streaming;
     bool on_trial;
-    uint32_t cost[2];  /* by `streaming`, in nanoseconds; 0 if never tried */
+    uint32_t cost[2];  /* by `streaming`; 0 if never tried */
     uint32_t samples;  /* since the last change of way */
     uint32_t trial_at; /* in samples */
-    uint32_t write_cost;
 };
 
-/* Follows a falling cost at once, and a rising one slowly, since an interruption only adds. */
-static inline uint32_t store_cost_smooth(uint32_t cost, uint64_t sample)
+/* Counts a copy of @bytes, and tells whether to time it. */
+static inline bool copy_cost_is_due(struct copy_cost *cost, uint32_t bytes)
 {
-    if (!cost)
-        return MIN(sample, UINT32_MAX / 4);
-    return sample < cost ? (cost + sample) / 2
-                         : cost + (MIN(sample, 3 * (uint64_t)cost) - cost) / 8;
+    return bytes >= STORE_LEAST_BYTES &&
+           (cost->bytes_since_sample += bytes) >= STORE_SAMPLE_SPACING;
 }
 
-void store_choice_sample(struct store_choice *choice, uint64_t write_time, uint32_t read_cost);
+/* Returns the new smoothed cost. */
+uint32_t copy_cost_sample(struct copy_cost *cost, uint32_t bytes, uint64_t time);
+
+/* Takes the sum of both ends' costs, at each of the writer's samples. */
+void store_choice_sample(struct store_choice *choice, uint32_t cost);
