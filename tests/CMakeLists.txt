@@ -4,6 +4,7 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 add_subdirectory(unit)
+add_subdirectory(sim)
 add_subdirectory(abi)
 add_subdirectory(api)
 add_subdirectory(tools)

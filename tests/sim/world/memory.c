@@ -1,0 +1,76 @@
+#include "world/memory.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+
+void *__real_malloc(size_t bytes);
+void *__real_calloc(size_t count, size_t size);
+void *__real_aligned_alloc(size_t alignment, size_t bytes);
+void __real_free(void *block);
+void *__wrap_malloc(size_t bytes);
+void *__wrap_calloc(size_t count, size_t size);
+void *__wrap_aligned_alloc(size_t alignment, size_t bytes);
+void __wrap_free(void *block);
+
+static struct {
+    bool (*refuses)(void *context);
+    void *context;
+    size_t blocks, bytes;
+} heap;
+
+static bool is_refused(void)
+{
+    return heap.refuses && heap.refuses(heap.context);
+}
+
+static void *counted(void *block)
+{
+    if (!block)
+        abort();
+    heap.blocks++;
+    heap.bytes += malloc_usable_size(block);
+    return block;
+}
+
+void *__wrap_malloc(size_t bytes)
+{
+    return is_refused() ? NULL : counted(__real_malloc(bytes));
+}
+
+void *__wrap_calloc(size_t count, size_t size)
+{
+    return is_refused() ? NULL : counted(__real_calloc(count, size));
+}
+
+void *__wrap_aligned_alloc(size_t alignment, size_t bytes)
+{
+    return is_refused() ? NULL : counted(__real_aligned_alloc(alignment, bytes));
+}
+
+void __wrap_free(void *block)
+{
+    heap.blocks -= block != NULL;
+    heap.bytes -= malloc_usable_size(block);
+    __real_free(block);
+}
+
+void *memory_take(size_t bytes)
+{
+    return counted(__real_malloc(bytes));
+}
+
+void memory_set_judge(bool (*refuses)(void *context), void *context)
+{
+    heap.refuses = refuses;
+    heap.context = context;
+}
+
+size_t memory_blocks_in_use(void)
+{
+    return heap.blocks;
+}
+
+size_t memory_bytes_in_use(void)
+{
+    return heap.bytes;
+}

@@ -1,0 +1,173 @@
+#include "world/node.h"
+
+#include "base/random.h"
+#include "ptl_ips/engine.h"
+
+enum { HOSTS_PER_RAIL = 0x1000 };
+
+struct node_spec node_spec_default(unsigned index, struct personality personality)
+{
+    static struct config presets;
+    struct node_spec spec = {
+        .name = (char)('a' + index % 26),
+        .host = index + 1,
+        .port = 1,
+        .seed = index,
+        .job_key = "a job's own key",
+        .rails = 1,
+        .personality = personality,
+        .wake_delay = 10 * MICROSECOND,
+    };
+
+    if (!presets.devices)
+        config_preset(&presets);
+    spec.config = presets;
+    return spec;
+}
+
+static void wake_by(struct node *node, uint64_t due)
+{
+    due = MAX(due, MAX(node->away_until, node->world->now + 1));
+    if (due < node->pass.timer.due)
+        event_set(node->world, &node->pass, due);
+}
+
+static void wake(void *owner)
+{
+    struct node *node = owner;
+
+    wake_by(node, node->world->now + node->spec.wake_delay);
+}
+
+void node_reschedule(struct node *node)
+{
+    wake_by(node, ips_deadline(node->ips));
+    for (unsigned rail = 0; rail < node->spec.rails; rail++) {
+        struct hal *hal = &node->devices[rail]->hal;
+
+        if (hal->needs_service || !hal->ops->prepare_sleep(hal))
+            wake(node);
+    }
+}
+
+void node_poll(struct node *node)
+{
+    unsigned count = ips_progress(node->ips, node->world->now);
+
+    node->passes++;
+    node->away_until = MAX(node->away_until, node->world->now + count * node->spec.packet_cost);
+    event_set(node->world, &node->pass, NEVER);
+    if (node->after_pass)
+        node->after_pass(node);
+    node_reschedule(node);
+}
+
+static void make_pass(struct event *event)
+{
+    struct node *node = container_of(event, struct node, pass);
+
+    if (node->world->now < node->away_until)
+        wake_by(node, node->away_until);
+    else
+        node_poll(node);
+}
+
+void node_open(struct node *node, struct world *world, const struct node_spec *spec)
+{
+    enum epid_kind kind = spec->personality.caps.kind == HAL_UDP ? EPID_UDP : EPID_GEN1;
+    struct hal *rails[HAL_MAX_RAILS];
+    uint64_t random = spec->seed;
+
+    *node = (struct node){ .world = world, .spec = *spec };
+    event_init(&node->pass, make_pass);
+    mq_init(&node->mq, &spec->config, spec->job_key, random_next(&random));
+    for (unsigned rail = 0; rail < spec->rails; rail++) {
+        uint64_t locator = (uint64_t)(spec->host + rail * HOSTS_PER_RAIL) << 16 | spec->port;
+        struct device *device = device_open(world, &spec->personality, locator);
+
+        device->name = spec->name;
+        device->wake = wake;
+        device->owner = node;
+        node->devices[rail] = device;
+        rails[rail] = &device->hal;
+    }
+    node->mq.host.epid = epid_make(kind, node->devices[0]->hal.locator, spec->seed);
+    node->ips = ips_create(&(struct ips_params){ .host = &node->mq.host,
+                                                 .config = &node->spec.config,
+                                                 .rails = rails,
+                                                 .rail_count = spec->rails,
+                                                 .seed = random_next(&random),
+                                                 .uid = spec->uid },
+                           world->now);
+    if (!node->ips)
+        world_fail("cannot create an engine");
+}
+
+static void check_nothing_is_left(const struct node *node)
+{
+    size_t requests = pool_count_used(&node->mq.requests);
+
+    if (requests || node->mq.host.transfers.count || node->mq.unexpected_bytes)
+        world_fail("%c leaked %zu requests, %u transfer ids and %lu unexpected bytes",
+                   node->spec.name, requests, node->mq.host.transfers.count,
+                   node->mq.unexpected_bytes);
+}
+
+void node_close(struct node *node)
+{
+    struct psm2_mq_req *request;
+
+    event_set(node->world, &node->pass, NEVER);
+    ips_destroy(node->ips);
+    node->ips = NULL;
+    for (unsigned rail = 0; rail < node->spec.rails; rail++)
+        node->devices[rail]->hal.ops->close(&node->devices[rail]->hal);
+    mq_begin_closing(&node->mq);
+    if (node->after_pass)
+        node->after_pass(node);
+    while ((request = node_take_completion(node)))
+        mq_free_request(request);
+    while (!list_is_empty(&node->mq.active))
+        mq_discard(request_at(list_pop(&node->mq.active)));
+    check_nothing_is_left(node);
+    mq_fini(&node->mq);
+}
+
+struct psm2_epaddr *node_peer(struct node *node, psm2_epid_t other)
+{
+    struct psm2_epaddr *peer = peer_get(&node->mq.host, other);
+
+    if (peer)
+        peer->callers = 1;
+    return peer;
+}
+
+psm2_error_t node_connect(struct node *node, struct psm2_epaddr *peer)
+{
+    if (peer->state == PEER_UP || peer->state == PEER_CONNECTING)
+        return PSM2_OK;
+    peer_set_idle(peer);
+    psm2_error_t error = ips_connect(node->ips, peer, node->world->now);
+
+    node_reschedule(node);
+    return error;
+}
+
+struct psm2_mq_req *node_take_completion(struct node *node)
+{
+    return list_is_empty(&node->mq.completed) ? NULL : request_at(list_pop(&node->mq.completed));
+}
+
+void node_check_idle(const struct node *node)
+{
+    const struct ips *ips = node->ips;
+    size_t sends = 0, windows = 0;
+
+    for (unsigned i = 0; i < SEND_CLASSES; i++)
+        sends += pool_count_used(&ips->send_pools[i]);
+    for (unsigned rail = 0; rail < node->spec.rails; rail++)
+        windows += node->devices[rail]->windows ? node->devices[rail]->windows->open : 0;
+    if (sends || windows || ips->queued_bytes || ips->granting_conns || ips_is_busy(ips))
+        world_fail("%c is idle, but has %zu sends, %zu windows, %lu bytes queued and grants to %u",
+                   node->spec.name, sends, windows, ips->queued_bytes, ips->granting_conns);
+}
