@@ -1,6 +1,7 @@
 /* A connection's life and its timer. */
 #include "base/random.h"
 #include "ptl_ips/engine.h"
+#include "ptl_ips/rnr.h"
 
 #include <stdlib.h>
 
@@ -11,7 +12,8 @@ enum { CLOSE_TRIES = 14, MOST_BACKOFF = 20 };
 
 struct conn *conn_create(struct ips *ips, struct psm2_epaddr *peer)
 {
-    struct conn *conn = malloc(sizeof(*conn) + ips->flow_count * sizeof(conn->flows[0]));
+    struct conn *conn = malloc(sizeof(*conn) + ips->flow_count * sizeof(conn->flows[0]) +
+                               (ips->rail_count - 1) * sizeof(uint64_t));
 
     if (!conn)
         return NULL;
@@ -19,7 +21,6 @@ struct conn *conn_create(struct ips *ips, struct psm2_epaddr *peer)
         .ips = ips,
         .peer = peer,
         .cookie = random_next(&ips->random),
-        .watch_due = NEVER,
         .order_out = WIRE_FIRST_ORDER,
         .order_in = WIRE_FIRST_ORDER,
         .mtu = ips->mtu,
@@ -32,14 +33,8 @@ struct conn *conn_create(struct ips *ips, struct psm2_epaddr *peer)
     }
     timer_init(&conn->timer);
     list_init(&conn->ready);
-    list_init(&conn->pending);
-    list_init(&conn->offered);
-    list_init(&conn->granting);
-    list_init(&conn->granted);
     for (unsigned i = 0; i < ips->flow_count; i++)
         flow_init(&conn->flows[i], i);
-    conn->flows[0].locator = epid_locator(peer->epid);
-    conn_reroute(conn);
     return conn;
 }
 
@@ -50,14 +45,25 @@ struct conn *conn_find(const struct ips *ips, uint32_t id)
     return found ? container_of(found, struct conn, id) : NULL;
 }
 
+static uint64_t *locator_of(struct conn *conn, unsigned later_rail)
+{
+    return (uint64_t *)(void *)&conn->flows[conn->ips->flow_count] + (later_rail - 1);
+}
+
+uint64_t flow_route(struct flow *flow, unsigned path)
+{
+    struct conn *conn = conn_of(flow);
+    struct hal *hal = flow_hal(flow);
+    unsigned rail = flow_rail(flow);
+
+    return hal->ops->route(hal, rail ? *locator_of(conn, rail) : epid_locator(conn->peer->epid),
+                           conn->peer->service_level, path);
+}
+
 void conn_reroute(struct conn *conn)
 {
-    for (unsigned i = 0; conn->peer && i < conn->flow_count; i++) {
-        struct flow *flow = &conn->flows[i];
-        struct hal *hal = flow_hal(flow);
-
-        flow->route = hal->ops->route(hal, flow->locator, conn->peer->service_level, 0);
-    }
+    for (unsigned i = 0; conn->state == CONN_UP && i < conn->flow_count; i++)
+        conn->flows[i].route = flow_route(&conn->flows[i], 0);
 }
 
 void conn_bring_up(struct conn *conn, const struct wire_greeting *theirs, uint64_t cookie)
@@ -68,16 +74,16 @@ void conn_bring_up(struct conn *conn, const struct wire_greeting *theirs, uint64
     conn->cookie = cookie;
     conn->remote_id = theirs->id;
     conn->silence = 0;
-    conn->timer_scale = theirs->timer_scale;
+    conn->watch_due = NEVER;
+    conn->rnr_code = rnr_code_for(RNR_WAIT, theirs->timer_scale);
     conn->mtu = MIN(conn->mtu, theirs->mtu);
     conn->credits = theirs->credits;
     conn->psn_bits = MIN(ips->rails[0]->caps.psn_bits, theirs->psn_bits);
     conn->flow_count = MIN(ips->flow_count, theirs->flows);
-    for (unsigned i = 0; i < conn->flow_count; i++) {
-        unsigned rail = flow_rail(&conn->flows[i]);
-
-        flow_start(&conn->flows[i], rail ? theirs->locators[rail] : epid_locator(theirs->from));
-    }
+    for (unsigned rail = 1; rail < ips->rail_count; rail++)
+        *locator_of(conn, rail) = theirs->locators[rail];
+    for (unsigned i = 0; i < conn->flow_count; i++)
+        flow_start(&conn->flows[i]);
     conn_reroute(conn);
     timer_set(&ips->timers, &conn->timer, NEVER);
     conn->peer->session_start = handshake_next_stamp(ips);
@@ -87,7 +93,7 @@ void conn_bring_up(struct conn *conn, const struct wire_greeting *theirs, uint64
 
 static void empty_flow(struct flow *flow)
 {
-    list_for_each_safe(at, &flow->queue) {
+    chain_for_each(at, &flow->queue) {
         struct send *send = send_at(at);
 
         if (send->msg)
@@ -103,10 +109,10 @@ static void part_from_peer(struct conn *conn, psm2_error_t error)
 {
     struct psm2_epaddr *peer = conn->peer;
 
+    rendezvous_fail_all(conn);
     for (unsigned i = 0; i < conn->flow_count; i++)
         empty_flow(&conn->flows[i]);
-    rendezvous_fail_all(conn);
-    ptl_fail_all(&conn->pending);
+    chain_fail_all(&conn->pending);
     list_detach(&conn->ready);
     conn->ips->counters.disconnects += conn->state == CONN_UP;
     conn->peer = NULL;
@@ -207,11 +213,10 @@ void conn_watch(struct conn *conn)
 
 static bool is_depended_on(const struct conn *conn)
 {
-    bool depended = conn->peer->awaited || !list_is_empty(&conn->offered) ||
-                    !list_is_empty(&conn->granting) || !list_is_empty(&conn->granted);
+    bool depended = conn->peer->awaited || conn->granting.first || conn->moving.first;
 
     for (unsigned i = 0; i < conn->flow_count; i++)
-        depended |= conn->flows[i].arriving || !list_is_empty(&conn->flows[i].queue);
+        depended |= conn->flows[i].arriving || conn->flows[i].queue.first;
     return depended;
 }
 

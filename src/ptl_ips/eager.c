@@ -30,7 +30,7 @@ static void untiny(struct send *send)
 static bool append_to_run(struct flow *flow, struct envelope envelope, const void *data,
                           bool active)
 {
-    struct send *run = send_at(flow->queue.prev);
+    struct send *run = send_at(chain_last(&flow->queue));
     uint32_t length = envelope.length;
 
     if (run->packets || run->header.opcode > OP_EAGER)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/timer.h"
+#include "ptl_ips/chain.h"
 #include "ptl_ips/ips.h"
 #include "ptl_ips/wire.h"
 
@@ -28,31 +29,33 @@ enum { SEND_CLASSES = 4 };
 /* Both directions of one PSN space.  Flow 0 is for small packets; flow 1 + r is for bulk on rail r.
  */
 struct flow {
-    /* Sending.  In serial order, acked <= repaired <= lost <= sent.  A packet before `lost` that
-     * the receiver does not hold is lost, and has been sent again if it is before `repaired`. */
-    struct list queue;   /* sends not yet wholly acknowledged */
+    struct chain queue;  /* sends not yet wholly acknowledged */
     struct send *unsent; /* the first of them with a packet never sent, or NULL */
     uint64_t route;
     uint64_t deadline; /* of the next probe; NEVER while the queue is empty */
-    uint32_t acked, repaired, lost, sent;
-    uint32_t repair_mark;               /* `sent` at the last resend */
-    uint32_t recovery_mark;             /* `sent` at the last cut of the window */
-    uint16_t window, threshold, growth; /* congestion control, in packets */
+    uint32_t acked, sent;
+
+    /* These count packets from `acked`.  One before `lost` that the receiver does not hold is lost,
+     * and has been sent again if it is before `repaired`. */
+    uint16_t repaired, lost;
+    uint16_t repair_mark;   /* where `sent` was at the last resend */
+    uint16_t recovery_mark; /* where it was at the last cut of the window */
+
+    uint16_t window, threshold; /* congestion control, in packets */
     uint16_t held_by_peer;
-    uint16_t unasked;  /* packets since an acknowledgement was last asked for */
     uint16_t fragment; /* payload bytes in a full packet */
+    uint8_t unasked;   /* packets since an acknowledgement was last asked for */
     uint8_t epoch;     /* counts resends */
     uint8_t backoff;
     bool paused; /* by an RNR, until the deadline */
     uint8_t index;
 
     /* Receiving.  Packets from `expected` up to `seen` are held or missing. */
-    struct list held;
-    struct ptl_msg *arriving; /* the eager message that the next EAGER packet continues */
-    uint32_t expected, seen;
-    uint16_t resume; /* if not 0: 1 + the bytes of packet `expected` that were delivered before */
     uint8_t owed;    /* OP_ACK, OP_NAK, OP_RNR or 0 */
-    uint64_t locator;
+    uint16_t resume; /* if not 0: 1 + the bytes of packet `expected` that were delivered before */
+    uint32_t expected, seen;
+    struct chain held;
+    struct ptl_msg *arriving; /* the eager message that the next EAGER packet continues */
 };
 
 enum conn_state { CONN_CONNECTING, CONN_UP, CONN_CLOSING };
@@ -64,32 +67,36 @@ struct conn {
     uint32_t id, remote_id;
     struct list ready; /* in ips.ready, if the next pass must call conn_push() */
     struct timer timer;
-    uint64_t watch_due; /* of the next look at a peer that something depends on, or NEVER */
-    uint64_t token; /* a caller's stamp, or 0 before its challenge; a listener's caller's nonce */
+    union {
+        uint64_t stamp;     /* while connecting: that of the challenge, or 0 before it */
+        uint64_t watch_due; /* then: of the next look at a peer that is depended on, or NEVER */
+    };
 
-    struct list pending;    /* messages that wait for room in a flow's queue */
-    struct list offered;    /* rendezvous sends, until their data is acknowledged */
-    struct list granting;   /* rendezvous receives not yet wholly granted */
-    struct list granted;    /* and those that are */
+    struct chain pending;   /* messages that wait for room in a flow's queue */
+    struct chain granting;  /* rendezvous receives not yet wholly granted */
+    struct chain moving;    /* those that are, and rendezvous sends that have been offered */
     uint32_t granted_bytes; /* asked for, and not yet arrived */
     uint32_t queued_bytes;  /* of memory, in the flows' queues */
 
     uint32_t round_trip, round_trip_spread; /* smoothed, in microseconds */
     uint32_t silence;                       /* in looks; while connecting or closing, in tries */
-    uint32_t timer_scale;                   /* the peer's */
     uint16_t order_out, order_in;
     uint16_t mtu;
     uint16_t credits;
     uint8_t state; /* enum conn_state */
     uint8_t psn_bits;
     uint8_t flow_count, next_rail;
+    uint8_t rnr_code;    /* that makes the peer pause long enough, by its timer */
     bool peer_is_ready;  /* it has been heard since the handshake, so credits may be spent */
     bool heard;          /* since the last look */
     bool throttled;      /* the peer wants envelopes only */
     bool sent_this_pass; /* further small messages wait for company */
     bool broken;         /* the peer broke a rule; the next push ends the connection */
-    struct flow flows[];
+    struct flow flows[]; /* then the locators of the peer's rails after the first */
 };
+
+static_assert(sizeof(struct conn) + 2 * sizeof(struct flow) <= 344,
+              "with its peer and two table slots, an idle connection stays under 512 bytes");
 
 struct ips {
     struct ptl_host *host;
@@ -164,7 +171,23 @@ static inline void flow_stamp(struct flow *flow, struct hal_header *header)
         header->kdeth |= BIT_THROTTLE;
 }
 
+/* Takes @msg out of @chain, and ends the engine's part in it. */
+static inline void chain_finish(struct chain *chain, struct ptl_msg *msg, psm2_error_t error)
+{
+    chain_remove(chain, &msg->link);
+    ptl_up_done(msg, error);
+}
+
+static inline void chain_fail_all(struct chain *chain)
+{
+    chain_for_each(at, chain)
+        chain_finish(chain, ptl_msg_of(at), PSM2_EPID_UNREACHABLE);
+}
+
 /* conn.c */
+
+/* The way to the peer on the flow's rail. */
+uint64_t flow_route(struct flow *flow, unsigned path);
 
 /* A connection to @peer in CONN_CONNECTING, or NULL. */
 struct conn *conn_create(struct ips *ips, struct psm2_epaddr *peer);
@@ -225,7 +248,7 @@ static inline struct send *send_at(struct list *link)
 /* flow_send.c */
 
 void flow_init(struct flow *flow, unsigned index);
-void flow_start(struct flow *flow, uint64_t locator);
+void flow_start(struct flow *flow);
 
 /* Sends new packets as far as the window allows.  With @hold_last, a last send that has not begun
  * stays open for more.  False if the device had no room. */
@@ -273,8 +296,9 @@ enum verdict rendezvous_receive_offer(struct conn *conn, const struct hal_header
 enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_header *header);
 enum verdict rendezvous_receive_data(struct conn *conn, const struct hal_packet *packet);
 
-/* @bytes of a send are no longer needed.  Completes it if they were the last. */
+/* @bytes of a receive have arrived, or those of a send are no longer needed.  Completes it if they
+ * were the last. */
 void rendezvous_settle(struct ptl_msg *msg, uint32_t bytes);
 
-/* Fails the connection's transfers, once its flows' queues are empty. */
+/* Fails the connection's transfers.  A send that has data in a flow's queue becomes an orphan. */
 void rendezvous_fail_all(struct conn *conn);

@@ -1,11 +1,8 @@
 /* The receiving half of a flow: it delivers packets once and in order, holds copies of those that
  * come early, and reports on both. */
 #include "ptl_ips/engine.h"
-#include "ptl_ips/rnr.h"
 
 #include <stdlib.h>
-
-#define RNR_WAIT MILLISECOND
 
 struct held {
     struct list link;
@@ -90,7 +87,7 @@ static enum verdict deliver_expected(struct flow *flow, const struct hal_packet 
 
 static bool holds_expected(const struct flow *flow)
 {
-    return !list_is_empty(&flow->held) && held_at(flow->held.next)->psn == flow->expected;
+    return flow->held.first && held_at(flow->held.first)->psn == flow->expected;
 }
 
 static bool deliver_held(struct flow *flow)
@@ -98,13 +95,13 @@ static bool deliver_held(struct flow *flow)
     uint32_t start = flow->expected;
 
     while (holds_expected(flow)) {
-        struct held *held = held_at(flow->held.next);
+        struct held *held = held_at(flow->held.first);
         struct hal_packet packet = { &held->header, held->payload, held->length,
                                      .status = HAL_RECEIVED };
 
         if (deliver_expected(flow, &packet) == TOO_EARLY)
             break;
-        list_pop(&flow->held);
+        chain_remove(&flow->held, &held->link);
         free(held);
     }
     if (flow->expected != start)
@@ -127,10 +124,10 @@ static void deliver_all_held(struct conn *conn)
 static COLD void hold(struct flow *flow, uint32_t psn, const struct hal_packet *packet)
 {
     struct ips_counters *counters = &conn_of(flow)->ips->counters;
-    struct list *before = &flow->held;
+    struct list *before = NULL;
 
-    if (!list_is_empty(&flow->held) && !serial_before(held_at(flow->held.prev)->psn, psn)) {
-        for (before = flow->held.next; serial_before(held_at(before)->psn, psn);)
+    if (flow->held.first && !serial_before(held_at(chain_last(&flow->held))->psn, psn)) {
+        for (before = flow->held.first; serial_before(held_at(before)->psn, psn);)
             before = before->next;
         if (held_at(before)->psn == psn) {
             counters->duplicates++;
@@ -145,7 +142,7 @@ static COLD void hold(struct flow *flow, uint32_t psn, const struct hal_packet *
     held->length = packet->length;
     held->header = *packet->header;
     copy_bytes(held->payload, packet->payload, packet->length);
-    list_append(before, &held->link);
+    chain_insert(&flow->held, before, &held->link);
     counters->packets_held++;
 }
 
@@ -202,11 +199,11 @@ static bool send_report(struct flow *flow, struct hal_header *header)
     uint8_t bitmap[WIRE_MAX_WINDOW / 8];
     uint32_t length = 0;
 
-    if (!list_is_empty(&flow->held)) {
-        length = (held_at(flow->held.prev)->psn - flow->expected) / 8 + 1;
+    if (flow->held.first) {
+        length = (held_at(chain_last(&flow->held))->psn - flow->expected) / 8 + 1;
         memset(bitmap, 0, length);
     }
-    list_for_each(at, &flow->held) {
+    chain_for_each(at, &flow->held) {
         uint32_t bit = held_at(at)->psn - flow->expected;
 
         bitmap[bit / 8] |= 1 << bit % 8;
@@ -229,7 +226,7 @@ bool flow_report(struct flow *flow)
 
     flow_address(flow, &header, flow->owed);
     if (flow->owed == OP_RNR)
-        header.word[WORD_RNR_CODE] = rnr_code_for(RNR_WAIT, conn_of(flow)->timer_scale);
+        header.word[WORD_RNR_CODE] = conn_of(flow)->rnr_code;
     if (!send_report(flow, &header))
         return false;
     flow->owed = 0;
@@ -255,7 +252,8 @@ void flow_answer_probe(struct flow *flow, const struct hal_header *probe)
 
 void flow_drop_held(struct flow *flow)
 {
-    list_for_each_safe(at, &flow->held)
+    chain_for_each(at, &flow->held) {
+        chain_remove(&flow->held, at);
         free(held_at(at));
-    list_init(&flow->held);
+    }
 }

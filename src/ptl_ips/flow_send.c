@@ -17,17 +17,11 @@ void flow_init(struct flow *flow, unsigned index)
     *flow = (struct flow){
         .deadline = NEVER,
         .acked = WIRE_FIRST_PSN,
-        .repaired = WIRE_FIRST_PSN,
-        .lost = WIRE_FIRST_PSN,
         .sent = WIRE_FIRST_PSN,
-        .repair_mark = WIRE_FIRST_PSN,
-        .recovery_mark = WIRE_FIRST_PSN,
         .index = index,
         .expected = WIRE_FIRST_PSN,
         .seen = WIRE_FIRST_PSN,
     };
-    list_init(&flow->queue);
-    list_init(&flow->held);
 }
 
 static bool uses_dma(struct flow *flow)
@@ -35,13 +29,12 @@ static bool uses_dma(struct flow *flow)
     return flow->index && flow_hal(flow)->caps.has_dma;
 }
 
-void flow_start(struct flow *flow, uint64_t locator)
+void flow_start(struct flow *flow)
 {
     const struct hal_caps *caps = &flow_hal(flow)->caps;
     const struct conn *conn = conn_of(flow);
     uint32_t mtu = MIN(conn->mtu, uses_dma(flow) ? caps->mtu : caps->short_mtu);
 
-    flow->locator = locator;
     flow->fragment = mtu - mtu % caps->granule;
     flow->window = MIN(FIRST_WINDOW, conn->credits);
     flow->threshold = conn->credits;
@@ -103,7 +96,7 @@ bool flow_transmit(struct flow *flow, bool hold_last)
     struct send *send;
 
     while ((send = flow->unsent)) {
-        bool is_last = send->link.next == &flow->queue;
+        bool is_last = !chain_next(&flow->queue, &send->link);
         uint32_t room = window_room(flow);
 
         if (!room || (hold_last && is_last && !send->packets))
@@ -121,23 +114,22 @@ bool flow_transmit(struct flow *flow, bool hold_last)
         if (!taken)
             return false;
         flow->sent += taken;
-        flow->unasked = wants_ack && taken == count ? 0 : flow->unasked + taken;
+        flow->unasked = wants_ack && taken == count ? 0 : MIN(flow->unasked + taken, UINT8_MAX);
         if (taken == left)
             flow->unsent = is_last ? NULL : send_at(send->link.next);
     }
     return true;
 }
 
+/* Past the threshold, by one packet whenever `acked` passes a multiple of the window. */
 static void grow_window(struct flow *flow, uint32_t newly_acked)
 {
-    uint32_t window = flow->window, growth = flow->growth + newly_acked;
+    uint32_t window = flow->window;
 
-    if (window < flow->threshold) {
+    if (window < flow->threshold)
         window = MIN(window + newly_acked, flow->threshold);
-    } else {
-        flow->growth = growth % window;
-        window += growth / window;
-    }
+    else
+        window += ((flow->acked - newly_acked) % window + newly_acked) / window;
     flow->window = MIN(window, conn_of(flow)->credits);
 }
 
@@ -146,24 +138,27 @@ static void cut_window(struct flow *flow, uint32_t lost_psn)
 {
     uint32_t least = MAX(LEAST_WINDOW_BYTES / flow->fragment, 2);
 
-    if (serial_before(lost_psn, flow->recovery_mark))
+    if (serial_before(lost_psn, flow->acked + flow->recovery_mark))
         return;
-    flow->recovery_mark = flow->sent;
+    flow->recovery_mark = flow->sent - flow->acked;
     flow->window = MIN(flow->window, MAX(flow->window * 3U / 4, least));
     flow->threshold = flow->window;
 }
 
-static void catch_up(uint32_t *psn, uint32_t least)
+static void move_marks(struct flow *flow, uint32_t newly_acked)
 {
-    if (serial_before(*psn, least))
-        *psn = least;
+    flow->held_by_peer -= MIN(flow->held_by_peer, newly_acked);
+    flow->repaired -= MIN(flow->repaired, newly_acked);
+    flow->lost -= MIN(flow->lost, newly_acked);
+    flow->repair_mark -= MIN(flow->repair_mark, newly_acked);
+    flow->recovery_mark -= MIN(flow->recovery_mark, newly_acked);
 }
 
 static void restart_deadline(struct flow *flow)
 {
     flow->backoff = 0;
     flow->paused = false;
-    flow->deadline = list_is_empty(&flow->queue) ? NEVER : FROM_NEXT_PASS;
+    flow->deadline = flow->queue.first ? FROM_NEXT_PASS : NEVER;
 }
 
 void flow_take_ack(struct flow *flow, uint32_t wire_ack)
@@ -173,13 +168,10 @@ void flow_take_ack(struct flow *flow, uint32_t wire_ack)
     if (!newly || newly > flow->sent - flow->acked)
         return;
     flow->acked = wire_ack;
-    flow->held_by_peer -= MIN(flow->held_by_peer, newly);
-    catch_up(&flow->repaired, wire_ack);
-    catch_up(&flow->lost, wire_ack);
-    catch_up(&flow->repair_mark, wire_ack);
-    catch_up(&flow->recovery_mark, wire_ack);
-    list_for_each_safe(at, &flow->queue) {
-        struct send *send = send_at(at);
+    if (unlikely(flow->lost || flow->repair_mark || flow->recovery_mark))
+        move_marks(flow, newly);
+    while (flow->queue.first) {
+        struct send *send = send_at(flow->queue.first);
 
         if (!send->packets || serial_before(wire_ack, send->first + send->packets))
             break;
@@ -188,7 +180,7 @@ void flow_take_ack(struct flow *flow, uint32_t wire_ack)
     if (flow->window < conn_of(flow)->credits)
         grow_window(flow, newly);
     restart_deadline(flow);
-    if (!list_is_empty(&flow->queue) || !list_is_empty(&conn_of(flow)->pending))
+    if (flow->queue.first || conn_of(flow)->pending.first)
         conn_mark_ready(conn_of(flow));
 }
 
@@ -203,10 +195,10 @@ static bool is_held(const struct flow *flow, struct bitmap held, uint32_t psn)
  */
 static void repair(struct flow *flow, struct bitmap held)
 {
-    struct list *at = flow->queue.next;
+    struct list *at = flow->queue.first;
 
     for (uint32_t budget = flow->window; budget && flow->repaired != flow->lost;) {
-        uint32_t psn = flow->repaired, count = 1;
+        uint32_t psn = flow->acked + flow->repaired, count = 1;
 
         if (is_held(flow, held, psn)) {
             flow->repaired++;
@@ -215,7 +207,8 @@ static void repair(struct flow *flow, struct bitmap held)
         while (psn - send_at(at)->first >= send_at(at)->packets)
             at = at->next;
         struct send *send = send_at(at);
-        uint32_t most = MIN(MIN(budget, flow->lost - psn), send->first + send->packets - psn);
+        uint32_t most = MIN(MIN(budget, (uint32_t)flow->lost - flow->repaired),
+                            send->first + send->packets - psn);
 
         while (count < most && !is_held(flow, held, psn + count))
             count++;
@@ -224,7 +217,7 @@ static void repair(struct flow *flow, struct bitmap held)
         if (!count)
             return;
         flow->repaired += count;
-        flow->repair_mark = flow->sent;
+        flow->repair_mark = flow->sent - flow->acked;
         flow->epoch++;
         restart_deadline(flow);
         conn_of(flow)->ips->counters.packets_resent += count;
@@ -261,7 +254,7 @@ void flow_take_report(struct flow *flow, const struct hal_packet *packet)
     struct bitmap held = { packet->payload, MIN(8 * packet->length, seen - flow->acked) };
 
     flow->held_by_peer = count_held(held);
-    catch_up(&flow->lost, seen);
+    flow->lost = MAX(flow->lost, seen - flow->acked);
     conn_mark_ready(conn);
     if (header->opcode == OP_RNR) {
         flow->paused = true;
@@ -269,9 +262,9 @@ void flow_take_report(struct flow *flow, const struct hal_packet *packet)
                                               flow_hal(flow)->caps.timer_scale;
     }
     /* What has been resent is lost again if something that left after it has got there. */
-    if (serial_before(flow->repair_mark, seen) ||
+    if (flow->repair_mark < seen - flow->acked ||
         (is_answer && header->word[WORD_EPOCH] == flow->epoch))
-        flow->repaired = flow->acked;
+        flow->repaired = 0;
     if (!flow->paused)
         repair(flow, held);
 }

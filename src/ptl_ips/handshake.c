@@ -40,6 +40,11 @@ static uint64_t listener_nonce(const struct conn *conn, uint64_t caller_nonce)
     return proof_of((const uint8_t *)key, &caller_nonce, sizeof(caller_nonce));
 }
 
+static uint64_t cookie_of_call(const struct conn *conn, const struct wire_greeting *call)
+{
+    return cookie_for(conn->ips, call->caller_nonce, listener_nonce(conn, call->caller_nonce));
+}
+
 /* Fills in the rest of @greeting, and sends it in a payload of @length bytes, or of its own size.
  */
 static void send_greeting(struct ips *ips, struct wire_greeting greeting, uint32_t length)
@@ -72,10 +77,10 @@ static void send_connect(struct conn *conn, uint32_t mtu)
                                       .caller_nonce = conn->cookie,
                                       .from = conn->ips->host->epid,
                                       .to = conn->peer->epid,
-                                      .stamp = conn->token,
+                                      .stamp = conn->stamp,
                                       .id = conn->id };
 
-    send_greeting(conn->ips, greeting, conn->token ? 0 : mtu);
+    send_greeting(conn->ips, greeting, conn->stamp ? 0 : mtu);
 }
 
 void handshake_call(struct conn *conn)
@@ -88,7 +93,7 @@ void handshake_call(struct conn *conn)
         return;
     }
     send_connect(conn, conn->mtu);
-    if (!conn->token && tries >= FULL_SIZE_TRIES && ips->rails[0]->caps.has_unknown_path) {
+    if (!conn->stamp && tries >= FULL_SIZE_TRIES && ips->rails[0]->caps.has_unknown_path) {
         for (unsigned i = 0; i < ARRAY_SIZE(smaller_mtus); i++) {
             if (smaller_mtus[i] < conn->mtu)
                 send_connect(conn, smaller_mtus[i]);
@@ -157,10 +162,7 @@ static void accept_call(struct ips *ips, const struct wire_greeting *call)
         if (peer->link)
             conn_destroy(peer->link, PSM2_EPID_UNREACHABLE);
         peer->callers--;
-        conn->token = call->caller_nonce;
-        conn_bring_up(
-            conn, call,
-            cookie_for(ips, call->caller_nonce, listener_nonce(conn, call->caller_nonce)));
+        conn_bring_up(conn, call, cookie_of_call(conn, call));
         send_accept(conn, call);
     } else if (peer) {
         peer_collect(peer);
@@ -181,7 +183,7 @@ static void take_call(struct ips *ips, const struct wire_greeting *call, uint32_
 
     if (conn && peer->kind != PTL_IPS)
         return;
-    if (conn && conn->state == CONN_UP && conn->token == call->caller_nonce) {
+    if (conn && conn->state == CONN_UP && conn->cookie == cookie_of_call(conn, call)) {
         send_accept(conn, call);
     } else if (!is_fresh(ips, peer, call->stamp)) {
         uint32_t mtu = MIN(call->mtu, ips->mtu);
@@ -190,7 +192,7 @@ static void take_call(struct ips *ips, const struct wire_greeting *call, uint32_
                (struct wire_greeting){
                    .step = OP_CHALLENGE, .mtu = mtu, .stamp = handshake_next_stamp(ips) },
                MIN(mtu, length));
-    } else if (!conn || conn->state == CONN_UP || !conn->token || call->from < ips->host->epid) {
+    } else if (!conn || conn->state == CONN_UP || !conn->stamp || call->from < ips->host->epid) {
         accept_call(ips, call); /* of two calls that cross, the lower epid's stands */
     }
 }
@@ -219,13 +221,12 @@ static void take_reply(struct conn *conn, const struct wire_greeting *reply)
                reply->mtu < WIRE_MIN_MTU) {
         ips->counters.strays++;
     } else if (reply->step == OP_CHALLENGE) {
-        if (!conn->token)
+        if (!conn->stamp)
             conn->mtu = MIN(conn->mtu, reply->mtu);
-        conn->token = reply->stamp;
+        conn->stamp = reply->stamp;
         conn->silence = 0;
         handshake_call(conn);
     } else if (has_sane_terms(reply)) {
-        conn->token = 0;
         conn_bring_up(conn, reply, cookie_for(ips, reply->caller_nonce, reply->listener_nonce));
         conn->peer_is_ready = true;
         flow_owe(&conn->flows[0], OP_ACK); /* which tells the listener that we are ready too */

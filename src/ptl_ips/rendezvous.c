@@ -16,7 +16,8 @@ bool rendezvous_offer(struct conn *conn, struct ptl_msg *msg)
     wire_set_envelope(&send->header, ptl_envelope(msg));
     send->header.kdeth |= conn->order_out++;
     send->header.word[WORD_OFFER_ID] = msg->id;
-    list_move(&conn->offered, &msg->link);
+    chain_remove(&conn->pending, &msg->link);
+    chain_append(&conn->moving, &msg->link);
     conn_watch(conn);
     return true;
 }
@@ -74,11 +75,16 @@ static bool queue_grant(struct conn *conn, struct ptl_msg *msg, uint32_t bytes)
     return true;
 }
 
+static void stop_granting(struct conn *conn, struct ptl_msg *msg)
+{
+    chain_remove(&conn->granting, &msg->link);
+    chain_append(&conn->moving, &msg->link);
+}
+
 bool rendezvous_grant(struct conn *conn)
 {
-    struct ptl_msg *msg;
-
-    while ((msg = ptl_first(&conn->granting))) {
+    while (conn->granting.first) {
+        struct ptl_msg *msg = ptl_msg_of(conn->granting.first);
         uint32_t allowed = allowance(conn), wanted = msg->user.recv_msglen;
         uint32_t bytes = MIN(wanted - msg->granted, MIN(conn->ips->grant_bytes, allowed / 2));
 
@@ -87,9 +93,9 @@ bool rendezvous_grant(struct conn *conn)
         if (!queue_grant(conn, msg, bytes))
             return false;
         if (!wanted)
-            ptl_finish(msg, PSM2_OK);
+            chain_finish(&conn->granting, msg, PSM2_OK);
         else if (msg->granted == wanted)
-            list_move(&conn->granted, &msg->link);
+            stop_granting(conn, msg);
     }
     return true;
 }
@@ -115,7 +121,8 @@ enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_heade
         return DELIVERED;
     }
     if (!bytes) {
-        ptl_finish(msg, header->opcode == OP_DECLINE ? PSM2_EPID_UNREACHABLE : PSM2_OK);
+        chain_finish(&conn->moving, msg,
+                     header->opcode == OP_DECLINE ? PSM2_EPID_UNREACHABLE : PSM2_OK);
         return DELIVERED;
     }
     struct send *send = flow_queue(&conn->flows[header->kdeth & BITS_ORDER], OP_DATA, 0);
@@ -150,32 +157,44 @@ enum verdict rendezvous_receive_data(struct conn *conn, const struct hal_packet 
     msg->moved += bytes;
     count_granted(conn, -(int64_t)bytes);
     if (msg->moved == msg->user.recv_msglen) {
-        ptl_finish(msg, PSM2_OK);
+        chain_finish(&conn->moving, msg, PSM2_OK);
         flow_owe(&conn->flows[wire_flow(header)], OP_ACK);
     }
-    if (!list_is_empty(&conn->granting))
+    if (conn->granting.first)
         conn_mark_ready(conn);
     return DELIVERED;
 }
 
 void rendezvous_settle(struct ptl_msg *msg, uint32_t bytes)
 {
+    bool is_orphan = !msg->id;
+
     msg->moved += bytes;
-    if (msg->moved == msg->granted && (msg->is_declined || msg->moved == msg->user.recv_msglen))
+    if (msg->moved != msg->granted || !(msg->is_declined || msg->moved == msg->user.recv_msglen))
+        return;
+    if (is_orphan)
         ptl_finish(msg, msg->is_declined ? PSM2_EPID_UNREACHABLE : PSM2_OK);
+    else
+        chain_finish(&((struct conn *)msg->user.peer->link)->moving, msg,
+                     msg->is_declined ? PSM2_EP_DEVICE_FAILURE : PSM2_OK);
+}
+
+static void orphan(struct conn *conn, struct ptl_msg *send)
+{
+    send->is_declined |= !send->granted || send->granted < send->user.recv_msglen;
+    ids_release(&conn->ips->host->transfers, &send->id);
+    chain_remove(&conn->moving, &send->link);
+    list_append(&conn->ips->orphans, &send->link);
+    rendezvous_settle(send, 0);
 }
 
 void rendezvous_fail_all(struct conn *conn)
 {
-    list_for_each_safe(at, &conn->offered) {
-        struct ptl_msg *msg = ptl_msg_of(at);
-
-        msg->is_declined |= !msg->granted || msg->granted < msg->user.recv_msglen;
-        ids_release(&conn->ips->host->transfers, &msg->id);
-        list_move(&conn->ips->orphans, at);
-        rendezvous_settle(msg, 0);
+    chain_for_each(at, &conn->moving) {
+        if (ptl_msg_of(at)->is_send)
+            orphan(conn, ptl_msg_of(at));
     }
-    ptl_fail_all(&conn->granted);
-    ptl_fail_all(&conn->granting);
+    chain_fail_all(&conn->moving);
+    chain_fail_all(&conn->granting);
     count_granted(conn, -(int64_t)conn->granted_bytes);
 }

@@ -1,7 +1,5 @@
 #include "ptl_ips/rnr.h"
 
-#include "base/timer.h"
-
 enum { CODES = 32 };
 
 /* In steps of 10 us: 1, 2, 3, 4, 6, 8, 12, 16 and so on, with code 0 after code 31. */

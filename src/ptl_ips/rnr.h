@@ -1,7 +1,9 @@
 /* InfiniBand's 5-bit codes for how long a receiver that is not ready wants its sender to wait. */
 #pragma once
 
-#include <stdint.h>
+#include "base/timer.h"
+
+#define RNR_WAIT MILLISECOND
 
 uint64_t rnr_code_time(unsigned code);
 

@@ -84,7 +84,7 @@ struct send *flow_queue(struct flow *flow, enum wire_opcode opcode, uint32_t cap
         return NULL;
     flow_address(flow, &send->header, opcode);
     send->rail = flow_rail(flow);
-    list_append(&flow->queue, &send->link);
+    chain_append(&flow->queue, &send->link);
     if (!flow->unsent)
         flow->unsent = send;
     if (flow->deadline == NEVER)
@@ -94,7 +94,7 @@ struct send *flow_queue(struct flow *flow, enum wire_opcode opcode, uint32_t cap
 
 struct send *flow_enlarge_last(struct flow *flow, uint32_t capacity)
 {
-    struct send *old = send_at(flow->queue.prev);
+    struct send *old = send_at(chain_last(&flow->queue));
     struct send *send = flow_queue(flow, old->header.opcode, capacity);
 
     if (!send)
@@ -119,7 +119,7 @@ void flow_retire(struct flow *flow, struct send *send)
 
     conn->queued_bytes -= cost_of(send);
     conn->ips->queued_bytes -= cost_of(send);
-    list_remove(&send->link);
+    chain_remove(&flow->queue, &send->link);
     if (likely(is_released(conn->ips, send)))
         send_destroy(conn->ips, send);
     else

@@ -9,21 +9,26 @@ static bool is_kept_back(const struct conn *conn, uint32_t length, bool active)
     return conn->throttled && ptl_can_keep_back(length, active);
 }
 
+static void keep_back_first(struct chain *pending)
+{
+    pending->first = &ptl_up_keep_back(ptl_msg_of(pending->first))->link;
+}
+
 /* False without memory. */
 static bool admit_pending(struct conn *conn)
 {
-    struct ptl_msg *msg;
+    while (conn->pending.first && conn_has_queue_room(conn)) {
+        struct ptl_msg *msg = ptl_msg_of(conn->pending.first);
 
-    while ((msg = ptl_first(&conn->pending)) && conn_has_queue_room(conn)) {
-        if (!msg->is_rendezvous && is_kept_back(conn, msg->user.send_msglen, msg->is_active))
-            msg = ptl_up_keep_back(msg);
         if (msg->is_rendezvous) {
             if (!rendezvous_offer(conn, msg))
                 return false;
+        } else if (is_kept_back(conn, msg->user.send_msglen, msg->is_active)) {
+            keep_back_first(&conn->pending);
         } else {
             if (!eager_queue(conn, ptl_envelope(msg), msg->user.buf, msg->is_active))
                 return false;
-            ptl_finish(msg, PSM2_OK);
+            chain_finish(&conn->pending, msg, PSM2_OK);
         }
     }
     return true;
@@ -31,9 +36,9 @@ static bool admit_pending(struct conn *conn)
 
 bool conn_push(struct conn *conn)
 {
-    bool finished = list_is_empty(&conn->granting) || rendezvous_grant(conn);
+    bool finished = !conn->granting.first || rendezvous_grant(conn);
 
-    finished &= list_is_empty(&conn->pending) || admit_pending(conn);
+    finished &= !conn->pending.first || admit_pending(conn);
     for (unsigned i = 0; i < conn->flow_count; i++) {
         struct flow *flow = &conn->flows[i];
 
@@ -57,14 +62,14 @@ static bool ips_try_send(struct psm2_epaddr *peer, struct envelope envelope, con
 {
     struct conn *conn = peer->link;
 
-    if (unlikely(!list_is_empty(&conn->pending) || !conn_has_queue_room(conn) ||
+    if (unlikely(conn->pending.first || !conn_has_queue_room(conn) ||
                  is_kept_back(conn, envelope.length, active) ||
                  !eager_queue(conn, envelope, data, active)))
         return false;
     if (conn->sent_this_pass && envelope.length <= PATIENT_BYTES) {
         struct flow *flow = &conn->flows[0];
 
-        if (&flow->unsent->link != flow->queue.prev)
+        if (&flow->unsent->link != chain_last(&flow->queue))
             flow_transmit(flow, true);
         conn->ips->host->deferred = true;
         return true;
@@ -78,7 +83,7 @@ static void ips_send(struct ptl_msg *msg)
 {
     struct conn *conn = msg->user.peer->link;
 
-    list_append(&conn->pending, &msg->link);
+    chain_append(&conn->pending, &msg->link);
     push_soon(conn);
 }
 
@@ -86,7 +91,7 @@ static void ips_accept(struct ptl_msg *msg)
 {
     struct conn *conn = msg->user.peer->link;
 
-    list_append(&conn->granting, &msg->link);
+    chain_append(&conn->granting, &msg->link);
     conn_watch(conn);
     push_soon(conn);
 }
@@ -106,7 +111,7 @@ static bool ips_is_flushed(const struct psm2_epaddr *peer)
     const struct conn *conn = peer->link;
 
     for (unsigned i = 0; i < conn->flow_count; i++) {
-        if (!list_is_empty(&conn->flows[i].queue))
+        if (conn->flows[i].queue.first)
             return false;
     }
     return true;
