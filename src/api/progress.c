@@ -278,6 +278,7 @@ static ALWAYS_INLINE bool wait_until(struct psm2_ep *ep, const struct wait *wait
             over = is_over(wait->subject);
         } else {
             lock_release(&ep->lock);
+            cpu_relax();
             relock(ep, wait);
         }
     }

@@ -32,6 +32,13 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
 
 #define prefetch_for_write(ptr) __builtin_prefetch(ptr, 1)
 
+static inline void cpu_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+}
+
 enum { CACHE_LINE = 64, KIB = 1024, MIB = 1024 * 1024 };
 
 /* Whether wrapping counter @a is behind @b.  They must be under 2^31 apart. */

@@ -133,12 +133,24 @@ static ALWAYS_INLINE void advance(struct shm_link *link, uint32_t control, uint3
         __builtin_prefetch(lane_cell(link->in, link->read + ahead));
 }
 
+/* Where the two ends take turns, a small message is likely to draw a small answer.  Claiming the
+ * answer's line now hides that miss behind the caller's own work. */
+static ALWAYS_INLINE void expect_answer(struct shm_link *link)
+{
+    uint32_t control = load_relaxed(&link->reading->control);
+
+    if (link->written != link->written_at_read &&
+        (uint16_t)control == (cell_lap(link->read) | CELL_INLINE << 8))
+        prefetch_for_write(lane_cell(link->out, link->written));
+}
+
 __attribute__((flatten)) unsigned link_drain(struct shm_link *link)
 {
     struct shm_lane *in = link->in;
     uint32_t first = link->read;
     unsigned spent = 0;
 
+    expect_answer(link);
     for (;;) {
         const struct shm_cell *cell = link->reading;
         uint32_t control = load_acquire(&cell->control);
