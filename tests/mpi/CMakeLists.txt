@@ -1,37 +1,30 @@
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND)
   add_executable(mpi-exercise exercise.c)
+  add_library(mpi-pairs MODULE pairs.c)
   target_link_libraries(mpi-exercise PRIVATE MPI::MPI_C)
-  set(exercise exercise --program $<TARGET_FILE:mpi-exercise>)
-else()
-  set(exercise exercise)
+  target_link_libraries(mpi-pairs PRIVATE MPI::MPI_C)
+  set_target_properties(mpi-pairs PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 
 # add_mpi_test(NAME [LONG] [WRAPPER command...] JOB arguments-of-job.py...)
 # Other directories may call it too, for instance with WRAPPER psm2-model --.
 function(add_mpi_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "LONG" "" "WRAPPER;JOB")
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "JOB")
   # A sanitized library loads only into a program that is sanitized itself.
   if(ANYPSM_SANITIZE AND NOT "${test_JOB}" MATCHES "^exercise;.*--form;inner")
     return()
   endif()
-  add_test(NAME mpi.${name} COMMAND ${test_WRAPPER}
-    ${Python3_EXECUTABLE} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/job.py ${test_JOB}
-    --psm2-run $<TARGET_FILE:psm2-run>
-    --library ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libpsm2.so.2)
-  set_tests_properties(mpi.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 PROCESSORS 2)
-  if(ANYPSM_SANITIZE) # Open MPI leaks.
-    set_tests_properties(mpi.${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+  if(TARGET mpi-exercise)
+    list(APPEND test_JOB --program $<TARGET_FILE:mpi-exercise> --pairs $<TARGET_FILE:mpi-pairs>)
   endif()
-  if(test_LONG)
-    set_tests_properties(mpi.${name} PROPERTIES LABELS long)
-  endif()
+  add_client_test(mpi.${name} ${test_UNPARSED_ARGUMENTS}
+    SCRIPT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/job.py ${test_JOB})
 endfunction()
 
 set(two_hosts ${PROJECT_SOURCE_DIR}/tests/support/two-hosts)
 
-# NetPIPE works on two ranks. It hangs with more, on Open MPI's own transports too.
-add_mpi_test(netpipe.one_host JOB netpipe --select psm2)
+add_mpi_test(netpipe.one_host JOB netpipe --select psm2 --ranks 4)
 add_mpi_test(hpcc.one_host JOB hpcc --select psm2 --ranks 4)
 foreach(workload netpipe hpcc)
   add_mpi_test(${workload}.two_hosts WRAPPER ${two_hosts} JOB ${workload} --select psm2 --two-hosts)
@@ -40,12 +33,14 @@ foreach(workload netpipe hpcc)
 endforeach()
 
 foreach(form outer inner)
-  add_mpi_test(unasked.${form}.one_host JOB ${exercise} --form ${form} --ranks 3)
+  add_mpi_test(unasked.${form}.one_host JOB exercise --form ${form} --ranks 3)
   add_mpi_test(unasked.${form}.two_hosts WRAPPER ${two_hosts}
-    JOB ${exercise} --form ${form} --ranks 4 --two-hosts)
+    JOB exercise --form ${form} --ranks 4 --two-hosts)
 endforeach()
-add_mpi_test(unasked.one_rank JOB ${exercise} --ranks 1)
-add_mpi_test(unasked.no_mpirun JOB ${exercise} --ranks 1 --form alone)
-add_mpi_test(unasked.thread_multiple JOB ${exercise} --thread-multiple)
-add_mpi_test(named.one_host JOB ${exercise} --form inner --select psm2)
-add_mpi_test(ob1.two_hosts WRAPPER ${two_hosts} JOB ${exercise} --select ob1 --two-hosts)
+add_mpi_test(unasked.one_rank JOB exercise --ranks 1)
+add_mpi_test(unasked.no_mpirun JOB exercise --ranks 1 --form alone)
+add_mpi_test(unasked.thread_multiple JOB exercise --thread-multiple)
+add_mpi_test(named.one_host JOB exercise --form inner --select psm2)
+add_mpi_test(ob1.two_hosts WRAPPER ${two_hosts} JOB exercise --select ob1 --two-hosts)
+add_mpi_test(installed.two_hosts WRAPPER ${two_hosts}
+  JOB exercise --ranks 4 --two-hosts --install ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})

@@ -7,38 +7,32 @@ goes in front of the script. Exits 77 if a program that it needs is missing.
 import argparse
 import os
 import re
-import shutil
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
-MIB = 1 << 20
-DEADLINE_S = 180
-SELECT_PSM2 = ["--mca", "pml", "cm", "--mca", "mtl", "psm2", "--mca", "btl", "self"]
+import evidence
+from evidence import MIB, expect, need, skip
 
-
-def expect(holds, complaint):
-    if not holds:
-        sys.exit(f"FAILED: {complaint}")
-
-
-def need(program, package):
-    if not shutil.which(program):
-        print(f"skipped: needs {program} (Debian package {package})")
-        sys.exit(77)
-    return shutil.which(program)
+SELECTIONS = {
+    "psm2": {"pml": "cm", "mtl": "psm2", "btl": "self"},
+    "ofi": {"pml": "cm", "mtl": "ofi", "btl": "self"},
+    "ofi+ofi": {"pml": "cm", "mtl": "ofi", "btl": "self,ofi", "osc": "rdma"},
+    "psm2+ofi": {"pml": "cm", "mtl": "psm2", "btl": "self,ofi", "osc": "rdma"},
+    "ob1": {"pml": "ob1"},
+}
 
 
 class NetPipe:
     def command(self, options, directory):
         # The integrity run's sizes are one more than a power of two, or than one and a half.
-        return [need("NPopenmpi", "netpipe-openmpi"), "-i", "-n", "5", "-u", str(4 * MIB + 1)]
+        command = [need("NPopenmpi", "netpipe-openmpi"), "-i", "-n", "5", "-u", str(4 * MIB + 1)]
+        if options.ranks == 2:
+            return command
+        return ["sh", "-c", 'LD_PRELOAD="$LD_PRELOAD:$0" exec "$@"', built(options.pairs)] + command
 
     def judge(self, options, directory, output):
         expect("Integrity check failed" not in output, "NetPIPE saw wrong data")
-        sizes = re.findall(r"(\d+) bytes +\d+ times", output)
-        expect(max(map(int, sizes), default=0) >= 4 * MIB, "NetPIPE stopped short of 4 MiB")
+        sizes = [int(size) for size in re.findall(r"(\d+) bytes +\d+ times", output)]
+        expect(sizes.count(4 * MIB + 1) == options.ranks // 2, "NetPIPE stopped short of 4 MiB")
         expect(output.count("Integrity check passed") == len(sizes), "a size did not pass")
 
 
@@ -60,83 +54,77 @@ class Hpcc:
 
 class Exercise:
     def command(self, options, directory):
-        if not options.program:
-            print("skipped: needs mpicc at build time (Debian package libopenmpi-dev)")
-            sys.exit(77)
-        return [options.program] + (["multiple"] if options.thread_multiple else [])
+        return [built(options.program)] + (["multiple"] if options.thread_multiple else [])
 
     def judge(self, options, directory, output):
-        for rank in range(options.ranks):
-            expect(f"rank {rank} of {options.ranks} passed" in output, f"rank {rank} did not pass")
+        evidence.judge_ranks_passed(output, options.ranks)
 
 
 WORKLOADS = {"netpipe": NetPipe(), "hpcc": Hpcc(), "exercise": Exercise()}
 
 
+def built(path):
+    return path or skip("needs mpicc at build time (Debian package libopenmpi-dev)")
+
+
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
-    parser.add_argument("--psm2-run", required=True, help="the psm2-run to use")
-    parser.add_argument("--library", required=True, help="the file that every rank must load")
+    evidence.add_options(parser)
     parser.add_argument("--program", help="the exercise's executable")
+    parser.add_argument("--pairs", help="the library built from pairs.c")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--form", choices=["outer", "inner", "alone"], default="outer",
                         help="psm2-run around mpirun, around each rank, or with no mpirun")
     parser.add_argument("--two-hosts", action="store_true", help="use both hosts of two-hosts")
-    parser.add_argument("--select", choices=["psm2", "ob1"], help="name this to Open MPI")
+    parser.add_argument("--select", choices=SELECTIONS, help="name these to Open MPI, as MTL+BTL")
     parser.add_argument("--thread-multiple", action="store_true")
-    return parser.parse_args()
+    parser.add_argument("--install", nargs=2, metavar=("CMAKE", "BUILD"),
+                        help="install that build in a scratch prefix, and use it from there")
+    options = parser.parse_args()
+    options.btl_ofi = (options.select or "").endswith("+ofi")
+    return options
+
+
+def install(options, prefix):
+    cmake, build = options.install
+    evidence.finish(evidence.start([cmake, "--install", build, "--prefix", prefix], {}))
+    options.psm2_run, options.library = (prefix / Path(path).relative_to(build)
+                                         for path in (options.psm2_run, options.library))
 
 
 def launch_command(options, program):
     if options.form == "alone":
         return [options.psm2_run] + program
     mpirun = [need("mpirun", "openmpi-bin"), "-n", str(options.ranks), "--oversubscribe",
-              "--tag-output", "--timeout", str(DEADLINE_S), "-x", "PSM2_IDENTIFY"]
+              "--bind-to", "none", "--timeout", str(evidence.DEADLINE_S), "-x", "PSM2_IDENTIFY"]
     if "ASAN_OPTIONS" in os.environ:
         mpirun += ["-x", "ASAN_OPTIONS"]
-    if options.two_hosts:
+    if options.btl_ofi:  # which osc rdma uses only between what it takes for two hosts
+        mpirun += ["--mca", "plm_rsh_agent", str(Path(evidence.__file__).with_name("as-host"))]
+    if options.btl_ofi or options.two_hosts:
         mpirun += ["--host", f"host-a:{options.ranks // 2},host-b:{options.ranks // 2}"]
-    mpirun += {"psm2": SELECT_PSM2, "ob1": ["--mca", "pml", "ob1"], None: []}[options.select]
+    for framework, components in SELECTIONS.get(options.select, {}).items():
+        mpirun += ["--mca", framework, components]
     if options.form == "outer":
         return [options.psm2_run] + mpirun + program
     return mpirun + [options.psm2_run] + program
 
 
 def run_job(options, program, directory):
-    environment = dict(os.environ, PSM2_IDENTIFY="1", HOME=str(directory),
-                       OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+    variables = {"PSM2_IDENTIFY": "1", "HOME": directory, "FI_PSM2_NAME_SERVER": "0",
+                 "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     if options.two_hosts:
-        environment.pop("PSM2_UDP_IFACE", None)
+        os.environ.pop("PSM2_UDP_IFACE", None)
     else:
-        environment.update(PSM2_UDP_IFACE="lo", OMPI_MCA_oob_tcp_if_include="lo",
-                           OMPI_MCA_btl_tcp_if_include="lo")
-    command = launch_command(options, program)
-    print(" ".join(command), flush=True)
-    job = subprocess.run(command, cwd=directory, env=environment, timeout=DEADLINE_S + 30,
-                         stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                         stderr=subprocess.STDOUT, text=True, errors="replace")
-    print(job.stdout, flush=True)
-    expect(job.returncode == 0, f"exit status {job.returncode}")
-    expect("-" * 70 not in job.stdout, "Open MPI printed a warning")
-    return job.stdout
-
-
-def judge_library(options, output):
-    for rank in range(options.ranks):
-        tag = "" if options.form == "alone" else rf"\[\d+,{rank}\]<stdout>:"
-        identity = "\n".join(re.findall(rf"^{tag}(anypsm.*)", output, re.MULTILINE))
-        files = {Path(word).resolve() for word in re.findall(r"/[^\s,;)]+", identity)}
-        expect(Path(options.library).resolve() in files,
-               f"rank {rank} did not identify {options.library}")
-
-
-def link_counters():
-    statistics = Path("/sys/class/net/eth0/statistics")
-    counters = {name: int((statistics / name).read_text()) for name in ("rx_bytes", "tx_bytes")}
-    names, values = (line.split()[1:] for line in Path("/proc/net/snmp").read_text().splitlines()
-                     if line.startswith("Udp:"))
-    return {**counters, **dict(zip(names, map(int, values)))}
+        variables.update(PSM2_UDP_IFACE="lo", OMPI_MCA_oob_tcp_if_include="lo",
+                         OMPI_MCA_btl_tcp_if_include="lo")
+    if options.over:
+        variables.update(evidence.environment_over(options))
+    output = evidence.finish(
+        evidence.start(launch_command(options, program), variables, cwd=directory))
+    expect("-" * 70 not in output, "Open MPI printed a warning")
+    return output
 
 
 def judge_link(options, before, after):
@@ -150,15 +138,21 @@ def judge_link(options, before, after):
 def main():
     options = parse_options()
     workload = WORKLOADS[options.workload]
-    before = link_counters() if options.two_hosts else None
-    with tempfile.TemporaryDirectory(dir=".") as name:  # TMPDIR is not shared between hosts
-        directory = Path(name).resolve()
+    if "ofi" in (options.select or ""):
+        evidence.need_psm2_provider()
+    before = evidence.network_counters("eth0") if options.two_hosts else None
+    with evidence.scratch_directory() as name:
+        directory = Path(name)
+        if options.install:
+            install(options, directory / "prefix")
         output = run_job(options, workload.command(options, directory), directory)
-        workload.judge(options, directory, re.sub(r"\[\d+,\d+\]<std...>:", "", output))
-    if options.select != "ob1":
-        judge_library(options, output)
+        workload.judge(options, directory, output)
+        if options.select != "ob1":
+            evidence.judge_library(output, options.library, options.ranks, 1 + options.btl_ofi)
+    if options.over:
+        evidence.judge_transport(output, options.over, options.ranks, one_sided=options.btl_ofi)
     if options.two_hosts:
-        judge_link(options, before, link_counters())
+        judge_link(options, before, evidence.network_counters("eth0"))
 
 
 if __name__ == "__main__":
