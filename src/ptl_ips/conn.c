@@ -183,6 +183,17 @@ uint64_t conn_timeout(const struct conn *conn, unsigned backoff)
     return MIN(timeout << MIN(backoff, MOST_BACKOFF), LONGEST_TIMEOUT);
 }
 
+/* At the longest timeout flows would keep in step, and a device with room for one packet would
+ * refuse the same flow's probe, or its answer, every time. */
+static uint64_t probe_delay(struct conn *conn, unsigned backoff)
+{
+    uint64_t timeout = conn_timeout(conn, backoff);
+
+    if (timeout < LONGEST_TIMEOUT)
+        return timeout;
+    return timeout - random_next(&conn->ips->random) % (timeout / 4);
+}
+
 /* The timer is only ever brought forward: it is cheaper to let it fire for nothing now and then
  * than to move it at every acknowledgement. */
 void conn_schedule(struct conn *conn)
@@ -193,7 +204,7 @@ void conn_schedule(struct conn *conn)
         struct flow *flow = &conn->flows[i];
 
         if (flow->deadline == FROM_NEXT_PASS)
-            flow->deadline = conn->ips->now + conn_timeout(conn, flow->backoff);
+            flow->deadline = conn->ips->now + probe_delay(conn, flow->backoff);
         due = MIN(due, flow->deadline);
     }
     if (due < conn->timer.due)
