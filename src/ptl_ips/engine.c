@@ -163,9 +163,19 @@ static void take_on_flow(struct flow *flow, const struct hal_packet *packet)
         flow_take_report(flow, packet);
 }
 
-static bool is_for_a_flow(uint8_t opcode)
+/* A caller keeps its id while it retries, so a listener may have used it in an earlier connection.
+ * That one can have sent only a PROBE, CLOSE or RESET, which all say whose they are. */
+static bool is_from_its_other_end(const struct conn *conn, const struct hal_header *header)
 {
-    return opcode_is_sequenced(opcode) || (opcode >= OP_ACK && opcode <= OP_PROBE);
+    return header->word[WORD_SENDER_ID] == conn->remote_id;
+}
+
+static bool is_for_a_flow(const struct conn *conn, const struct hal_header *header)
+{
+    uint8_t opcode = header->opcode;
+
+    return opcode_is_sequenced(opcode) || (opcode >= OP_ACK && opcode <= OP_RNR) ||
+           (opcode == OP_PROBE && is_from_its_other_end(conn, header));
 }
 
 /* A packet that is not part of the traffic of a connection that is up. */
@@ -178,13 +188,15 @@ static COLD void take_exception(struct ips *ips, unsigned rail, struct conn *con
         ips->counters.damaged++;
     } else if (opcode_is_handshake(header->opcode) && rail == 0) {
         handshake_receive(ips, packet);
-    } else if (!conn || !has_cookie_of(conn, header) || conn->state == CONN_CONNECTING) {
+    } else if (conn && conn->state == CONN_CONNECTING) {
         ips->counters.strays++;
-        if (!conn && (header->opcode == OP_PROBE || header->opcode == OP_CLOSE))
+    } else if (!conn || !has_cookie_of(conn, header) || !is_from_its_other_end(conn, header)) {
+        ips->counters.strays++;
+        if (header->opcode == OP_PROBE || header->opcode == OP_CLOSE)
             send_reset(ips, rail, packet);
     } else if (header->opcode == OP_CLOSE) {
         take_close(conn, rail, packet);
-    } else if (header->opcode == OP_RESET && header->word[WORD_SENDER_ID] == conn->remote_id) {
+    } else if (header->opcode == OP_RESET) {
         drop_conn(conn);
     } else {
         ips->counters.strays++;
@@ -213,7 +225,7 @@ static void dispatch(struct ips *ips, unsigned rail, const struct hal_packet *pa
     struct conn *conn = conn_find(ips, header->word[WORD_CONN]);
 
     if (likely(conn && conn->state == CONN_UP && has_cookie_of(conn, header) &&
-               is_for_a_flow(header->opcode) && wire_flow(header) < conn->flow_count))
+               is_for_a_flow(conn, header) && wire_flow(header) < conn->flow_count))
         take_on_flow(&conn->flows[wire_flow(header)], packet);
     else
         take_exception(ips, rail, conn, packet);
