@@ -77,7 +77,7 @@ void ips_destroy(struct ips *ips)
 
 psm2_error_t ips_connect(struct ips *ips, struct psm2_epaddr *peer, uint64_t now)
 {
-    if (ips->device_dead)
+    if (ips->dead_rails)
         return PSM2_EP_DEVICE_FAILURE;
     struct conn *conn = conn_create(ips, peer);
 
@@ -246,18 +246,19 @@ static unsigned receive(struct ips *ips, unsigned rail)
     return total;
 }
 
-static COLD void service(struct ips *ips, struct hal *hal)
+static COLD void service(struct ips *ips, unsigned rail)
 {
-    unsigned events = hal->ops->service && !ips->device_dead ? hal->ops->service(hal, ips->now) : 0;
+    struct hal *hal = ips->rails[rail];
+    unsigned events =
+        hal->ops->service && !rail_is_dead(ips, rail) ? hal->ops->service(hal, ips->now) : 0;
 
     if (events & HAL_EVENT_RESET)
         ips->counters.device_resets++; /* what it lost is found by the flows' probes */
     if (events & HAL_EVENT_ROUTES)
         for_each_conn(ips, conn_reroute);
     if (events & HAL_EVENT_DEAD) {
-        ips->device_dead = true;
+        ips->dead_rails |= 1 << rail;
         for_each_conn(ips, drop_conn);
-        ips_reap_lingering(ips, true);
     }
 }
 
@@ -308,7 +309,7 @@ unsigned ips_progress(struct ips *ips, uint64_t now)
     for (unsigned rail = 0; rail < ips->rail_count; rail++) {
         count += receive(ips, rail);
         if (unlikely(service_due || ips->rails[rail]->needs_service))
-            service(ips, ips->rails[rail]);
+            service(ips, rail);
     }
     if (unlikely(service_due))
         ips->next_service = now + SERVICE_INTERVAL;

@@ -104,7 +104,8 @@ struct ips {
     unsigned rail_count, flow_count;
     uint64_t now; /* as of the last pass */
     bool in_pass;
-    bool closing, device_dead;
+    bool closing;
+    uint8_t dead_rails; /* a bit for each */
     struct list ready;
     struct timers timers;
     struct ids conns;
@@ -137,6 +138,11 @@ static inline struct conn *conn_of(struct flow *flow)
 static inline unsigned flow_rail(const struct flow *flow)
 {
     return flow->index ? flow->index - 1 : 0;
+}
+
+static inline bool rail_is_dead(const struct ips *ips, unsigned rail)
+{
+    return ips->dead_rails >> rail & 1;
 }
 
 static inline struct hal *flow_hal(struct flow *flow)

@@ -134,7 +134,7 @@ static psm2_error_t check_call(const struct ips *ips, const struct wire_greeting
 
     if (call->version != WIRE_VERSION)
         return PSM2_EPID_INVALID_VERSION;
-    if (call->to != epid || ips->closing)
+    if (call->to != epid || ips->closing || ips->dead_rails)
         return PSM2_EPID_UNREACHABLE;
     if (call->proof != prove(ips, call))
         return PSM2_EPID_INVALID_UUID_KEY;

@@ -110,7 +110,7 @@ struct send *flow_enlarge_last(struct flow *flow, uint32_t capacity)
 
 static bool is_released(const struct ips *ips, const struct send *send)
 {
-    return send->ticket <= ips->rails[send->rail]->released;
+    return send->ticket <= ips->rails[send->rail]->released || rail_is_dead(ips, send->rail);
 }
 
 void flow_retire(struct flow *flow, struct send *send)
