@@ -19,3 +19,12 @@ add_world_program(engine-tests rig.c rig_main.c rig_requests.c
 target_link_libraries(engine-tests PRIVATE PkgConfig::CMOCKA)
 add_test(NAME engine COMMAND engine-tests)
 set_tests_properties(engine PROPERTIES TIMEOUT 300)
+
+add_world_program(simulator simulator/faults.c simulator/ledger.c simulator/main.c simulator/run.c
+  simulator/scenario.c simulator/workload.c)
+add_test(NAME simulator COMMAND simulator 0 1000)
+add_test(NAME simulator-replay COMMAND Python3::Interpreter
+  ${CMAKE_CURRENT_SOURCE_DIR}/test_replay.py $<TARGET_FILE:simulator>)
+add_test(NAME simulator-long COMMAND simulator 1000 20000)
+set_tests_properties(simulator simulator-replay simulator-long PROPERTIES TIMEOUT 1800)
+set_tests_properties(simulator-long PROPERTIES LABELS long)

@@ -1,0 +1,144 @@
+/* The seeds run in a child, so that one that crashes or spins can be named and replayed too. */
+#include "simulator/run.h"
+
+#include <getopt.h>
+#include <malloc.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { SECONDS_PER_SEED = 120, SEEDS_FOR_EVERY_FAULT = 1000 };
+
+static const char usage[] =
+    "Usage: simulator [--trace | --quiet] FIRST-SEED [COUNT]\n"
+    "Runs the queue and the protocol engine under seeded faults, in virtual time.\n"
+    "  --trace  print every packet, operation and fault\n"
+    "  --quiet  name every seed that fails, in place of replaying the first\n";
+
+struct progress {
+    uint64_t seed;
+    struct totals totals;
+};
+
+static struct progress *progress; /* shared with the child */
+
+void world_fail(const char *format, ...)
+{
+    va_list args;
+
+    printf("seed %lu: ", progress->seed);
+    va_start(args, format);
+    vprintf(format, args);
+    va_end(args);
+    putchar('\n');
+    fflush(stdout);
+    _exit(EXIT_FAILURE);
+}
+
+/* Runs from progress->seed up to @end.  On failure, that is the seed that failed. */
+static bool run_in_child(uint64_t end, bool traces)
+{
+    pid_t child = fork();
+    int status;
+
+    if (!child) {
+        for (; progress->seed < end; progress->seed++) {
+            alarm(SECONDS_PER_SEED);
+            run_seed(progress->seed, traces, &progress->totals);
+        }
+        _exit(EXIT_SUCCESS);
+    }
+    if (child < 0 || waitpid(child, &status, 0) < 0) {
+        perror("simulator");
+        exit(EXIT_FAILURE);
+    }
+    if (WIFSIGNALED(status))
+        printf("seed %lu: %s\n", progress->seed, strsignal(WTERMSIG(status)));
+    return status == 0;
+}
+
+static void print_totals(const struct totals *totals)
+{
+    printf("%lu messages, %lu delivered, %lu MiB; %lu packets, %lu of them expected\nfaults:",
+           totals->messages, totals->delivered, totals->bytes / MIB, totals->packets,
+           totals->expected_packets);
+    for (enum fault fault = 0; fault < FAULTS; fault++)
+        printf(" %s %lu", fault_names[fault], totals->faults[fault]);
+    printf("\nengines:");
+#define X(name) printf(" " #name " %lu", totals->counters.name);
+    IPS_COUNTERS(X)
+#undef X
+    putchar('\n');
+}
+
+static bool every_fault_struck(const struct totals *totals)
+{
+    for (enum fault fault = 0; fault < FAULTS; fault++) {
+        if (!totals->faults[fault]) {
+            printf("the fault %s never struck\n", fault_names[fault]);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool run_seeds(uint64_t first, uint64_t count, bool traces, bool is_quiet)
+{
+    uint64_t failures = 0;
+
+    for (progress->seed = first; !run_in_child(first + count, traces); progress->seed++) {
+        uint64_t seed = progress->seed;
+
+        failures++;
+        if (is_quiet)
+            continue;
+        if (!traces)
+            run_in_child(seed + 1, true);
+        printf("to replay it: simulator --trace %lu\n", seed);
+        return false;
+    }
+    if (traces)
+        return true;
+    print_totals(&progress->totals);
+    printf("seeds %lu to %lu: %lu failed\n", first, first + count - 1, failures);
+    return !failures && (count < SEEDS_FOR_EVERY_FAULT || every_fault_struck(&progress->totals));
+}
+
+static bool parse_number(const char *text, uint64_t *number)
+{
+    char *end;
+
+    *number = strtoull(text, &end, 10);
+    return end != text && !*end && *number < INT64_MAX;
+}
+
+int main(int argc, char **argv)
+{
+    int traces = false, is_quiet = false, option;
+    const struct option options[] = { { "trace", no_argument, &traces, true },
+                                      { "quiet", no_argument, &is_quiet, true },
+                                      { 0 } };
+    uint64_t first, count = 1;
+
+    while (!(option = getopt_long(argc, argv, "", options, NULL)))
+        continue;
+    if (option != -1 || optind == argc || argc - optind > 2 ||
+        !parse_number(argv[optind], &first) ||
+        (argv[optind + 1] && !parse_number(argv[optind + 1], &count)) || !count) {
+        fputs(usage, stderr);
+        return 2;
+    }
+    progress =
+        mmap(NULL, sizeof(*progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (progress == MAP_FAILED) {
+        perror("simulator");
+        return EXIT_FAILURE;
+    }
+    setlinebuf(stdout);
+    mallopt(M_TRIM_THRESHOLD, 256 * MIB); /* or each seed would fault its heap in again */
+    mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+    return run_seeds(first, count, traces, is_quiet) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
