@@ -64,9 +64,13 @@ static bool refill(struct udp *udp)
 {
     if (unlikely(udp->errors_queued))
         read_errors(udp);
+    /* Many large datagrams at once would push each other out of the cache before they are used. */
+    unsigned wanted =
+        udp->filled && udp->messages[0].msg_len > UDP_BUFFER_BYTES / 4 ? 2 : UDP_BUFFERS;
+
     udp_prepare_buffers(udp, udp->filled);
 
-    long count = syscall(SYS_recvmmsg, udp->hal.fd, udp->messages, UDP_BUFFERS, 0, NULL);
+    long count = syscall(SYS_recvmmsg, udp->hal.fd, udp->messages, wanted, 0, NULL);
 
     udp->filled = MAX(count, 0);
     udp->next = udp->offset = 0;

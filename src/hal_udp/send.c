@@ -1,4 +1,5 @@
 /* System calls are made through syscall(), because libc's wrappers are cancellation points. */
+#include "base/copy.h"
 #include "hal_udp/socket.h"
 
 #include <errno.h>
@@ -7,22 +8,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { MAX_SEGMENTS = 64, MAX_DATAGRAM = 65507, GATHER_BYTES = 1536, ATTEMPTS = 3 };
+enum { MAX_SEGMENTS = 64, MAX_DATAGRAM = 65507, ATTEMPTS = 3 };
 
-static const uint8_t padding[UDP_ALIGN];
-
-/* Packets, each a header and a payload, with the last one's padding. */
+/* Packets that lie end to end in udp.outgoing, each of `segment` bytes but for the last. */
 struct batch {
     struct sockaddr_in to;
-    unsigned count;
-    struct hal_header headers[MAX_SEGMENTS];
-    struct iovec parts[2 * MAX_SEGMENTS + 1];
+    uint32_t segment, length;
 };
-
-static uint32_t padding_for(uint32_t length)
-{
-    return -length % UDP_ALIGN;
-}
 
 /* A failed call may only be reporting that an earlier packet, to any peer, has bounced.  Then
  * nothing was sent, and the call must be made again. */
@@ -38,126 +30,107 @@ static bool had_room(long result)
     return result >= 0 || errno != EAGAIN;
 }
 
-static long send_message(struct udp *udp, const struct msghdr *message)
+/* Copying packets together first is quicker than having the kernel gather them from many pieces.
+ * Returns where the packet ends, with its padding. */
+static uint32_t stage(struct udp *udp, uint32_t at, const struct hal_header *header,
+                      const void *payload, uint32_t length)
 {
-    unsigned attempts = 0;
-    long result;
+    uint8_t *packet = udp->outgoing + at;
 
-    do
-        result = syscall(SYS_sendmsg, udp->hal.fd, message, 0);
-    while (result < 0 && should_retry(udp, &attempts));
-    return result;
-}
-
-/* sendto() is measurably quicker than sendmsg(), by more than a small copy costs. */
-static bool send_gathered(struct udp *udp, const struct sockaddr_in *to,
-                          const struct hal_header *header, const void *payload, uint32_t length)
-{
-    uint8_t datagram[sizeof(*header) + GATHER_BYTES + UDP_ALIGN];
-    unsigned attempts = 0;
-    long result;
-
-    memcpy(datagram, header, sizeof(*header));
-    if (length)
-        memcpy(datagram + sizeof(*header), payload, length);
-    memcpy(datagram + sizeof(*header) + length, padding, UDP_ALIGN);
-    do
-        result = syscall(SYS_sendto, udp->hal.fd, datagram,
-                         sizeof(*header) + length + padding_for(length), 0, to, sizeof(*to));
-    while (result < 0 && should_retry(udp, &attempts));
-    return had_room(result);
+    memcpy(packet, header, sizeof(*header));
+    copy_bytes(packet + sizeof(*header), payload, length);
+    memset(packet + sizeof(*header) + length, 0, UDP_ALIGN);
+    return at + sizeof(*header) + ALIGN_UP(length, UDP_ALIGN);
 }
 
 bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header, const void *payload,
               uint32_t length)
 {
+    struct udp *udp = udp_of(hal);
     struct sockaddr_in to = udp_address(route);
+    size_t size = stage(udp, 0, header, payload, length);
+    unsigned attempts = 0;
+    long result;
 
-    if (length <= GATHER_BYTES)
-        return send_gathered(udp_of(hal), &to, header, payload, length);
-
-    struct iovec parts[] = { { (void *)header, sizeof(*header) },
-                             { (void *)payload, length },
-                             { (void *)padding, padding_for(length) } };
-    struct msghdr message = { &to, sizeof(to), parts, ARRAY_SIZE(parts), NULL, 0, 0 };
-
-    return had_room(send_message(udp_of(hal), &message));
+    do
+        result = syscall(SYS_sendto, hal->fd, udp->outgoing, size, 0, &to, sizeof(to));
+    while (result < 0 && should_retry(udp, &attempts));
+    return had_room(result);
 }
 
 /* Takes as many packets of @bulk from @offset as one datagram can hold, and returns where they end.
  */
-static uint32_t fill(struct batch *batch, const struct hal_bulk *bulk, uint32_t offset)
+static uint32_t fill(struct udp *udp, struct batch *batch, const struct hal_bulk *bulk,
+                     uint32_t offset)
 {
-    unsigned most = MIN(MAX_SEGMENTS, MAX_DATAGRAM / (sizeof(struct hal_header) + bulk->fragment));
-    uint32_t psn = header_psn(bulk->header) + offset / bulk->fragment, bytes;
+    unsigned room = MIN(MAX_SEGMENTS, MAX_DATAGRAM / batch->segment);
+    uint32_t psn = header_psn(bulk->header) + offset / bulk->fragment;
+    struct hal_header header = *bulk->header;
 
-    batch->count = 0;
+    batch->length = 0;
     do {
-        struct hal_header *header = &batch->headers[batch->count];
+        uint32_t bytes = MIN(bulk->fragment, bulk->length - offset);
 
-        bytes = MIN(bulk->fragment, bulk->length - offset);
-        *header = *bulk->header;
-        header->word[HAL_OFFSET_WORD] += offset;
-        header_set_psn(header, psn++,
+        header.word[HAL_OFFSET_WORD] = bulk->header->word[HAL_OFFSET_WORD] + offset;
+        header_set_psn(&header, psn++,
                        offset + bytes == bulk->length && header_wants_ack(bulk->header));
-        batch->parts[2 * batch->count] = (struct iovec){ header, sizeof(*header) };
-        batch->parts[2 * batch->count + 1] = (struct iovec){ (void *)(bulk->data + offset), bytes };
+        batch->length = stage(udp, batch->length, &header, bulk->data + offset, bytes);
         offset += bytes;
-    } while (++batch->count < most && offset < bulk->length);
-    batch->parts[2 * batch->count] = (struct iovec){ (void *)padding, padding_for(bytes) };
+    } while (--room && offset < bulk->length);
     return offset;
 }
 
-static long send_segmented(struct udp *udp, struct batch *batch, uint32_t fragment)
+static long send_segmented(struct udp *udp, struct batch *batch)
 {
     union {
         struct cmsghdr header;
         char bytes[CMSG_SPACE(sizeof(uint16_t))];
     } control = { .bytes = { 0 } };
-    struct msghdr message = { &batch->to,
-                              sizeof(batch->to),
-                              batch->parts,
-                              2 * batch->count + 1,
-                              &control,
-                              sizeof(control),
-                              0 };
-    uint16_t segment = sizeof(struct hal_header) + fragment;
+    struct iovec all = { udp->outgoing, batch->length };
+    struct msghdr message = {
+        &batch->to, sizeof(batch->to), &all, 1, &control, sizeof(control), 0
+    };
+    uint16_t segment = batch->segment;
+    unsigned attempts = 0;
+    long result;
 
     control.header.cmsg_len = CMSG_LEN(sizeof(segment));
     control.header.cmsg_level = IPPROTO_UDP;
     control.header.cmsg_type = UDP_SEGMENT;
     memcpy(CMSG_DATA(&control.header), &segment, sizeof(segment));
-    return send_message(udp, &message);
+    do
+        result = syscall(SYS_sendmsg, udp->hal.fd, &message, 0);
+    while (result < 0 && should_retry(udp, &attempts));
+    return result;
 }
 
 static long send_separately(struct udp *udp, struct batch *batch)
 {
     struct mmsghdr messages[MAX_SEGMENTS];
-    unsigned sent = 0, attempts = 0;
+    struct iovec parts[MAX_SEGMENTS];
+    unsigned count = 0, sent = 0, attempts = 0;
 
-    for (unsigned i = 0; i < batch->count; i++)
-        messages[i].msg_hdr = (struct msghdr){ &batch->to,
-                                               sizeof(batch->to),
-                                               &batch->parts[2 * i],
-                                               i + 1 < batch->count ? 2 : 3,
-                                               NULL,
-                                               0,
-                                               0 };
-    while (sent < batch->count) {
-        long result = syscall(SYS_sendmmsg, udp->hal.fd, messages + sent, batch->count - sent, 0);
+    for (uint32_t at = 0; at < batch->length; at += batch->segment, count++) {
+        parts[count] =
+            (struct iovec){ udp->outgoing + at, MIN(batch->segment, batch->length - at) };
+        messages[count].msg_hdr =
+            (struct msghdr){ &batch->to, sizeof(batch->to), &parts[count], 1, NULL, 0, 0 };
+    }
+    while (sent < count) {
+        long result = syscall(SYS_sendmmsg, udp->hal.fd, messages + sent, count - sent, 0);
 
         if (result < 0 && !should_retry(udp, &attempts))
             return sent ? (long)sent : -1;
         sent += MAX(result, 0);
-        udp->errors_queued |= sent < batch->count;
+        udp->errors_queued |= sent < count;
     }
     return sent;
 }
 
-static long send_batch(struct udp *udp, struct batch *batch, uint32_t fragment)
+static long send_batch(struct udp *udp, struct batch *batch)
 {
     if (udp->segmenting) {
-        long result = send_segmented(udp, batch, fragment);
+        long result = send_segmented(udp, batch);
 
         if (result >= 0 || (errno != EIO && errno != EINVAL))
             return result;
@@ -168,15 +141,15 @@ static long send_batch(struct udp *udp, struct batch *batch, uint32_t fragment)
 
 bool udp_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk)
 {
-    struct batch batch;
-    uint32_t offset = fill(&batch, bulk, 0);
+    struct udp *udp = udp_of(hal);
+    struct batch batch = { udp_address(route), sizeof(struct hal_header) + bulk->fragment, 0 };
+    uint32_t offset = fill(udp, &batch, bulk, 0);
 
-    batch.to = udp_address(route);
-    if (!had_room(send_batch(udp_of(hal), &batch, bulk->fragment)))
+    if (!had_room(send_batch(udp, &batch)))
         return false;
     while (offset < bulk->length) {
-        offset = fill(&batch, bulk, offset);
-        send_batch(udp_of(hal), &batch, bulk->fragment);
+        offset = fill(udp, &batch, bulk, offset);
+        send_batch(udp, &batch);
     }
     return true;
 }

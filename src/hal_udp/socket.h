@@ -25,7 +25,8 @@ struct udp {
     struct iovec parts[UDP_BUFFERS];
     struct sockaddr_in sources[UDP_BUFFERS];
     alignas(struct cmsghdr) char controls[UDP_BUFFERS][CMSG_SPACE(sizeof(int))];
-    uint8_t *buffers;
+    uint8_t *buffers; /* UDP_BUFFERS of them, and then `outgoing` */
+    uint8_t *outgoing;
 
     /* Reported only after what was in the socket when they were read, which their peers sent first.
      */

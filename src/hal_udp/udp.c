@@ -139,7 +139,7 @@ psm2_error_t udp_open(const struct config *config, struct hal **hal, struct fail
     if (!udp)
         return fail_errno(why, PSM2_NO_MEMORY, "cannot open a UDP socket");
     udp->hal.ops = &udp_ops;
-    udp->buffers = malloc((size_t)UDP_BUFFERS * UDP_BUFFER_BYTES);
+    udp->buffers = aligned_alloc(HAL_PAGE, (size_t)(UDP_BUFFERS + 1) * UDP_BUFFER_BYTES);
     udp->hal.fd =
         udp->buffers ? fd_adopt(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) : -1;
 
@@ -151,6 +151,7 @@ psm2_error_t udp_open(const struct config *config, struct hal **hal, struct fail
         udp_close(&udp->hal);
         return error;
     }
+    udp->outgoing = udp->buffers + (size_t)UDP_BUFFERS * UDP_BUFFER_BYTES;
     udp_prepare_buffers(udp, UDP_BUFFERS);
     *hal = &udp->hal;
     return PSM2_OK;
