@@ -145,6 +145,14 @@ static void cut_window(struct flow *flow, uint32_t lost_psn)
     flow->threshold = flow->window;
 }
 
+/* An overrun queue drops packets in runs, or in numbers.  One lost alone says little. */
+static void trim_window(struct flow *flow)
+{
+    if (flow->window * flow->fragment > LEAST_WINDOW_BYTES)
+        flow->window -= flow->window / 32;
+    flow->threshold = flow->window;
+}
+
 static void move_marks(struct flow *flow, uint32_t newly_acked)
 {
     flow->held_by_peer -= MIN(flow->held_by_peer, newly_acked);
@@ -212,7 +220,10 @@ static void repair(struct flow *flow, struct bitmap held)
 
         while (count < most && !is_held(flow, held, psn + count))
             count++;
-        cut_window(flow, psn);
+        if (count > 1)
+            cut_window(flow, psn);
+        else
+            trim_window(flow);
         count = emit(flow, send, psn, count, true);
         if (!count)
             return;
