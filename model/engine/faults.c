@@ -147,9 +147,11 @@ static bool take_if_due(struct schedule *schedule)
     int64_t now = clock_now(), mean = schedule->mean * MILLISECOND;
     if (packets < schedule->due_packet && now < schedule->due_time)
         return false;
+    /* A fault that lay in wait through a silence would strike every probe of a slow sender. */
+    bool lapsed = now - mean / 2 > schedule->due_time;
     schedule->due_packet = UINT64_MAX;
     schedule->due_time = now + mean / 2 + (int64_t)(random_next(&schedule->random) % mean);
-    return true;
+    return !lapsed;
 }
 
 static void doom_last_sharer(const struct context *context)
