@@ -77,7 +77,7 @@ static void close_context(struct hal *hal)
     free(gen1);
 }
 
-static psm2_error_t read_port(struct gen1 *gen1, struct failure *why)
+static psm2_error_t read_port(struct gen1 *gen1, uint16_t partition_key, struct failure *why)
 {
     if (!gen1_read_port(&gen1->unit, &gen1->port))
         return fail(why, PSM2_EP_NO_NETWORK, "the link of %s has just gone down", gen1->hal.name);
@@ -87,6 +87,11 @@ static psm2_error_t read_port(struct gen1 *gen1, struct failure *why)
                     "service level %u carries no data on %s: set HFI_SL to one that the fabric "
                     "manager has configured",
                     gen1->service_level, gen1->hal.name);
+    if (!gen1_offers_partition(&gen1->unit, partition_key))
+        return fail(why, PSM2_EP_DEVICE_FAILURE,
+                    "%s is not in partition 0x%04x: set PSM2_PKEY to a key in %s/ports/1/pkeys, "
+                    "other than 0x7fff and 0xffff",
+                    gen1->hal.name, partition_key, gen1->unit.directory);
     return PSM2_OK;
 }
 
@@ -231,7 +236,7 @@ psm2_error_t gen1_open_context(const struct config *config, const struct gen1_un
     gen1->service_level = config->service_level == CONFIG_UNSET ? 0 : config->service_level;
     gen1->path_policy = config->path_policy;
     snprintf(gen1->hal.name, sizeof(gen1->hal.name), "hfi1_%u", unit->number);
-    psm2_error_t error = read_port(gen1, why);
+    psm2_error_t error = read_port(gen1, claim->partition_key, why);
 
     if (!error)
         error = gen1_driver_open(&gen1->driver, unit, claim, why);

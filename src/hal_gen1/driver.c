@@ -186,15 +186,9 @@ static psm2_error_t join_partition(struct gen1_driver *driver, unsigned unit, ui
 {
     if (!gen1_driver_has(driver, HFI1_CAP_PKEY_CHECK))
         return PSM2_OK;
-    int error = gen1_driver_call(driver, HFI1_IOCTL_SET_PKEY, &key);
-
-    if (error == ENOENT || error == EINVAL)
-        return fail(why, PSM2_EP_DEVICE_FAILURE,
-                    "hfi1_%u refuses partition key 0x%04x: set PSM2_PKEY to one in its "
-                    "ports/1/pkeys in sysfs, other than 0x7fff and 0xffff",
-                    unit, key);
     /* Under SELinux, the vendor's driver derives a new job key from the partition. */
-    if (error || gen1_driver_call(driver, HFI1_IOCTL_USER_INFO, &driver->base))
+    if (gen1_driver_call(driver, HFI1_IOCTL_SET_PKEY, &key) ||
+        gen1_driver_call(driver, HFI1_IOCTL_USER_INFO, &driver->base))
         return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot set partition key 0x%04x on hfi1_%u",
                           key, unit);
     return PSM2_OK;

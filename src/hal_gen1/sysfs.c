@@ -206,6 +206,17 @@ bool gen1_read_port(const struct gen1_unit *unit, struct gen1_port *port)
     return true;
 }
 
+bool gen1_offers_partition(const struct gen1_unit *unit, uint16_t key)
+{
+    enum { KEYS = 16, PARTITION = 0x7fff };
+
+    for (unsigned i = 0; i < KEYS; i++) {
+        if (gen1_read_number(unit, "ports/1/pkeys/%u", i) == key)
+            return (key & PARTITION) != PARTITION && (key & PARTITION) != 0;
+    }
+    return false;
+}
+
 unsigned gen1_count_units(void)
 {
     unsigned count = 0;

@@ -31,5 +31,8 @@ bool gen1_read_unit(unsigned number, struct gen1_unit *unit);
 /* False, with @port untouched, unless the port is active and has a LID. */
 bool gen1_read_port(const struct gen1_unit *unit, struct gen1_port *port);
 
+/* Whether the port's table has @key, and it is not one for management. */
+bool gen1_offers_partition(const struct gen1_unit *unit, uint16_t key);
+
 /* The number with which a file in the unit's directory starts, or -1. */
 PRINTF_LIKE(2, 3) long gen1_read_number(const struct gen1_unit *unit, const char *format, ...);
