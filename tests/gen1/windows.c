@@ -1,0 +1,209 @@
+/* TID flows and registrations. */
+#include "rig.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { LENGTH = 4 * HAL_PAGE, FRAGMENT = 1024, FLOWS = 32 };
+
+struct rig {
+    struct end sender, receiver;
+    struct hal *hal; /* the receiver's */
+    uint8_t *pages;
+    struct hal_window window;
+};
+
+static int set_up(void **state)
+{
+    static struct rig rig;
+
+    pair_open(&rig.sender, &rig.receiver);
+    rig.hal = rig.receiver.hal;
+    rig.pages = pages_map(LARGEST);
+    *state = &rig;
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    struct rig *rig = *state;
+
+    pair_close(&rig->sender, &rig->receiver);
+    return munmap(rig->pages, LARGEST);
+}
+
+static void open_window(struct rig *rig)
+{
+    assert_true(rig->hal->ops->window_open(rig->hal, rig->pages, LENGTH, &rig->window));
+    assert_int_equal(rig->window.length, LENGTH);
+}
+
+static void close_window(struct rig *rig)
+{
+    rig->hal->ops->window_close(rig->hal, &rig->window);
+}
+
+/* Sends one packet of pattern(@id), and returns what the receiver is told. */
+static const struct hal_packet *place(struct rig *rig, const struct hal_window *window, uint32_t id,
+                                      uint32_t sequence)
+{
+    end_send_expected(&rig->sender, window, id, sequence * FRAGMENT, FRAGMENT, sequence, FRAGMENT);
+    return end_await(&rig->receiver);
+}
+
+static bool holds(const struct rig *rig, uint32_t id, uint32_t sequence)
+{
+    return !memcmp(rig->pages + sequence * FRAGMENT, pattern(id) + sequence * FRAGMENT, FRAGMENT);
+}
+
+static void window__sequence_error_keeps_payload_and_progress(void **state)
+{
+    struct rig *rig = *state;
+
+    open_window(rig);
+    assert_int_equal(place(rig, &rig->window, 1, 0)->status, HAL_PLACED);
+    assert_int_equal(place(rig, &rig->window, 1, 2)->status, HAL_SEQUENCE_ERROR);
+    assert_int_equal(rig->hal->ops->window_progress(rig->hal, &rig->window), 1);
+    assert_true(holds(rig, 1, 0) && !holds(rig, 1, 1) && holds(rig, 1, 2));
+    close_window(rig);
+}
+
+static void window__old_generation_is_not_placed(void **state)
+{
+    struct rig *rig = *state;
+
+    open_window(rig);
+    struct hal_window old = rig->window;
+
+    rig->hal->ops->window_rearm(rig->hal, &rig->window);
+    assert_int_equal(place(rig, &old, 1, 0)->status, HAL_GENERATION_ERROR);
+    assert_false(holds(rig, 1, 0));
+    assert_int_equal(place(rig, &rig->window, 2, 0)->status, HAL_PLACED);
+    assert_true(holds(rig, 2, 0));
+    close_window(rig);
+}
+
+static void window__closed_takes_no_byte(void **state)
+{
+    struct rig *rig = *state;
+
+    open_window(rig);
+    struct hal_window old = rig->window;
+
+    close_window(rig);
+    open_window(rig); /* on the same pages, and likely with the same TIDs */
+    end_send_expected(&rig->sender, &old, 1, FRAGMENT, FRAGMENT, 0, FRAGMENT);
+    assert_int_equal(place(rig, &rig->window, 2, 0)->status, HAL_PLACED);
+    assert_false(holds(rig, 1, 1));
+    close_window(rig);
+}
+
+static void window__unmapped_tid_is_reported(void **state)
+{
+    struct rig *rig = *state;
+
+    open_window(rig);
+    struct hal_window wrong = rig->window;
+
+    wrong.tids[0] ^= 1U << 30;
+    assert_int_equal(place(rig, &wrong, 1, 0)->status, HAL_BAD_TID);
+    close_window(rig);
+}
+
+static void window__flows_run_out_and_generations_move_on(void **state)
+{
+    static struct hal_window windows[FLOWS];
+    struct rig *rig = *state;
+    const struct hal_ops *ops = rig->hal->ops;
+    uint32_t generations[FLOWS], seen = 0;
+
+    for (size_t i = 0; i < FLOWS; i++) {
+        assert_true(ops->window_open(rig->hal, rig->pages + i * HAL_PAGE, HAL_PAGE, &windows[i]));
+        generations[windows[i].flow] = windows[i].generation;
+        seen |= 1U << windows[i].flow;
+    }
+    assert_int_equal(seen, UINT32_MAX);
+    assert_false(ops->window_open(rig->hal, rig->pages + FLOWS * HAL_PAGE, HAL_PAGE, &rig->window));
+    for (size_t i = 0; i < FLOWS; i++)
+        ops->window_close(rig->hal, &windows[i]);
+    open_window(rig);
+    assert_int_not_equal(rig->window.generation, generations[rig->window.flow]);
+    close_window(rig);
+}
+
+static void window__buffer_that_is_mapped_again_gets_its_data(void **state)
+{
+    struct rig *rig = *state;
+
+    for (uint32_t id = 0; id < 12; id++) {
+        open_window(rig);
+        assert_int_equal(place(rig, &rig->window, id, 0)->status, HAL_PLACED);
+        close_window(rig);
+        assert_true(holds(rig, id, 0));
+        if (id % 3 == 2) {
+            assert_return_code(munmap(rig->pages, HAL_PAGE), 0);
+            assert_ptr_equal(mmap(rig->pages, HAL_PAGE, PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+                             rig->pages);
+        }
+    }
+}
+
+/* With few TIDs or little memory to pin: windows shrink, then fail, and come back. */
+static void scarce__windows_fail_and_come_back(void **state)
+{
+    static struct hal_window windows[FLOWS];
+    struct rig *rig = *state;
+    const struct hal_ops *ops = rig->hal->ops;
+    uint8_t *pages = pages_map((size_t)2 * FLOWS * LARGEST), *at = pages;
+
+    for (int round = 0; round < 2; round++) {
+        size_t count = 0;
+
+        for (; count < FLOWS && ops->window_open(rig->hal, at, LARGEST, &windows[count]); count++)
+            at += LARGEST;
+        assert_in_range(count, 1, FLOWS - 1);
+        while (count--)
+            ops->window_close(rig->hal, &windows[count]);
+    }
+    munmap(pages, (size_t)2 * FLOWS * LARGEST);
+}
+
+static void congested__expected_packet_turns_eager(void **state)
+{
+    struct rig *rig = *state;
+
+    open_window(rig);
+    end_send_expected(&rig->sender, &rig->window, 1, 0, 2 * FRAGMENT, 0, FRAGMENT);
+    const struct hal_packet *packet = end_await(&rig->receiver);
+
+    assert_true(packet->congested);
+    assert_int_equal(packet->status, HAL_RECEIVED);
+    assert_memory_equal(packet->payload, pattern(1), FRAGMENT);
+    assert_int_equal(end_await(&rig->receiver)->status, HAL_SEQUENCE_ERROR);
+    close_window(rig);
+}
+
+static void unchecked__adapter_offers_no_windows(void **state)
+{
+    const struct rig *rig = *state;
+
+    assert_false(rig->hal->caps.has_windows);
+}
+
+#define WITH_RIG(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+static const struct CMUnitTest tests[] = {
+    WITH_RIG(window__sequence_error_keeps_payload_and_progress),
+    WITH_RIG(window__old_generation_is_not_placed),
+    WITH_RIG(window__closed_takes_no_byte),
+    WITH_RIG(window__unmapped_tid_is_reported),
+    WITH_RIG(window__flows_run_out_and_generations_move_on),
+    WITH_RIG(window__buffer_that_is_mapped_again_gets_its_data),
+    WITH_RIG(scarce__windows_fail_and_come_back),
+    WITH_RIG(congested__expected_packet_turns_eager),
+    WITH_RIG(unchecked__adapter_offers_no_windows),
+};
+
+const struct cases window_cases = { tests, ARRAY_SIZE(tests) };
