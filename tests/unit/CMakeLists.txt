@@ -1,0 +1,40 @@
+add_library(unit-support OBJECT support/memory.c)
+target_include_directories(unit-support PUBLIC .)
+target_link_libraries(unit-support PUBLIC base PkgConfig::CMOCKA)
+target_link_options(unit-support INTERFACE
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc)
+
+# add_unit_test(NAME [LAYERS LAYER...] [SOURCES FILE...] [WRAP FUNCTION...])
+# Builds test_NAME.c with src/base and the layers named.  The test stands in for each wrapped
+# function, as __wrap_FUNCTION.
+function(add_unit_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "LAYERS;SOURCES;WRAP")
+  add_library(unit-${name}-cases OBJECT test_${name}.c ${test_SOURCES})
+  target_link_libraries(unit-${name}-cases PUBLIC unit-support ${test_LAYERS})
+
+  # The layers may need link-time optimisation, which would drop a wrapper that it had compiled.
+  add_executable(unit-${name} $<TARGET_OBJECTS:unit-${name}-cases>)
+  get_target_property(lto base INTERPROCEDURAL_OPTIMIZATION)
+  set_target_properties(unit-${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${lto})
+  target_link_libraries(unit-${name} PRIVATE unit-support base ${test_LAYERS})
+  list(TRANSFORM test_WRAP PREPEND LINKER:--wrap=)
+  target_link_options(unit-${name} PRIVATE ${test_WRAP})
+
+  add_test(NAME unit-${name} COMMAND unit-${name})
+  set_tests_properties(unit-${name} PROPERTIES TIMEOUT 300)
+  add_dependencies(unit-tests unit-${name})
+endfunction()
+
+add_custom_target(unit-tests)
+add_unit_test(containers)
+add_unit_test(timer)
+add_unit_test(copy)
+add_unit_test(lock WRAP syscall)
+add_unit_test(config)
+add_unit_test(system)
+add_unit_test(blocks LAYERS ptl_shm mq ptl)
+add_unit_test(store_choice LAYERS ptl_shm mq ptl)
+add_unit_test(udp LAYERS hal_udp)
+add_unit_test(interface LAYERS hal_udp WRAP getifaddrs freeifaddrs fopen ioctl)
+add_unit_test(mq LAYERS mq ptl ptl_self SOURCES support/rig.c)
+add_unit_test(matching LAYERS mq ptl SOURCES support/rig.c)

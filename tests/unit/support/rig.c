@@ -1,0 +1,118 @@
+#include "support/rig.h"
+
+uint8_t rig_data[RIG_DATA_BYTES];
+
+static struct rig_link *link_of(const struct psm2_epaddr *peer)
+{
+    return peer->link;
+}
+
+static bool try_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
+                     bool active)
+{
+    (void)envelope, (void)data, (void)active;
+    link_of(peer)->sent_at_once += link_of(peer)->has_room;
+    return link_of(peer)->has_room;
+}
+
+static void queue_send(struct ptl_msg *msg)
+{
+    list_append(&link_of(msg->user.peer)->sending, &msg->link);
+}
+
+static void queue_acceptance(struct ptl_msg *msg)
+{
+    list_append(&link_of(msg->user.peer)->accepted, &msg->link);
+}
+
+static void watch(struct psm2_epaddr *peer)
+{
+    link_of(peer)->watches++;
+    peer->unwatched = false;
+}
+
+static const struct ptl_ops ops = {
+    .try_send = try_send,
+    .send = queue_send,
+    .accept = queue_acceptance,
+    .watch = watch,
+};
+
+void rig_connect(struct rig *rig, unsigned peer)
+{
+    struct rig_link *link = &rig->links[peer];
+
+    *link = (struct rig_link){ 0 };
+    list_init(&link->sending);
+    list_init(&link->accepted);
+    peer_set_up(rig->peers[peer], PTL_SHM, &ops, link);
+}
+
+void rig_lose(struct rig *rig, unsigned peer)
+{
+    ptl_fail_all(&rig->links[peer].sending);
+    ptl_fail_all(&rig->links[peer].accepted);
+    peer_set_down(rig->peers[peer], PSM2_EPID_UNREACHABLE);
+}
+
+void rig_open(struct rig *rig)
+{
+    static const psm2_uuid_t job_key;
+    struct config config;
+    uint64_t random = 1;
+
+    if (!rig_data[0]) {
+        for (size_t i = 0; i < sizeof(rig_data); i++)
+            rig_data[i] = (uint8_t)random_next(&random) | 1;
+    }
+    config_preset(&config);
+    config.shm_eager_limit = RIG_EAGER_LIMIT;
+    config.unexpected_mib = RIG_BUDGET / MIB;
+    mq_init(&rig->mq, &config, job_key, 1);
+    for (unsigned i = 0; i < RIG_PEERS; i++) {
+        rig->peers[i] = peer_get(&rig->mq.host, epid_make(EPID_LOCAL, i, 0));
+        rig_connect(rig, i);
+    }
+}
+
+void rig_close(struct rig *rig)
+{
+    struct psm2_mq *mq = &rig->mq;
+
+    mq_begin_closing(mq);
+    for (unsigned i = 0; i < RIG_PEERS; i++)
+        rig_lose(rig, i);
+    while (!list_is_empty(&mq->completed))
+        rig_reap(rig, request_at(mq->completed.next));
+    while (!list_is_empty(&mq->active))
+        mq_discard(request_at(list_pop(&mq->active)));
+    for (unsigned i = 0; i < RIG_PEERS; i++) {
+        const struct psm2_epaddr *peer = rig->peers[i];
+
+        assert_int_equal(peer->awaited | peer->unclaimed | peer->sends, 0);
+        assert_int_equal(peer->copies | peer->active_backlog, 0);
+    }
+    assert_int_equal(mq->unexpected_bytes | mq->active_bytes | *mq->host.throttle, 0);
+    assert_int_equal(mq->host.transfers.count, 0);
+    assert_int_equal(pool_count_used(&mq->requests), 0);
+    mq_fini(mq);
+}
+
+void rig_fetch(struct rig *rig, unsigned peer, const void *data)
+{
+    assert_false(list_is_empty(&rig->links[peer].accepted));
+    struct ptl_msg *msg = ptl_msg_of(rig->links[peer].accepted.next);
+
+    ptl_store(msg, 0, data, msg->user.send_msglen);
+    ptl_finish(msg, PSM2_OK);
+}
+
+struct psm2_mq_req_user rig_reap(struct rig *rig, struct psm2_mq_req *request)
+{
+    struct psm2_mq_req_user user = request->msg.user;
+
+    assert_int_equal(request->state, REQUEST_COMPLETE);
+    assert_ptr_equal(request_at(list_pop(&rig->mq.completed)), request);
+    mq_free_request(request);
+    return user;
+}

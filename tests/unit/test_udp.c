@@ -1,0 +1,344 @@
+/* The UDP device, on loopback. */
+#include "support/unit.h"
+
+#include "base/system.h"
+#include "hal_udp/udp.h"
+
+#include <netinet/in.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { DATA_BYTES = 256 * KIB, PADDING = 8, FIRST_OFFSET = 1000 };
+
+#define DEADLINE (60 * SECOND)
+
+static uint8_t data[DATA_BYTES];
+
+static int fill_data(void **state)
+{
+    uint64_t random = 1;
+
+    (void)state;
+    for (size_t i = 0; i < sizeof(data); i++)
+        data[i] = 1 + random_below(&random, UINT8_MAX);
+    return 0;
+}
+
+static struct config on_loopback(void)
+{
+    struct config config;
+
+    config_preset(&config);
+    memcpy(config.udp_interface, "lo", sizeof("lo"));
+    return config;
+}
+
+static struct hal *open_device(bool offload)
+{
+    struct config config = on_loopback();
+    struct hal *hal = NULL;
+    struct failure why;
+
+    config.udp_offload = offload;
+    assert_int_equal(udp_open(&config, &hal, &why), PSM2_OK);
+    return hal;
+}
+
+static struct sockaddr_in loopback_address(uint16_t port)
+{
+    return (struct sockaddr_in){ AF_INET, htons(port), { htonl(INADDR_LOOPBACK) }, { 0 } };
+}
+
+/* A plain socket on @port, which is set if it was 0; or -1. */
+static int hold_port(uint16_t *port)
+{
+    struct sockaddr_in address = loopback_address(*port);
+    socklen_t length = sizeof(address);
+    int fd = socket(AF_INET, SOCK_DGRAM, 0);
+
+    if (bind(fd, (struct sockaddr *)&address, length) ||
+        getsockname(fd, (struct sockaddr *)&address, &length)) {
+        close(fd);
+        return -1;
+    }
+    *port = ntohs(address.sin_port);
+    return fd;
+}
+
+static struct hal_header header_for(uint32_t psn, bool wants_ack, uint32_t offset)
+{
+    struct hal_header header = { .opcode = 0xc1, .sender = 7, .word = { 1, 2, 3, 4, 5, 6 } };
+
+    header_set_cookie(&header, 0x0123456789abcdef);
+    header_set_psn(&header, psn, wants_ack);
+    header.word[HAL_OFFSET_WORD] = offset;
+    return header;
+}
+
+static void send_packet(struct hal *from, uint64_t locator, uint32_t psn, uint32_t length)
+{
+    struct hal_header header = header_for(psn, false, 0);
+
+    assert_true(from->ops->send(from, from->ops->route(from, locator, 0, 0), &header,
+                                length ? data + 1 : NULL, length));
+}
+
+/* Sleeps as the library does, so a missed wake-up shows as the deadline passing. */
+static struct hal_packet next_packet(struct hal *hal)
+{
+    uint64_t deadline = clock_now() + DEADLINE;
+    struct hal_packet packet;
+
+    while (!hal->ops->receive(hal, &packet, 1)) {
+        uint64_t limit = hal->ops->prepare_sleep(hal);
+
+        fd_wait(&(struct pollfd){ .fd = hal->fd, .events = POLLIN }, 1, MIN(limit, DEADLINE));
+        assert_true(clock_now() < deadline);
+    }
+    return packet;
+}
+
+static struct hal_packet expect_packet(struct hal *hal, struct hal_header header,
+                                       const uint8_t *payload, uint32_t length)
+{
+    static const uint8_t zeroes[PADDING];
+    struct hal_packet packet = next_packet(hal);
+
+    assert_int_equal(packet.status, HAL_RECEIVED);
+    assert_int_equal((uintptr_t)packet.header % alignof(uint64_t), 0);
+    assert_memory_equal(packet.header, &header, sizeof(header));
+    assert_in_range(packet.length, length, length + PADDING - 1);
+    assert_int_equal(memcmp(packet.payload, payload, length), 0);
+    assert_memory_equal(packet.payload + length, zeroes, packet.length - length);
+    return packet;
+}
+
+static void expect_nothing(struct hal *hal)
+{
+    struct hal_packet packet;
+
+    assert_int_equal(hal->ops->receive(hal, &packet, 1), 0);
+    assert_int_equal(hal->ops->prepare_sleep(hal), NEVER);
+}
+
+static void udp_send__delivers_every_length_padded_with_zeroes(void **state)
+{
+    struct hal *from = open_device(true), *to = open_device(true);
+
+    (void)state;
+    assert_int_equal(to->locator >> 16, INADDR_LOOPBACK);
+    assert_int_equal(to->caps.mtu % to->caps.granule, 0);
+    for (uint32_t length = 0; length <= from->caps.short_mtu; length++) {
+        send_packet(from, to->locator, length, length);
+        struct hal_packet packet =
+            expect_packet(to, header_for(length, false, 0), data + 1, length);
+
+        assert_true(to->ops->is_from(to, &packet, from->locator));
+        assert_false(to->ops->is_from(to, &packet, from->locator + (1 << 16)));
+    }
+    expect_nothing(to);
+    from->ops->close(from);
+    to->ops->close(to);
+}
+
+/* The PSNs wrap on the way. */
+static void check_bulk(struct hal *from, struct hal *to, uint32_t length, uint32_t fragment)
+{
+    uint32_t psn = HEADER_PSN_MASK - 2, offset = 0;
+    bool wants_ack = length % 2;
+    struct hal_header header = header_for(psn, wants_ack, FIRST_OFFSET);
+    const uint8_t *start = data + sizeof(data) - length;
+
+    assert_true(from->ops->send_bulk(from, from->ops->route(from, to->locator, 0, 0),
+                                     &(struct hal_bulk){ &header, start, length, fragment }));
+    do {
+        uint32_t bytes = MIN(fragment, length - offset);
+
+        header = header_for(psn++, wants_ack && offset + bytes == length, FIRST_OFFSET + offset);
+        expect_packet(to, header, start + offset, bytes);
+        offset += bytes;
+    } while (offset < length);
+    expect_nothing(to);
+}
+
+static void udp_send_bulk__cuts_packets_with_any_offloads(void **state)
+{
+    (void)state;
+    for (unsigned offloads = 0; offloads < 4; offloads++) {
+        struct hal *from = open_device(offloads & 1), *to = open_device(offloads & 2);
+        uint32_t fragments[] = { 256, MIN(1408, from->caps.mtu), from->caps.mtu };
+
+        for (size_t i = 0; i < ARRAY_SIZE(fragments); i++) {
+            uint32_t fragment = fragments[i];
+            /* No more than the smallest of socket buffers holds. */
+            uint32_t most = MIN(from->caps.burst, MIN(100 * fragment, 64 * KIB));
+            uint32_t lengths[] = { 0, 1, fragment - 1, fragment, fragment + 1, most - 3, most };
+
+            for (size_t j = 0; j < ARRAY_SIZE(lengths); j++)
+                check_bulk(from, to, lengths[j], fragment);
+        }
+        from->ops->close(from);
+        to->ops->close(to);
+    }
+}
+
+static void udp_receive__marks_datagrams_that_cannot_be_ours(void **state)
+{
+    static const size_t lengths[] = { 0, 8, 55, 57, 1001 };
+    struct hal *hal = open_device(true);
+    struct sockaddr_in to = loopback_address(hal->locator);
+    int stranger = hold_port(&(uint16_t){ 0 });
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
+        assert_int_equal(sendto(stranger, data, lengths[i], 0, (struct sockaddr *)&to, sizeof(to)),
+                         lengths[i]);
+        assert_int_equal(next_packet(hal).status, HAL_DAMAGED);
+    }
+    send_packet(hal, hal->locator, 1, 5);
+    expect_packet(hal, header_for(1, false, 0), data + 1, 5);
+    close(stranger);
+    hal->ops->close(hal);
+}
+
+/* A socket that is connected to itself keeps its port, and to everyone else that port is closed. */
+static int hold_closed_port(uint64_t *locator)
+{
+    uint16_t port = 0;
+    int fd = hold_port(&port);
+    struct sockaddr_in address = loopback_address(port);
+
+    assert_int_equal(connect(fd, (struct sockaddr *)&address, sizeof(address)), 0);
+    *locator = (uint64_t)INADDR_LOOPBACK << 16 | port;
+    return fd;
+}
+
+static void udp_receive__reports_a_bounce_after_what_came_before_it(void **state)
+{
+    struct hal *hal = open_device(true), *peer = open_device(true);
+    struct hal_header bounced = header_for(9, false, 0);
+    uint64_t closed;
+    int holder = hold_closed_port(&closed);
+
+    (void)state;
+    send_packet(peer, hal->locator, 1, 10);
+    fd_wait(&(struct pollfd){ .fd = hal->fd, .events = POLLIN }, 1, DEADLINE);
+    send_packet(hal, closed, 9, 3000);
+    expect_packet(hal, header_for(1, false, 0), data + 1, 10);
+    struct hal_packet packet = next_packet(hal);
+
+    assert_int_equal(packet.status, HAL_BOUNCED);
+    assert_memory_equal(packet.header, &bounced, sizeof(bounced));
+    expect_nothing(hal);
+    close(holder);
+    peer->ops->close(peer);
+    hal->ops->close(hal);
+}
+
+static void udp_send__loses_nothing_to_the_bounces_of_others(void **state)
+{
+    enum { BOUNCES = 40 };
+
+    (void)state;
+    for (unsigned offload = 0; offload < 2; offload++) {
+        struct hal *hal = open_device(offload), *peer = open_device(offload);
+        uint64_t closed, seen = 0;
+        int holder = hold_closed_port(&closed);
+
+        for (uint32_t i = 0; i < BOUNCES; i += 2) {
+            send_packet(hal, closed, i, 0);
+            send_packet(hal, peer->locator, i, 100 * i);
+            expect_packet(peer, header_for(i, false, 0), data + 1, 100 * i);
+            send_packet(hal, closed, i + 1, 0);
+            check_bulk(hal, peer, 3000, 256);
+        }
+        for (uint32_t i = 0; i < BOUNCES; i++) {
+            struct hal_packet packet = next_packet(hal);
+
+            assert_int_equal(packet.status, HAL_BOUNCED);
+            seen |= UINT64_C(1) << header_psn(packet.header);
+        }
+        assert_int_equal(seen, (UINT64_C(1) << BOUNCES) - 1);
+        expect_nothing(hal);
+        close(holder);
+        peer->ops->close(peer);
+        hal->ops->close(hal);
+    }
+}
+
+static void udp_open__takes_the_free_port_of_a_range(void **state)
+{
+    struct config config = on_loopback();
+    struct hal *hal = NULL;
+    struct failure why;
+    uint16_t first, last;
+    int held = -1, freed;
+
+    (void)state;
+    do {
+        close(held);
+        first = 0;
+        held = hold_port(&first);
+        assert_true(held >= 0);
+        last = first + 1;
+        freed = last ? hold_port(&last) : -1;
+    } while (freed < 0);
+    config.udp_ports = (struct config_range){ first, last };
+    assert_int_equal(udp_open(&config, &hal, &why), PSM2_EP_NO_PORTS_AVAIL);
+    assert_non_null(strstr(why.text, "PSM2_UDP_PORT_RANGE"));
+    close(freed);
+    for (unsigned i = 0; i < 16; i++) {
+        assert_int_equal(udp_open(&config, &hal, &why), PSM2_OK);
+        assert_int_equal((uint16_t)hal->locator, last);
+        hal->ops->close(hal);
+    }
+    close(held);
+}
+
+static int lowest_free_fd(void)
+{
+    int fd = dup(STDERR_FILENO);
+
+    close(fd);
+    return fd;
+}
+
+static void udp_open__fails_cleanly_at_each_allocation(void **state)
+{
+    struct config config = on_loopback();
+    int free_fd = lowest_free_fd();
+    struct hal *hal = NULL;
+    struct failure why;
+    unsigned allowed = 0;
+
+    (void)state;
+    for (;; allowed++) {
+        memory_refuse(allowed, 1);
+        psm2_error_t error = udp_open(&config, &hal, &why);
+
+        if (!memory_restore())
+            break;
+        assert_int_equal(error, PSM2_NO_MEMORY);
+        assert_non_null(strstr(why.text, "out of memory"));
+        assert_int_equal(lowest_free_fd(), free_fd);
+    }
+    assert_true(allowed > 0);
+    hal->ops->close(hal);
+    assert_int_equal(lowest_free_fd(), free_fd);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(udp_send__delivers_every_length_padded_with_zeroes),
+        cmocka_unit_test(udp_send_bulk__cuts_packets_with_any_offloads),
+        cmocka_unit_test(udp_receive__marks_datagrams_that_cannot_be_ours),
+        cmocka_unit_test(udp_receive__reports_a_bounce_after_what_came_before_it),
+        cmocka_unit_test(udp_send__loses_nothing_to_the_bounces_of_others),
+        cmocka_unit_test(udp_open__takes_the_free_port_of_a_range),
+        cmocka_unit_test(udp_open__fails_cleanly_at_each_allocation),
+    };
+
+    return cmocka_run_group_tests(tests, fill_data, NULL);
+}
