@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { LONGEST = 5 * CACHE_LINE, MARGIN = CACHE_LINE, SPAN = LONGEST + 3 * MARGIN };
+enum { LONGEST = 9 * CACHE_LINE, MARGIN = CACHE_LINE, SPAN = LONGEST + 3 * MARGIN };
 
 typedef void copy_function(void *restrict to, const void *restrict from, size_t length);
 
@@ -52,12 +52,14 @@ static void call_copy_bytes(void *restrict to, const void *restrict from, size_t
     copy_bytes(to, from, length);
 }
 
-static void copy_bytes__at_every_size_and_alignment(void **state)
+static void copy_bytes_and_copy_long__at_every_size_and_alignment(void **state)
 {
     (void)state;
     copy_bytes(NULL, NULL, 0);
-    for (size_t to_offset = 0; to_offset < 16; to_offset++)
+    for (size_t to_offset = 0; to_offset < 32; to_offset++) {
         check_all_sources(call_copy_bytes, to_offset);
+        check_all_sources(copy_long, to_offset);
+    }
 }
 
 static void copy_streaming__at_every_size_and_source_alignment(void **state)
@@ -69,7 +71,7 @@ static void copy_streaming__at_every_size_and_source_alignment(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(copy_bytes__at_every_size_and_alignment),
+        cmocka_unit_test(copy_bytes_and_copy_long__at_every_size_and_alignment),
         cmocka_unit_test(copy_streaming__at_every_size_and_source_alignment),
     };
 
