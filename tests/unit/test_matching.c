@@ -141,7 +141,7 @@ static void expect_match(struct receive receive, struct message message)
     struct psm2_mq_req_user user = rig_reap(&rig, receive.request);
 
     assert_int_equal(user.error_code, PSM2_OK);
-    assert_int_equal(*receive.buffer, message.serial);
+    assert_memory_equal(receive.buffer, &message.serial, sizeof(message.serial));
     assert_ptr_equal(user.peer, message.source);
     assert_int_equal(tag_low(&user.tag), message.envelope.low);
     assert_int_equal(user.tag.tag2, message.envelope.high);
