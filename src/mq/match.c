@@ -65,8 +65,11 @@ static void index_reserve(struct match_index *index, uint64_t count, unsigned sl
 
     if (!buckets)
         return;
-    for (size_t i = 0; i < (size_t)1 << bits; i++)
-        list_init(&buckets[i]);
+    size_t left = (size_t)1 << bits;
+
+    do
+        list_init(&buckets[--left]);
+    while (left);
     index->buckets = buckets;
     index->bits = bits;
     for (size_t i = 0; i < (size_t)1 << old_bits; i++) {

@@ -330,10 +330,7 @@ static void accept_call(struct shm *shm)
     struct failure why;
 
     if (fd >= 0) {
-        struct shm_socket *socket = watch_socket(shm, fd);
-
-        if (socket)
-            read_socket(shm, socket);
+        watch_socket(shm, fd);
     } else if (errno != EAGAIN && errno != ECONNABORTED) {
         fail_errno(&why, PSM2_EP_NO_RESOURCES, "a peer on this host must wait to connect");
         if (!atomic_flag_test_and_set(&warned))

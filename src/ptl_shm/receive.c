@@ -80,7 +80,8 @@ static unsigned read_by_type(struct shm_link *link, const struct shm_cell *cell,
     case CELL_EAGER:
         return read_eager(link, cell, bytes, active);
     case CELL_MORE:
-        ptl_append(&link->arriving, payload_of(link, cell), bytes);
+        if (link->arriving)
+            ptl_append(&link->arriving, payload_of(link, cell), bytes);
         return 1;
     case CELL_OFFER:
         envelope.length = cell->length;

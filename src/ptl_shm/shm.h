@@ -8,7 +8,7 @@ struct shm;
 
 /* Takes host->epid as its address.  PSM2_EPID_ALREADY_CONNECTED means that another endpoint has it.
  */
-psm2_error_t shm_create(struct ptl_host *host, const struct config *config, struct shm **shm,
+psm2_error_t shm_create(struct ptl_host *host, const struct config *config, struct shm **out,
                         struct failure *why);
 
 /* Breaks every link.  What was sent stays readable by its receivers. */

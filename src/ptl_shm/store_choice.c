@@ -39,7 +39,7 @@ void store_choice_sample(struct store_choice *choice, uint32_t cost)
         return;
     choice->cost[choice->streaming] = cost;
     if (choice->on_trial) {
-        choice->trial_at = TRIAL_SPACING * MIN(MAX(cost, other) / MIN(cost, other), 8);
+        choice->trial_at = TRIAL_SPACING * MIN(MAX(cost, other) / MAX(MIN(cost, other), 1), 8);
         choice->on_trial = false;
         if (other < cost)
             change_way(choice, false);
