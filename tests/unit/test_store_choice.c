@@ -3,7 +3,7 @@
 
 #include "ptl_shm/store_choice.h"
 
-enum { SAMPLES = 200000, PLAIN = 0, STREAMING = 1 };
+enum { SAMPLES = 200000, BLOCK = 32 * KIB, PLAIN = 0, STREAMING = 1 };
 
 /* Nanoseconds for a block, by the way that it was written. */
 struct machine {
@@ -12,7 +12,7 @@ struct machine {
 
 struct link {
     struct store_choice choice;
-    uint32_t read_cost;
+    struct copy_cost write_cost, read_cost;
     uint64_t random;
 };
 
@@ -31,12 +31,13 @@ static unsigned share_of(bool way, struct link *link, struct machine machine)
 
     for (unsigned i = 0; i < SAMPLES; i++) {
         bool streaming = link->choice.streaming;
+        uint32_t writing =
+            copy_cost_sample(&link->write_cost, BLOCK, measure(link, machine.write[streaming]));
+        uint32_t reading =
+            copy_cost_sample(&link->read_cost, BLOCK, measure(link, machine.read[streaming]));
 
         count += streaming == way;
-        link->read_cost =
-            store_cost_smooth(link->read_cost, measure(link, machine.read[streaming]));
-        store_choice_sample(&link->choice, measure(link, machine.write[streaming]),
-                            link->read_cost);
+        store_choice_sample(&link->choice, writing + reading);
     }
     return 100 * count / SAMPLES;
 }
@@ -45,7 +46,7 @@ static const struct machine near_cores = { { 1000, 2500 }, { 1000, 2500 } };
 static const struct machine far_writer = { { 9000, 2500 }, { 2000, 2500 } };
 static const struct machine far_reader = { { 1000, 2500 }, { 9000, 2500 } };
 
-static void store_choice__follows_the_slower_end(void **state)
+static void store_choice__counts_both_ends(void **state)
 {
     (void)state;
     assert_in_range(share_of(PLAIN, &(struct link){ 0 }, near_cores), 85, 100);
@@ -85,7 +86,7 @@ static void store_choice__recovers_from_absurd_times(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(store_choice__follows_the_slower_end),
+        cmocka_unit_test(store_choice__counts_both_ends),
         cmocka_unit_test(store_choice__notices_cores_that_move),
         cmocka_unit_test(store_choice__recovers_from_absurd_times),
     };
