@@ -6,9 +6,6 @@
 
 #include <signal.h>
 
-/* With gaps under twice the mean, the 18 kinds that any packet can suffer together harm more than
- * one packet in 500. */
-enum { CHAOS_PACKETS = 4000, CHAOS_HALT = 4000, CHAOS_FREEZE = 5000, CHAOS_LINK_DROP = 8000 };
 /* Every kind is first due within this many packets, so that short runs meet them all. */
 enum { FIRST_WITHIN = 400 };
 
@@ -35,23 +32,12 @@ unsigned fault_random(unsigned limit)
     return random_next(&details) % limit;
 }
 
-static unsigned chaos_mean(enum fault kind)
-{
-    if (kind < PACKET_FAULT_KINDS)
-        return CHAOS_PACKETS;
-    if (kind == FAULT_HALT)
-        return CHAOS_HALT;
-    return kind == FAULT_FREEZE ? CHAOS_FREEZE : CHAOS_LINK_DROP;
-}
-
 void faults_init(void)
 {
     details = options.seed;
     for (enum fault kind = 0; kind < FAULT_KINDS; kind++) {
         struct schedule *schedule = &schedules[kind];
         unsigned mean = options.faults[kind];
-        if (!mean && options.chaos)
-            mean = chaos_mean(kind);
         *schedule = (struct schedule){ mean, random_next(&details), UINT64_MAX, NEVER };
 
         unsigned within = kind < PACKET_FAULT_KINDS ? smaller(mean, FIRST_WITHIN) : FIRST_WITHIN;
@@ -158,7 +144,7 @@ static void doom_last_sharer(const struct context *context)
 {
     for (unsigned sub = context_sharers(context) - 1; sub > 0; sub--) {
         const struct file *file = context->files[sub];
-        if (file && file->page->mapped[MAPPING_PIO].end &&
+        if (file && file->socket.fd >= 0 && file->page->mapped[MAPPING_PIO].end &&
             file->page->mapped[MAPPING_PIO_SOP].end) {
             stats.killed_sharers += kill(file->owner, SIGRTMAX) == 0;
             return;

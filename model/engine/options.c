@@ -49,7 +49,7 @@ static const struct {
 };
 
 enum kind { HEADING, HELP, SWITCH, SET_FLAG, CLEAR_FLAG, NUMBER, UNIT, TEXT, NUMA_LIST, DRIVER };
-enum { POWER_OF_TWO = 0, MANY = 1000000000 };
+enum { POWER_OF_TWO = 0, MANY = 1000000000, NOT_GIVEN = MANY + 1, CHAOS_PACKETS = 4000 };
 
 struct option_row {
     enum kind kind;
@@ -68,8 +68,8 @@ struct option_row {
     { .kind = (type), .name = (option), .help = (text), .flag = HFI1_CAP_##cap }
 #define ROW_NUMBER(option, what, field, low, high, multiple, text) \
     { NUMBER, (option), (what), (text), &options.field, (low), (high), (multiple), 0 }
-#define ROW_PACKET_FAULT(id, name, help) ROW_NUMBER(name, "N", faults[FAULT_##id], 1, MANY, 1, help),
-#define ROW_TIMED_FAULT(id, name, help) ROW_NUMBER(name, "MS", faults[FAULT_##id], 1, MANY, 1, help),
+#define ROW_PACKET_FAULT(id, name, help) ROW_NUMBER(name, "N", faults[FAULT_##id], 0, MANY, 1, help),
+#define ROW_TIMED_FAULT(id, name, help) ROW_NUMBER(name, "MS", faults[FAULT_##id], 0, MANY, 1, help),
 
 static const struct option_row rows[] = {
     ROW_HEADING("Seeing"),
@@ -134,7 +134,7 @@ static const struct option_row rows[] = {
 
     ROW_HEADING("Faults"),
     ROW_NUMBER("seed", "N", seed, 0, UINT32_MAX, 1, "of all faults"),
-    ROW_SWITCH("chaos", chaos, "every fault of the next two groups"),
+    ROW_SWITCH("chaos", chaos, "every fault of the next two groups that is not set to 0"),
     ROW_HEADING("Faults of one packet in N"),
     PACKET_FAULTS(ROW_PACKET_FAULT)
     ROW_HEADING("Faults of a sender, every MS milliseconds"),
@@ -291,13 +291,29 @@ static void check_together(void)
         die("no command; usage: psm2-model [OPTIONS] -- COMMAND...");
 }
 
+/* With gaps under twice the mean, the 17 kinds that any packet can suffer together harm more than
+ * one packet in 500. */
+static unsigned chaos_mean(enum fault kind)
+{
+    static const unsigned milliseconds[] = {
+        [FAULT_HALT] = 4000, [FAULT_FREEZE] = 5000, [FAULT_LINK_DROP] = 8000
+    };
+
+    return kind < PACKET_FAULT_KINDS ? CHAOS_PACKETS : milliseconds[kind];
+}
+
 void options_parse(char **arguments)
 {
+    for (enum fault kind = 0; kind < FAULT_KINDS; kind++)
+        options.faults[kind] = NOT_GIVEN;
     while (arguments[0] && arguments[0][0] == '-' && strcmp(arguments[0], "--") != 0)
         arguments = parse_one(arguments);
     options.command = arguments[0] && arguments[0][0] == '-' ? arguments + 1 : arguments;
     if (options.quirks & QUIRK_GPU)
         options.flags |= UINT64_C(1) << 63;
+    for (enum fault kind = 0; kind < FAULT_KINDS; kind++)
+        if (options.faults[kind] == NOT_GIVEN)
+            options.faults[kind] = options.chaos ? chaos_mean(kind) : 0;
     options.busy_after_ecomm |= options.chaos;
     check_together();
 }

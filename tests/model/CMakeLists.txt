@@ -25,9 +25,25 @@ if(SYSTEM_PSM2)
   target_link_options(model-pingpong PRIVATE -fno-sanitize=all)
 endif()
 
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_C_FOUND)
+  add_executable(model-exercise ../mpi/exercise.c)
+  target_link_libraries(model-exercise PRIVATE MPI::MPI_C)
+  target_compile_options(model-exercise PRIVATE -fno-sanitize=all)
+  target_link_options(model-exercise PRIVATE -fno-sanitize=all)
+endif()
+
+add_library(model-aligned-malloc MODULE aligned_malloc.c)
+target_compile_options(model-aligned-malloc PRIVATE -fno-sanitize=all -fno-builtin)
+target_link_options(model-aligned-malloc PRIVATE -fno-sanitize=all)
+set_target_properties(model-aligned-malloc PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 set(paths
   PYTHONDONTWRITEBYTECODE=1
+  TEST_ALIGNED_MALLOC=$<TARGET_FILE:model-aligned-malloc>
   TEST_CMAKE=${CMAKE_COMMAND}
+  TEST_EXERCISE=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/model-exercise
   TEST_INSTALL_SCRIPT=${PROJECT_BINARY_DIR}/model/cmake_install.cmake
   TEST_MODEL=$<TARGET_FILE:psm2-model>
   TEST_PINGPONG=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/model-pingpong
@@ -52,6 +68,7 @@ add_model_test(intel.netpipe test_intel.py NetPipe)
 add_model_test(intel.libfabric test_intel.py Libfabric)
 add_model_test(intel.pingpong_matrix test_intel.py PingPongMatrix)
 add_model_test(intel.netpipe_matrix test_intel.py NetPipeMatrix)
+add_model_test(intel.sharing test_intel.py Sharing)
 set_tests_properties(model.intel.pingpong model.intel.netpipe PROPERTIES PROCESSORS 2)
-set_tests_properties(model.intel.pingpong_matrix model.intel.netpipe_matrix PROPERTIES
-  PROCESSORS 2 LABELS long)
+set_tests_properties(model.intel.pingpong_matrix model.intel.netpipe_matrix model.intel.sharing
+  PROPERTIES PROCESSORS 2 LABELS long)

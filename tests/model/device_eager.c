@@ -171,6 +171,23 @@ SCENARIO(sdma_wraps_short_psn, "--no-extended-psn", "")
     split_eager(0xffffff);
 }
 
+SCENARIO(gpu_driver_takes_both_heads, "--driver vendor-gpu", "sdma_packets=2")
+{
+    struct sdma request;
+    uint8_t longer[sizeof(request.first) + 2] = { 0 };
+
+    client_open(&me);
+    sdma_prepare(&request, head_for(&me, &me, 0), data, 64, 64);
+    REQUIRE(me.info.runtime_flags & BIT(63) && sdma_submit(&me, &request) == 0);
+    request.first.info.ctrl++;
+    request.first.info.comp_idx++;
+    memcpy(longer, &request.first.info, 8);
+    memcpy(longer + 10, &request.head, sizeof(request.head));
+    request.vectors[0] = (struct iovec){ longer, sizeof(longer) };
+    REQUIRE(writev(me.fd, request.vectors, 2) == 1);
+    AWAIT(me.completions[1].status == COMPLETE);
+}
+
 SCENARIO(writev_counts_requests, "", "sdma_requests=2 sdma_packets=2")
 {
     struct sdma requests[2];

@@ -1,9 +1,12 @@
 /* TIDs, their invalidation, and TID flows. */
 #include "scenario.h"
 
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/vfs.h>
+#include <unistd.h>
 
 #define ARMED (BIT(32) | BIT(33) | BIT(34) | BIT(35) | BIT(37) | BIT(38))
 enum { FLOW = 5, GENERATION = 9, SUPPRESS = 1 << 29 };
@@ -271,6 +274,19 @@ SCENARIO(old_driver_pins_once, "--driver linux-5.4", "")
     tid_for_page(&me, buffer + 3 * PAGE);
     REQUIRE(update(buffer, 2) == EFAULT);
     REQUIRE(update(buffer + PAGE, 3) == 0 && mapped_length == 2 * PAGE);
+}
+
+SCENARIO(late_kernel_refuses_disk_files, "--driver linux-6.5", "")
+{
+    char name[] = "mapped.XXXXXX";
+    struct statfs filesystem;
+    int fd = mkstemp(name);
+
+    REQUIRE(fd >= 0 && ftruncate(fd, PAGE) == 0 && fstatfs(fd, &filesystem) == 0);
+    prepare();
+    int error = update(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0), 1);
+    unlink(name);
+    REQUIRE(error == (filesystem.f_type == TMPFS_MAGIC ? 0 : EFAULT));
 }
 
 SCENARIO(lock_limit_fails_whole, "--memlock 8388608", "refused_pins=1")

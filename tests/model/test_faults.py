@@ -34,6 +34,11 @@ class Faults(ModelTest):
         counters = self.passes("--chaos", SCENARIOS, "long_flood").counters
         self.assertGreater(counters["faults"] * 500, counters["pio_packets"])
 
+    def test_one_kind_can_be_left_out(self):
+        counters = self.passes("--loss 0 --chaos", SCENARIOS, "short_flood").counters
+        self.assertEqual(counters["fault_loss"], 0)
+        self.assertGreater(counters["fault_duplicate"], 0)
+
     def test_there_are_none_unasked(self):
         self.assertEqual(self.passes("", SCENARIOS, "short_flood").counters["faults"], 0)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from harness import ModelTest, main
 
 ALL_PATHS = "pio_packets sdma_packets tid_packets"
-SHARED = {"PSM2_HFI_LOOPBACK": "1", "PSM2_RANKS_PER_CONTEXT": "2"}
 # Intel's library otherwise waits 160 ms before it looks into a loss.
 HASTY = {"PSM2_ERRCHK_TIMEOUT": "10:40:2"}
 
@@ -36,6 +35,10 @@ MATRIX = [(options, {}, ALL_PATHS) for options in [
 ]
 
 
+def sharing(sharers):
+    return {"PSM2_HFI_LOOPBACK": "1", "PSM2_RANKS_PER_CONTEXT": str(sharers), **HASTY}
+
+
 class IntelTest(ModelTest):
     def setUp(self):
         library = Path(os.environ["TEST_SYSTEM_PSM2"])
@@ -61,6 +64,9 @@ class IntelTest(ModelTest):
 
     def mpirun(self, options, env, counted, ranks, *program):
         self.need("mpirun", "NPopenmpi")
+        if "PSM2_RANKS_PER_CONTEXT" in env:
+            program = ("sh", "-c", 'LD_PRELOAD="$LD_PRELOAD:$TEST_ALIGNED_MALLOC" exec "$@"', "sh",
+                       *program)
         with tempfile.TemporaryDirectory() as scratch:
             return self.judge(
                 options, env, counted, "mpirun", "--allow-run-as-root", "--oversubscribe",
@@ -85,8 +91,29 @@ class NetPipe(IntelTest):
     def test_default_device(self):
         self.netpipe("", {}, ALL_PATHS + " tid_invalidations")
 
-    def test_shared_context(self):
-        self.netpipe("--procs-per-node 2 --contexts 1", SHARED, ALL_PATHS + " shared_contexts")
+
+class Sharing(IntelTest):
+    def test_with_and_without_faults(self):
+        self.need("mpirun", "NPopenmpi")
+        for fault in "", "--loss 300", "--fecn 20", "--halt 2000", "--freeze 2000":
+            with self.subTest(fault):
+                self.netpipe(f"--procs-per-node 2 --contexts 1 {fault}", sharing(2),
+                             ALL_PATHS + " shared_contexts" + (" faults" if fault else ""))
+
+    def exercise(self, ranks, contexts):
+        self.need(os.environ["TEST_EXERCISE"])
+        run = self.mpirun(f"--procs-per-node {ranks} --contexts {contexts}",
+                          {**sharing(ranks // contexts), "OMPI_MCA_mpi_yield_when_idle": "1",
+                           "OMPI_MCA_osc": "pt2pt"},
+                          ALL_PATHS, ranks, os.environ["TEST_EXERCISE"])
+        self.assertEqual(run.counters["shared_contexts"], contexts)
+        self.assertEqual(run.out.count("passed"), ranks)
+
+    def test_four_on_two_contexts(self):
+        self.exercise(4, 2)
+
+    def test_eight_on_one_context(self):
+        self.exercise(8, 1)
 
 
 class Libfabric(IntelTest):
