@@ -1,5 +1,10 @@
-# The API suite as a user of Intel's library would have built it: with its headers, and linked to it.
 find_library(SYSTEM_PSM2 libpsm2.so.2)
+
+add_test(NAME compat.variables
+  COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_variables.py $<TARGET_FILE:hello>
+    ${PROJECT_SOURCE_DIR}/docs/compatibility.md ${SYSTEM_PSM2})
+
+# The API suite as a user of Intel's library would have built it: with its headers, and linked to it.
 if(ANYPSM_SANITIZE)
   return()
 elseif(SYSTEM_PSM2 AND EXISTS ${ANYPSM_REFERENCE_HEADERS}/psm2.h)
