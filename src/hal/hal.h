@@ -36,8 +36,8 @@ struct hal_caps {
 enum hal_status {
     HAL_RECEIVED,
     HAL_BOUNCED,          /* `header` is that of a packet of ours: nothing listens at its address */
-    HAL_DAMAGED,          /* no field can be trusted */
-    HAL_BAD_HEADER,       /* the device refused the header */
+    HAL_DAMAGED,          /* no field can be trusted, and it may have been placed */
+    HAL_BAD_HEADER,       /* the device refused the header, and placed nothing */
     HAL_PAYLOAD_LOST,     /* an eager packet for which no buffer was free */
     HAL_PLACED,           /* an expected packet, now in its window; `payload` is NULL */
     HAL_BAD_TID,          /* an expected packet that named no mapped page */
@@ -73,6 +73,7 @@ struct hal_window {
     uint32_t count;
     uint32_t tids[HAL_WINDOW_TIDS]; /* runs of pages, in address order; see hal_tid_bytes() */
     void *registration;             /* the device's own */
+    uint64_t mark;                  /* likewise */
 };
 
 static inline uint32_t hal_tid_bytes(uint32_t tid)
@@ -127,6 +128,10 @@ struct hal_ops {
 
     /* Parks the flow and gives up the pages: the device writes no byte to them afterwards. */
     void (*window_close)(struct hal *hal, struct hal_window *window);
+
+    /* After window_close(): whether receive() has lent every packet that arrived before it, and so
+     * told of any damaged one that reached the pages. */
+    bool (*window_is_settled)(struct hal *hal, const struct hal_window *window);
 
     /* Arms the window's flow again, in a fresh generation. */
     void (*window_rearm)(struct hal *hal, struct hal_window *window);

@@ -61,6 +61,7 @@ struct gen1_queue {
     uint32_t eager_size, eager_count;
     uint32_t eager_head; /* the buffer of the latest payload */
     uint32_t owed;       /* OWED_ bits */
+    uint64_t laps;
 };
 
 struct gen1_relay {
@@ -68,6 +69,7 @@ struct gen1_relay {
     uint32_t lane_size, lane_wrap;
     uint64_t position; /* the value of `relayed` that the queue's offset stands for */
     uint64_t wanted;   /* entries before this one have been lent already */
+    uint64_t settled;  /* and none before this one is still to be */
     uint32_t heads[MAX_SHARERS];
     bool has_loans;
 };
@@ -215,6 +217,9 @@ uint32_t gen1_send_expected(struct hal *hal, uint64_t route, const struct hal_bu
 /* relay.c */
 void gen1_relay_init(struct gen1 *gen1);
 uint32_t gen1_relay_mtu(const struct gen1 *gen1);
+
+/* The number of the entry that the adapter will write next. */
+uint64_t gen1_relay_end(struct gen1 *gen1);
 unsigned gen1_relay_receive(struct hal *hal, struct hal_packet *packets, unsigned max);
 /* False if a packet is waiting. */
 bool gen1_relay_prepare_sleep(struct gen1 *gen1);

@@ -34,6 +34,15 @@ void gen1_queue_restart(struct gen1_queue *queue)
 {
     gen1_queue_seek(queue, 0);
     queue->eager_head = queue->owed = 0;
+    queue->laps += 2; /* past whatever was waiting */
+}
+
+uint32_t gen1_queue_waiting_bytes(const struct gen1 *gen1)
+{
+    const struct gen1_queue *queue = &gen1->queue;
+    uint32_t tail = (uint32_t)gen1->registers[ur_rcvhdrtail] * 4;
+
+    return (tail + queue->size - queue->offset) % queue->size;
 }
 
 /* The adapter writes the RHF last, so this load makes header and payload visible. */
@@ -58,8 +67,10 @@ static ALWAYS_INLINE void advance(struct gen1_queue *queue)
     queue->sequence = queue->sequence == RHF_SEQUENCES ? 1 : queue->sequence + 1;
     queue->offset += queue->entry_size;
     if (unlikely(queue->offset == queue->mark)) {
-        if (queue->offset == queue->size)
+        if (queue->offset == queue->size) {
             queue->offset = 0;
+            queue->laps++;
+        }
         queue->mark = queue->offset + queue->mark_step;
         queue->owed |= OWED_ENTRIES;
     }
@@ -98,9 +109,12 @@ static enum hal_status classify(uint64_t rhf, const struct hal_header *header)
 {
     if (rhf & RHF_DAMAGED)
         return HAL_DAMAGED;
+    /* The payload of an expected packet may have been placed all the same. */
+    enum hal_status refused = rhf_type(rhf) < RHF_EAGER ? HAL_DAMAGED : HAL_BAD_HEADER;
+
     if (rhf & RHF_KDETH_LENGTH_ERROR || rhf_type(rhf) > RHF_EAGER || is_multicast(header) ||
         rhf_dwords(rhf) < LRH_EMPTY_DWORDS)
-        return HAL_BAD_HEADER;
+        return refused;
     if (rhf_type(rhf) == RHF_EAGER)
         return rhf & RHF_TID_ERROR ? HAL_PAYLOAD_LOST : HAL_BAD_HEADER;
     /* A stale packet may name a TID that is gone; its generation says that it does not matter. */
@@ -110,7 +124,7 @@ static enum hal_status classify(uint64_t rhf, const struct hal_header *header)
         return HAL_BAD_TID;
     if (rhf & RHF_SEQUENCE_ERROR)
         return HAL_SEQUENCE_ERROR;
-    return rhf & RHF_ERRORS ? HAL_BAD_HEADER : HAL_PLACED;
+    return rhf & RHF_ERRORS ? refused : HAL_PLACED;
 }
 
 /* Anything but a sound eager packet. */

@@ -4,7 +4,7 @@
  * one, and only then counts it in `relayed`.  No sharer keeps a loan in the adapter's memory, or
  * writes where another does, so one that stops at any point holds nobody up: another copies the
  * same entry again, and the receiver merges its lanes by entry number and skips the repeat.  A
- * packet for a full lane is lost.
+ * packet for a full lane is lost, but for the news that it was damaged.
  *
  * The lease keeps sharers from doing the same work twice, and their writes to the head registers
  * in order.  It is taken from a holder that has had it for too long.
@@ -105,6 +105,17 @@ static bool catch_up(struct gen1 *gen1)
     return relayed == position;
 }
 
+uint64_t gen1_relay_end(struct gen1 *gen1)
+{
+    uint32_t waiting;
+
+    do {
+        catch_up(gen1);
+        waiting = gen1_queue_waiting_bytes(gen1) / gen1->queue.entry_size;
+    } while ((atomic_load(&gen1->shared->relayed) & ~COUNT_CLOSED) != gen1->relay.position);
+    return gen1->relay.position + waiting;
+}
+
 static unsigned addressee(const struct gen1 *gen1, struct hal_packet *packet)
 {
     unsigned to = packet->header->device[BTH_FLOW_AND_SUBCONTEXT] % MAX_SHARERS;
@@ -146,8 +157,12 @@ static bool relay_packet(struct gen1 *gen1, struct hal_packet *packet)
     _Atomic uint32_t *published = &shared->sharers[to].tails[gen1->subcontext];
     uint32_t tail = load_relaxed(published);
 
-    if (!copy_to_lane(gen1, to, packet, &tail) && to == gen1->subcontext)
-        return false;
+    if (!copy_to_lane(gen1, to, packet, &tail)) {
+        if (to == gen1->subcontext)
+            return false;
+        if (packet->status == HAL_DAMAGED)
+            atomic_store(&shared->sharers[to].missed_damage, true);
+    }
     /* The adapter cannot have reused an entry that is still uncounted, so the copy is sound. */
     atomic_thread_fence(memory_order_acquire);
     if (load_relaxed(&shared->relayed) != position)
@@ -222,6 +237,8 @@ static const struct record *next_record(struct gen1 *gen1, uint64_t limit)
 unsigned gen1_relay_receive(struct hal *hal, struct hal_packet *packets, unsigned max)
 {
     struct gen1 *gen1 = gen1_of(hal);
+    _Atomic bool *missed_damage = &gen1_self(gen1)->missed_damage;
+    static const struct hal_header unknown;
     const struct record *record;
     unsigned count = 0;
 
@@ -233,6 +250,8 @@ unsigned gen1_relay_receive(struct hal *hal, struct hal_packet *packets, unsigne
     /* All records below this are in their lanes, so none can be overtaken. */
     uint64_t limit = load_acquire(&gen1->shared->relayed) & ~COUNT_CLOSED;
 
+    if (max && load_relaxed(missed_damage) && atomic_exchange(missed_damage, false))
+        packets[count++] = (struct hal_packet){ .header = &unknown, .status = HAL_DAMAGED };
     while (count < max && (record = next_record(gen1, limit))) {
         if (record->number < gen1->relay.wanted)
             continue;
@@ -246,6 +265,7 @@ unsigned gen1_relay_receive(struct hal *hal, struct hal_packet *packets, unsigne
             .congested = record->congested,
         };
     }
+    gen1->relay.settled = count < max ? limit : gen1->relay.wanted;
     return count;
 }
 

@@ -41,6 +41,7 @@ struct gen1_shared {
         alignas(CACHE_LINE) pthread_mutex_t writer; /* held from reserving blocks to filling them */
         /* Offsets in the lanes that lead here, by the sharer that fills each. */
         alignas(CACHE_LINE) _Atomic uint32_t tails[MAX_SHARERS];
+        _Atomic bool missed_damage; /* a damaged packet found its lane full */
         alignas(CACHE_LINE) _Atomic uint32_t heads[MAX_SHARERS];
     } sharers[MAX_SHARERS];
 };

@@ -1,5 +1,5 @@
 /* A window is a registration and a TID flow. */
-#include "hal_gen1/context.h"
+#include "hal_gen1/queue.h"
 
 enum { SMALLEST_FRAGMENT = 256 };
 
@@ -48,9 +48,22 @@ static bool window_open(struct hal *hal, void *pages, uint32_t length, struct ha
 
 static void window_close(struct hal *hal, struct hal_window *window)
 {
-    gen1_flow_release(gen1_of(hal), window->flow);
-    gen1_tids_put(gen1_of(hal), window->registration);
+    struct gen1 *gen1 = gen1_of(hal);
+
+    gen1_flow_release(gen1, window->flow);
+    gen1_tids_put(gen1, window->registration);
     window->registration = NULL;
+    window->mark = gen1->sharers
+                       ? gen1_relay_end(gen1)
+                       : gen1_queue_taken_bytes(&gen1->queue) + gen1_queue_waiting_bytes(gen1);
+}
+
+static bool window_is_settled(struct hal *hal, const struct hal_window *window)
+{
+    const struct gen1 *gen1 = gen1_of(hal);
+
+    return window->mark <=
+           (gen1->sharers ? gen1->relay.settled : gen1_queue_taken_bytes(&gen1->queue));
 }
 
 static uint32_t window_progress(struct hal *hal, const struct hal_window *window)
@@ -62,6 +75,7 @@ void gen1_window_ops(struct hal_ops *ops)
 {
     ops->window_open = window_open;
     ops->window_close = window_close;
+    ops->window_is_settled = window_is_settled;
     ops->window_rearm = window_rearm;
     ops->window_progress = window_progress;
     ops->send_expected = gen1_send_expected;

@@ -134,6 +134,7 @@ void device_take(struct device *device, struct packet *packet)
     if (packet->status == HAL_DAMAGED)
         damage_header(packet, device->world->now);
     device->queued_packets++;
+    device->arrivals++;
     list_append(&device->queue, &packet->link);
     device->wake(device->owner);
 }

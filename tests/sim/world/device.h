@@ -68,7 +68,8 @@ struct device {
 
     struct list queue, lent;
     uint32_t queued_bytes, queued_packets;
-    unsigned events; /* for service() */
+    uint64_t arrivals; /* packets ever queued */
+    unsigned events;   /* for service() */
     bool is_dead;
     struct windows *windows;
 

@@ -93,6 +93,14 @@ static void device_window_close(struct hal *hal, struct hal_window *window)
     for (uint32_t i = 0; i < window->count; i++)
         device->windows->tids[window->tids[i] >> TID_INDEX_SHIFT].pages = NULL;
     device->windows->open--;
+    window->mark = device->arrivals;
+}
+
+static bool device_window_is_settled(struct hal *hal, const struct hal_window *window)
+{
+    const struct device *device = device_of(hal);
+
+    return device->arrivals - device->queued_packets >= window->mark;
 }
 
 static uint32_t device_window_progress(struct hal *hal, const struct hal_window *window)
@@ -118,7 +126,7 @@ static enum hal_status judge(const struct device *device, const struct packet *p
     return HAL_PLACED;
 }
 
-/* The damage in a packet is found only when it has been stored, if it came in sequence. */
+/* The damage in a packet is found only when it has been stored, even over good bytes. */
 bool windows_place(struct device *device, struct packet *packet)
 {
     const struct personality *personality = &device->personality;
@@ -131,7 +139,7 @@ bool windows_place(struct device *device, struct packet *packet)
     bool is_damaged = packet->status == HAL_DAMAGED;
     bool is_in_sequence = status == HAL_PLACED && personality->checks_flows;
 
-    if (is_damaged ? is_in_sequence : status == HAL_PLACED || status == HAL_SEQUENCE_ERROR)
+    if (status == HAL_PLACED || status == HAL_SEQUENCE_ERROR)
         memcpy(tid->pages + packet->tid_offset, packet->payload, packet->length);
     if (!is_damaged || personality->damage_advances) {
         flow->progress += is_in_sequence;
@@ -150,6 +158,7 @@ void windows_init(struct device *device)
         device->windows->flows[i].generation = parked_generation(device) - 3;
     device->ops.window_open = device_window_open;
     device->ops.window_close = device_window_close;
+    device->ops.window_is_settled = device_window_is_settled;
     device->ops.window_rearm = device_window_rearm;
     device->ops.window_progress = device_window_progress;
 }
