@@ -1,7 +1,7 @@
 /* A connection's life and its timer. */
 #include "base/random.h"
-#include "ptl_ips/engine.h"
 #include "ptl_ips/rnr.h"
+#include "ptl_ips/tid.h"
 
 #include <stdlib.h>
 
@@ -63,7 +63,25 @@ uint64_t flow_route(struct flow *flow, unsigned path)
 void conn_reroute(struct conn *conn)
 {
     for (unsigned i = 0; conn->state == CONN_UP && i < conn->flow_count; i++)
-        conn->flows[i].route = flow_route(&conn->flows[i], 0);
+        conn->flows[i].route = flow_route(&conn->flows[i], i ? flow_next_path(&conn->flows[i]) : 0);
+}
+
+void flow_vary_path(struct flow *flow)
+{
+    if (flow->index && !flow->queue.first)
+        flow->route = flow_route(flow, flow_next_path(flow));
+}
+
+/* A generation fills our PSN, so the peer's must be as wide. */
+static void agree_on_windows(struct conn *conn, const struct wire_greeting *theirs)
+{
+    const struct ips *ips = conn->ips;
+    uint32_t fragment = MIN(conn->mtu, theirs->window_fragment);
+
+    if (ips->window_fragment && theirs->features & FEATURE_WINDOWS && fragment >= WIRE_MIN_MTU &&
+        theirs->psn_bits >= ips->rails[0]->caps.psn_bits)
+        conn->window_granules = MIN(fragment / WIRE_WINDOW_GRANULE, UINT8_MAX);
+    conn->window_limit = WINDOWS_PER_RAIL * conn_rail_count(conn);
 }
 
 void conn_bring_up(struct conn *conn, const struct wire_greeting *theirs, uint64_t cookie)
@@ -84,6 +102,7 @@ void conn_bring_up(struct conn *conn, const struct wire_greeting *theirs, uint64
         *locator_of(conn, rail) = theirs->locators[rail];
     for (unsigned i = 0; i < conn->flow_count; i++)
         flow_start(&conn->flows[i]);
+    agree_on_windows(conn, theirs);
     conn_reroute(conn);
     timer_set(&ips->timers, &conn->timer, NEVER);
     conn->peer->session_start = handshake_next_stamp(ips);
@@ -109,7 +128,9 @@ static void part_from_peer(struct conn *conn, psm2_error_t error)
 {
     struct psm2_epaddr *peer = conn->peer;
 
+    windows_drop(conn);
     rendezvous_fail_all(conn);
+    streams_drop(conn);
     for (unsigned i = 0; i < conn->flow_count; i++)
         empty_flow(&conn->flows[i]);
     chain_fail_all(&conn->pending);
@@ -185,13 +206,20 @@ uint64_t conn_timeout(const struct conn *conn, unsigned backoff)
 
 /* At the longest timeout flows would keep in step, and a device with room for one packet would
  * refuse the same flow's probe, or its answer, every time. */
-static uint64_t probe_delay(struct conn *conn, unsigned backoff)
+uint64_t conn_probe_delay(struct conn *conn, unsigned backoff)
 {
     uint64_t timeout = conn_timeout(conn, backoff);
 
     if (timeout < LONGEST_TIMEOUT)
         return timeout;
     return timeout - random_next(&conn->ips->random) % (timeout / 4);
+}
+
+static NOINLINE uint64_t schedule_tid_flows(struct conn *conn, uint64_t due)
+{
+    uint64_t windows_due = windows_schedule(conn), streams_due = streams_schedule(conn);
+
+    return MIN(due, MIN(windows_due, streams_due));
 }
 
 /* The timer is only ever brought forward: it is cheaper to let it fire for nothing now and then
@@ -203,10 +231,11 @@ void conn_schedule(struct conn *conn)
     for (unsigned i = 0; i < conn->flow_count; i++) {
         struct flow *flow = &conn->flows[i];
 
-        if (flow->deadline == FROM_NEXT_PASS)
-            flow->deadline = conn->ips->now + probe_delay(conn, flow->backoff);
+        conn_start_deadline(conn, &flow->deadline, flow->backoff);
         due = MIN(due, flow->deadline);
     }
+    if (conn_has_transfers(conn))
+        due = schedule_tid_flows(conn, due);
     if (due < conn->timer.due)
         timer_set(&conn->ips->timers, &conn->timer, due);
 }
@@ -224,7 +253,7 @@ void conn_watch(struct conn *conn)
 
 static bool is_depended_on(const struct conn *conn)
 {
-    bool depended = conn->peer->awaited || conn->granting.first || conn->moving.first;
+    bool depended = conn->peer->awaited || conn_has_transfers(conn);
 
     for (unsigned i = 0; i < conn->flow_count; i++)
         depended |= conn->flows[i].arriving || conn->flows[i].queue.first;
@@ -245,8 +274,10 @@ static bool look_at_peer(struct conn *conn)
     conn->watch_due = conn->ips->now + WATCH_INTERVAL;
     conn->silence = conn->heard ? 0 : conn->silence + 1;
     conn->heard = false;
-    if (conn->silence)
+    if (conn->silence) {
         flow_probe(&conn->flows[0]);
+        windows_revoke(conn);
+    }
     return !limit || conn->silence <= limit;
 }
 
@@ -263,11 +294,11 @@ void conn_expire(struct conn *conn)
         conn_close(conn);
     } else {
         for (unsigned i = 0; i < conn->flow_count; i++) {
-            uint64_t deadline = conn->flows[i].deadline;
-
-            if (deadline != FROM_NEXT_PASS && deadline <= conn->ips->now)
+            if (conn_deadline_has_passed(conn, conn->flows[i].deadline))
                 flow_expire(&conn->flows[i]);
         }
+        windows_expire(conn);
+        streams_expire(conn);
         conn_mark_ready(conn);
     }
 }

@@ -10,8 +10,10 @@ static struct flow *flow_for(struct conn *conn, uint32_t length, bool active)
 {
     const struct hal_caps *caps = &conn->ips->rails[0]->caps;
 
-    return &conn->flows[conn->flow_count > 1 && caps->has_dma && length >= caps->dma_threshold &&
-                        !active];
+    if (likely(length < caps->dma_threshold || !caps->has_dma || conn->flow_count == 1 || active))
+        return &conn->flows[0];
+    flow_vary_path(&conn->flows[1]);
+    return &conn->flows[1];
 }
 
 static void untiny(struct send *send)

@@ -1,13 +1,26 @@
 /* The engine's life, and its pass. */
-#include "ptl_ips/engine.h"
-
 #include "base/random.h"
+#include "ptl_ips/tid.h"
 
 #include <stdlib.h>
 
 enum { RECEIVE_BATCH = 64, BATCHES_PER_PASS = 4 };
 
 #define SERVICE_INTERVAL (100 * MILLISECOND)
+
+static uint32_t largest_expected_payload(const struct ips *ips)
+{
+    uint32_t fragment = ips->mtu;
+
+    for (unsigned rail = 0; rail < ips->rail_count; rail++) {
+        const struct hal_caps *caps = &ips->rails[rail]->caps;
+
+        if (!caps->has_windows)
+            return 0;
+        fragment = MIN(fragment, caps->has_dma ? caps->mtu : caps->short_mtu);
+    }
+    return fragment;
+}
 
 struct ips *ips_create(const struct ips_params *params, uint64_t now)
 {
@@ -37,6 +50,7 @@ struct ips *ips_create(const struct ips_params *params, uint64_t now)
         ips->rails[rail] = params->rails[rail];
         ips->mtu = MIN(ips->mtu, params->rails[rail]->caps.mtu);
     }
+    ips->window_fragment = largest_expected_payload(ips);
     ips->secret = random_next(&ips->random);
     ips->conns.random = random_next(&ips->random);
     ips->first_stamp = handshake_next_stamp(ips);
@@ -44,6 +58,7 @@ struct ips *ips_create(const struct ips_params *params, uint64_t now)
     list_init(&ips->lingering);
     list_init(&ips->orphans);
     send_pools_init(ips);
+    windows_prepare(ips);
     ips->padded = calloc(1, ips->mtu);
     if (ips->padded)
         return ips;
@@ -70,6 +85,7 @@ void ips_destroy(struct ips *ips)
     for_each_conn(ips, drop_conn);
     ips_reap_lingering(ips, true);
     send_pools_fini(ips);
+    pool_fini(&ips->window_pool);
     ids_fini(&ips->conns);
     free(ips->padded);
     free(ips);
@@ -141,9 +157,9 @@ static void take_close(struct conn *conn, unsigned rail, const struct hal_packet
     drop_conn(conn);
 }
 
-static void take_on_flow(struct flow *flow, const struct hal_packet *packet)
+/* Takes what every packet of a flow carries. */
+static ALWAYS_INLINE void hear_on_flow(struct flow *flow, const struct hal_header *header)
 {
-    const struct hal_header *header = packet->header;
     struct conn *conn = conn_of(flow);
 
     conn->heard = true;
@@ -153,9 +169,14 @@ static void take_on_flow(struct flow *flow, const struct hal_packet *packet)
         conn_mark_ready(conn);
     }
     flow_take_ack(flow, header->word[WORD_ACK]);
-    if (unlikely(packet->status == HAL_PAYLOAD_LOST))
-        flow_note_lost_payload(flow, header);
-    else if (likely(opcode_is_sequenced(header->opcode)))
+}
+
+static ALWAYS_INLINE void take_on_flow(struct flow *flow, const struct hal_packet *packet)
+{
+    const struct hal_header *header = packet->header;
+
+    hear_on_flow(flow, header);
+    if (likely(opcode_is_sequenced(header->opcode)))
         flow_receive(flow, packet);
     else if (header->opcode == OP_PROBE)
         flow_answer_probe(flow, header);
@@ -178,15 +199,51 @@ static bool is_for_a_flow(const struct conn *conn, const struct hal_header *head
            (opcode == OP_PROBE && is_from_its_other_end(conn, header));
 }
 
-/* A packet that is not part of the traffic of a connection that is up. */
-static COLD void take_exception(struct ips *ips, unsigned rail, struct conn *conn,
+static bool is_up_for(const struct conn *conn, const struct hal_header *header)
+{
+    return conn && conn->state == CONN_UP && has_cookie_of(conn, header);
+}
+
+/* NULL if the packet is for no flow of a connection that is up. */
+static struct flow *flow_of(struct conn *conn, const struct hal_header *header)
+{
+    return likely(is_up_for(conn, header) && wire_flow(header) < conn->flow_count)
+               ? &conn->flows[wire_flow(header)]
+               : NULL;
+}
+
+/* False if the packet, a sound one, is for no flow or window. */
+static bool take_traffic(struct conn *conn, const struct hal_packet *packet)
+{
+    const struct hal_header *header = packet->header;
+    struct flow *flow = flow_of(conn, header);
+
+    if (!flow)
+        return false;
+    if (is_for_a_flow(conn, header)) {
+        if (packet->congested && opcode_is_sequenced(header->opcode))
+            flow_answer_congestion(flow, header);
+        take_on_flow(flow, packet);
+    } else if (header->opcode == OP_POLL) {
+        window_receive(conn, packet);
+    } else if (header->opcode == OP_RESUME) {
+        stream_resume(conn, header);
+    } else if (header->opcode == OP_BECN) {
+        flow_take_becn(flow, header);
+    } else {
+        return false;
+    }
+    conn->heard = true;
+    return true;
+}
+
+/* A sound packet that begins or ends a connection, or is a stray. */
+static void take_for_connection(struct ips *ips, unsigned rail, struct conn *conn,
                                 const struct hal_packet *packet)
 {
     const struct hal_header *header = packet->header;
 
-    if (packet->status != HAL_RECEIVED) {
-        ips->counters.damaged++;
-    } else if (opcode_is_handshake(header->opcode) && rail == 0) {
+    if (opcode_is_handshake(header->opcode) && rail == 0) {
         handshake_receive(ips, packet);
     } else if (conn && conn->state == CONN_CONNECTING) {
         ips->counters.strays++;
@@ -203,7 +260,7 @@ static COLD void take_exception(struct ips *ips, unsigned rail, struct conn *con
     }
 }
 
-static COLD void take_bounce(struct ips *ips, const struct hal_header *ours)
+static void take_bounce(struct ips *ips, const struct hal_header *ours)
 {
     struct conn *conn = conn_find(ips, ours->sender);
 
@@ -211,24 +268,53 @@ static COLD void take_bounce(struct ips *ips, const struct hal_header *ours)
         drop_conn(conn);
 }
 
+/* A packet whose header can be trusted. */
+static void take_unusual(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+{
+    const struct hal_header *header = packet->header;
+    struct conn *conn = conn_find(ips, header->word[WORD_CONN]);
+
+    ips->counters.congested += packet->congested;
+    if (header->opcode == OP_EXPECTED && is_up_for(conn, header)) {
+        conn->heard = true;
+        window_receive(conn, packet);
+    } else if (packet->status == HAL_RECEIVED) {
+        if (!take_traffic(conn, packet))
+            take_for_connection(ips, rail, conn, packet);
+    } else if (packet->status == HAL_PAYLOAD_LOST && flow_of(conn, header) &&
+               is_for_a_flow(conn, header)) {
+        hear_on_flow(flow_of(conn, header), header);
+        flow_note_lost_payload(flow_of(conn, header), header);
+    } else {
+        ips->counters.strays++;
+    }
+}
+
+static COLD void take_exception(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+{
+    if (packet->status == HAL_BOUNCED) {
+        take_bounce(ips, packet->header);
+    } else if (packet->status == HAL_DAMAGED) {
+        ips->counters.damaged++;
+        windows_distrust(ips, rail);
+    } else if (packet->status == HAL_BAD_HEADER) {
+        ips->counters.damaged++;
+    } else {
+        take_unusual(ips, rail, packet);
+    }
+}
+
 static void dispatch(struct ips *ips, unsigned rail, const struct hal_packet *packet)
 {
     const struct hal_header *header = packet->header;
+    bool is_plain = packet->status == HAL_RECEIVED && !packet->congested;
+    struct conn *conn = likely(is_plain) ? conn_find(ips, header->word[WORD_CONN]) : NULL;
+    struct flow *flow = flow_of(conn, header);
 
-    if (unlikely(packet->status != HAL_RECEIVED && packet->status != HAL_PAYLOAD_LOST)) {
-        if (packet->status == HAL_BOUNCED)
-            take_bounce(ips, header);
-        else
-            ips->counters.damaged++;
-        return;
-    }
-    struct conn *conn = conn_find(ips, header->word[WORD_CONN]);
-
-    if (likely(conn && conn->state == CONN_UP && has_cookie_of(conn, header) &&
-               is_for_a_flow(conn, header) && wire_flow(header) < conn->flow_count))
-        take_on_flow(&conn->flows[wire_flow(header)], packet);
+    if (likely(flow && is_for_a_flow(conn, header)))
+        take_on_flow(flow, packet);
     else
-        take_exception(ips, rail, conn, packet);
+        take_exception(ips, rail, packet);
 }
 
 static unsigned receive(struct ips *ips, unsigned rail)
@@ -252,8 +338,10 @@ static COLD void service(struct ips *ips, unsigned rail)
     unsigned events =
         hal->ops->service && !rail_is_dead(ips, rail) ? hal->ops->service(hal, ips->now) : 0;
 
-    if (events & HAL_EVENT_RESET)
+    if (events & HAL_EVENT_RESET) {
         ips->counters.device_resets++; /* what it lost is found by the flows' probes */
+        windows_revoke_rail(ips, rail);
+    }
     if (events & HAL_EVENT_ROUTES)
         for_each_conn(ips, conn_reroute);
     if (events & HAL_EVENT_DEAD) {
@@ -280,7 +368,7 @@ static void push_ready(struct ips *ips)
         conn->sent_this_pass = false;
         conn_schedule(conn);
         list_detach(&conn->ready);
-        if (!finished)
+        if (!finished || unlikely(conn->broken))
             conn_mark_ready(conn);
     }
 }

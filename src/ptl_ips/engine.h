@@ -47,7 +47,8 @@ struct flow {
     uint8_t unasked;   /* packets since an acknowledgement was last asked for */
     uint8_t epoch;     /* counts resends */
     uint8_t backoff;
-    bool paused; /* by an RNR, until the deadline */
+    bool paused : 1;            /* by an RNR, until the deadline */
+    unsigned marked_in_gap : 4; /* counts packets received out of order with FECN */
     uint8_t index;
 
     /* Receiving.  Packets from `expected` up to `seen` are held or missing. */
@@ -72,11 +73,12 @@ struct conn {
         uint64_t watch_due; /* then: of the next look at a peer that is depended on, or NEVER */
     };
 
-    struct chain pending;   /* messages that wait for room in a flow's queue */
-    struct chain granting;  /* rendezvous receives not yet wholly granted */
-    struct chain moving;    /* those that are, and rendezvous sends that have been offered */
-    uint32_t granted_bytes; /* asked for, and not yet arrived */
-    uint32_t queued_bytes;  /* of memory, in the flows' queues */
+    struct chain pending;          /* messages that wait for room in a flow's queue */
+    struct chain granting;         /* rendezvous receives not yet wholly granted */
+    struct chain moving;           /* those that are, and rendezvous sends that have been offered */
+    struct chain windows, streams; /* see tid.h */
+    uint32_t granted_bytes;        /* asked for as DATA, and not yet arrived */
+    uint32_t queued_bytes;         /* of memory, in the flows' queues */
 
     uint32_t round_trip, round_trip_spread; /* smoothed, in microseconds */
     uint32_t silence;                       /* in looks; while connecting or closing, in tries */
@@ -86,6 +88,8 @@ struct conn {
     uint8_t state; /* enum conn_state */
     uint8_t psn_bits;
     uint8_t flow_count, next_rail;
+    uint8_t window_granules; /* in an EXPECTED from the peer; 0 if it is granted no windows */
+    uint8_t window_limit;
     uint8_t rnr_code;    /* that makes the peer pause long enough, by its timer */
     bool peer_is_ready;  /* it has been heard since the handshake, so credits may be spent */
     bool heard;          /* since the last look */
@@ -118,6 +122,12 @@ struct ips {
     uint64_t stalled_since; /* when a pass first left work that no packet will prompt, or NEVER */
     uint64_t next_service;
 
+    struct list windows[HAL_MAX_RAILS];
+    struct pool window_pool;
+    uint32_t next_window;
+    uint32_t window_fragment;      /* the largest that we can send; 0 without windows */
+    uint16_t paths[HAL_MAX_RAILS]; /* counts their uses */
+
     uint32_t mtu, credits, grant_bytes;
     uint32_t peer_timeout_s;
     bool coalesce_acks;
@@ -148,6 +158,30 @@ static inline bool rail_is_dead(const struct ips *ips, unsigned rail)
 static inline struct hal *flow_hal(struct flow *flow)
 {
     return conn_of(flow)->ips->rails[flow_rail(flow)];
+}
+
+static inline bool conn_has_transfers(const struct conn *conn)
+{
+    return unlikely((uintptr_t)conn->granting.first | (uintptr_t)conn->moving.first);
+}
+
+static inline unsigned conn_rail_count(const struct conn *conn)
+{
+    return MAX(conn->flow_count - 1, 1);
+}
+
+/* Bulk data takes a rail's paths in turn.  Path 0, between the base LIDs, is for all else. */
+static inline unsigned flow_next_path(struct flow *flow)
+{
+    return 1 + conn_of(flow)->ips->paths[flow_rail(flow)]++ % 0x8000;
+}
+
+/* Sends a packet that has no payload and no PSN of its own.  False if the device had no room. */
+static inline bool flow_send_header(struct flow *flow, const struct hal_header *header)
+{
+    struct hal *hal = flow_hal(flow);
+
+    return hal->ops->send(hal, flow->route, header, NULL, 0);
 }
 
 static inline void conn_mark_ready(struct conn *conn)
@@ -195,6 +229,10 @@ static inline void chain_fail_all(struct chain *chain)
 /* The way to the peer on the flow's rail. */
 uint64_t flow_route(struct flow *flow, unsigned path);
 
+/* Before a send is queued on a flow for bulk: moves it to its next path, if that reorders nothing.
+ */
+void flow_vary_path(struct flow *flow);
+
 /* A connection to @peer in CONN_CONNECTING, or NULL. */
 struct conn *conn_create(struct ips *ips, struct psm2_epaddr *peer);
 struct conn *conn_find(const struct ips *ips, uint32_t id);
@@ -219,6 +257,19 @@ void conn_watch(struct conn *conn);
 
 void conn_sample_round_trip(struct conn *conn, uint32_t microseconds);
 uint64_t conn_timeout(const struct conn *conn, unsigned backoff);
+uint64_t conn_probe_delay(struct conn *conn, unsigned backoff);
+
+/* Gives @deadline a time if it is FROM_NEXT_PASS. */
+static inline void conn_start_deadline(struct conn *conn, uint64_t *deadline, unsigned backoff)
+{
+    if (*deadline == FROM_NEXT_PASS)
+        *deadline = conn->ips->now + conn_probe_delay(conn, backoff);
+}
+
+static inline bool conn_deadline_has_passed(const struct conn *conn, uint64_t deadline)
+{
+    return deadline != FROM_NEXT_PASS && deadline <= conn->ips->now;
+}
 
 /* The peer broke a rule of the protocol. */
 void conn_break(struct conn *conn);
@@ -234,17 +285,27 @@ uint64_t handshake_next_stamp(struct ips *ips);
 void send_pools_init(struct ips *ips);
 void send_pools_fini(struct ips *ips);
 
-/* Queues a send with room for @capacity bytes of copy, and an addressed header.  NULL without
- * memory. */
+/* A send with room for @capacity bytes of copy, and an addressed header.  NULL without memory. */
+struct send *send_create(struct flow *flow, enum wire_opcode opcode, uint32_t capacity);
+
+/* The same, at the end of the flow's queue. */
 struct send *flow_queue(struct flow *flow, enum wire_opcode opcode, uint32_t capacity);
 
 /* Moves the flow's last send, not yet begun, to where it has room for @capacity bytes; or NULL. */
 struct send *flow_enlarge_last(struct flow *flow, uint32_t capacity);
 
-/* Takes a send off its flow.  Its message learns of it once the device has let go of the data. */
+/* Ends a send.  Its message learns of it once the device has let go of the data. */
+void send_retire(struct conn *conn, struct send *send);
+
+/* The same for one in the flow's queue. */
 void flow_retire(struct flow *flow, struct send *send);
 void ips_reap_lingering(struct ips *ips, bool regardless);
 bool conn_has_queue_room(const struct conn *conn);
+
+static inline bool send_is_released(const struct ips *ips, const struct send *send)
+{
+    return send->ticket <= ips->rails[send->rail]->released || rail_is_dead(ips, send->rail);
+}
 
 static inline struct send *send_at(struct list *link)
 {
@@ -264,6 +325,7 @@ void flow_take_ack(struct flow *flow, uint32_t wire_ack);
 
 /* An ACK, NAK or RNR, after flow_take_ack(). */
 void flow_take_report(struct flow *flow, const struct hal_packet *packet);
+void flow_take_becn(struct flow *flow, const struct hal_header *becn);
 void flow_probe(struct flow *flow);
 void flow_expire(struct flow *flow);
 
@@ -278,6 +340,9 @@ enum verdict {
 void flow_receive(struct flow *flow, const struct hal_packet *packet);
 void flow_note_lost_payload(struct flow *flow, const struct hal_header *header);
 void flow_answer_probe(struct flow *flow, const struct hal_header *probe);
+
+/* Answers a packet with FECN, before it is received. */
+void flow_answer_congestion(struct flow *flow, const struct hal_header *marked);
 void flow_owe(struct flow *flow, enum wire_opcode report);
 
 /* Sends the report that is owed.  False if the device had no room. */
@@ -299,8 +364,18 @@ bool rendezvous_offer(struct conn *conn, struct ptl_msg *msg);
 bool rendezvous_grant(struct conn *conn);
 
 enum verdict rendezvous_receive_offer(struct conn *conn, const struct hal_header *header);
-enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_header *header);
+enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_packet *packet);
 enum verdict rendezvous_receive_data(struct conn *conn, const struct hal_packet *packet);
+
+/* Fills in the words that ask for the next @bytes of @msg, on @flow. */
+void rendezvous_describe_grant(struct hal_header *header, const struct ptl_msg *msg,
+                               const struct flow *flow, uint32_t bytes);
+
+/* NULL without memory. */
+struct send *rendezvous_queue_data(struct flow *flow, struct ptl_msg *msg, uint32_t receive_id,
+                                   uint32_t offset, uint32_t bytes);
+void rendezvous_end_window(struct conn *conn, struct ptl_msg *msg, uint32_t bytes,
+                           enum wire_outcome outcome);
 
 /* @bytes of a receive have arrived, or those of a send are no longer needed.  Completes it if they
  * were the last. */

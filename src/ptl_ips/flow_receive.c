@@ -1,6 +1,6 @@
 /* The receiving half of a flow: it delivers packets once and in order, holds copies of those that
  * come early, and reports on both. */
-#include "ptl_ips/engine.h"
+#include "ptl_ips/tid.h"
 
 #include <stdlib.h>
 
@@ -59,7 +59,10 @@ static enum verdict deliver(struct flow *flow, const struct hal_packet *packet)
     switch (header->opcode) {
     case OP_GRANT:
     case OP_DECLINE:
-        return rendezvous_receive_answer(conn, header);
+    case OP_WINDOW:
+        return rendezvous_receive_answer(conn, packet);
+    case OP_FINISH:
+        return stream_finish(conn, header);
     case OP_DATA:
         return rendezvous_receive_data(conn, packet);
     case OP_EAGER:
@@ -191,6 +194,28 @@ void flow_note_lost_payload(struct flow *flow, const struct hal_header *header)
         flow_owe(flow, OP_NAK);
 }
 
+/* Reports keep to the base LIDs, whichever path the data takes. */
+static uint64_t report_route(struct flow *flow)
+{
+    return flow->index ? flow_route(flow, 0) : flow->route;
+}
+
+void flow_answer_congestion(struct flow *flow, const struct hal_header *marked)
+{
+    struct hal *hal = flow_hal(flow);
+    uint32_t psn = psn_of(flow, marked);
+    struct hal_header becn;
+
+    if (psn == flow->expected)
+        flow->marked_in_gap = 0;
+    else if (flow->marked_in_gap++)
+        return;
+    flow_address(flow, &becn, OP_BECN);
+    header_set_psn(&becn, psn, false);
+    conn_of(flow)->ips->counters.becns_sent +=
+        hal->ops->send(hal, report_route(flow), &becn, NULL, 0);
+}
+
 /* Sends @header, an addressed report, with the state of the flow. */
 static bool send_report(struct flow *flow, struct hal_header *header)
 {
@@ -212,7 +237,7 @@ static bool send_report(struct flow *flow, struct hal_header *header)
         header->opcode = OP_ACK;
     header->word[WORD_SEEN] = flow->seen;
     flow_stamp(flow, header);
-    if (!hal->ops->send(hal, flow->route, header, bitmap, length))
+    if (!hal->ops->send(hal, report_route(flow), header, bitmap, length))
         return false;
     counters->acks_sent += header->opcode == OP_ACK;
     counters->naks_sent += header->opcode == OP_NAK;

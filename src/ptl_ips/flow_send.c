@@ -133,7 +133,7 @@ static void grow_window(struct flow *flow, uint32_t newly_acked)
     flow->window = MIN(window, conn_of(flow)->credits);
 }
 
-/* Once for each window that has a loss. */
+/* Once for each window that has a loss or meets congestion. */
 static void cut_window(struct flow *flow, uint32_t lost_psn)
 {
     uint32_t least = MAX(LEAST_WINDOW_BYTES / flow->fragment, 2);
@@ -280,10 +280,17 @@ void flow_take_report(struct flow *flow, const struct hal_packet *packet)
         repair(flow, held);
 }
 
+void flow_take_becn(struct flow *flow, const struct hal_header *becn)
+{
+    struct conn *conn = conn_of(flow);
+
+    conn->ips->counters.becns_received++;
+    cut_window(flow, psn_expand(header_psn(becn), flow->acked, conn->psn_bits));
+}
+
 void flow_probe(struct flow *flow)
 {
     struct conn *conn = conn_of(flow);
-    struct hal *hal = flow_hal(flow);
     struct hal_header header;
 
     flow_address(flow, &header, OP_PROBE);
@@ -293,7 +300,17 @@ void flow_probe(struct flow *flow)
     header.word[WORD_TIME] = microseconds_now(conn);
     header.word[WORD_SENDER_ID] = conn->id;
     wire_set64(&header, WORD_EPID, conn->ips->host->epid);
-    conn->ips->counters.probes_sent += hal->ops->send(hal, flow->route, &header, NULL, 0);
+    conn->ips->counters.probes_sent += flow_send_header(flow, &header);
+}
+
+/* A probe would overtake these packets, and have them taken for lost. */
+static bool has_packets_in_device(struct flow *flow)
+{
+    chain_for_each(at, &flow->queue) {
+        if (!send_is_released(conn_of(flow)->ips, send_at(at)))
+            return true;
+    }
+    return false;
 }
 
 void flow_expire(struct flow *flow)
@@ -301,6 +318,7 @@ void flow_expire(struct flow *flow)
     flow->paused = false;
     flow->backoff += flow->backoff < UINT8_MAX;
     flow->deadline = FROM_NEXT_PASS;
-    flow_probe(flow);
+    if (!uses_dma(flow) || !has_packets_in_device(flow))
+        flow_probe(flow);
     conn_watch(conn_of(flow));
 }

@@ -55,6 +55,8 @@ static void send_greeting(struct ips *ips, struct wire_greeting greeting, uint32
     greeting.version = WIRE_VERSION;
     if (greeting.step != OP_REFUSE) {
         greeting.uid = ips->uid;
+        greeting.features = ips->window_fragment ? FEATURE_WINDOWS : 0;
+        greeting.window_fragment = ips->window_fragment;
         greeting.timer_scale = hal->caps.timer_scale;
         greeting.credits = ips->credits;
         greeting.psn_bits = hal->caps.psn_bits;

@@ -20,6 +20,16 @@
     X(packets_held)     \
     X(strays)           \
     X(damaged)          \
+    X(congested)        \
+    X(becns_sent)       \
+    X(becns_received)   \
+    X(windows_opened)   \
+    X(windows_refused)  \
+    X(windows_revoked)  \
+    X(window_naks_sent) \
+    X(window_resyncs)   \
+    X(stale_expected)   \
+    X(bad_tids)         \
     X(stalls)           \
     X(connects)         \
     X(disconnects)      \

@@ -1,7 +1,7 @@
 /* Large and synchronous messages: an offer, grants from the receiver, and the data of each grant,
  * sent straight from the user's buffer.  On both sides msg.granted counts the bytes asked for.
  * msg.moved counts those that have arrived, or on the sending side those no longer needed. */
-#include "ptl_ips/engine.h"
+#include "ptl_ips/tid.h"
 
 enum { LEAST_GRANT_PACKETS = 8 };
 
@@ -48,31 +48,60 @@ static uint32_t allowance(const struct conn *conn)
 }
 
 /* Bulk flows take turns, which stripes a message over the rails. */
-static unsigned choose_data_flow(struct conn *conn, uint32_t bytes)
+static struct flow *choose_data_flow(struct conn *conn, uint32_t bytes)
 {
     if (conn->flow_count == 1 || bytes < MIN(conn->ips->rails[0]->caps.dma_threshold, conn->mtu))
-        return 0;
-    conn->next_rail = (conn->next_rail + 1) % (conn->flow_count - 1);
-    return 1 + conn->next_rail;
+        return &conn->flows[0];
+    conn->next_rail = (conn->next_rail + 1) % conn_rail_count(conn);
+    return &conn->flows[1 + conn->next_rail];
 }
 
-static bool queue_grant(struct conn *conn, struct ptl_msg *msg, uint32_t bytes)
+void rendezvous_describe_grant(struct hal_header *header, const struct ptl_msg *msg,
+                               const struct flow *flow, uint32_t bytes)
 {
-    if (bytes && !msg->id && !ids_assign(&conn->ips->host->transfers, &msg->id))
-        return false;
+    header->kdeth |= flow->index;
+    header->word[WORD_SEND_ID] = msg->remote_id;
+    header->word[WORD_RECEIVE_ID] = msg->id;
+    header->word[WORD_WANTED] = msg->user.recv_msglen;
+    header->word[WORD_LENGTH] = bytes;
+    header->word[WORD_OFFSET] = msg->granted;
+}
+
+static bool queue_grant(struct flow *flow, struct ptl_msg *msg, uint32_t bytes)
+{
+    struct conn *conn = conn_of(flow);
     struct send *send = flow_queue(&conn->flows[0], msg->is_declined ? OP_DECLINE : OP_GRANT, 0);
 
     if (!send)
         return false;
-    send->header.kdeth |= choose_data_flow(conn, bytes);
-    send->header.word[WORD_SEND_ID] = msg->remote_id;
-    send->header.word[WORD_RECEIVE_ID] = msg->id;
-    send->header.word[WORD_WANTED] = msg->user.recv_msglen;
-    send->header.word[WORD_LENGTH] = bytes;
-    send->header.word[WORD_OFFSET] = msg->granted;
+    rendezvous_describe_grant(&send->header, msg, flow, bytes);
     msg->granted += bytes;
     count_granted(conn, bytes);
     return true;
+}
+
+enum step { GRANTED, MUST_WAIT, OUT_OF_MEMORY };
+
+/* Whole pages go in a window if one is to be had, and an ordinary grant leads up to the first. */
+static enum step grant_next(struct conn *conn, struct ptl_msg *msg)
+{
+    uint32_t allowed = allowance(conn), left = msg->user.recv_msglen - msg->granted;
+    uint32_t most = MIN(left, conn->ips->grant_bytes), bytes = MIN(most, allowed / 2);
+    uint32_t head = -((uintptr_t)msg->user.buf + msg->granted) % HAL_PAGE;
+    bool has_pages = windows_are_usable(conn) && left >= head + LEAST_WINDOW;
+
+    if (has_pages)
+        bytes = head ? head : MAX(bytes / HAL_PAGE, 1) * HAL_PAGE;
+    if ((bytes && conn->granted_bytes + bytes > allowed) ||
+        (has_pages && windows_are_at_limit(conn)))
+        return MUST_WAIT;
+    if (bytes && !msg->id && !ids_assign(&conn->ips->host->transfers, &msg->id))
+        return OUT_OF_MEMORY;
+    struct flow *flow = choose_data_flow(conn, bytes);
+    uint32_t mapped = has_pages && !head ? window_grant(flow, msg, most) : 0;
+
+    msg->granted += mapped;
+    return mapped || queue_grant(flow, msg, bytes) ? GRANTED : OUT_OF_MEMORY;
 }
 
 static void stop_granting(struct conn *conn, struct ptl_msg *msg)
@@ -85,19 +114,41 @@ bool rendezvous_grant(struct conn *conn)
 {
     while (conn->granting.first) {
         struct ptl_msg *msg = ptl_msg_of(conn->granting.first);
-        uint32_t allowed = allowance(conn), wanted = msg->user.recv_msglen;
-        uint32_t bytes = MIN(wanted - msg->granted, MIN(conn->ips->grant_bytes, allowed / 2));
+        enum step step = grant_next(conn, msg);
 
-        if (bytes && conn->granted_bytes + bytes > allowed)
-            break;
-        if (!queue_grant(conn, msg, bytes))
-            return false;
-        if (!wanted)
+        if (step != GRANTED)
+            return step == MUST_WAIT;
+        if (!msg->user.recv_msglen)
             chain_finish(&conn->granting, msg, PSM2_OK);
-        else if (msg->granted == wanted)
+        else if (msg->granted == msg->user.recv_msglen)
             stop_granting(conn, msg);
     }
     return true;
+}
+
+/* Counts @bytes of a receive.  They do not add up if the peer has sent DATA in a window's place. */
+static void count_arrived(struct conn *conn, struct ptl_msg *msg, uint32_t bytes)
+{
+    uint32_t awaited = msg->granted - msg->moved;
+
+    if (bytes > awaited || (bytes == awaited && windows_refer_to(conn, msg)))
+        conn_break(conn);
+    else
+        rendezvous_settle(msg, bytes);
+}
+
+void rendezvous_end_window(struct conn *conn, struct ptl_msg *msg, uint32_t bytes,
+                           enum wire_outcome outcome)
+{
+    if (outcome == OUTCOME_FAILED && !msg->is_declined) {
+        msg->is_declined = true;
+        if (msg->granted < msg->user.recv_msglen)
+            stop_granting(conn, msg);
+    }
+    if (outcome == OUTCOME_REVOKED)
+        count_granted(conn, bytes);
+    else
+        count_arrived(conn, msg, bytes);
 }
 
 static bool is_next_grant(const struct conn *conn, const struct ptl_msg *msg,
@@ -111,12 +162,42 @@ static bool is_next_grant(const struct conn *conn, const struct ptl_msg *msg,
            bytes <= wanted - msg->granted && (grant->kdeth & BITS_ORDER) < conn->flow_count;
 }
 
-enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_header *header)
+struct send *rendezvous_queue_data(struct flow *flow, struct ptl_msg *msg, uint32_t receive_id,
+                                   uint32_t offset, uint32_t bytes)
 {
+    flow_vary_path(flow);
+    struct send *send = flow_queue(flow, OP_DATA, 0);
+
+    if (!send)
+        return NULL;
+    send->msg = msg;
+    send->data = msg->user.buf + offset;
+    send->length = bytes;
+    send->header.word[WORD_RECEIVE_ID] = receive_id;
+    send->header.word[WORD_OFFSET] = offset;
+    send->header.word[WORD_END] = offset + bytes;
+    return send;
+}
+
+static bool serve_grant(struct conn *conn, struct ptl_msg *msg, const struct hal_packet *packet)
+{
+    const struct hal_header *header = packet->header;
+    struct flow *flow = &conn->flows[header->kdeth & BITS_ORDER];
+
+    if (header->opcode == OP_WINDOW)
+        return stream_start(flow, msg, packet);
+    return rendezvous_queue_data(flow, msg, header->word[WORD_RECEIVE_ID], msg->granted,
+                                 header->word[WORD_LENGTH]);
+}
+
+enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_packet *packet)
+{
+    const struct hal_header *header = packet->header;
     struct ptl_msg *msg = ptl_find(conn->peer, header->word[WORD_SEND_ID], true);
     uint32_t bytes = header->word[WORD_LENGTH];
 
-    if (!msg || !is_next_grant(conn, msg, header) || (header->opcode == OP_DECLINE && bytes)) {
+    if (!msg || !is_next_grant(conn, msg, header) ||
+        header->opcode == (bytes ? OP_DECLINE : OP_WINDOW)) {
         conn_break(conn);
         return DELIVERED;
     }
@@ -125,16 +206,8 @@ enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_heade
                      header->opcode == OP_DECLINE ? PSM2_EPID_UNREACHABLE : PSM2_OK);
         return DELIVERED;
     }
-    struct send *send = flow_queue(&conn->flows[header->kdeth & BITS_ORDER], OP_DATA, 0);
-
-    if (!send)
+    if (!serve_grant(conn, msg, packet))
         return NO_ROOM;
-    send->msg = msg;
-    send->data = msg->user.buf + msg->granted;
-    send->length = bytes;
-    send->header.word[WORD_RECEIVE_ID] = header->word[WORD_RECEIVE_ID];
-    send->header.word[WORD_OFFSET] = msg->granted;
-    send->header.word[WORD_END] = msg->granted + bytes;
     msg->user.recv_msglen = header->word[WORD_WANTED];
     msg->granted += bytes;
     conn_mark_ready(conn);
@@ -149,17 +222,16 @@ enum verdict rendezvous_receive_data(struct conn *conn, const struct hal_packet 
     uint32_t bytes = MIN(packet->length, end - offset);
 
     if (unlikely(!msg || !bytes || offset > end || end > msg->granted ||
-                 bytes > msg->granted - msg->moved)) {
+                 bytes > conn->granted_bytes)) {
         conn_break(conn);
         return DELIVERED;
     }
-    ptl_store(msg, offset, packet->payload, bytes);
-    msg->moved += bytes;
-    count_granted(conn, -(int64_t)bytes);
-    if (msg->moved == msg->user.recv_msglen) {
-        chain_finish(&conn->moving, msg, PSM2_OK);
+    if (likely(!msg->is_declined))
+        ptl_store(msg, offset, packet->payload, bytes);
+    if (msg->moved + bytes == msg->user.recv_msglen)
         flow_owe(&conn->flows[wire_flow(header)], OP_ACK);
-    }
+    count_granted(conn, -(int64_t)bytes);
+    count_arrived(conn, msg, bytes);
     if (conn->granting.first)
         conn_mark_ready(conn);
     return DELIVERED;

@@ -40,8 +40,9 @@ static uint32_t cost_of(const struct send *send)
     return sizeof(*send) + MIN(send->capacity, CONN_QUEUE_BYTES);
 }
 
-static struct send *send_create(struct conn *conn, uint32_t capacity)
+struct send *send_create(struct flow *flow, enum wire_opcode opcode, uint32_t capacity)
 {
+    struct conn *conn = conn_of(flow);
     unsigned size_class = class_for(capacity);
     struct send *send = size_class < SEND_CLASSES ? pool_get(&conn->ips->send_pools[size_class])
                                                   : malloc(sizeof(*send) + capacity);
@@ -53,6 +54,8 @@ static struct send *send_create(struct conn *conn, uint32_t capacity)
     send->msg = NULL;
     send->ticket = 0;
     send->length = send->packets = 0;
+    send->rail = flow_rail(flow);
+    flow_address(flow, &send->header, opcode);
     conn->queued_bytes += cost_of(send);
     conn->ips->queued_bytes += cost_of(send);
     return send;
@@ -78,12 +81,10 @@ bool conn_has_queue_room(const struct conn *conn)
 
 struct send *flow_queue(struct flow *flow, enum wire_opcode opcode, uint32_t capacity)
 {
-    struct send *send = send_create(conn_of(flow), capacity);
+    struct send *send = send_create(flow, opcode, capacity);
 
     if (unlikely(!send))
         return NULL;
-    flow_address(flow, &send->header, opcode);
-    send->rail = flow_rail(flow);
     chain_append(&flow->queue, &send->link);
     if (!flow->unsent)
         flow->unsent = send;
@@ -108,28 +109,26 @@ struct send *flow_enlarge_last(struct flow *flow, uint32_t capacity)
     return send;
 }
 
-static bool is_released(const struct ips *ips, const struct send *send)
+void send_retire(struct conn *conn, struct send *send)
 {
-    return send->ticket <= ips->rails[send->rail]->released || rail_is_dead(ips, send->rail);
-}
-
-void flow_retire(struct flow *flow, struct send *send)
-{
-    struct conn *conn = conn_of(flow);
-
     conn->queued_bytes -= cost_of(send);
     conn->ips->queued_bytes -= cost_of(send);
-    chain_remove(&flow->queue, &send->link);
-    if (likely(is_released(conn->ips, send)))
+    if (likely(send_is_released(conn->ips, send)))
         send_destroy(conn->ips, send);
     else
         list_append(&conn->ips->lingering, &send->link);
 }
 
+void flow_retire(struct flow *flow, struct send *send)
+{
+    chain_remove(&flow->queue, &send->link);
+    send_retire(conn_of(flow), send);
+}
+
 void ips_reap_lingering(struct ips *ips, bool regardless)
 {
     list_for_each_safe(at, &ips->lingering) {
-        if (regardless || is_released(ips, send_at(at))) {
+        if (regardless || send_is_released(ips, send_at(at))) {
             list_remove(at);
             send_destroy(ips, send_at(at));
         }

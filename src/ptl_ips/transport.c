@@ -1,5 +1,5 @@
 /* The engine as the message queue sees it: messages go in, and wait their turn for the flows. */
-#include "ptl_ips/engine.h"
+#include "ptl_ips/tid.h"
 
 /* A message up to this size may wait to share a system call with the next. */
 enum { PATIENT_BYTES = 16 * KIB };
@@ -34,11 +34,10 @@ static bool admit_pending(struct conn *conn)
     return true;
 }
 
-bool conn_push(struct conn *conn)
+static bool push_flows(struct conn *conn)
 {
-    bool finished = !conn->granting.first || rendezvous_grant(conn);
+    bool finished = !conn->pending.first || admit_pending(conn);
 
-    finished &= !conn->pending.first || admit_pending(conn);
     for (unsigned i = 0; i < conn->flow_count; i++) {
         struct flow *flow = &conn->flows[i];
 
@@ -46,6 +45,22 @@ bool conn_push(struct conn *conn)
         finished &= !flow->owed || flow_report(flow);
     }
     return finished;
+}
+
+/* Streams come last, since they may fill the device. */
+static NOINLINE bool push_with_transfers(struct conn *conn)
+{
+    bool finished = windows_push(conn);
+
+    finished &= rendezvous_grant(conn);
+    finished &= push_flows(conn);
+    finished &= streams_push(conn);
+    return finished;
+}
+
+bool conn_push(struct conn *conn)
+{
+    return conn_has_transfers(conn) ? push_with_transfers(conn) : push_flows(conn);
 }
 
 /* In a pass, its end does the sending.  Outside one, the next pass is still needed for the timer.

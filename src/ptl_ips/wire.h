@@ -11,31 +11,38 @@ enum {
     WIRE_MIN_MTU = 256,
     WIRE_TINY_BYTES = 8,
     WIRE_RECORD_ALIGN = 16,
+    WIRE_WINDOW_GRANULE = 64, /* expected packets are multiples of this */
 };
 
 /* Counters start just before their wrap, so that every connection crosses it. */
 #define WIRE_FIRST_PSN ((uint32_t)-64)
 #define WIRE_FIRST_ORDER ((uint16_t)-32)
 
-#define WIRE_OPCODES(X)                                                               \
-    /* Each takes a PSN of its flow. */                                               \
-    X(TINY, 0xc0)    /* an eager message that fits the header */                      \
-    X(EAGER, 0xc1)   /* a part of a run of eager messages */                          \
-    X(OFFER, 0xc2)   /* the envelope of a rendezvous */                               \
-    X(GRANT, 0xc3)   /* asks for a part of its data */                                \
-    X(DECLINE, 0xc4) /* says that it will never be matched */                         \
-    X(DATA, 0xc5)    /* a part of a grant */                                          \
-    /* These are sent once, and may be lost. */                                       \
-    X(ACK, 0xd0)   /* the state of a flow's receiving end */                          \
-    X(NAK, 0xd1)   /* the same, prompted by a gap */                                  \
-    X(RNR, 0xd2)   /* the same, with a request to pause */                            \
-    X(PROBE, 0xd3) /* asks for that state (ERR_CHK) */                                \
-    X(CLOSE, 0xd4) /* ends the connection; the payload acknowledges every flow */     \
-    X(RESET, 0xd5) /* answers a PROBE or CLOSE on a connection that does not exist */ \
-    /* The handshake, each with a struct wire_greeting. */                            \
-    X(CONNECT, 0xdc)                                                                  \
-    X(CHALLENGE, 0xdd)                                                                \
-    X(ACCEPT, 0xde)                                                                   \
+#define WIRE_OPCODES(X)                                                                   \
+    /* Each takes a PSN of its flow. */                                                   \
+    X(TINY, 0xc0)    /* an eager message that fits the header */                          \
+    X(EAGER, 0xc1)   /* a part of a run of eager messages */                              \
+    X(OFFER, 0xc2)   /* the envelope of a rendezvous */                                   \
+    X(GRANT, 0xc3)   /* asks for a part of its data */                                    \
+    X(DECLINE, 0xc4) /* says that it will never be matched */                             \
+    X(DATA, 0xc5)    /* a part of a grant */                                              \
+    X(WINDOW, 0xc6)  /* a GRANT of pages that the device fills; see struct wire_window */ \
+    X(FINISH, 0xc7)  /* says how a window ended */                                        \
+    /* These are sent once, and may be lost. */                                           \
+    X(EXPECTED, 0xc8) /* a part of a window */                                            \
+    X(ACK, 0xd0)      /* the state of a flow's receiving end */                           \
+    X(NAK, 0xd1)      /* the same, prompted by a gap */                                   \
+    X(RNR, 0xd2)      /* the same, with a request to pause */                             \
+    X(PROBE, 0xd3)    /* asks for that state (ERR_CHK) */                                 \
+    X(CLOSE, 0xd4)    /* ends the connection; the payload acknowledges every flow */      \
+    X(RESET, 0xd5)    /* answers a PROBE or CLOSE on a connection that does not exist */  \
+    X(RESUME, 0xd6)   /* a window's NAK: asks for its packets from one on */              \
+    X(POLL, 0xd7)     /* a window's PROBE (ERR_CHK_GEN) */                                \
+    X(BECN, 0xd8)     /* says that the packet with this PSN met congestion */             \
+    /* The handshake, each with a struct wire_greeting. */                                \
+    X(CONNECT, 0xdc)                                                                      \
+    X(CHALLENGE, 0xdd)                                                                    \
+    X(ACCEPT, 0xde)                                                                       \
     X(REFUSE, 0xdf)
 
 enum wire_opcode {
@@ -46,7 +53,7 @@ enum wire_opcode {
 
 static inline bool opcode_is_sequenced(uint8_t opcode)
 {
-    return opcode >= OP_TINY && opcode <= OP_DATA;
+    return opcode >= OP_TINY && opcode <= OP_FINISH;
 }
 
 static inline bool opcode_is_handshake(uint8_t opcode)
@@ -69,6 +76,15 @@ enum {
     WORD_RECEIVE_ID = 3, /* GRANT, DATA */
     WORD_WANTED = 4,     /* GRANT: the bytes that will be granted in all */
     WORD_END = 5,        /* DATA: the offset at which its grant ends */
+
+    /* WINDOW has the words of a GRANT, but for this one. */
+    WORD_WINDOW = 3,     /* WINDOW, FINISH, EXPECTED, RESUME, POLL: the receiver's id for it */
+    WORD_ROUND = 2,      /* RESUME: counts them.  EXPECTED, POLL: the last that was served */
+    WORD_GENERATION = 4, /* RESUME */
+    WORD_FIRST = 5,      /* RESUME: the packet that has sequence number 0 in that generation */
+    WORD_NEXT = 6,       /* RESUME: the first that is missing */
+    WORD_OUTCOME = 4,    /* FINISH */
+    WORD_REVOKED_ID = 2, /* FINISH: the WORD_RECEIVE_ID for the DATA of a revoked window */
 
     WORD_EPOCH = 2,     /* PROBE: counts the flow's resends.  Its answer repeats it */
     WORD_TIME = 3,      /* PROBE: microseconds by the sender's clock.  Its answer repeats it */
@@ -132,6 +148,21 @@ static inline uint32_t psn_expand(uint32_t wire, uint32_t near, unsigned bits)
 
 static_assert(sizeof(struct envelope) == WIRE_RECORD_ALIGN, "an envelope never straddles packets");
 
+/* The payload of WINDOW, followed by `count` TIDs of 32 bits. */
+struct wire_window {
+    uint32_t fragment, flow, generation, count;
+};
+
+enum wire_outcome {
+    OUTCOME_PLACED,
+    OUTCOME_REVOKED, /* its bytes are to be sent as DATA */
+    OUTCOME_FAILED,  /* the message fails, and no more of it will be granted */
+};
+
+enum {
+    FEATURE_WINDOWS = 1, /* its sender can send to windows, and may grant them */
+};
+
 /* The members up to `to` are the same in every version, and so is REFUSE. */
 struct wire_greeting {
     uint16_t version;
@@ -145,7 +176,8 @@ struct wire_greeting {
     uint64_t stamp;          /* CHALLENGE, and the CONNECT that answers it */
     uint32_t id;             /* its sender's, for the connection */
     uint32_t uid;
-    uint32_t features; /* none is defined; unknown ones are ignored */
+    uint16_t features;        /* unknown ones are ignored */
+    uint16_t window_fragment; /* the largest payload of an EXPECTED that its sender can send */
     uint32_t timer_scale;
     uint32_t credits; /* packets that a flow may have in flight to its sender */
     uint16_t psn_bits;

@@ -72,4 +72,10 @@ void describe_packet(struct text *text, const struct packet *packet)
         text_add(text, " %u%s", shown(header_psn(header)), header_wants_ack(header) ? "!" : "");
     else if (opcode == OP_ACK || opcode == OP_NAK || opcode == OP_RNR)
         describe_report(text, packet);
+    else if (opcode == OP_BECN)
+        text_add(text, " %u", shown(header_psn(header)));
+    else if (opcode == OP_RESUME)
+        text_add(text, " %u", header->word[WORD_NEXT]);
+    if (opcode == OP_FINISH && header->word[WORD_OUTCOME] != OUTCOME_PLACED)
+        text_add(text, header->word[WORD_OUTCOME] == OUTCOME_REVOKED ? " revoked" : " failed");
 }
