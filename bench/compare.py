@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import cast
 
+import chart
 import plan
 import report
 from plan import Group, Library, Measure
@@ -38,10 +39,11 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--build", type=lambda path: Path(path).resolve(), required=True, help=argparse.SUPPRESS)
     add("--inside", help=argparse.SUPPRESS)  # the group to run, now that two-hosts is set up
-    add("--groups", type=lambda text: text.split(","), default="host,mpi,net,loss",
+    add("--groups", type=lambda text: text.split(","), default="host,mpi,idle,net,loss",
         help="where to measure (%(default)s); the last two need root")
     add("--libraries", type=lambda text: text.split(","),
-        default="ours,intel,ucx,openmpi,bare,bare-nt", help="whom to measure (%(default)s)")
+        default="ours,intel,ucx,openmpi,bare,bare-nt,62-local,1-remote",
+        help="whom to measure (%(default)s)")
     add("--measures", type=parse_measures,
         help="in place of each group's own, such as latency-8,rate-8,bandwidth-1M,match-8")
     add("--sweep", dest="measures", action="store_const", const=plan.SWEEP,
@@ -52,6 +54,7 @@ def parse_options() -> argparse.Namespace:
     add("--bounds", type=float, nargs=2, default=[0.04, 0.14], metavar="US",
         help="the cache-line times that divide core, near and far placement (%(default)s)")
     add("--json", type=Path, metavar="FILE", help="append each row to FILE, as a line of JSON")
+    add("--chart", type=Path, metavar="DIR", help="draw each group of a sweep as DIR/GROUP.svg")
     options = parser.parse_args()
 
     groups = plan.groups(options.build)
@@ -60,6 +63,8 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"no such group or library: {unknown}")
     if len(set(options.cpus)) != 2:
         parser.error("the benchmark needs two CPUs")
+    if options.chart and (options.measures is not plan.SWEEP or not options.chart.is_dir()):
+        parser.error("--chart needs --sweep, and a directory that exists")
     if options.rounds < 1 or options.round_ms <= 0:
         parser.error("--rounds and --round-ms must be positive")
     return options
@@ -105,6 +110,8 @@ def run_group(name: str, group: Group, options: argparse.Namespace) -> None:
     rows = results.rows(measures)
     report.print_table(rows, libraries)
     print(f"Rounds dropped because the CPUs moved: {results.discarded}", flush=True)
+    if options.chart:
+        (options.chart / f"{name}.svg").write_text(chart.draw(group.title, rows, libraries))
     if options.json:
         with options.json.open("a") as file:
             file.writelines(json.dumps(report.as_record(name, row)) + "\n" for row in rows)

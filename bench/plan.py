@@ -44,7 +44,7 @@ SWEEP = [Measure("latency", size) for size in SWEEP_SIZES] + [
 class Library:
     name: str
     player: str
-    role: Literal["ours", "peer", "limit"]
+    role: Literal["ours", "peer", "limit", "variant"]
     environment: dict[str, str] = field(default_factory=dict)
     mca: dict[str, str] = field(default_factory=dict)  # for the MPI player
     psm2_run: bool = False
@@ -95,6 +95,14 @@ def groups(build: Path) -> dict[str, Group]:
              Library("openmpi", "mpi", "peer", mca={"pml": "ob1", "btl": "self,vader"}),
              Library("bare", "bare-shm", "limit"),
              Library("bare-nt", "bare-shm", "limit", {"BARE_STREAMING": "1"})]),
+        "idle": Group(
+            "Within a host, with 62 silent local peers, or with an idle network peer",
+            [Measure("latency", 8)],
+            [Library("ours", "psm2", "ours", loopback, psm2_run=True),
+             *(Library(name, "psm2", "variant",
+                       {**loopback, "SILENT_PEERS": count, "SILENT_DEVICES": devices},
+                       psm2_run=True)
+               for name, count, devices in (("62-local", "62", "shm"), ("1-remote", "1", "hfi")))]),
         "net": Group(
             "Between two hosts (veth, MTU 1500)",
             [Measure("latency", 8), Measure("rate", 8), Measure("bandwidth", 4 * KIB),
