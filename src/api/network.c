@@ -4,6 +4,7 @@
 #include "hal_gen1/gen1.h"
 #include "hal_udp/udp.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 /* libfabric takes this as the most endpoints that it may ever open, and sizes arrays by it. */
@@ -53,8 +54,21 @@ psm2_error_t network_open(struct psm2_ep *ep, int unit, struct failure *why)
     return ep->ips ? PSM2_OK : fail(why, PSM2_NO_MEMORY, "out of memory for the protocol engine");
 }
 
+static void print_counters(const struct psm2_ep *ep)
+{
+    const struct ips_counters *counters = ips_counters(ep->ips);
+
+#define FORMAT(name) " " #name "=%" PRIu64
+#define VALUE(name) , counters->name
+    log_warning("%s:" IPS_COUNTERS(FORMAT), ep->rails[0]->description IPS_COUNTERS(VALUE));
+#undef FORMAT
+#undef VALUE
+}
+
 void network_close(struct psm2_ep *ep)
 {
+    if (ep->ips && ep->config.print_counters)
+        print_counters(ep);
     if (ep->ips)
         ips_destroy(ep->ips);
     ep->ips = NULL;

@@ -23,6 +23,7 @@ struct config {
     uint32_t devices;
     uint32_t hal;
     bool identify;
+    bool print_counters;
     bool quiet_errors;
     bool background_handlers;
     uint32_t connect_timeout_s;
