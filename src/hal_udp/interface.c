@@ -4,13 +4,14 @@
 #include <fnmatch.h>
 #include <ifaddrs.h>
 #include <linux/ethtool.h>
+#include <linux/if.h>
 #include <linux/sockios.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
-enum rank { UNUSABLE, LOOPBACK, ORDINARY, DEFAULT_ROUTE, WANTED };
+enum rank { UNUSABLE, LOOPBACK, BRIDGE, ORDINARY, DEFAULT_ROUTE, WANTED };
 
 /* These have the same address on every host, or one that no other host can reach. */
 static const char *const container_bridges[] = {
@@ -59,7 +60,17 @@ static void find_default_route(char name[IF_NAMESIZE])
         fclose(routes);
 }
 
-static enum rank rank_of(const struct ifaddrs *entry, const char *wanted, const char *default_route)
+static bool is_bridge(int socket, const char *name)
+{
+    struct ethtool_drvinfo driver = { .cmd = ETHTOOL_GDRVINFO };
+    struct ifreq request = { .ifr_data = (char *)&driver };
+
+    snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
+    return !ioctl(socket, SIOCETHTOOL, &request) && !strcmp(driver.driver, "bridge");
+}
+
+static enum rank rank_of(const struct ifaddrs *entry, const char *wanted, const char *default_route,
+                         int socket)
 {
     if (!entry->ifa_addr || entry->ifa_addr->sa_family != AF_INET || !(entry->ifa_flags & IFF_UP))
         return UNUSABLE;
@@ -75,7 +86,10 @@ static enum rank rank_of(const struct ifaddrs *entry, const char *wanted, const 
         if (!fnmatch(container_bridges[i], entry->ifa_name, 0))
             return UNUSABLE;
     }
-    return entry->ifa_flags & IFF_RUNNING ? ORDINARY : UNUSABLE;
+    /* IFF_RUNNING would do, but follows the carrier by up to a second. */
+    if (!(entry->ifa_flags & IFF_LOWER_UP))
+        return UNUSABLE;
+    return is_bridge(socket, entry->ifa_name) ? BRIDGE : ORDINARY;
 }
 
 static bool measure(int socket, struct interface *interface)
@@ -103,7 +117,7 @@ psm2_error_t interface_choose(const char *wanted, int socket, struct interface *
     if (getifaddrs(&entries))
         return fail_errno(why, PSM2_EP_NO_NETWORK, "cannot list the network interfaces");
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-        enum rank rank = rank_of(entry, wanted, default_route);
+        enum rank rank = rank_of(entry, wanted, default_route, socket);
 
         if (rank > best) {
             best = rank;

@@ -13,7 +13,8 @@ struct interface {
 };
 
 /* @wanted is an interface, an address or a subnet.  If it is empty, the choice is the default
- * route's interface, else the first that is neither a container bridge nor loopback, else loopback.
+ * route's interface, else the first that is no bridge or loopback, else a bridge that is not named
+ * like a container's, else loopback.
  * @socket is any IPv4 socket. */
 psm2_error_t interface_choose(const char *wanted, int socket, struct interface *chosen,
                               struct failure *why);
