@@ -31,7 +31,8 @@ static psm2_error_t start_over_network(struct psm2_ep *ep, struct psm2_epaddr *p
     psm2_epid_t ours = ep->mq.host.epid;
 
     if (epid_kind(peer->epid) == EPID_LOCAL || !ep->ips)
-        return fail(why, PSM2_EPID_UNREACHABLE, "%s, and %s has no hfi in PSM2_DEVICES",
+        return fail(why, PSM2_EPID_UNREACHABLE,
+                    "%s, and %s has no network or no hfi in PSM2_DEVICES",
                     ep->shm ? "it is gone or on another host" : "shm is not enabled",
                     ep->ips ? "it" : "this endpoint");
     if (epid_kind(peer->epid) != epid_kind(ours))

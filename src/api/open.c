@@ -80,6 +80,13 @@ static psm2_error_t open_shm(struct psm2_ep *ep, struct failure *why)
     return PSM2_SHMEM_SEGMENT_ERR;
 }
 
+/* A host with no network at all can still run a job, unless the user has asked for one. */
+static bool can_do_without_network(const struct config *config)
+{
+    return config->devices & DEVICE_SHM && config->hal == CONFIG_HAL_AUTO &&
+           !*config->udp_interface;
+}
+
 static psm2_error_t open_parts(struct psm2_ep *ep, int unit, struct failure *why)
 {
     psm2_error_t error = PSM2_OK;
@@ -89,7 +96,9 @@ static psm2_error_t open_parts(struct psm2_ep *ep, int unit, struct failure *why
         return fail_errno(why, PSM2_EP_NO_RESOURCES, "cannot open an endpoint");
     if (ep->config.devices & DEVICE_NETWORK)
         error = network_open(ep, unit, why);
-    else
+    if (error == PSM2_EP_NO_NETWORK && can_do_without_network(&ep->config))
+        error = PSM2_OK;
+    if (!ep->ips)
         ep->mq.host.epid = local_epid();
     if (!error && ep->config.devices & DEVICE_SHM)
         error = open_shm(ep, why);
