@@ -38,6 +38,17 @@ static psm2_error_t open_rails(struct psm2_ep *ep, int unit, struct failure *why
     return error;
 }
 
+/* The millisecond, which is sat out: so the next endpoint at this locator has a later one. Random
+ * numbers of this few bits would soon repeat on a port that is used again and again. */
+static uint64_t take_incarnation(void)
+{
+    uint64_t tick = clock_now() / MILLISECOND;
+
+    for (uint64_t now; (now = clock_now()) / MILLISECOND == tick;)
+        fd_wait(NULL, 0, MILLISECOND - now % MILLISECOND);
+    return tick;
+}
+
 psm2_error_t network_open(struct psm2_ep *ep, int unit, struct failure *why)
 {
     psm2_error_t error = open_rails(ep, unit, why);
@@ -48,8 +59,8 @@ psm2_error_t network_open(struct psm2_ep *ep, int unit, struct failure *why)
     struct ips_params params = { &ep->mq.host,   &ep->config,     ep->rails,
                                  ep->rail_count, system_random(), geteuid() };
 
-    ep->mq.host.epid =
-        epid_make(hal->caps.kind == HAL_GEN1 ? EPID_GEN1 : EPID_UDP, hal->locator, system_random());
+    ep->mq.host.epid = epid_make(hal->caps.kind == HAL_GEN1 ? EPID_GEN1 : EPID_UDP, hal->locator,
+                                 take_incarnation());
     ep->ips = ips_create(&params, clock_now());
     return ep->ips ? PSM2_OK : fail(why, PSM2_NO_MEMORY, "out of memory for the protocol engine");
 }

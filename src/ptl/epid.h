@@ -1,4 +1,4 @@
-/* An epid: 2 bits of kind, 48 of locator, and 14 of random incarnation, which tells an endpoint
+/* An epid: 2 bits of kind, 48 of locator, and 14 of incarnation, which tells an endpoint
  * from an earlier one at the same place. */
 #pragma once
 
