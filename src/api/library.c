@@ -4,7 +4,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <uuid/uuid.h>
 
 #define FINALIZE_GRACE SECOND
 #define EXIT_GRACE (250 * MILLISECOND)
@@ -169,8 +168,10 @@ uint64_t psm2_get_capability_mask(uint64_t req_cap_mask)
 
 void psm2_uuid_generate(psm2_uuid_t uuid_out)
 {
+    uint64_t halves[] = { system_random(), system_random() };
+
     if (uuid_out)
-        uuid_generate_random(uuid_out);
+        memcpy(uuid_out, halves, sizeof(halves));
     else
         BAD_ARGUMENT(NULL, "the result is NULL");
 }

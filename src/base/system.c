@@ -1,12 +1,16 @@
 #include "base/system.h"
 
+#include "base/proof.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/eventfd.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
 #include <unistd.h>
-#include <uuid/uuid.h>
 
 static struct {
     pthread_mutex_t mutex;
@@ -15,14 +19,19 @@ static struct {
     size_t size, count;
 } adopted = { .mutex = PTHREAD_MUTEX_INITIALIZER, .once = PTHREAD_ONCE_INIT };
 
+/* Not libuuid's, which reseeds the program's random(). */
 uint64_t system_random(void)
 {
-    uint64_t halves[2];
-    int state = cancel_disable();
+    static _Atomic uint64_t calls;
+    uint64_t number;
 
-    uuid_generate_random((unsigned char *)halves);
-    cancel_restore(state);
-    return halves[0] ^ halves[1]; /* each half has a few fixed bits, in different places */
+    if (syscall(SYS_getrandom, &number, sizeof(number), GRND_NONBLOCK) == sizeof(number))
+        return number;
+    /* A sandbox refuses the call.  The kernel also gave the program 16 random bytes at its start.
+     */
+    uint64_t occasion[] = { calls++, getpid(), clock_now() };
+
+    return proof_of((const uint8_t *)getauxval(AT_RANDOM), occasion, sizeof(occasion));
 }
 
 int cancel_disable(void)
