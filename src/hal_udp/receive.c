@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { ERRORS_PER_READ = 64 };
+enum { ERRORS_PER_READ = 64, LEAST_CHARGE = 256 /* for a datagram, besides its bytes */ };
 
 void udp_prepare_buffers(struct udp *udp, unsigned count)
 {
@@ -45,6 +45,9 @@ static bool says_port_is_closed(struct msghdr *message)
 /* Only a closed port shows that a peer is gone.  A host that cannot be reached may come back. */
 static COLD void read_errors(struct udp *udp)
 {
+    if (udp->bounce_count)
+        return; /* further ones would need a backlog of their own */
+    udp->backlog = (int64_t)udp->socket_bytes + UDP_BUFFER_BYTES;
     for (unsigned i = 0; i < ERRORS_PER_READ && udp->bounce_count < UDP_MAX_BOUNCES; i++) {
         alignas(struct cmsghdr) char control[256];
         struct iovec quoted = { &udp->bounces[udp->bounce_count], sizeof(struct hal_header) };
@@ -59,8 +62,16 @@ static COLD void read_errors(struct udp *udp)
     }
 }
 
-/* Returns whether the socket was emptied. */
-static bool refill(struct udp *udp)
+/* A busy socket may never be seen empty, so what it gives up is counted too. */
+static COLD void work_off_backlog(struct udp *udp, bool is_empty)
+{
+    for (unsigned i = 0; i < udp->filled; i++)
+        udp->backlog -= udp->messages[i].msg_len + LEAST_CHARGE;
+    if (is_empty)
+        udp->backlog = 0;
+}
+
+static void refill(struct udp *udp)
 {
     if (unlikely(udp->errors_queued))
         read_errors(udp);
@@ -76,7 +87,8 @@ static bool refill(struct udp *udp)
     udp->next = udp->offset = 0;
     if (count < 0 && errno != EAGAIN)
         udp->errors_queued = true;
-    return count < 0 && errno == EAGAIN;
+    if (unlikely(udp->bounce_count))
+        work_off_backlog(udp, count < 0 && errno == EAGAIN);
 }
 
 /* GRO joins datagrams of one size, and says which. */
@@ -129,11 +141,18 @@ static COLD unsigned lend_bounces(struct udp *udp, struct hal_packet *packets, u
     return count;
 }
 
+static bool bounces_are_due(const struct udp *udp)
+{
+    return udp->bounce_count && udp->backlog <= 0;
+}
+
 unsigned udp_receive(struct hal *hal, struct hal_packet *packets, unsigned max)
 {
     struct udp *udp = udp_of(hal);
 
-    if (udp->next == udp->filled && refill(udp) && unlikely(udp->bounce_count))
+    if (udp->next == udp->filled && likely(!bounces_are_due(udp)))
+        refill(udp);
+    if (udp->next == udp->filled && unlikely(bounces_are_due(udp)))
         return lend_bounces(udp, packets, max);
     return lend(udp, packets, max);
 }

@@ -31,6 +31,8 @@ struct udp {
     /* Reported only after what was in the socket when they were read, which their peers sent first.
      */
     unsigned bounce_count;
+    int64_t backlog;       /* at most so much of that is left, as the kernel charges it */
+    uint32_t socket_bytes; /* the size of the receive buffer */
     struct hal_header bounces[UDP_MAX_BOUNCES];
 };
 

@@ -126,6 +126,7 @@ static psm2_error_t set_up(struct udp *udp, const struct config *config, struct 
         return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot set up a UDP socket");
     udp->segmenting = config->udp_offload && set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
     set_option(fd, IPPROTO_UDP, UDP_GRO, config->udp_offload);
+    udp->socket_bytes = socket_bytes;
     error = bind_port(&udp->hal, &interface, config->udp_ports, why);
     if (!error)
         describe(&udp->hal, &interface, socket_bytes);
