@@ -7,6 +7,9 @@
 
 enum { HAL_HEADER_WORDS = 7, HAL_OFFSET_WORD = 6 };
 
+/* Packets from this opcode up find the path's MTU, so they arrive in one piece or not at all. */
+enum { HAL_FIRST_HANDSHAKE_OPCODE = 0xdc };
+
 struct hal_header {
     /* The engine puts the connection's cookie here, and its own id for it in `sender`.  A device
      * without hal_caps.has_cookies writes its routing there instead: the LRH, job key and HCRC. */

@@ -43,18 +43,45 @@ static uint32_t stage(struct udp *udp, uint32_t at, const struct hal_header *hea
     return at + sizeof(*header) + ALIGN_UP(length, UDP_ALIGN);
 }
 
-bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header, const void *payload,
-              uint32_t length)
+/* A connection keeps the packet size that it started with.  If its path narrows later, IP must
+ * fragment them, which is slower but gets there. */
+static bool path_has_narrowed(long result)
 {
-    struct udp *udp = udp_of(hal);
+    return result < 0 && errno == EMSGSIZE;
+}
+
+static void allow_fragments(struct udp *udp, bool allowed)
+{
+    int policy = allowed ? IP_PMTUDISC_DONT : IP_PMTUDISC_DO, saved_errno = errno;
+
+    setsockopt(udp->hal.fd, IPPROTO_IP, IP_MTU_DISCOVER, &policy, sizeof(policy));
+    errno = saved_errno;
+}
+
+static long send_staged(struct udp *udp, uint64_t route, size_t size)
+{
     struct sockaddr_in to = udp_address(route);
-    size_t size = stage(udp, 0, header, payload, length);
     unsigned attempts = 0;
     long result;
 
     do
-        result = syscall(SYS_sendto, hal->fd, udp->outgoing, size, 0, &to, sizeof(to));
+        result = syscall(SYS_sendto, udp->hal.fd, udp->outgoing, size, 0, &to, sizeof(to));
     while (result < 0 && should_retry(udp, &attempts));
+    return result;
+}
+
+bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header, const void *payload,
+              uint32_t length)
+{
+    struct udp *udp = udp_of(hal);
+    size_t size = stage(udp, 0, header, payload, length);
+    long result = send_staged(udp, route, size);
+
+    if (unlikely(path_has_narrowed(result)) && header->opcode < HAL_FIRST_HANDSHAKE_OPCODE) {
+        allow_fragments(udp, true);
+        result = send_staged(udp, route, size);
+        allow_fragments(udp, false);
+    }
     return had_room(result);
 }
 
@@ -129,14 +156,19 @@ static long send_separately(struct udp *udp, struct batch *batch)
 
 static long send_batch(struct udp *udp, struct batch *batch)
 {
-    if (udp->segmenting) {
-        long result = send_segmented(udp, batch);
+    long result = udp->segmenting ? send_segmented(udp, batch) : send_separately(udp, batch);
 
-        if (result >= 0 || (errno != EIO && errno != EINVAL))
-            return result;
-        udp->segmenting = false;
+    /* Older kernels say EINVAL both for a device without GSO and for a narrowed path. */
+    if (result < 0 && udp->segmenting && (errno == EIO || errno == EINVAL)) {
+        result = send_separately(udp, batch);
+        udp->segmenting = path_has_narrowed(result);
     }
-    return send_separately(udp, batch);
+    if (unlikely(path_has_narrowed(result))) {
+        allow_fragments(udp, true);
+        result = send_separately(udp, batch);
+        allow_fragments(udp, false);
+    }
+    return result;
 }
 
 bool udp_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk)

@@ -56,6 +56,8 @@ static inline bool opcode_is_sequenced(uint8_t opcode)
     return opcode >= OP_TINY && opcode <= OP_FINISH;
 }
 
+static_assert((int)OP_CONNECT == HAL_FIRST_HANDSHAKE_OPCODE, "devices know a handshake by it");
+
 static inline bool opcode_is_handshake(uint8_t opcode)
 {
     return opcode >= OP_CONNECT && opcode <= OP_REFUSE;
