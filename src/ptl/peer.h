@@ -28,7 +28,7 @@ struct psm2_epaddr {
     bool unwatched;   /* its death would go unnoticed; see ptl_ops.watch */
     bool claimed;     /* by a connect of the user's, ever */
     bool released;    /* by the user's disconnect */
-    uint16_t callers; /* threads that are connecting to it or disconnecting from it */
+    uint32_t callers; /* threads that are connecting to it or disconnecting from it */
 
     uint32_t awaited;        /* posted receives that name it */
     uint32_t unclaimed;      /* its messages that wait for a receive or a handler */

@@ -408,3 +408,21 @@ CASE(peer_dies_before_its_large_message_is_matched, 2, APART)
     finish_unreachable(witness);
     finish_unreachable(post_for(rank, 1, numbered(1, LARGE)));
 }
+
+CASE(connect_takes_one_epid_very_many_times, 2, UNCONNECTED | APART)
+{
+    enum { TIMES = 3 * 65536 };
+    static psm2_epid_t epids[TIMES];
+    static psm2_error_t errors[TIMES];
+    static psm2_epaddr_t peers[TIMES];
+
+    for (int i = 0; i < TIMES; i++)
+        epids[i] = 1;
+    REPORTS(psm2_ep_connect(rank->ep, TIMES, epids, NULL, errors, peers, PATIENCE),
+            PSM2_EPID_UNREACHABLE);
+    EQUAL(errors[TIMES - 1], PSM2_EPID_UNREACHABLE);
+    connect_rank(rank, 0);
+    connect_rank(rank, 1);
+    CHECK(rank->peers[0] != rank->peers[1]);
+    exchange(rank, 0);
+}
