@@ -13,37 +13,44 @@ struct host_name {
     char name[];
 };
 
+/* A search takes endpoints' locks, and a handler searches while it holds one.  So readers share the
+ * lock, and do not queue behind a writer. */
 static struct {
-    pthread_mutex_t mutex;
+    pthread_rwlock_t lock;
     pthread_once_t once;
     _Atomic unsigned users;
     struct list endpoints;
     struct map host_names;
 } library = {
-    .mutex = PTHREAD_MUTEX_INITIALIZER,
+    .lock = PTHREAD_RWLOCK_INITIALIZER,
     .once = PTHREAD_ONCE_INIT,
     .endpoints = { &library.endpoints, &library.endpoints },
 };
 
 static void lock_library(void)
 {
-    pthread_mutex_lock(&library.mutex);
+    pthread_rwlock_wrlock(&library.lock);
+}
+
+static void lock_library_to_read(void)
+{
+    pthread_rwlock_rdlock(&library.lock);
 }
 
 static void unlock_library(void)
 {
-    pthread_mutex_unlock(&library.mutex);
+    pthread_rwlock_unlock(&library.lock);
 }
 
 static void forget_endpoints_in_child(void)
 {
     list_init(&library.endpoints);
-    unlock_library();
+    pthread_rwlock_init(&library.lock, NULL);
 }
 
 static void watch_forks(void)
 {
-    pthread_atfork(lock_library, unlock_library, forget_endpoints_in_child);
+    pthread_atfork(lock_library_to_read, unlock_library, forget_endpoints_in_child);
 }
 
 static struct psm2_ep *ep_at(struct list *link)
@@ -74,7 +81,7 @@ bool library_search(bool (*visit)(struct psm2_ep *ep, void *argument), void *arg
 {
     bool found = false;
 
-    lock_library();
+    lock_library_to_read();
     for (struct list *at = library.endpoints.next; !found && at != &library.endpoints;
          at = at->next)
         found = visit(ep_at(at), argument);
@@ -146,7 +153,7 @@ __attribute__((destructor)) static void settle_at_exit(void)
 {
     uint64_t deadline = clock_now() + EXIT_GRACE;
 
-    if (pthread_mutex_trylock(&library.mutex))
+    if (pthread_rwlock_tryrdlock(&library.lock))
         return;
     list_for_each(at, &library.endpoints) {
         struct psm2_ep *ep = ep_at(at);
@@ -216,7 +223,7 @@ const char *library_name_peer(psm2_epid_t epid, const char *label, char text[PEE
 {
     char address[EPID_TEXT_MAX];
 
-    lock_library();
+    lock_library_to_read();
     uint64_t *nid = map_find(&library.host_names, epid_node(epid));
 
     if (!label && nid)

@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <sched.h>
 
-#include "transfer.h"
+#include "am_rig.h"
 
 enum { WORKERS = 4, ROUNDS = 48 };
 
@@ -202,4 +202,37 @@ CASE(thread_poller_can_be_cancelled, 2, 0)
         EQUAL(result, PTHREAD_CANCELED);
     }
     exchange(rank, 99);
+}
+
+static struct rank *looking_rank;
+static atomic_int lookups_in_handlers;
+
+HANDLER(look_up_self)
+{
+    psm2_epconn_t found;
+
+    sched_yield();
+    OK(psm2_ep_epid_lookup2(looking_rank->ep, looking_rank->epids[0], &found));
+    lookups_in_handlers++;
+    return 0;
+}
+
+static void send_or_look_up(const struct worker *worker)
+{
+    psm2_epconn_t found;
+
+    for (int round = 0; !worker->number && round < 4 * ROUNDS; round++)
+        am_send_empty(worker->rank, 0, 0, 0);
+    while (lookups_in_handlers < 4 * ROUNDS) {
+        OK(psm2_ep_epid_lookup(worker->rank->epids[0], &found));
+        progress(worker->rank);
+    }
+}
+
+/* One lookup goes from the list of endpoints to an endpoint's lock, and the other the other way. */
+CASE(thread_lookups_and_handlers_do_not_deadlock, 1, 0)
+{
+    looking_rank = rank;
+    am_register(rank, (psm2_am_handler_fn_t[]){ look_up_self }, 1);
+    run_workers(rank, send_or_look_up);
 }
