@@ -251,10 +251,12 @@ static NOINLINE void take_rest(struct psm2_ep *ep, const struct wait *wait, stru
             return;
     }
     rest->has_slept = true;
-    if (load_relaxed(&ep->has_lookout))
+    if (load_relaxed(&ep->has_lookout)) {
         sleep_behind_lookout(ep, wait, most);
-    else if (sleep_as_lookout(ep, wait, most))
+    } else if (sleep_as_lookout(ep, wait, most)) {
         stop_resting(ep, rest);
+        ep_tell_others(ep); /* what the last look found may be theirs */
+    }
 }
 
 static ALWAYS_INLINE bool wait_until(struct psm2_ep *ep, const struct wait *wait,
