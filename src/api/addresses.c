@@ -62,7 +62,7 @@ psm2_error_t psm2_ep_epid_share_memory(psm2_ep_t ep, psm2_epid_t epid, int *resu
     if (peer && peer->session)
         *result = peer->kind != PTL_IPS;
     else
-        *result = epid == ep->mq.host.epid || (ep->shm && shm_is_on_this_host(ep->shm, epid));
+        *result = epid == ep->mq.host.epid || (ep->shm && shm_is_on_this_host(epid));
     lock_release(&ep->lock);
     return PSM2_OK;
 }

@@ -26,7 +26,7 @@ psm2_error_t shm_connect(struct shm *shm, struct psm2_epaddr *peer, struct failu
 /* Gives up on a peer that is PEER_CONNECTING. */
 void shm_abandon_connect(struct psm2_epaddr *peer);
 
-bool shm_is_on_this_host(struct shm *shm, psm2_epid_t epid);
+bool shm_is_on_this_host(psm2_epid_t epid);
 
 /* Readable when shm_handshake() has work.  Needs no lock. */
 int shm_handshake_fd(const struct shm *shm);

@@ -1,0 +1,350 @@
+/* Endpoints of the shared memory transport in one thread, so that the test owns the schedule. */
+#include "support/unit.h"
+
+#include "base/system.h"
+#include "mq/mq.h"
+#include "ptl_shm/shm.h"
+
+#include <stdlib.h>
+
+enum { EAGER_LIMIT = 80 * KIB, LONGEST = 700 * KIB, IN_FLIGHT = 400, STEPS = 4000, TAG_HIGH = 3 };
+
+#define DEADLINE (100 * SECOND)
+
+struct node {
+    struct psm2_mq mq;
+    struct shm *shm;
+    struct psm2_epaddr *peer;
+    uint32_t sent, posted; /* each message is tagged with its number */
+    unsigned sending, receiving;
+    unsigned delivered, failed;
+};
+
+static uint8_t source[2 * LONGEST];
+static struct node nodes[2];
+static uint64_t random_state;
+static bool may_fail;
+
+static uint32_t below(uint32_t bound)
+{
+    return random_below(&random_state, bound);
+}
+
+static int fill_source(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < sizeof(source); i++)
+        source[i] = 1 + below(UINT8_MAX);
+    return 0;
+}
+
+static void open_node(struct node *node, uint32_t kassist)
+{
+    static const psm2_uuid_t job_key = { 1 };
+    struct config config;
+    struct failure why;
+
+    config_preset(&config);
+    config.kassist = kassist;
+    config.shm_eager_limit = EAGER_LIMIT;
+    config.unexpected_mib = 1;
+    *node = (struct node){ 0 };
+    mq_init(&node->mq, &config, job_key, 1);
+    node->mq.host.epid = epid_make(EPID_LOCAL, system_random(), system_random());
+    assert_int_equal(shm_create(&node->mq.host, &config, &node->shm, &why), PSM2_OK);
+    shm_begin_life(node->shm);
+}
+
+static void close_node(struct node *node)
+{
+    shm_end_life(node->shm);
+    shm_destroy(node->shm);
+    mq_begin_closing(&node->mq);
+    assert_int_equal(pool_count_used(&node->mq.requests), 0);
+    mq_fini(&node->mq);
+}
+
+/* Either end calls, or both do. */
+static void connect_nodes(void)
+{
+    struct failure why;
+
+    for (unsigned i = 0; i < 2; i++) {
+        nodes[i].peer = peer_get(&nodes[i].mq.host, nodes[!i].mq.host.epid);
+        nodes[i].peer->callers = 1;
+        peer_set_idle(nodes[i].peer);
+    }
+    for (unsigned step = 0; nodes[0].peer->state != PEER_UP || nodes[1].peer->state != PEER_UP;
+         step++) {
+        struct node *node = &nodes[below(2)];
+
+        assert_true(step < 1000);
+        assert_int_not_equal(node->peer->state, PEER_DOWN);
+        if (node->peer->state == PEER_IDLE && below(2))
+            assert_int_equal(shm_connect(node->shm, node->peer, &why), PSM2_OK);
+        else
+            shm_handshake(node->shm);
+    }
+}
+
+/* In runs of one class, so that rings fill with small messages too. */
+static uint32_t length_of(uint32_t number)
+{
+    static const uint32_t longest[] = { 17, 17, 17, 64, 64, 300, 9 * KIB, 100 * KIB };
+    uint64_t draw = mix64(number + 1);
+
+    return (draw >> 8) % (draw % 41 ? longest[mix64(number / 50) % ARRAY_SIZE(longest)] : LONGEST);
+}
+
+static const uint8_t *data_of(uint32_t number)
+{
+    return source + mix64(number) % LONGEST;
+}
+
+static void start_send(struct node *node)
+{
+    uint32_t number = node->sent++, length = length_of(number);
+    uint8_t *buffer = malloc(length + 1);
+
+    memcpy(buffer, data_of(number), length);
+    mq_isend(node->peer, (struct envelope){ number, TAG_HIGH, length }, buffer, !below(30), NULL);
+    node->sending++;
+}
+
+/* It accepts any tag, so a message out of order shows. */
+static void start_receive(struct node *node)
+{
+    uint32_t number = node->posted++;
+    uint32_t room = below(10) ? length_of(number) : below(length_of(number) + 1);
+
+    mq_irecv(&node->mq, (struct pattern){ .source = node->peer }, calloc(room + 1, 1), room,
+             (void *)(uintptr_t)number);
+    node->receiving++;
+}
+
+static void check_received(const struct psm2_mq_req_user *user)
+{
+    uint32_t number = (uintptr_t)user->context, length = length_of(number);
+
+    assert_int_equal(user->error_code, user->buf_len < length ? PSM2_MQ_TRUNCATION : PSM2_OK);
+    assert_int_equal(tag_low(&user->tag), number);
+    assert_int_equal(user->tag.tag2, TAG_HIGH);
+    assert_int_equal(user->send_msglen, length);
+    assert_int_equal(memcmp(user->buf, data_of(number), user->buf_len), 0);
+    assert_int_equal(user->buf[user->buf_len], 0);
+}
+
+/* A send's buffer is overwritten the moment that it is the user's again. */
+static void reap(struct node *node)
+{
+    while (!list_is_empty(&node->mq.completed)) {
+        struct psm2_mq_req *request = request_at(list_pop(&node->mq.completed));
+        struct psm2_mq_req_user *user = &request->msg.user;
+        bool failed = may_fail && user->error_code == PSM2_EPID_UNREACHABLE;
+
+        if (request->msg.is_send) {
+            assert_true(failed || user->error_code == PSM2_OK);
+            explicit_bzero(user->buf, user->send_msglen);
+            node->sending--;
+        } else {
+            if (!failed)
+                check_received(user);
+            node->delivered += !failed;
+            node->receiving--;
+        }
+        node->failed += failed;
+        free(user->buf);
+        mq_free_request(request);
+    }
+}
+
+static void act(struct node *node)
+{
+    uint32_t action = below(20), burst = below(4) ? 1 : below(100);
+
+    if (action < 3) {
+        while (burst-- && node->sending < IN_FLIGHT)
+            start_send(node);
+    } else if (action < 6) {
+        while (burst-- && node->receiving < IN_FLIGHT)
+            start_receive(node);
+    } else if (action == 6) {
+        shm_chores(node->shm, 0);
+    } else {
+        shm_progress(node->shm);
+    }
+    reap(node);
+}
+
+/* One end runs for a while, and then the other: long turns fill rings and stall transfers. */
+static void run_traffic(unsigned steps)
+{
+    for (unsigned step = 0; step < steps;) {
+        struct node *node = &nodes[below(2)];
+
+        for (unsigned turn = below(8) ? 1 : below(100); turn; turn--, step++)
+            act(node);
+    }
+}
+
+static bool is_settled(const struct node *node)
+{
+    return !node->sending && !node->receiving && !node->peer->copies;
+}
+
+static void settle(void)
+{
+    uint64_t deadline = clock_now() + DEADLINE;
+
+    for (unsigned i = 0; i < 2; i++) {
+        while (nodes[i].posted < nodes[!i].sent)
+            start_receive(&nodes[i]);
+        while (nodes[!i].sent < nodes[i].posted)
+            start_send(&nodes[!i]);
+    }
+    do {
+        for (unsigned i = 0; i < 2; i++) {
+            shm_progress(nodes[i].shm);
+            reap(&nodes[i]);
+        }
+        assert_true(clock_now() < deadline);
+    } while (!is_settled(&nodes[0]) || !is_settled(&nodes[1]));
+}
+
+static void open_pair(uint64_t seed, uint32_t kassist, bool failures_allowed)
+{
+    random_state = seed;
+    may_fail = failures_allowed;
+    open_node(&nodes[0], kassist);
+    open_node(&nodes[1], kassist);
+    connect_nodes();
+}
+
+static void close_pair(void)
+{
+    close_node(&nodes[0]);
+    close_node(&nodes[1]);
+}
+
+static void shm__delivers_in_order_under_any_schedule(void **state)
+{
+    (void)state;
+    for (unsigned pulling = 0; pulling < 2; pulling++) {
+        open_pair(pulling, pulling ? KASSIST_GET : KASSIST_NONE, false);
+        run_traffic(STEPS);
+        settle();
+        assert_true(nodes[0].delivered > IN_FLIGHT);
+        assert_int_equal(nodes[0].delivered, nodes[1].sent);
+        assert_int_equal(nodes[1].delivered, nodes[0].sent);
+        close_pair();
+    }
+}
+
+static void shm__a_reset_at_any_point_fails_requests_and_corrupts_none(void **state)
+{
+    unsigned delivered = 0, failed = 0;
+
+    (void)state;
+    open_pair(2, KASSIST_GET, true);
+    for (unsigned round = 0; round < 40; round++) {
+        struct psm2_epaddr *peer = nodes[round % 2].peer;
+
+        run_traffic(below(200));
+        peer->ops->reset(peer);
+        reap(&nodes[round % 2]);
+        while (nodes[!(round % 2)].peer->state == PEER_UP)
+            assert_true(shm_progress(nodes[!(round % 2)].shm));
+        settle();
+        for (unsigned i = 0; i < 2; i++) {
+            delivered += nodes[i].delivered;
+            failed += nodes[i].failed;
+            nodes[i].sent = nodes[i].posted = 1000 * round;
+        }
+        connect_nodes();
+    }
+    assert_true(delivered && failed);
+    close_pair();
+}
+
+static bool is_readable(int fd)
+{
+    struct pollfd bell = { .fd = fd, .events = POLLIN };
+
+    fd_wait(&bell, 1, 0);
+    return bell.revents;
+}
+
+static int fall_asleep(struct node *node)
+{
+    int bell;
+
+    while (shm_progress(node->shm))
+        reap(node);
+    shm_prepare_sleep(node->shm, &bell);
+    assert_int_equal(shm_progress(node->shm), 0);
+    assert_false(is_readable(bell));
+    return bell;
+}
+
+static void send_empty(struct node *node)
+{
+    mq_isend(node->peer, (struct envelope){ 0 }, malloc(1), false, NULL);
+    node->sending++;
+}
+
+static void shm__wakes_a_sleeper_for_messages_for_room_and_for_the_end(void **state)
+{
+    struct node *writer = &nodes[0], *reader = &nodes[1];
+
+    (void)state;
+    open_pair(3, KASSIST_GET, true);
+    int bell = fall_asleep(reader);
+
+    do {
+        send_empty(writer);
+        reap(writer);
+    } while (!writer->sending);
+    assert_true(is_readable(bell));
+
+    bell = fall_asleep(writer);
+    shm_progress(reader->shm);
+    assert_true(is_readable(bell));
+
+    bell = fall_asleep(writer);
+    reader->peer->ops->reset(reader->peer);
+    assert_true(is_readable(bell));
+    reap(writer);
+    close_pair();
+}
+
+static void shm_is_on_this_host__stays_right_however_often_it_is_asked(void **state)
+{
+    enum { NEIGHBOURS = 64, QUESTIONS = 16 };
+    static struct node neighbours[NEIGHBOURS];
+
+    (void)state;
+    open_node(&neighbours[0], KASSIST_GET);
+    psm2_epid_t gone = neighbours[0].mq.host.epid;
+
+    close_node(&neighbours[0]);
+    for (unsigned i = 0; i < NEIGHBOURS; i++) {
+        open_node(&neighbours[i], KASSIST_GET);
+        for (unsigned question = 0; question < QUESTIONS; question++)
+            assert_true(shm_is_on_this_host(neighbours[i].mq.host.epid));
+    }
+    assert_false(shm_is_on_this_host(gone));
+    for (unsigned i = 0; i < NEIGHBOURS; i++)
+        close_node(&neighbours[i]);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(shm__delivers_in_order_under_any_schedule),
+        cmocka_unit_test(shm__a_reset_at_any_point_fails_requests_and_corrupts_none),
+        cmocka_unit_test(shm__wakes_a_sleeper_for_messages_for_room_and_for_the_end),
+        cmocka_unit_test(shm_is_on_this_host__stays_right_however_often_it_is_asked),
+    };
+
+    return cmocka_run_group_tests(tests, fill_source, NULL);
+}
