@@ -6,11 +6,14 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <ifaddrs.h>
+#include <linux/ethtool.h>
+#include <linux/if.h>
+#include <linux/sockios.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
-enum { MOST = 8, MTU = 1400, LIVE = IFF_UP | IFF_RUNNING };
+enum { MOST = 8, MTU = 1400, LIVE = IFF_UP | IFF_LOWER_UP };
 
 int __wrap_getifaddrs(struct ifaddrs **first);
 void __wrap_freeifaddrs(struct ifaddrs *first);
@@ -46,13 +49,20 @@ FILE *__wrap_fopen(const char *path, const char *mode)
 
 int __wrap_ioctl(int fd, unsigned long command, struct ifreq *request)
 {
+    struct ethtool_drvinfo *driver = (void *)request->ifr_data;
+
     (void)fd;
-    if (command != SIOCGIFMTU) {
-        errno = EOPNOTSUPP;
-        return -1;
+    if (command == SIOCGIFMTU) {
+        request->ifr_mtu = MTU;
+        return 0;
     }
-    request->ifr_mtu = MTU;
-    return 0;
+    if (command == SIOCETHTOOL && driver->cmd == ETHTOOL_GDRVINFO) {
+        snprintf(driver->driver, sizeof(driver->driver), "%s",
+                 strstr(request->ifr_name, "br") ? "bridge" : "veth");
+        return 0;
+    }
+    errno = EOPNOTSUPP;
+    return -1;
 }
 
 static int forget_host(void **state)
@@ -107,9 +117,12 @@ static void interface__by_default_is_the_most_reachable(void **state)
     assert_string_equal(choice(""), "lo");
 
     add("br-lan", "192.0.2.1", LIVE);
+    assert_string_equal(choice(""), "br-lan");
+
+    add("eth0", "192.0.2.129", LIVE);
     add("eth1", "198.51.100.1", LIVE);
     add_route("eth1", "00FFFFFF", 0);
-    assert_string_equal(choice(""), "br-lan");
+    assert_string_equal(choice(""), "eth0");
 
     add_route("br-lan", "00000000", 600);
     add_route("eth1", "00000000", 100);
