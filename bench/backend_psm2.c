@@ -6,10 +6,6 @@
 #include <err.h>
 #include <psm2.h>
 #include <psm2_mq.h>
-#include <signal.h>
-#include <stdlib.h>
-#include <sys/prctl.h>
-#include <unistd.h>
 
 #define SECOND_NS 1000000000LL
 
@@ -34,38 +30,6 @@ int backend_start(int side)
     return my_side = side;
 }
 
-static _Noreturn void speak_once(const psm2_uuid_t key, psm2_epid_t player, long count)
-{
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    for (long i = 0; i < count; i++) {
-        psm2_epid_t epid;
-        psm2_error_t error;
-
-        check(psm2_ep_open(key, NULL, &ep, &epid));
-        check(psm2_mq_init(ep, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &mq));
-        check(psm2_ep_connect(ep, 1, &player, NULL, &error, &peer, 30 * SECOND_NS));
-        backend_send(0, NULL, 0);
-    }
-    for (;;)
-        pause();
-}
-
-/* SILENT_PEERS endpoints of a child, on SILENT_DEVICES, each send one message and then no more. */
-static void gather_silent_peers(const psm2_uuid_t key, psm2_epid_t my_epid)
-{
-    const char *count = getenv("SILENT_PEERS"), *devices = getenv("SILENT_DEVICES");
-
-    if (!count || !devices)
-        return;
-    if (!fork()) {
-        setenv("PSM2_DEVICES", devices, 1);
-        speak_once(key, my_epid, strtol(count, NULL, 10));
-    }
-    for (long left = strtol(count, NULL, 10); left > 0; left--)
-        backend_post_receive(0, NULL, 0);
-    backend_wait();
-}
-
 void backend_connect(void)
 {
     struct psm2_ep_open_opts options;
@@ -79,7 +43,6 @@ void backend_connect(void)
     options.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
     check(psm2_ep_open(keys[0], &options, &ep, &my_epid));
     check(psm2_mq_init(ep, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &mq));
-    gather_silent_peers(keys[0], my_epid);
     meeting_swap(&my_epid, sizeof(my_epid), &peer_epid, sizeof(peer_epid));
     check(psm2_ep_connect(ep, 1, &peer_epid, NULL, &peer_error, &peer, 30 * SECOND_NS));
     meeting_barrier(backend_progress);

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { PROBES = 9, TRIPS_PER_PROBE = 100 };
@@ -85,12 +84,4 @@ double meeting_time_cache_line(void)
 void *meeting_space(void)
 {
     return shared->space;
-}
-
-double seconds_now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }

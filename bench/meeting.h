@@ -4,6 +4,7 @@
 #define MEETING_H
 
 #include <stddef.h>
+#include <time.h>
 
 /* Keeps a variable clear of its neighbours, and of the prefetcher that pairs cache lines. */
 #define OWN_LINE _Alignas(128)
@@ -24,6 +25,12 @@ double meeting_time_cache_line(void);
 /* Zeroed memory for a back end to use as it likes. */
 void *meeting_space(void);
 
-double seconds_now(void);
+static inline double seconds_now(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
 
 #endif

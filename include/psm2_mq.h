@@ -425,7 +425,7 @@ struct psm2_mq_stats {
     uint64_t rx_shm_num;      /**< Messages received through shared memory. */
     uint64_t rx_sysbuf_num;   /**< Buffers allocated for waiting messages. */
     uint64_t rx_sysbuf_bytes; /**< Their bytes. */
-    uint64_t _reserved[16];   /**< Unused. */
+    uint64_t _reserved[16];   /**< In anypsm, [0] counts losses reported and [1] packets resent. */
 };
 typedef struct psm2_mq_stats psm2_mq_stats_t;
 

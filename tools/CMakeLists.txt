@@ -1,1 +1,3 @@
 add_subdirectory(run)
+add_subdirectory(info)
+add_subdirectory(perf)

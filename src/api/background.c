@@ -42,7 +42,7 @@ static uint64_t cover(struct watch *watch)
     uint64_t limit = 0;
 
     lock_visit(&ep->lock);
-    ep->handlers_barred = !ep->config.background_handlers;
+    ep->caller_is_away = true;
     unsigned done = ep_progress_thoroughly(ep);
 
     watch->device_fds = 0;
@@ -50,7 +50,7 @@ static uint64_t cover(struct watch *watch)
         limit = ep_prepare_sleep(ep, watch->fds + OWN_FDS, &watch->device_fds, &done);
     else if (ep->shm)
         shm_end_sleep(ep->shm);
-    ep->handlers_barred = false;
+    ep->caller_is_away = false;
     watch->passes = load_relaxed(&ep->passes);
     ep_unlock(ep);
     return MIN(limit, DROWSY_TICK);

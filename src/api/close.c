@@ -106,6 +106,8 @@ psm2_error_t ep_close(struct psm2_ep *ep, int mode, uint64_t deadline)
 
     if (may_go && ep->ips)
         say_farewell(ep, graceful ? GRACEFUL_LINGER : FORCED_LINGER);
+    if (may_go && ep->config.print_counters)
+        diagnose_counters(ep);
     ep_unlock(ep);
     if (may_go) {
         library_remove(ep);

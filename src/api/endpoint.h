@@ -3,6 +3,7 @@
 
 #include "am/am.h"
 #include "api/background.h"
+#include "api/diagnosis.h"
 #include "api/error.h"
 #include "base/lock.h"
 #include "ptl_ips/ips.h"
@@ -18,7 +19,7 @@ struct psm2_ep {
     _Atomic bool chores_due;
     _Atomic bool has_lookout;  /* a waiter is asleep on the descriptors */
     bool has_sleepers;         /* a waiter has gone to sleep since the last waking */
-    bool handlers_barred;      /* for this pass */
+    bool caller_is_away;       /* this pass is the background thread's */
     uint32_t network_rest;     /* passes for which an idle network is not polled */
     uint32_t network_heat;     /* polls until the network counts as idle */
     uint32_t idleness;         /* of the passes since the last work or yield, in about 10 ns */
@@ -26,6 +27,7 @@ struct psm2_ep {
     _Atomic uint32_t wakings;  /* a futex, for sleepers other than the lookout */
     uint64_t next_chores;
     int lookout_bell;
+    struct vigil vigil;
 
     struct psm2_mq mq;
     struct background background;

@@ -4,31 +4,14 @@
 #include "hal_gen1/gen1.h"
 #include "hal_udp/udp.h"
 
-#include <inttypes.h>
 #include <unistd.h>
 
 /* libfabric takes this as the most endpoints that it may ever open, and sizes arrays by it. */
 enum { UDP_CONTEXTS = 256 };
 
-static bool has_active_adapter(void)
-{
-    struct gen1_unit_info info;
-
-    for (unsigned unit = 0, count = gen1_count_units(); unit < count; unit++) {
-        if (gen1_query_unit(unit, &info) && info.active)
-            return true;
-    }
-    return false;
-}
-
-static bool uses_adapter(const struct config *config)
-{
-    return config->hal == CONFIG_HAL_AUTO ? has_active_adapter() : config->hal == CONFIG_HAL_GEN1;
-}
-
 static psm2_error_t open_rails(struct psm2_ep *ep, int unit, struct failure *why)
 {
-    if (uses_adapter(&ep->config))
+    if (gen1_is_chosen(&ep->config))
         return gen1_open(&ep->config, ep->mq.host.job_key, ep->rails, &ep->rail_count, why);
     if (unit > 0)
         return fail(why, PSM2_EP_UNIT_NOT_FOUND, "there is no unit %d: UDP is unit 0", unit);
@@ -65,21 +48,8 @@ psm2_error_t network_open(struct psm2_ep *ep, int unit, struct failure *why)
     return ep->ips ? PSM2_OK : fail(why, PSM2_NO_MEMORY, "out of memory for the protocol engine");
 }
 
-static void print_counters(const struct psm2_ep *ep)
-{
-    const struct ips_counters *counters = ips_counters(ep->ips);
-
-#define FORMAT(name) " " #name "=%" PRIu64
-#define VALUE(name) , counters->name
-    log_warning("%s:" IPS_COUNTERS(FORMAT), ep->rails[0]->description IPS_COUNTERS(VALUE));
-#undef FORMAT
-#undef VALUE
-}
-
 void network_close(struct psm2_ep *ep)
 {
-    if (ep->ips && ep->config.print_counters)
-        print_counters(ep);
     if (ep->ips)
         ips_destroy(ep->ips);
     ep->ips = NULL;
@@ -97,7 +67,7 @@ bool network_uses_adapter(void)
     struct config config;
 
     config_read(&config, &ignored);
-    return uses_adapter(&config);
+    return gen1_is_chosen(&config);
 }
 
 unsigned network_count_units(void)

@@ -196,5 +196,11 @@ void psm2_mq_get_stats(psm2_mq_t mq, psm2_mq_stats_t *stats)
     }
     lock_visit(&ep_of_mq(mq)->lock);
     mq_get_stats(mq, stats);
+    if (ep_of_mq(mq)->ips) {
+        const struct ips_counters *counters = ips_counters(ep_of_mq(mq)->ips);
+
+        stats->_reserved[0] = counters->naks_sent + counters->window_naks_sent;
+        stats->_reserved[1] = counters->packets_resent;
+    }
     lock_release(&ep_of_mq(mq)->lock);
 }

@@ -49,10 +49,13 @@ static COLD void do_chores(struct psm2_ep *ep)
 
     store_relaxed(&ep->chores_due, false);
     ep->network_rest = 0;
-    if (!ep->shm || now < ep->next_chores)
+    if (now < ep->next_chores)
         return;
     ep->next_chores = now + CHORES_INTERVAL;
-    shm_chores(ep->shm, now);
+    if (ep->shm)
+        shm_chores(ep->shm, now);
+    if (ep->config.stuck_s)
+        diagnose_wait(ep, now);
 }
 
 /* Replies leave before the caller does, since this may be its last call. */
@@ -73,6 +76,11 @@ static ALWAYS_INLINE bool network_is_due(struct psm2_ep *ep, uint32_t passes)
     return passes % NETWORK_LEAST_INTERVAL == 0;
 }
 
+static bool may_run_handlers(const struct psm2_ep *ep)
+{
+    return !ep->am.running && (!ep->caller_is_away || ep->config.background_handlers);
+}
+
 unsigned ep_progress(struct psm2_ep *ep)
 {
     uint32_t passes = load_relaxed(&ep->passes) + 1;
@@ -85,7 +93,7 @@ unsigned ep_progress(struct psm2_ep *ep)
         do_chores(ep);
     if (ep->ips && network_is_due(ep, passes))
         done += poll_network(ep);
-    if (unlikely(am_has_work(&ep->am)) && !ep->handlers_barred && !ep->am.running) {
+    if (unlikely(am_has_work(&ep->am)) && may_run_handlers(ep)) {
         ep_run_handlers(ep);
         done++;
     }
@@ -304,7 +312,9 @@ NOINLINE void ep_wait_for_request(struct psm2_ep *ep, struct psm2_mq_req *reques
 {
     const struct wait wait = { request_is_complete, request, NEVER, .cancellable = cancellable };
 
+    ep->vigil.awaited = request;
     wait_until(ep, &wait, request_is_complete, NEVER);
+    ep->vigil.awaited = NULL;
 }
 
 uint64_t deadline_after(uint64_t timeout, uint32_t setting_s)

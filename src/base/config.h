@@ -23,8 +23,9 @@ struct config {
     uint32_t devices;
     uint32_t hal;
     bool identify;
-    bool print_counters;
     bool quiet_errors;
+    bool print_counters;
+    uint32_t stuck_s;
     bool background_handlers;
     uint32_t connect_timeout_s;
     uint32_t close_timeout_s;

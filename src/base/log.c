@@ -37,7 +37,7 @@ psm2_error_t fail_errno(struct failure *why, psm2_error_t code, const char *form
 
 void log_warning(const char *format, ...)
 {
-    char text[2 * PSM2_ERRSTRING_MAXLEN];
+    char text[3 * PSM2_ERRSTRING_MAXLEN];
     int state = cancel_disable();
     va_list args;
 

@@ -13,6 +13,20 @@ struct gen1_unit_info {
 unsigned gen1_count_units(void);
 bool gen1_query_unit(unsigned unit, struct gen1_unit_info *info);
 
+/* Whether the network is to be Omni-Path: by PSM2_HAL, or else because an adapter is active. */
+static inline bool gen1_is_chosen(const struct config *config)
+{
+    struct gen1_unit_info info;
+
+    if (config->hal != CONFIG_HAL_AUTO)
+        return config->hal == CONFIG_HAL_GEN1;
+    for (unsigned unit = 0, count = gen1_count_units(); unit < count; unit++) {
+        if (gen1_query_unit(unit, &info) && info.active)
+            return true;
+    }
+    return false;
+}
+
 /* Opens one context, or with PSM2_MULTIRAIL one on each of several adapters, in an order that peers
  * agree on.  Each is closed with its ops->close. */
 psm2_error_t gen1_open(const struct config *config, const uint8_t job_key[16],

@@ -11,8 +11,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-enum rank { UNUSABLE, LOOPBACK, BRIDGE, ORDINARY, DEFAULT_ROUTE, WANTED };
-
 /* These have the same address on every host, or one that no other host can reach. */
 static const char *const container_bridges[] = {
     "docker*", "br-????????????", "virbr*",   "lxcbr*", "lxdbr*", "incusbr*", "podman*",
@@ -69,27 +67,58 @@ static bool is_bridge(int socket, const char *name)
     return !ioctl(socket, SIOCETHTOOL, &request) && !strcmp(driver.driver, "bridge");
 }
 
-static enum rank rank_of(const struct ifaddrs *entry, const char *wanted, const char *default_route,
-                         int socket)
+static enum interface_rank rank_of(const struct ifaddrs *entry, const char *wanted,
+                                   const char *default_route, int socket)
 {
-    if (!entry->ifa_addr || entry->ifa_addr->sa_family != AF_INET || !(entry->ifa_flags & IFF_UP))
-        return UNUSABLE;
+    if (!(entry->ifa_flags & IFF_UP))
+        return RANK_DOWN;
     if (*wanted)
         return !strcasecmp(entry->ifa_name, wanted) || is_in_subnet(address_of(entry), wanted)
-                   ? WANTED
-                   : UNUSABLE;
+                   ? RANK_WANTED
+                   : RANK_NOT_WANTED;
     if (entry->ifa_flags & IFF_LOOPBACK)
-        return LOOPBACK;
+        return RANK_LOOPBACK;
     if (!strcmp(entry->ifa_name, default_route))
-        return DEFAULT_ROUTE;
+        return RANK_DEFAULT_ROUTE;
     for (size_t i = 0; i < ARRAY_SIZE(container_bridges); i++) {
         if (!fnmatch(container_bridges[i], entry->ifa_name, 0))
-            return UNUSABLE;
+            return RANK_CONTAINER_BRIDGE;
     }
     /* IFF_RUNNING would do, but follows the carrier by up to a second. */
     if (!(entry->ifa_flags & IFF_LOWER_UP))
-        return UNUSABLE;
-    return is_bridge(socket, entry->ifa_name) ? BRIDGE : ORDINARY;
+        return RANK_DOWN;
+    return is_bridge(socket, entry->ifa_name) ? RANK_BRIDGE : RANK_ORDINARY;
+}
+
+bool interface_survey(const char *wanted, int socket,
+                      void (*visit)(const struct interface *interface, void *context),
+                      void *context)
+{
+    char default_route[IF_NAMESIZE];
+    struct ifaddrs *entries;
+
+    find_default_route(default_route);
+    if (getifaddrs(&entries))
+        return false;
+    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+        if (!entry->ifa_addr || entry->ifa_addr->sa_family != AF_INET)
+            continue;
+        struct interface interface = { .rank = rank_of(entry, wanted, default_route, socket),
+                                       .address = address_of(entry) };
+
+        snprintf(interface.name, sizeof(interface.name), "%s", entry->ifa_name);
+        visit(&interface, context);
+    }
+    freeifaddrs(entries);
+    return true;
+}
+
+void interface_keep_best(const struct interface *interface, void *context)
+{
+    struct interface *best = context;
+
+    if (interface->rank > best->rank)
+        *best = *interface;
 }
 
 static bool measure(int socket, struct interface *interface)
@@ -109,29 +138,15 @@ static bool measure(int socket, struct interface *interface)
 psm2_error_t interface_choose(const char *wanted, int socket, struct interface *chosen,
                               struct failure *why)
 {
-    char default_route[IF_NAMESIZE];
-    enum rank best = UNUSABLE;
-    struct ifaddrs *entries;
-
-    find_default_route(default_route);
-    if (getifaddrs(&entries))
+    *chosen = (struct interface){ .rank = RANK_DOWN };
+    if (!interface_survey(wanted, socket, interface_keep_best, chosen))
         return fail_errno(why, PSM2_EP_NO_NETWORK, "cannot list the network interfaces");
-    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-        enum rank rank = rank_of(entry, wanted, default_route, socket);
-
-        if (rank > best) {
-            best = rank;
-            *chosen = (struct interface){ .address = address_of(entry) };
-            snprintf(chosen->name, sizeof(chosen->name), "%s", entry->ifa_name);
-        }
-    }
-    freeifaddrs(entries);
-    if (best == UNUSABLE && *wanted)
+    if (chosen->rank < RANK_LOOPBACK && *wanted)
         return fail(why, PSM2_EP_NO_NETWORK,
                     "PSM2_UDP_IFACE=%s is not valid: it must be the name, IPv4 address or subnet "
                     "of an interface that is up",
                     wanted);
-    if (best == UNUSABLE)
+    if (chosen->rank < RANK_LOOPBACK)
         return fail(why, PSM2_EP_NO_NETWORK, "no network interface is up with an IPv4 address");
     if (!measure(socket, chosen))
         return fail_errno(why, PSM2_EP_NO_NETWORK, "cannot read the MTU of %s", chosen->name);

@@ -35,13 +35,17 @@ void mq_get_stats(const struct psm2_mq *mq, psm2_mq_stats_t *stats)
 {
     *stats = mq->stats;
     for (unsigned kind = 0; kind < PTL_KINDS; kind++) {
-        stats->tx_num += mq->sent[kind];
-        stats->rx_user_num += mq->received[kind];
+        stats->tx_num += mq->sent[kind].messages;
+        stats->tx_eager_bytes += mq->sent[kind].bytes;
+        stats->rx_user_num += mq->received[kind].messages;
+        stats->rx_user_bytes += mq->received[kind].bytes;
     }
     stats->tx_eager_num = stats->tx_num - stats->tx_rndv_num;
+    stats->tx_eager_bytes -= stats->tx_rndv_bytes;
     stats->rx_user_num -= stats->rx_sys_num;
-    stats->tx_shm_num = mq->sent[PTL_SHM];
-    stats->rx_shm_num = mq->received[PTL_SHM];
+    stats->rx_user_bytes -= stats->rx_sys_bytes;
+    stats->tx_shm_num = mq->sent[PTL_SHM].messages;
+    stats->rx_shm_num = mq->received[PTL_SHM].messages;
 }
 
 /* A few bytes fit where a client may write only once the request is its own. */

@@ -5,6 +5,16 @@
 #include "base/config.h"
 #include "mq/match.h"
 
+struct traffic {
+    uint64_t messages, bytes;
+};
+
+static inline void traffic_add(struct traffic *traffic, uint32_t bytes)
+{
+    traffic->messages++;
+    traffic->bytes += bytes;
+}
+
 struct psm2_mq {
     struct list completed;
     struct pool requests;
@@ -13,8 +23,8 @@ struct psm2_mq {
     bool peer_was_lost; /* for src/am, which clears it */
     struct list active; /* active messages that have arrived whole, for src/am */
     struct ptl_host host;
-    uint64_t sent[PTL_KINDS], received[PTL_KINDS]; /* messages */
-    psm2_mq_stats_t stats;                         /* less what the two above give */
+    struct traffic sent[PTL_KINDS], received[PTL_KINDS], sent_active[PTL_KINDS];
+    psm2_mq_stats_t stats; /* less what can be derived from those */
     struct receive_queue posted;
     struct arrival_queue unexpected;
     struct list probed;
@@ -83,7 +93,7 @@ static ALWAYS_INLINE void mq_free_request(struct psm2_mq_req *request)
     request->state = REQUEST_FREE;
     request->audience = AUDIENCE_USER;
     request->index = 0;
-    request->is_whole = request->is_handled = false;
+    request->is_whole = request->is_handled = request->is_suspect = false;
     pool_put(&request->mq->requests, request);
 }
 

@@ -25,8 +25,7 @@ static ALWAYS_INLINE struct psm2_mq_req *match_arrival(struct psm2_mq *mq, struc
         peer->awaited--;
     describe_arrival(receive, peer, envelope);
     user->recv_msglen = MIN(envelope.length, user->buf_len);
-    mq->received[peer->kind]++;
-    mq->stats.rx_user_bytes += user->recv_msglen;
+    traffic_add(&mq->received[peer->kind], user->recv_msglen);
     return receive;
 }
 
@@ -124,7 +123,7 @@ static void queue_unexpected(struct psm2_mq_req *message)
         abandon(message);
         return;
     }
-    mq->received[user->peer->kind]++;
+    traffic_add(&mq->received[user->peer->kind], user->send_msglen);
     mq->stats.rx_sys_num++;
     mq->stats.rx_sys_bytes += user->send_msglen;
     mq->stats.rx_sysbuf_num += user->buf_len != 0;

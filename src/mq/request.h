@@ -31,6 +31,7 @@ struct psm2_mq_req {
     uint8_t index;    /* for src/mq/match.c: 0 while not indexed */
     bool is_whole;    /* an unexpected eager message that the transport has finished with */
     bool is_handled;  /* an active message whose handler has run */
+    bool is_suspect;  /* of being stuck; for src/api */
     uint64_t order;   /* among indexed receives */
     alignas(CACHE_LINE) struct list buckets[MATCH_ARRIVAL_INDEXES];
 };

@@ -28,8 +28,7 @@ static ALWAYS_INLINE bool send_at_once(struct psm2_epaddr *peer, struct envelope
     if (unlikely(!is_eager(peer, envelope.length, synchronous) ||
                  !peer->ops->try_send(peer, envelope, data, false)))
         return false;
-    mq->sent[peer->kind]++;
-    mq->stats.tx_eager_bytes += envelope.length;
+    traffic_add(&mq->sent[peer->kind], envelope.length);
     return true;
 }
 
@@ -40,12 +39,10 @@ static NOINLINE void queue_send(struct psm2_mq_req *send, bool synchronous)
     struct psm2_mq *mq = send->mq;
 
     send->msg.is_rendezvous = !is_eager(peer, length, synchronous);
-    mq->sent[peer->kind]++;
+    traffic_add(&mq->sent[peer->kind], length);
     if (send->msg.is_rendezvous) {
         mq->stats.tx_rndv_num++;
         mq->stats.tx_rndv_bytes += length;
-    } else {
-        mq->stats.tx_eager_bytes += length;
     }
     send->state = REQUEST_MOVING;
     peer->sends++;
@@ -108,6 +105,7 @@ static struct psm2_mq_req *new_copy(struct psm2_epaddr *peer, struct envelope en
 
 psm2_error_t mq_send_active(struct psm2_epaddr *peer, struct envelope envelope, const void *data)
 {
+    traffic_add(&mq_of(peer)->sent_active[peer->kind], envelope.length);
     if (peer->ops->try_send(peer, envelope, data, true))
         return PSM2_OK;
     if (peer->state != PEER_UP)

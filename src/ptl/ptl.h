@@ -57,6 +57,9 @@ struct ptl_ops {
 
     /* Optional: breaks the link at once.  The peer is down on return. */
     void (*reset)(struct psm2_epaddr *peer);
+
+    /* Optional: the state of the link, for people. */
+    void (*describe)(const struct psm2_epaddr *peer, char *text, size_t size);
 };
 
 /* Calls from a transport, which src/mq answers.  None runs a user's code, and none calls back but

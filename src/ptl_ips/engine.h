@@ -274,6 +274,10 @@ static inline bool conn_deadline_has_passed(const struct conn *conn, uint64_t de
 /* The peer broke a rule of the protocol. */
 void conn_break(struct conn *conn);
 
+/* describe.c */
+
+void conn_describe(const struct psm2_epaddr *peer, char *text, size_t size);
+
 /* handshake.c */
 
 void handshake_receive(struct ips *ips, const struct hal_packet *packet);

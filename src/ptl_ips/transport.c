@@ -144,4 +144,5 @@ const struct ptl_ops ips_ops = {
     .watch = ips_watch,
     .is_flushed = ips_is_flushed,
     .reset = ips_reset,
+    .describe = conn_describe,
 };

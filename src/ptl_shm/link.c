@@ -4,6 +4,7 @@
 #include "base/system.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -152,6 +153,17 @@ bool link_reap(struct shm_link *link)
     }
     link_destroy(link);
     return true;
+}
+
+void link_describe(const struct psm2_epaddr *peer, char *text, size_t size)
+{
+    const struct shm_link *link = peer->link;
+
+    snprintf(text, size, "it is %s, and has %u cells of ours to read%s",
+             link_peer_is_alive(link) ? "alive" : "gone",
+             link->written - load_relaxed(&link->out->consumed),
+             load_relaxed(&link->peer_home->throttle) ? "; it holds too many unexpected messages"
+                                                      : "");
 }
 
 void link_ring(struct shm_link *link)

@@ -93,6 +93,7 @@ bool link_peer_is_alive(const struct shm_link *link);
 /* If the peer has closed or died, delivers what it sent and destroys the link: returns whether. */
 bool link_reap(struct shm_link *link);
 
+void link_describe(const struct psm2_epaddr *peer, char *text, size_t size);
 void link_break(struct shm_link *link);
 void link_ring(struct shm_link *link);
 void link_wake_peer(struct shm_link *link);

@@ -356,4 +356,5 @@ const struct ptl_ops shm_ops = {
     .accept = shm_accept,
     .is_flushed = shm_is_flushed,
     .reset = shm_reset,
+    .describe = link_describe,
 };

@@ -1,3 +1,6 @@
+add_executable(tools-stuck stuck.c)
+target_link_libraries(tools-stuck PRIVATE psm2 Threads::Threads)
+
 # These helpers are loaded into, or stand for, other people's programs.
 add_compile_options(-fno-sanitize=all)
 add_link_options(-fno-sanitize=all)
@@ -23,6 +26,9 @@ set(paths
   TEST_BUILD_DIR=${PROJECT_BINARY_DIR}
   TEST_DAMAGE=$<TARGET_FILE:tools-damage>
   TEST_HELLO=$<TARGET_FILE:hello>
+  TEST_INFO=$<TARGET_FILE:psm2-info>
+  TEST_PERF=$<TARGET_FILE:psm2-perf>
+  TEST_STUCK=$<TARGET_FILE:tools-stuck>
   TEST_LIBRARY_DIR=${library_dir}
   TEST_PINGPONG=$<TARGET_FILE:pingpong>
   TEST_PSM2_RUN=$<TARGET_FILE:psm2-run>
@@ -38,6 +44,8 @@ endfunction()
 add_script_test(examples.one_host test_examples.py OneHost)
 add_script_test(examples.two_hosts test_examples.py TwoHosts)
 add_script_test(bench test_bench.py)
+add_script_test(diagnosis.one_host test_diagnosis.py Info Perf Reports)
+add_script_test(diagnosis.two_hosts test_diagnosis.py PerfBetweenHosts)
 set_tests_properties(examples.one_host examples.two_hosts bench PROPERTIES PROCESSORS 2)
 
 # psm2-run would preload the library into plain programs, where a sanitized one cannot go.

@@ -1,0 +1,136 @@
+"""psm2-info, psm2-perf, and the library's own reports. CMakeLists.txt passes the paths."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import unittest
+from pathlib import Path
+
+INFO, PERF, STUCK, DAMAGE, TWO_HOSTS = (
+    os.environ[f"TEST_{name}"] for name in ("INFO", "PERF", "STUCK", "DAMAGE", "TWO_HOSTS"))
+SHM = {"PSM2_DEVICES": "self,shm"}
+UDP = {"PSM2_DEVICES": "self,hfi", "PSM2_HAL": "udp", "PSM2_UDP_IFACE": "lo"}
+SETTINGS_PAGE = Path(__file__).resolve().parents[2] / "docs/settings.md"
+
+
+def call(*command, **variables):
+    return subprocess.run(command, env={**os.environ, **variables}, timeout=100, text=True,
+                          capture_output=True)
+
+
+class Info(unittest.TestCase):
+    def report(self, **variables):
+        result = call(INFO, "--json", **{"PSM2_UDP_IFACE": "lo", **variables})
+        self.assertEqual(result.returncode, 0)
+        return {section: {item.get("name") or item["subject"]: item for item in items}
+                for section, items in json.loads(result.stdout).items() if isinstance(items, list)}
+
+    def test_says_what_would_be_used_and_why(self):
+        report = self.report(**UDP)
+        self.assertEqual({name: item["use"] for name, item in report["transports"].items()},
+                         {"self": "used", "shm": "not used", "udp": "used", "gen1": "not used"})
+        self.assertIn("udp on lo, 127.0.0.1:", report["transports"]["udp"]["reason"])
+        self.assertEqual([(name, item["reason"]) for name, item in report["interfaces"].items()
+                          if item["use"] != "not chosen"], [("lo", "PSM2_UDP_IFACE names it")])
+        self.assertEqual(report["settings"]["PSM2_HAL"]["value"], "udp")
+
+    def test_warns_of_a_small_socket_buffer(self):
+        self.assertNotIn("net.core.rmem_max",
+                         self.report(**UDP, PSM2_UDP_BUFFER="16384")["warnings"])
+        warning = self.report(**UDP, PSM2_UDP_BUFFER=str(1 << 30))["warnings"]["net.core.rmem_max"]
+        self.assertIn(f"net.core.rmem_max={1 << 30}", warning["cure"])
+
+    def test_shows_what_would_fail(self):
+        odd = 'no"such\\thing'
+        report = self.report(PSM2_HAL="udp", PSM2_UDP_IFACE=odd, PSM2_UDP_PORT_RANGE="9-1")
+        self.assertEqual(report["transports"]["udp"]["use"], "fails")
+        self.assertEqual(report["settings"]["PSM2_UDP_IFACE"]["value"], odd)
+        self.assertIn("PSM2_UDP_PORT_RANGE=9-1", report["warnings"]["settings"]["problem"])
+
+    def test_prints_text(self):
+        self.assertRegex(call(INFO, **SHM).stdout, r"^anypsm .*\n\ntransports:\n  self +used")
+        self.assertEqual(call(INFO, "extra").returncode, 2)
+
+    def test_the_manual_has_every_setting_with_its_default(self):
+        rows = dict(re.findall(r"^\| `(\w+)` \| `?(.*?)`? \|", SETTINGS_PAGE.read_text(), re.M))
+        result = subprocess.run([INFO, "--json"], env=SHM, text=True, capture_output=True)
+        defaults = {item["name"]: item["value"] for item in json.loads(result.stdout)["settings"]}
+        self.assertEqual(rows, {**defaults, "PSM2_DEVICES": "self,shm,hfi"})
+
+
+class Perf(unittest.TestCase):
+    def test_measures_each_size(self):
+        for transport in SHM, UDP:
+            result = call(PERF, "--json", "--time", "1", "--max-size", "100000", **transport)
+            self.assertEqual((result.returncode, result.stderr), (0, ""))
+            sizes = json.loads(result.stdout)["sizes"]
+            self.assertEqual([row["bytes"] for row in sizes],
+                             [0, 8, 32, 128, 512, 2048, 8192, 32768, 100000])
+            self.assertTrue(all(row["latency_us"] > 0 < row["messages_per_s"] for row in sizes))
+
+    def test_notices_wrong_data(self):
+        result = call(PERF, "--time", "1", "--max-size", "64", LD_PRELOAD=DAMAGE,
+                      ASAN_OPTIONS="verify_asan_link_order=0:detect_leaks=0", **SHM)
+        self.assertEqual((result.returncode, result.stdout), (1, ""))
+        self.assertIn("wrong data", result.stderr)
+
+    def test_refuses_bad_usage(self):
+        for words in ["--max-size", "4194305"], ["--time", "0"], ["-l", "1", "-c", "a:1"], ["x"]:
+            self.assertEqual(call(PERF, *words, **SHM).returncode, 2, words)
+
+
+class PerfBetweenHosts(unittest.TestCase):
+    def test_counts_losses_and_resends(self):
+        script = f"on-host host-b '{PERF}' -l 7000 >/dev/null & '{PERF}' -j -t 1 -c host-b:7000"
+        result = call(TWO_HOSTS, "--loss", "2", "--loss-udp", "sh", "-c", f"{script} && wait $!")
+        if result.returncode == 77:
+            print(result.stdout, result.stderr)
+            os._exit(77)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        report = json.loads(result.stdout)
+        self.assertGreater(report["losses"], 0)
+        self.assertGreater(report["resends"], 0)
+
+
+class Reports(unittest.TestCase):
+    def get_stuck(self, way, lines, **variables):
+        """The first lines that it prints while stuck, and the rest."""
+        environment = {**os.environ, "PSM2_STUCK_SECONDS": "1", **variables}
+        with subprocess.Popen([STUCK, way], env=environment, text=True, stdin=subprocess.PIPE,
+                              stderr=subprocess.PIPE) as process:
+            deadline = threading.Timer(60, process.kill)
+            deadline.start()
+            first = "".join(process.stderr.readline() for _ in range(lines))
+            process.stdin.close()
+            rest = process.stderr.read()
+            deadline.cancel()
+        self.assertEqual(process.returncode, 0, first + rest)
+        return first, rest
+
+    def test_a_stuck_receive_shows_the_nearest_message_first(self):
+        for way, transport, state in ("wait", SHM, "shm: it is alive"), ("poll", UDP, "flow 0: 0"):
+            self.assertRegex(
+                self.get_stuck(way, 4, **transport)[0],
+                r"waiting for \d+ s to receive tag 00000070\.0+\.0+, selector f+\..* from rank 1\n"
+                rf".*rank 1, by .*{state}.*\n"
+                r".*unmatched: tag 00000071.*, 4 bytes, from rank 1\n.*unmatched: tag 000f0f0f")
+
+    def test_a_stuck_send_names_its_peer(self):
+        self.assertRegex(self.get_stuck("send", 2, **UDP)[0],
+                         r"to send tag 00000070.* to rank 1: .*needs a matching receive\n.*window")
+
+    def test_counters_give_the_bytes_of_each_transport(self):
+        for transport, used, unused in (SHM, "shm", "network"), (UDP, "network", "shm"):
+            report = self.get_stuck("wait", 0, PSM2_COUNTERS="1", **transport)[1]
+            self.assertIn(f"{used}: sent=3 sent_bytes=7 received=0 received_bytes=0", report)
+            self.assertIn(f"{used}: sent=0 sent_bytes=0 received=3 received_bytes=7", report)
+            self.assertEqual(report.count(f"{unused}: sent=0 sent_bytes=0 received=0 "), 2)
+            self.assertEqual("packets_resent=" in report, transport is UDP)
+
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)
+    unittest.main()

@@ -1,0 +1,7 @@
+# Built from the library's own layers, so that it chooses as the library does.
+add_executable(psm2-info main.c survey.c warnings.c writer.c)
+get_target_property(lto base INTERPROCEDURAL_OPTIMIZATION)
+set_target_properties(psm2-info PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${lto})
+target_compile_definitions(psm2-info PRIVATE VERSION="${PROJECT_VERSION}")
+target_link_libraries(psm2-info PRIVATE hal_udp hal_gen1 base)
+install(TARGETS psm2-info)

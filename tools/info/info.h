@@ -1,0 +1,26 @@
+/* psm2-info's report is sections of items, each with a few named texts. */
+#pragma once
+
+#include "base/config.h"
+
+/* writer.c: prints them as they come, as aligned lines or as one JSON object. */
+
+void write_begin(bool json);
+void write_section(const char *name);
+
+/* @keys names the item's fields, separated by spaces, and a text for each follows. */
+void write_item(const char *keys, ...);
+void write_end(void);
+
+/* A formatted text that lasts until eight more have been made. */
+PRINTF_LIKE(1, 2) const char *text_of(const char *format, ...);
+
+/* survey.c */
+
+void survey_transports(const struct config *config);
+void survey_adapters(void);
+void survey_interfaces(const struct config *config);
+void survey_settings(void);
+
+/* warnings.c.  @problem is what config_read() refused, or NULL. */
+void warn_of_trouble(const struct config *config, const char *problem);

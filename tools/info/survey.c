@@ -1,0 +1,120 @@
+/* What this host has, and what an endpoint would use. */
+#include "base/settings.h"
+#include "hal_gen1/gen1.h"
+#include "hal_udp/interface.h"
+#include "hal_udp/udp.h"
+#include "info.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static const char *const rank_reasons[] = {
+    [RANK_DOWN] = "it is down",
+    [RANK_NOT_WANTED] = "PSM2_UDP_IFACE names another",
+    [RANK_CONTAINER_BRIDGE] = "it is a container bridge",
+    [RANK_LOOPBACK] = "it is loopback, which reaches this host alone",
+    [RANK_BRIDGE] = "it is a bridge, which may not reach other hosts",
+    [RANK_ORDINARY] = "it is up, and neither loopback nor a bridge",
+    [RANK_DEFAULT_ROUTE] = "it has the default route",
+    [RANK_WANTED] = "PSM2_UDP_IFACE names it",
+};
+
+static void write_transport(const char *name, bool used, const char *reason)
+{
+    write_item("name use reason", name, used ? "used" : "not used", reason);
+}
+
+/* Opens the device as an endpoint would, which is the only sure way to know. */
+static void try_network(const struct config *config, bool adapter, const char *reason)
+{
+    static const uint8_t job_key[16];
+    struct hal *rails[HAL_MAX_RAILS];
+    unsigned count = 1;
+    struct failure why;
+    const char *name = adapter ? "gen1" : "udp";
+
+    if (adapter ? gen1_open(config, job_key, rails, &count, &why) : udp_open(config, rails, &why)) {
+        write_item("name use reason", name, "fails", why.text);
+        return;
+    }
+    for (unsigned rail = 0; rail < count; rail++) {
+        write_transport(name, true,
+                        text_of("between hosts, since %s: %s", reason, rails[rail]->description));
+        rails[rail]->ops->close(rails[rail]);
+    }
+}
+
+void survey_transports(const struct config *config)
+{
+    static const char left_out[] = "PSM2_DEVICES leaves it out";
+    bool adapter = gen1_is_chosen(config), shm = config->devices & DEVICE_SHM;
+    const char *reason = config->hal != CONFIG_HAL_AUTO ? "PSM2_HAL says so"
+                         : adapter                      ? "an Omni-Path adapter is active"
+                                                        : "no Omni-Path adapter is active";
+
+    write_section("transports");
+    write_transport("self", true, "from an endpoint to itself");
+    write_transport("shm", shm, shm ? "within this host" : left_out);
+    if (config->devices & DEVICE_NETWORK) {
+        try_network(config, adapter, reason);
+        write_transport(adapter ? "udp" : "gen1", false, reason);
+    } else {
+        write_transport("udp", false, left_out);
+        write_transport("gen1", false, left_out);
+    }
+}
+
+void survey_adapters(void)
+{
+    struct gen1_unit_info info;
+
+    write_section("adapters");
+    for (unsigned unit = 0, count = gen1_count_units(); unit < count; unit++) {
+        if (gen1_query_unit(unit, &info))
+            write_item("name state contexts", text_of("hfi1_%u", unit),
+                       info.active ? "active" : "down",
+                       text_of("%u of %u contexts free", info.free_contexts, info.contexts));
+    }
+}
+
+static void write_interface(const struct interface *interface, void *context)
+{
+    struct interface *best = context;
+    uint32_t address = interface->address;
+    bool chosen = interface->rank == best->rank && best->rank >= RANK_LOOPBACK;
+
+    write_item("name address use reason", interface->name,
+               text_of("%u.%u.%u.%u", address >> 24, address >> 16 & 0xff, address >> 8 & 0xff,
+                       address & 0xff),
+               chosen ? "chosen for UDP" : "not chosen", rank_reasons[interface->rank]);
+    if (chosen)
+        best->rank = RANK_DOWN;
+}
+
+void survey_interfaces(const struct config *config)
+{
+    struct interface best = { .rank = RANK_DOWN };
+    int fd = socket(AF_INET, SOCK_DGRAM, 0);
+
+    write_section("interfaces");
+    if (interface_survey(config->udp_interface, fd, interface_keep_best, &best))
+        interface_survey(config->udp_interface, fd, write_interface, &best);
+    if (fd >= 0)
+        close(fd);
+}
+
+void survey_settings(void)
+{
+    write_section("settings");
+    for (const struct setting *setting = settings; setting->name; setting++) {
+        const char *value = getenv(setting->name);
+        bool has_preset = setting->preset && *setting->preset;
+
+        write_item("name value origin meaning", setting->name,
+                   value        ? value
+                   : has_preset ? setting->preset
+                                : "unset",
+                   value ? "environment" : "default", setting->help);
+    }
+}
