@@ -44,3 +44,7 @@ add_mpi_test(named.one_host JOB exercise --form inner --select psm2)
 add_mpi_test(ob1.two_hosts WRAPPER ${two_hosts} JOB exercise --select ob1 --two-hosts)
 add_mpi_test(installed.two_hosts WRAPPER ${two_hosts}
   JOB exercise --ranks 4 --two-hosts --install ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  include(on_model.cmake)
+endif()
