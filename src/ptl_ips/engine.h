@@ -48,6 +48,7 @@ struct flow {
     uint8_t epoch;     /* counts resends */
     uint8_t backoff;
     bool paused : 1;            /* by an RNR, until the deadline */
+    bool owes_probe : 1;        /* the device had no room for one, or for a resend */
     unsigned marked_in_gap : 4; /* counts packets received out of order with FECN */
     uint8_t index;
 
@@ -330,7 +331,9 @@ void flow_take_ack(struct flow *flow, uint32_t wire_ack);
 /* An ACK, NAK or RNR, after flow_take_ack(). */
 void flow_take_report(struct flow *flow, const struct hal_packet *packet);
 void flow_take_becn(struct flow *flow, const struct hal_header *becn);
-void flow_probe(struct flow *flow);
+
+/* False if the device had no room, in which case it is owed. */
+bool flow_probe(struct flow *flow);
 void flow_expire(struct flow *flow);
 
 /* flow_receive.c */

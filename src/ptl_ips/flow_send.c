@@ -225,8 +225,10 @@ static void repair(struct flow *flow, struct bitmap held)
         else
             trim_window(flow);
         count = emit(flow, send, psn, count, true);
-        if (!count)
+        if (!count) {
+            flow->owes_probe = true;
             return;
+        }
         flow->repaired += count;
         flow->repair_mark = flow->sent - flow->acked;
         flow->epoch++;
@@ -288,7 +290,7 @@ void flow_take_becn(struct flow *flow, const struct hal_header *becn)
     cut_window(flow, psn_expand(header_psn(becn), flow->acked, conn->psn_bits));
 }
 
-void flow_probe(struct flow *flow)
+bool flow_probe(struct flow *flow)
 {
     struct conn *conn = conn_of(flow);
     struct hal_header header;
@@ -300,7 +302,9 @@ void flow_probe(struct flow *flow)
     header.word[WORD_TIME] = microseconds_now(conn);
     header.word[WORD_SENDER_ID] = conn->id;
     wire_set64(&header, WORD_EPID, conn->ips->host->epid);
-    conn->ips->counters.probes_sent += flow_send_header(flow, &header);
+    flow->owes_probe = !flow_send_header(flow, &header);
+    conn->ips->counters.probes_sent += !flow->owes_probe;
+    return !flow->owes_probe;
 }
 
 /* A probe would overtake these packets, and have them taken for lost. */

@@ -41,6 +41,7 @@ static bool push_flows(struct conn *conn)
     for (unsigned i = 0; i < conn->flow_count; i++) {
         struct flow *flow = &conn->flows[i];
 
+        finished &= likely(!flow->owes_probe) || flow_probe(flow);
         finished &= !flow->unsent || flow_transmit(flow, false);
         finished &= !flow->owed || flow_report(flow);
     }
