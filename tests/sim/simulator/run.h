@@ -136,7 +136,7 @@ struct run {
 
 static inline uint64_t pick_below(struct run *run, uint64_t limit)
 {
-    return random_next(&run->random) % limit;
+    return (__uint128_t)random_next(&run->random) * limit >> 64;
 }
 
 static inline bool one_in(struct run *run, uint64_t n)
