@@ -118,6 +118,7 @@ static void send_accept(struct conn *conn, const struct wire_greeting *call)
     struct wire_greeting accept = { .step = OP_ACCEPT,
                                     .mtu = conn->mtu,
                                     .listener_nonce = listener_nonce(conn, call->caller_nonce),
+                                    .stamp = call->stamp,
                                     .id = conn->id };
 
     answer(conn->ips, call, accept, 0);
@@ -228,7 +229,7 @@ static void take_reply(struct conn *conn, const struct wire_greeting *reply)
         conn->stamp = reply->stamp;
         conn->silence = 0;
         handshake_call(conn);
-    } else if (has_sane_terms(reply)) {
+    } else if (has_sane_terms(reply) && reply->stamp == conn->stamp) {
         conn_bring_up(conn, reply, cookie_for(ips, reply->caller_nonce, reply->listener_nonce));
         conn->peer_is_ready = true;
         flow_owe(&conn->flows[0], OP_ACK); /* which tells the listener that we are ready too */

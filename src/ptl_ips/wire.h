@@ -175,7 +175,7 @@ struct wire_greeting {
     psm2_epid_t from, to;
 
     uint64_t listener_nonce; /* ACCEPT */
-    uint64_t stamp;          /* CHALLENGE, and the CONNECT that answers it */
+    uint64_t stamp;          /* CHALLENGE, the CONNECT that answers it, and its ACCEPT */
     uint32_t id;             /* its sender's, for the connection */
     uint32_t uid;
     uint16_t features;        /* unknown ones are ignored */
