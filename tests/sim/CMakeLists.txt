@@ -15,10 +15,12 @@ function(add_world_program name)
 endfunction()
 
 add_world_program(engine-tests rig.c rig_main.c rig_requests.c
-  cases/flows.c)
+  cases/endings.c cases/flows.c cases/handshake.c cases/messages.c cases/scale.c)
 target_link_libraries(engine-tests PRIVATE PkgConfig::CMOCKA)
 add_test(NAME engine COMMAND engine-tests)
-set_tests_properties(engine PROPERTIES TIMEOUT 300)
+add_test(NAME engine-long COMMAND engine-tests long_*)
+set_tests_properties(engine engine-long PROPERTIES TIMEOUT 600)
+set_tests_properties(engine-long PROPERTIES LABELS long)
 
 add_world_program(simulator simulator/faults.c simulator/ledger.c simulator/main.c simulator/run.c
   simulator/scenario.c simulator/workload.c)

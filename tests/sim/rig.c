@@ -158,6 +158,24 @@ void rig_connect(struct rig *rig)
     rig_log(rig);
 }
 
+void rig_disconnect(struct rig *rig, enum side side)
+{
+    struct psm2_epaddr *peer = rig_peer(rig, side);
+
+    node_poll(&rig->nodes[side]);
+    assert_int_equal(peer->state, PEER_UP);
+    peer->ops->reset(peer);
+    rig_reap(&rig->nodes[side]);
+    node_reschedule(&rig->nodes[side]);
+}
+
+void rig_restart(struct rig *rig, enum side side, uint64_t seed)
+{
+    node_close(&rig->nodes[side]);
+    rig->specs[side].seed = seed;
+    rig_open(rig);
+}
+
 struct rule *rig_script(struct rig *rig, const char *pattern, enum fate fate, unsigned times)
 {
     assert_in_range(rig->rule_count, 0, RIG_MAX_RULES - 1);

@@ -79,6 +79,12 @@ void rig_connect(struct rig *rig);
 /* Starts to connect @side to the other. */
 void rig_call(struct rig *rig, enum side side);
 
+/* Has @side end the connection, as a forced disconnect does. */
+void rig_disconnect(struct rig *rig, enum side side);
+
+/* Crashes @side and opens it again.  The low bits of @seed are its epid's incarnation. */
+void rig_restart(struct rig *rig, enum side side, uint64_t seed);
+
 /* @side's address for the other, and its counters. */
 struct psm2_epaddr *rig_peer(struct rig *rig, enum side side);
 const struct ips_counters *rig_counters(struct rig *rig, enum side side);
@@ -119,6 +125,14 @@ struct request *rig_transfer(struct rig *rig, uint32_t length);
 
 /* Every request has completed without error, and each side got its messages whole and in order. */
 void rig_assert_delivered(struct rig *rig);
+
+/* Runs until idle.  Then the log must be @expected, and all must have been delivered. */
+#define rig_assert_conversation(rig, expected)       \
+    do {                                             \
+        rig_run_until_idle(rig);                     \
+        assert_string_equal(rig_log(rig), expected); \
+        rig_assert_delivered(rig);                   \
+    } while (0)
 
 int rig_setup(void **state);
 int rig_teardown(void **state);

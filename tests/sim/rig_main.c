@@ -1,4 +1,5 @@
-/* Usage: engine-tests [PATTERN], where * and ? are wildcards in the names of cases. */
+/* Usage: engine-tests [PATTERN], where * and ? are wildcards in the names of cases.
+ * Without one it runs all but those whose names start with long_. */
 #include "rig.h"
 
 enum { MAX_GROUPS = 32 };
@@ -23,6 +24,8 @@ int main(int argc, char **argv)
 
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
+    else
+        cmocka_set_skip_filter("long_*");
     for (const struct group *group = groups; group < groups + group_count; group++)
         failures += _cmocka_run_group_tests(group->name, group->tests, group->count, NULL, NULL);
     return failures != 0;

@@ -18,6 +18,13 @@ static struct {
     size_t blocks, bytes;
 } heap;
 
+/* Without this, each new node would fault its heap in again. */
+__attribute__((constructor)) static void keep_freed_memory(void)
+{
+    mallopt(M_TRIM_THRESHOLD, 256 * MIB);
+    mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+}
+
 static bool is_refused(void)
 {
     return heap.refuses && heap.refuses(heap.context);
