@@ -54,7 +54,7 @@ static enum fault choose_fault(struct run *run, const struct packet *packet)
         return FAULT_lost;
     }
     for (enum fault fault = 0; fault < FAULT_no_memory; fault++) {
-        if (strikes(run, fault))
+        if ((fault != FAULT_bad_tid || packet->is_expected) && strikes(run, fault))
             return fault;
     }
     return FAULTS;
@@ -94,7 +94,9 @@ static void faulty_link(struct world *world, struct packet *packet, uint64_t del
     packet->status = fault == FAULT_damaged   ? HAL_DAMAGED
                      : fault == FAULT_refused ? HAL_BAD_HEADER
                      : fault == FAULT_emptied ? HAL_PAYLOAD_LOST
+                     : fault == FAULT_bad_tid ? HAL_BAD_TID
                                               : HAL_RECEIVED;
+    run->bad_tids[packet->sender - 'a'] += fault == FAULT_bad_tid;
     packet->congested = fault == FAULT_congested;
     world_carry(world, packet, delay);
 }
@@ -250,6 +252,7 @@ void faults_start(struct run *run)
     for (enum fault fault = 0; fault < FIRST_EPISODE; fault++)
         run->rates[fault] = one_in(run, 2) ? pick_scaled(run, 2, 200) : 0;
     run->rates[FAULT_burst] /= 16;
+    run->rates[FAULT_bad_tid] /= 4;
     run->rates[FAULT_no_memory] *= 3;
     if (is_udp)
         run->rates[FAULT_refused] = run->rates[FAULT_emptied] = run->rates[FAULT_congested] = 0;

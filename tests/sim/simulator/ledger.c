@@ -86,7 +86,8 @@ static void check_receive(struct member *member, const struct receive *receive,
     message->rank = receive - member->run->receives;
     if (!is_filled(receive->buffer + wanted, receive->length - wanted, UNTOUCHED))
         world_fail("a byte landed past the end of #%u", number_of(member->run, message));
-    if (status->error_code == PSM2_EPID_UNREACHABLE)
+    message->receive_error = status->error_code;
+    if (status->error_code == PSM2_EPID_UNREACHABLE || status->error_code == PSM2_EP_DEVICE_FAILURE)
         return;
     if (status->error_code != success || status->recv_msglen != wanted)
         world_fail("#%u has the wrong status", number_of(member->run, message));
@@ -130,7 +131,22 @@ static bool connection_stands(const struct run *run, const struct message *messa
            message->peer->state == PEER_UP && message->peer->session == message->session;
 }
 
-static void audit_fate(const struct run *run, const struct message *message)
+/* A bad TID fails one message.  Its sender learns of it, unless it sent a copy that was kept back.
+ */
+static bool met_a_bad_tid(struct run *run, const struct message *message)
+{
+    if (message->receive_error != PSM2_EP_DEVICE_FAILURE)
+        return false;
+    if (!run->bad_tids[message->from]--)
+        world_fail("#%u failed without a bad TID", number_of(run, message));
+    if (!message->send_error &&
+        (message->kind == MESSAGE_SYNCHRONOUS ||
+         message->length > run->members[message->from].spec.config.network_eager_limit))
+        world_fail("#%u failed, but its send did not", number_of(run, message));
+    return true;
+}
+
+static void audit_fate(struct run *run, const struct message *message)
 {
     unsigned number = number_of(run, message), breaks = run->breaks[message->from][message->to];
 
@@ -138,7 +154,8 @@ static void audit_fate(const struct run *run, const struct message *message)
         world_fail("the send of #%u never %s", number, message->peer ? "completed" : "began");
     if (message->session > 1 + breaks || (!breaks && !connection_stands(run, message)))
         world_fail("the connection of #%u ended without cause", number);
-    if (connection_stands(run, message) && (message->send_error || !message->is_delivered))
+    if (!met_a_bad_tid(run, message) && connection_stands(run, message) &&
+        (message->send_error || !message->is_delivered))
         world_fail("#%u %s, though its connection stands", number,
                    message->send_error ? "failed" : "never arrived");
     if (message->kind == MESSAGE_SYNCHRONOUS && !message->send_error && !message->is_matched)

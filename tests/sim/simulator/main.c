@@ -2,7 +2,6 @@
 #include "simulator/run.h"
 
 #include <getopt.h>
-#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -138,7 +137,5 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     setlinebuf(stdout);
-    mallopt(M_TRIM_THRESHOLD, 256 * MIB); /* or each seed would fault its heap in again */
-    mallopt(M_MMAP_THRESHOLD, 16 * MIB);
     return run_seeds(first, count, traces, is_quiet) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -19,6 +19,7 @@ enum { MAX_RECEIVES = 2 * MAX_MESSAGES };
     X(refused)           \
     X(emptied)           \
     X(congested)         \
+    X(bad_tid)           \
     X(no_memory)
 
 /* Each strikes a member for a while. */
@@ -80,7 +81,7 @@ struct message {
     uint32_t session;
 
     bool is_sent, is_matched, is_delivered;
-    psm2_error_t send_error;
+    psm2_error_t send_error, receive_error;
     uint32_t rank; /* of its receive or its handling, at its receiver */
 };
 
@@ -132,6 +133,7 @@ struct run {
     bool spares_memory;
     struct episode episodes[MAX_EPISODES];
     unsigned breaks[MAX_MEMBERS][MAX_MEMBERS]; /* that the pair's connections have suffered */
+    unsigned bad_tids[MAX_MEMBERS]; /* each of which may fail one message of that sender's */
 };
 
 static inline uint64_t pick_below(struct run *run, uint64_t limit)

@@ -1,7 +1,7 @@
 /* What a seed makes of the members, their devices and settings, and the network. */
 #include "simulator/run.h"
 
-enum family { FAMILY_UDP, FAMILY_ADAPTER, FAMILY_TIDS, FAMILIES };
+enum family { FAMILY_UDP, FAMILY_ADAPTER, FAMILY_TIDS };
 
 /* When the engine's 32-bit count of microseconds wraps. */
 #define CLOCK_WRAP ((UINT64_C(1) << 32) * MICROSECOND)
@@ -25,6 +25,7 @@ static void choose_windows(struct run *run, struct personality *adapter)
 {
     adapter->caps.window = PICK(run, 16 * KIB, 64 * KIB, 128 * KIB, 256 * KIB);
     adapter->checks_flows = !one_in(run, 8);
+    adapter->damage_advances = one_in(run, 2);
     adapter->flows = PICK(run, 1, 2, 4, DEVICE_MAX_FLOWS);
     adapter->tids = adapter->checks_flows ? PICK(run, 3, 20, DEVICE_MAX_TIDS) : DEVICE_MAX_TIDS;
     adapter->tid_pages = PICK(run, 1, 4, 32);
@@ -102,7 +103,8 @@ static void choose_member(struct run *run, unsigned index, enum family family)
 
 void scenario_choose(struct run *run)
 {
-    enum family family = pick_below(run, FAMILIES);
+    enum family family =
+        PICK(run, FAMILY_UDP, FAMILY_UDP, FAMILY_ADAPTER, FAMILY_TIDS, FAMILY_TIDS, FAMILY_TIDS);
 
     run->span = pick_scaled(run, 500 * MICROSECOND, 60 * MILLISECOND);
     run->world.now = run->start = CLOCK_WRAP - pick_below(run, run->span);

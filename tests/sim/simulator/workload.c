@@ -196,7 +196,7 @@ static void start_actor(struct run *run, unsigned from, unsigned to, bool sends)
 
     *actor = (struct actor){ .run = run, .from = from, .to = to, .sends = sends };
     actor->next = find_message(actor, 0);
-    actor->pace = 10 * run->span * pairs / run->message_count / PICK(run, 1, 1, 2, 20);
+    actor->pace = 10 * run->span * pairs / MAX_MESSAGES / PICK(run, 1, 1, 2, 20);
     run->members[to].receivers_at_work += !sends;
     event_init(&actor->event, act);
     event_set(&run->world, &actor->event, run->start + pick_below(run, actor->pace));
