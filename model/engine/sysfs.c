@@ -139,7 +139,8 @@ static void add_device_node(const struct unit *unit)
 
     snprintf(name, sizeof(name), "hfi1_%u", unit->number);
     put_bytes(directory, name, "", 0);
-    fchmodat(directory, name, options.no_permission ? 0 : 0666, 0);
+    if (fchmodat(directory, name, options.no_permission ? 0 : 0666, 0))
+        die("cannot set the mode of %s: %m", name);
     close(directory);
 }
 
