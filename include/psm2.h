@@ -251,12 +251,17 @@ psm2_error_t psm2_ep_open(const psm2_uuid_t unique_job_key, const struct psm2_ep
 /** Close an endpoint.
  *
  * Its queue, addresses and requests go with it; receives may still be posted. Peers' requests that
- * depend on it end with PSM2_EPID_UNREACHABLE.
+ * depend on it end with PSM2_EPID_UNREACHABLE. A handler may not close its own endpoint.
+ *
+ * A graceful close first delivers every send that has completed. Those that have not get until the
+ * timeout, or 2 seconds if there is no limit, and are then given up without an error.
  *
  * @param mode PSM2_EP_CLOSE_GRACEFUL or PSM2_EP_CLOSE_FORCE.
- * @param timeout The longest that a graceful close may take; 0 for no limit.
+ * @param timeout The longest wait for delivery; 0 for no limit, and negative for 10 seconds.
+ * PSM2_CLOSE_TIMEOUT, if set, replaces it.
  *
- * Returns: PSM2_OK, or PSM2_EP_CLOSE_TIMEOUT.
+ * Returns: PSM2_OK; PSM2_EP_WAS_CLOSED; or PSM2_EP_CLOSE_TIMEOUT if a completed send is still not
+ * delivered, in which case the endpoint remains, and must be closed again.
  */
 psm2_error_t psm2_ep_close(psm2_ep_t ep, int mode, int64_t timeout);
 
@@ -348,7 +353,7 @@ psm2_error_t psm2_ep_epid_share_memory(psm2_ep_t ep, psm2_epid_t epid, int *resu
  * @param array_of_epid_mask Zero for each entry to skip; NULL skips none.
  * @param array_of_errors Receives the result for each peer.
  * @param array_of_epaddr Receives the address of each peer that was connected.
- * @param timeout The longest wait; 0 for no limit.
+ * @param timeout The longest wait; 0 for no limit. PSM2_CONNECT_TIMEOUT, if set, replaces it.
  *
  * Returns: PSM2_OK, or the gravest of the peers' errors, such as PSM2_EPID_UNREACHABLE,
  * PSM2_EPID_INVALID_UUID_KEY or PSM2_TIMEOUT.
@@ -364,17 +369,20 @@ psm2_error_t psm2_ep_connect(psm2_ep_t ep, int num_of_epid, const psm2_epid_t *a
  *
  * This is psm2_ep_disconnect2() with PSM2_EP_DISCONNECT_GRACEFUL.
  *
- * Returns: PSM2_OK, or the gravest of the peers' errors.
+ * Returns: PSM2_OK, or PSM2_TIMEOUT if sends to some peer are still under way; it stays connected.
  */
 psm2_error_t psm2_ep_disconnect(psm2_ep_t ep, int num_of_epaddr, psm2_epaddr_t *array_of_epaddr,
                                 const int *array_of_epaddr_mask, psm2_error_t *array_of_errors,
                                 int64_t timeout);
 
-/** Disconnect from peers, and free their addresses.
+/** Give up the addresses of peers.
  *
- * Requests that depend on such a peer end with PSM2_EPID_UNREACHABLE. The address that the peer
- * holds for this endpoint stays valid, and serves again after a new connect. A peer may be the
- * endpoint itself, or already gone.
+ * Like connecting, this is one-sided: the peer is not told, and may go on sending to this endpoint.
+ * Receives that name the peer end with PSM2_EPID_UNREACHABLE, and its label and context pointer are
+ * forgotten. A peer may be the endpoint itself, or already gone.
+ *
+ * A graceful disconnect first waits for the sends to the peer. If a forced one finds any under way
+ * it breaks the connection, and requests that depend on it fail at both ends.
  *
  * @param num_of_epaddr The length of each array.
  * @param array_of_epaddr The peers. Each one that is disconnected is set to NULL.
@@ -383,7 +391,7 @@ psm2_error_t psm2_ep_disconnect(psm2_ep_t ep, int num_of_epaddr, psm2_epaddr_t *
  * @param mode PSM2_EP_DISCONNECT_GRACEFUL or PSM2_EP_DISCONNECT_FORCE.
  * @param timeout The longest wait; 0 for no limit. A negative one forces.
  *
- * Returns: PSM2_OK, or the gravest of the peers' errors.
+ * Returns: PSM2_OK, or PSM2_TIMEOUT if sends to some peer are still under way; it stays connected.
  */
 psm2_error_t psm2_ep_disconnect2(psm2_ep_t ep, int num_of_epaddr, psm2_epaddr_t *array_of_epaddr,
                                  const int *array_of_epaddr_mask, psm2_error_t *array_of_errors,
