@@ -6,6 +6,13 @@ endif()
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-fno-semantic-interposition -fno-plt)
 
+# Target names are global, and a project that encloses this one may have a `base` of its own.
+if(top_level)
+  set(own "")
+else()
+  set(own anypsm-)
+endif()
+
 # A layer is one folder.  It sees its own headers and those of the layers that it USES, by way of a
 # folder of links for each, so an include that points upward does not compile.
 function(add_layer name)
@@ -13,16 +20,17 @@ function(add_layer name)
   set(view ${PROJECT_BINARY_DIR}/src/layers/${name})
   file(MAKE_DIRECTORY ${view})
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${name} ${view}/${name} SYMBOLIC)
+  list(TRANSFORM layer_USES PREPEND "${own}" REGEX "^[a-z0-9_]+$")
   if(layer_SOURCES)
     list(TRANSFORM layer_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/${name}/)
-    add_library(${name} OBJECT ${layer_SOURCES})
+    add_library(${own}${name} OBJECT ${layer_SOURCES})
     set(scope PUBLIC)
   else()
-    add_library(${name} INTERFACE)
+    add_library(${own}${name} INTERFACE)
     set(scope INTERFACE)
   endif()
-  target_include_directories(${name} ${scope} ${view})
-  target_link_libraries(${name} ${scope} ${layer_USES})
+  target_include_directories(${own}${name} ${scope} ${view})
+  target_link_libraries(${own}${name} ${scope} ${layer_USES})
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -35,7 +43,7 @@ endif()
 add_layer(base USES PkgConfig::UUID Threads::Threads
   SOURCES arch/copy_${arch}.c config.c ids.c lock.c log.c map.c pool.c proof.c settings.c system.c
     timer.c)
-target_include_directories(base PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(${own}base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 add_layer(hal USES base)
 add_layer(hal_udp USES hal SOURCES interface.c receive.c send.c udp.c)
 if(arch STREQUAL "x86_64")
@@ -54,13 +62,17 @@ add_layer(ptl_ips USES ptl hal
     send_queue.c stream.c transport.c window.c)
 add_layer(mq USES ptl SOURCES match.c mq.c receive.c send.c)
 add_layer(am USES mq SOURCES am.c)
-add_layer(api USES am ptl_self ptl_shm ptl_ips hal_udp hal_gen1 ${CMAKE_DL_LIBS}
-  SOURCES active.c addresses.c background.c close.c complete.c connect.c diagnosis.c disconnect.c error.c
-    library.c network.c open.c options.c post.c progress.c query.c)
-target_compile_definitions(api PRIVATE ANYPSM_VERSION="${PROJECT_VERSION}")
+add_layer(api USES am ptl_self ptl_shm ptl_ips hal_udp hal_gen1
+  SOURCES active.c addresses.c background.c close.c complete.c connect.c diagnosis.c disconnect.c
+    error.c library.c network.c open.c options.c post.c progress.c query.c)
+target_link_libraries(${own}api PUBLIC ${CMAKE_DL_LIBS})
+target_compile_definitions(${own}api PRIVATE ANYPSM_VERSION="${PROJECT_VERSION}")
 
+set(layers api am mq ptl_self ptl_shm ptl_ips ptl hal_udp hal_gen1 base)
+list(TRANSFORM layers PREPEND "${own}")
 add_library(psm2 SHARED)
-target_link_libraries(psm2 PRIVATE api am mq ptl_self ptl_shm ptl_ips ptl hal_udp hal_gen1 base)
+add_library(psm2::psm2 ALIAS psm2)
+target_link_libraries(psm2 PRIVATE ${layers})
 target_include_directories(psm2 INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 # nodelete: a client may unload the library with an endpoint, and so a thread, still running.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/libpsm2.map)
@@ -68,5 +80,5 @@ target_link_options(psm2 PRIVATE LINKER:--version-script=${exports} LINKER:-Bsym
   LINKER:-z,nodelete)
 set_target_properties(psm2 PROPERTIES VERSION 2.2 SOVERSION 2 LINK_DEPENDS ${exports})
 
-install(TARGETS psm2)
+install(TARGETS psm2 EXPORT psm2 INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)

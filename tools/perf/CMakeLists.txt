@@ -5,7 +5,4 @@ add_executable(psm2-perf main.c meeting.c ${bench}/backend_psm2.c ${bench}/patte
 target_include_directories(psm2-perf PRIVATE ${bench} ${PROJECT_SOURCE_DIR}/examples)
 target_compile_definitions(psm2-perf PRIVATE VERSION="${PROJECT_VERSION}")
 target_link_libraries(psm2-perf PRIVATE psm2 Threads::Threads ${CMAKE_DL_LIBS})
-
-file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(psm2-perf PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 install(TARGETS psm2-perf)
