@@ -111,7 +111,7 @@ def write_header(header: Path, path: Path, version: str, others: list[str]) -> N
             page.section(title)
         for comment, _, name in FUNCTION.findall(part):
             page.item(f"{name}(3)", paragraphs_of(comment)[0])
-        add_definitions(page, FUNCTION.sub("", part))
+        add_definitions(page, FUNCTION.sub("", part).replace("\n\n ", "\n "))
     page.see_also(["psm2-run(1)", *(f"{other}(7)" for other in others)])
     page.save()
 
