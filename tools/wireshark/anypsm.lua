@@ -1,0 +1,263 @@
+-- A Wireshark dissector for anypsm's UDP packets, which src/hal/header.h and src/ptl_ips/wire.h
+-- lay out.  Ports vary, so it knows a packet by its header.
+--
+--   wireshark -X lua_script:anypsm.lua capture.pcap
+
+local anypsm = Proto("anypsm", "anypsm (PSM2 over UDP)")
+
+local HEADER_BYTES, GREETING_BYTES, ALIGN = 56, 112, 8
+local AT_OPCODE, AT_PSN, AT_BITS, AT_SENDER, AT_WORDS = 8, 16, 20, 24, 28
+local PSN_MODULUS = 0x80000000
+local VERSION = 1
+
+local fields, names = {}, {}
+
+local function define(kind, name, label, ...)
+    fields[name] = ProtoField[kind]("anypsm." .. name, label, ...)
+end
+
+define("uint64", "cookie", "Cookie", base.HEX)
+define("bool", "wants_ack", "Asks for an acknowledgement", 32, nil, 0x80000000)
+define("uint32", "psn", "PSN", base.DEC, nil, 0x7fffffff)
+define("uint16", "order", "Order among messages")
+define("uint16", "data_flow", "Flow for the data")
+define("uint32", "flow", "Flow", base.DEC, nil, 0x70000)
+define("bool", "throttle", "Holds too much unexpected data", 32, nil, 0x80000)
+define("bool", "active", "Active message", 32, nil, 0x100000)
+define("bool", "answer", "Answers a probe", 32, nil, 0x100000)
+define("uint32", "sender", "Sender's connection", base.HEX)
+define("uint32", "conn", "Receiver's connection", base.HEX)
+define("uint32", "ack", "Next PSN expected")
+define("uint64", "tag", "Tag, words 0 and 1", base.HEX)
+define("uint32", "tag2", "Tag, word 2", base.HEX)
+define("uint32", "length", "Length")
+define("uint32", "offset", "Offset")
+define("uint32", "send_id", "Send", base.HEX)
+define("uint32", "receive_id", "Receive", base.HEX)
+define("uint32", "wanted", "Bytes wanted in all")
+define("uint32", "grant_end", "End of the grant")
+define("uint32", "window", "Window", base.HEX)
+define("uint32", "round", "Round")
+define("uint32", "generation", "Generation")
+define("uint32", "first", "First packet of the generation")
+define("uint32", "missing", "First packet missing")
+define("uint32", "outcome", "Outcome", base.DEC, { [0] = "placed", "revoked", "failed" })
+define("uint32", "epoch", "Resends of the flow")
+define("uint32", "time", "Time of the probe, in microseconds")
+define("uint32", "seen", "PSN after the last known to be sent")
+define("uint32", "pause", "Code of the pause")
+define("uint64", "epid", "Sender's epid", base.HEX)
+define("bytes", "data", "Data")
+define("bytes", "payload", "Payload, padded")
+define("bytes", "held", "Bitmap of packets held")
+define("uint32", "flow_ack", "Next PSN expected on a flow")
+
+define("uint16", "version", "Version")
+define("uint8", "verdict", "Verdict", base.DEC, {
+    [0] = "none", [41] = "no such endpoint", [45] = "another job key", [46] = "another version",
+    [47] = "unacceptable terms",
+})
+define("uint32", "mtu", "Largest payload")
+define("uint64", "caller_nonce", "Caller's nonce", base.HEX)
+define("uint64", "from", "From", base.HEX)
+define("uint64", "to", "To", base.HEX)
+define("uint64", "listener_nonce", "Listener's nonce", base.HEX)
+define("uint64", "stamp", "Stamp")
+define("uint32", "uid", "User")
+define("uint16", "features", "Features", base.HEX)
+define("uint16", "window_fragment", "Largest payload for a window")
+define("uint32", "timer_scale", "Scale of timers")
+define("uint32", "credits", "Credits")
+define("uint16", "psn_bits", "Bits in a PSN")
+define("uint16", "flows", "Flows")
+define("uint64", "locator", "Locator of a rail", base.HEX)
+define("uint64", "proof", "Proof of the job key", base.HEX)
+
+-- A layout is a list of { field, offset, size }.
+local function word(name, index, count)
+    return { name, AT_WORDS + 4 * index, 4 * (count or 1) }
+end
+
+local function bits(name, size)
+    return { name, AT_BITS, size or 4 }
+end
+
+local function message(...)
+    return { bits("order", 2), word("tag", 2, 2), word("tag2", 4), ... }
+end
+
+local function report(...)
+    return { bits("answer"), word("epoch", 2), word("time", 3), word("seen", 4), ... }
+end
+
+local function grant(target)
+    return { bits("data_flow", 2), word("send_id", 2), word(target, 3), word("wanted", 4),
+             word("length", 5), word("offset", 6) }
+end
+
+local ON_A_FLOW = { bits("flow"), bits("throttle"), { "sender", AT_SENDER, 4 }, word("conn", 0),
+                    word("ack", 1) }
+local IN_EVERY_VERSION = { { "version", 0, 2 }, { "verdict", 3, 1 }, { "mtu", 4, 4 },
+                           { "caller_nonce", 8, 8 }, { "from", 16, 8 }, { "to", 24, 8 } }
+local TERMS = {
+    { "listener_nonce", 32, 8 }, { "stamp", 40, 8 }, { "sender", 48, 4 }, { "uid", 52, 4 },
+    { "features", 56, 2 }, { "window_fragment", 58, 2 }, { "timer_scale", 60, 4 },
+    { "credits", 64, 4 }, { "psn_bits", 68, 2 }, { "flows", 70, 2 }, { "locator", 72, 8 },
+    { "locator", 80, 8 }, { "locator", 88, 8 }, { "locator", 96, 8 }, { "proof", 104, 8 },
+}
+local IN_SUMMARY = { tag = true, length = true, offset = true, ack = true, seen = true, mtu = true }
+
+local function add_layout(tree, bytes, layout, summary)
+    for _, entry in ipairs(layout) do
+        local name, range = entry[1], bytes:range(entry[2], entry[3])
+
+        tree:add_le(fields[name], range)
+        if IN_SUMMARY[name] then
+            local value = range:len() == 8 and "0x" .. range:le_uint64():tohex() or range:le_uint()
+
+            table.insert(summary, name .. "=" .. value)
+        end
+    end
+end
+
+local truncated = ProtoExpert.new("anypsm.truncated", "The packet is too short for its opcode",
+                                  expert.group.MALFORMED, expert.severity.ERROR)
+
+local function add_greeting(tree, packet, summary)
+    local payload = packet:len() > HEADER_BYTES and packet:range(HEADER_BYTES)
+
+    if not payload or payload:len() < TERMS[1][2] then
+        return tree:add_proto_expert_info(truncated)
+    end
+    add_layout(tree, payload, IN_EVERY_VERSION, summary)
+    if payload:range(0, 2):le_uint() == VERSION and payload:len() >= GREETING_BYTES then
+        add_layout(tree, payload, TERMS, summary)
+    end
+end
+
+local function add_tiny_data(tree, packet, summary)
+    local length = math.floor(packet:range(AT_BITS, 4):le_uint() / 2 ^ 21) % 16
+
+    tree:add(fields.length, packet:range(AT_BITS, 4), length)
+    table.insert(summary, "length=" .. length)
+    if length > 0 then
+        tree:add(fields.data, packet:range(AT_WORDS + 4 * 5, math.min(length, 8)))
+    end
+end
+
+local function add_flow_acks(tree, packet)
+    for at = HEADER_BYTES, packet:len() - 4, 4 do
+        tree:add_le(fields.flow_ack, packet:range(at, 4))
+    end
+end
+
+local function payload_as(name)
+    return function(tree, packet)
+        if packet:len() > HEADER_BYTES then
+            tree:add(fields[name], packet:range(HEADER_BYTES))
+        end
+    end
+end
+
+-- { name, the header's layout (none in a handshake), what adds the rest }
+local OPCODES = {
+    [0xc0] = { "TINY", message(bits("active")), add_tiny_data },
+    [0xc1] = { "EAGER", message(bits("active"), word("length", 5), word("offset", 6)) },
+    [0xc2] = { "OFFER", message(word("length", 5), word("send_id", 6)) },
+    [0xc3] = { "GRANT", grant("receive_id") },
+    [0xc4] = { "DECLINE", { word("send_id", 2) } },
+    [0xc5] = { "DATA", { word("receive_id", 3), word("grant_end", 5), word("offset", 6) } },
+    [0xc6] = { "WINDOW", grant("window") },
+    [0xc7] = { "FINISH", { word("receive_id", 2), word("window", 3), word("outcome", 4) } },
+    [0xc8] = { "EXPECTED", { word("round", 2), word("window", 3) } },
+    [0xd0] = { "ACK", report(), payload_as("held") },
+    [0xd1] = { "NAK", report(), payload_as("held") },
+    [0xd2] = { "RNR", report(word("pause", 5)), payload_as("held") },
+    [0xd3] = { "PROBE", { word("epoch", 2), word("time", 3), word("epid", 5, 2) } },
+    [0xd4] = { "CLOSE", { word("epid", 5, 2) }, add_flow_acks },
+    [0xd5] = { "RESET", { word("sender", 4) } },
+    [0xd6] = { "RESUME", { word("round", 2), word("window", 3), word("generation", 4),
+                           word("first", 5), word("missing", 6) } },
+    [0xd7] = { "POLL", { word("round", 2), word("window", 3) } },
+    [0xd8] = { "BECN", {} },
+    [0xdc] = { "CONNECT", nil, add_greeting },
+    [0xdd] = { "CHALLENGE", nil, add_greeting },
+    [0xde] = { "ACCEPT", nil, add_greeting },
+    [0xdf] = { "REFUSE", nil, add_greeting },
+}
+
+for value, opcode in pairs(OPCODES) do
+    names[value] = opcode[1]
+end
+define("uint8", "opcode", "Opcode", base.HEX, names)
+anypsm.fields = fields
+anypsm.experts = { truncated }
+
+local function psn_at(bytes, at)
+    return bytes:range(at + AT_PSN, 4):uint() % PSN_MODULUS
+end
+
+-- Returns a summary.
+local function add_packet(root, packet)
+    local opcode = OPCODES[packet:range(AT_OPCODE, 1):uint()]
+    local tree = root:add(anypsm, packet)
+    local summary = { opcode[1] }
+
+    tree:add_le(fields.cookie, packet:range(0, 8))
+    tree:add(fields.opcode, packet:range(AT_OPCODE, 1))
+    if opcode[2] then
+        tree:add(fields.wants_ack, packet:range(AT_PSN, 4))
+        tree:add(fields.psn, packet:range(AT_PSN, 4))
+        table.insert(summary, "psn=" .. psn_at(packet, 0))
+        add_layout(tree, packet, ON_A_FLOW, summary)
+        add_layout(tree, packet, opcode[2], summary)
+    end
+    (opcode[3] or payload_as("payload"))(tree, packet, summary)
+    tree:append_text(", " .. opcode[1])
+    return table.concat(summary, " ")
+end
+
+-- With GSO or GRO, a capture shows a burst as one datagram.  Its packets lie end to end, and each
+-- begins with the same cookie and opcode.
+local function packet_size(datagram, at)
+    local bytes = datagram:raw(at)
+    local found = bytes:find(bytes:sub(1, AT_PSN), HEADER_BYTES + 1, true)
+
+    if found and (found - 1) % ALIGN == 0 and #bytes - (found - 1) >= HEADER_BYTES then
+        return found - 1
+    end
+    return #bytes
+end
+
+local function is_ours(datagram)
+    return datagram:len() >= HEADER_BYTES and datagram:reported_len() % ALIGN == 0 and
+           OPCODES[datagram:range(AT_OPCODE, 1):uint()] ~= nil and
+           datagram:raw(AT_OPCODE + 1, 7) == string.rep("\0", 7)
+end
+
+local function dissect(datagram, info, root)
+    if not is_ours(datagram) then
+        return false
+    end
+    local at, summaries = 0, {}
+
+    while at < datagram:len() do
+        local size = packet_size(datagram, at)
+
+        table.insert(summaries, add_packet(root, datagram:range(at, size)))
+        at = at + size
+    end
+    info.cols.protocol = "anypsm"
+    info.cols.info = string.format("%d > %d %s", info.src_port, info.dst_port, summaries[1])
+    if #summaries > 1 then
+        info.cols.info:append(string.format(" and %d more", #summaries - 1))
+    end
+    return true
+end
+
+function anypsm.dissector(datagram, info, root)
+    return dissect(datagram, info, root) and datagram:len() or 0
+end
+
+anypsm:register_heuristic("udp", dissect)
+DissectorTable.get("udp.port"):add_for_decode_as(anypsm)
