@@ -6,7 +6,7 @@
 #include "base/random.h"
 #include "ptl_ips/engine.h"
 
-enum { FULL_SIZE_TRIES = 3, DOUBLINGS = 7, TRIES_PER_SECOND = 4 };
+enum { TRIES_PER_LADDER = 4, DOUBLINGS = 7, TRIES_PER_SECOND = 4 };
 
 #define FIRST_RETRY (2 * MILLISECOND)
 #define STAMP_LIFE (30 * SECOND)
@@ -95,7 +95,9 @@ void handshake_call(struct conn *conn)
         return;
     }
     send_connect(conn, conn->mtu);
-    if (!conn->stamp && tries >= FULL_SIZE_TRIES && ips->rails[0]->caps.has_unknown_path) {
+    /* Seldom, since a peer that is only slow answers every one of them. */
+    if (!conn->stamp && tries && tries % TRIES_PER_LADDER == 0 &&
+        ips->rails[0]->caps.has_unknown_path) {
         for (unsigned i = 0; i < ARRAY_SIZE(smaller_mtus); i++) {
             if (smaller_mtus[i] < conn->mtu)
                 send_connect(conn, smaller_mtus[i]);
