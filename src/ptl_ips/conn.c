@@ -274,10 +274,9 @@ static bool look_at_peer(struct conn *conn)
     conn->watch_due = conn->ips->now + WATCH_INTERVAL;
     conn->silence = conn->heard ? 0 : conn->silence + 1;
     conn->heard = false;
-    if (conn->silence) {
-        flow_probe(&conn->flows[0]);
+    flow_probe(&conn->flows[0]); /* even if it was heard, for it may have died since */
+    if (conn->silence)
         windows_revoke(conn);
-    }
     return !limit || conn->silence <= limit;
 }
 
