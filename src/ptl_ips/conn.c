@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 
+enum { FEW_CONNS = 64, SLOTS_PER_SWEEP = 4 };
 enum { CLOSE_TRIES = 14, MOST_BACKOFF = 20 };
 
 #define WATCH_INTERVAL SECOND
@@ -249,6 +250,19 @@ void conn_watch(struct conn *conn)
     conn->heard = false;
     conn->watch_due = conn->ips->now + WATCH_INTERVAL;
     conn_mark_ready(conn);
+}
+
+void conn_sweep(struct ips *ips)
+{
+    if (ips->conns.count <= FEW_CONNS || ips->rails[0]->caps.kind != HAL_UDP)
+        return;
+    for (unsigned i = 0; i < SLOTS_PER_SWEEP; i++) {
+        uint32_t *id = ips->conns.slots[ips->sweep_slot++ % ips->conns.size];
+        struct conn *conn = id ? container_of(id, struct conn, id) : NULL;
+
+        if (conn && conn->state == CONN_UP && conn->peer->unwatched)
+            flow_probe(&conn->flows[0]);
+    }
 }
 
 static bool is_depended_on(const struct conn *conn)

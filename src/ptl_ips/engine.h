@@ -114,6 +114,7 @@ struct ips {
     struct list ready;
     struct timers timers;
     struct ids conns;
+    uint32_t sweep_slot;
     struct pool send_pools[SEND_CLASSES];
     uint64_t queued_bytes;
     uint32_t granting_conns; /* with granted_bytes above 0 */
@@ -255,6 +256,10 @@ void conn_expire(struct conn *conn);
 
 /* Makes sure that the peer's death or long silence would be noticed. */
 void conn_watch(struct conn *conn);
+
+/* For each call that is accepted: probes a few idle peers in turn, so that the connections of those
+ * that left without a word do not pile up. */
+void conn_sweep(struct ips *ips);
 
 void conn_sample_round_trip(struct conn *conn, uint32_t microseconds);
 uint64_t conn_timeout(const struct conn *conn, unsigned backoff);

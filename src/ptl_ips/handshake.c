@@ -159,6 +159,7 @@ static bool is_fresh(const struct ips *ips, const struct psm2_epaddr *peer, uint
 /* Replaces any connection that the peer has: it calls again only if it has lost its end. */
 static void accept_call(struct ips *ips, const struct wire_greeting *call)
 {
+    conn_sweep(ips);
     struct psm2_epaddr *peer = peer_get(ips->host, call->from);
     struct conn *conn = peer ? conn_create(ips, peer) : NULL;
 
