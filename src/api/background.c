@@ -129,6 +129,7 @@ psm2_error_t background_start(struct psm2_ep *ep, struct failure *why)
     background->bell = fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if (background->bell < 0)
         return fail_errno(why, PSM2_EP_NO_RESOURCES, "cannot start the background thread");
+    store_relaxed(&background->wanted, true); /* calls are likeliest just after opening */
     sem_init(&background->running, 0, 0);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
