@@ -41,7 +41,7 @@ static void meet(struct rank *rank, bool polling)
             if (polling)
                 progress(rank);
             else
-                usleep(50);
+                usleep(25 * rank->count);
         }
     }
 }
