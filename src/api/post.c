@@ -3,8 +3,6 @@
 #include "api/progress.h"
 #include "api/status.h"
 
-#define FAST_PATH __attribute__((flatten))
-
 /* Word by word: the caller has just stored it so, and a wider load would wait for those stores to
  * drain, behind one that may be missing the cache. */
 static ALWAYS_INLINE uint64_t read_tag_low(const volatile psm2_mq_tag_t *tag)
@@ -68,16 +66,15 @@ static ALWAYS_INLINE psm2_error_t isend(psm2_mq_t mq, psm2_epaddr_t peer, uint32
     return likely(request) ? PSM2_OK : no_memory(mq);
 }
 
-FAST_PATH psm2_error_t psm2_mq_isend(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags,
-                                     uint64_t stag, const void *buf, uint32_t len, void *context,
-                                     psm2_mq_req_t *req)
+FLATTEN psm2_error_t psm2_mq_isend(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, uint64_t stag,
+                                   const void *buf, uint32_t len, void *context, psm2_mq_req_t *req)
 {
     return isend(mq, dest, flags, (struct envelope){ stag, 0, len }, buf, context, req);
 }
 
-FAST_PATH psm2_error_t psm2_mq_isend2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags,
-                                      psm2_mq_tag_t *stag, const void *buf, uint32_t len,
-                                      void *context, psm2_mq_req_t *req)
+FLATTEN psm2_error_t psm2_mq_isend2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags,
+                                    psm2_mq_tag_t *stag, const void *buf, uint32_t len,
+                                    void *context, psm2_mq_req_t *req)
 {
     return likely(stag) ? isend(mq, dest, flags, envelope_of(stag, len), buf, context, req)
                         : bad_post(mq);
@@ -113,14 +110,14 @@ static ALWAYS_INLINE psm2_error_t send_blocking(psm2_mq_t mq, psm2_epaddr_t peer
     return likely(!error) ? PSM2_OK : send_failed(peer, error);
 }
 
-FAST_PATH psm2_error_t psm2_mq_send(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, uint64_t stag,
-                                    const void *buf, uint32_t len)
+FLATTEN psm2_error_t psm2_mq_send(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, uint64_t stag,
+                                  const void *buf, uint32_t len)
 {
     return send_blocking(mq, dest, flags, (struct envelope){ stag, 0, len }, buf);
 }
 
-FAST_PATH psm2_error_t psm2_mq_send2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags,
-                                     psm2_mq_tag_t *stag, const void *buf, uint32_t len)
+FLATTEN psm2_error_t psm2_mq_send2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags,
+                                   psm2_mq_tag_t *stag, const void *buf, uint32_t len)
 {
     return likely(stag) ? send_blocking(mq, dest, flags, envelope_of(stag, len), buf)
                         : bad_post(mq);
@@ -141,16 +138,16 @@ static ALWAYS_INLINE psm2_error_t irecv(psm2_mq_t mq, struct pattern pattern, vo
     return likely(request) ? PSM2_OK : no_memory(mq);
 }
 
-FAST_PATH psm2_error_t psm2_mq_irecv(psm2_mq_t mq, uint64_t rtag, uint64_t rtagsel, uint32_t flags,
-                                     void *buf, uint32_t len, void *context, psm2_mq_req_t *req)
+FLATTEN psm2_error_t psm2_mq_irecv(psm2_mq_t mq, uint64_t rtag, uint64_t rtagsel, uint32_t flags,
+                                   void *buf, uint32_t len, void *context, psm2_mq_req_t *req)
 {
     (void)flags;
     return irecv(mq, (struct pattern){ .low = rtag, .low_mask = rtagsel }, buf, len, context, req);
 }
 
-FAST_PATH psm2_error_t psm2_mq_irecv2(psm2_mq_t mq, psm2_epaddr_t src, psm2_mq_tag_t *rtag,
-                                      psm2_mq_tag_t *rtagsel, uint32_t flags, void *buf,
-                                      uint32_t len, void *context, psm2_mq_req_t *req)
+FLATTEN psm2_error_t psm2_mq_irecv2(psm2_mq_t mq, psm2_epaddr_t src, psm2_mq_tag_t *rtag,
+                                    psm2_mq_tag_t *rtagsel, uint32_t flags, void *buf, uint32_t len,
+                                    void *context, psm2_mq_req_t *req)
 {
     (void)flags;
     return likely(rtag && rtagsel)

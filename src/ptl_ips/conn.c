@@ -67,7 +67,7 @@ void conn_reroute(struct conn *conn)
         conn->flows[i].route = flow_route(&conn->flows[i], i ? flow_next_path(&conn->flows[i]) : 0);
 }
 
-void flow_vary_path(struct flow *flow)
+NOINLINE void flow_vary_path(struct flow *flow)
 {
     if (flow->index && !flow->queue.first)
         flow->route = flow_route(flow, flow_next_path(flow));

@@ -29,8 +29,8 @@ static void untiny(struct send *send)
 }
 
 /* Adds the message to the run that ends the queue, if that is still open and has room. */
-static bool append_to_run(struct flow *flow, struct envelope envelope, const void *data,
-                          bool active)
+static NOINLINE bool append_to_run(struct flow *flow, struct envelope envelope, const void *data,
+                                   bool active)
 {
     struct send *run = send_at(chain_last(&flow->queue));
     uint32_t length = envelope.length;
@@ -126,7 +126,7 @@ static bool start_message(struct flow *flow, const struct hal_packet *packet, ui
     return true;
 }
 
-enum verdict eager_receive(struct flow *flow, const struct hal_packet *packet)
+NOINLINE enum verdict eager_receive(struct flow *flow, const struct hal_packet *packet)
 {
     const struct hal_header *header = packet->header;
     uint32_t at = 0;

@@ -317,7 +317,7 @@ static void dispatch(struct ips *ips, unsigned rail, const struct hal_packet *pa
         take_exception(ips, rail, packet);
 }
 
-static unsigned receive(struct ips *ips, unsigned rail)
+static FLATTEN unsigned receive(struct ips *ips, unsigned rail)
 {
     struct hal_packet packets[RECEIVE_BATCH];
     struct hal *hal = ips->rails[rail];

@@ -331,6 +331,10 @@ void flow_start(struct flow *flow);
  * stays open for more.  False if the device had no room. */
 bool flow_transmit(struct flow *flow, bool hold_last);
 
+/* The common case of that, where flow 0 has one fresh send unsent: sends it if it is a single
+ * packet.  False if it has done nothing. */
+bool flow_transmit_lone(struct flow *flow);
+
 void flow_take_ack(struct flow *flow, uint32_t wire_ack);
 
 /* An ACK, NAK or RNR, after flow_take_ack(). */

@@ -112,8 +112,17 @@ static bool deliver_held(struct flow *flow)
     return flow->expected != start;
 }
 
+static bool holds_any(const struct conn *conn)
+{
+    for (unsigned i = 0; i < conn->flow_count; i++) {
+        if (conn->flows[i].held.first)
+            return true;
+    }
+    return false;
+}
+
 /* One flow's message may be what another's was waiting for. */
-static void deliver_all_held(struct conn *conn)
+static NOINLINE void deliver_all_held(struct conn *conn)
 {
     bool moved;
 
@@ -176,11 +185,11 @@ void flow_receive(struct flow *flow, const struct hal_packet *packet)
     } else {
         if (unlikely(psn != flow->seen) && note_sent(flow, psn))
             flow_owe(flow, OP_NAK);
-        note_sent(flow, psn + 1);
+        flow->seen += psn == flow->seen;
         if (unlikely(psn != flow->expected || holds_expected(flow) ||
                      deliver_expected(flow, packet) == TOO_EARLY))
             hold(flow, psn, packet);
-        else if (conn->flow_count > 1 || unlikely(flow->seen != flow->expected))
+        else if (unlikely(holds_any(conn)))
             deliver_all_held(conn);
     }
     if (unlikely(!conn->ips->coalesce_acks) && flow->owed)
@@ -245,7 +254,7 @@ static bool send_report(struct flow *flow, struct hal_header *header)
     return true;
 }
 
-bool flow_report(struct flow *flow)
+NOINLINE bool flow_report(struct flow *flow)
 {
     struct hal_header header;
 
@@ -258,7 +267,7 @@ bool flow_report(struct flow *flow)
     return true;
 }
 
-void flow_answer_probe(struct flow *flow, const struct hal_header *probe)
+NOINLINE void flow_answer_probe(struct flow *flow, const struct hal_header *probe)
 {
     struct hal_header header;
 

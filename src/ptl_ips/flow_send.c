@@ -91,7 +91,7 @@ static bool needs_ack(struct flow *flow, const struct send *send, uint32_t count
            !conn_has_queue_room(conn_of(flow));
 }
 
-bool flow_transmit(struct flow *flow, bool hold_last)
+NOINLINE bool flow_transmit(struct flow *flow, bool hold_last)
 {
     struct send *send;
 
@@ -118,6 +118,30 @@ bool flow_transmit(struct flow *flow, bool hold_last)
         if (taken == left)
             flow->unsent = is_last ? NULL : send_at(send->link.next);
     }
+    return true;
+}
+
+bool flow_transmit_lone(struct flow *flow)
+{
+    struct send *send = flow->unsent;
+    struct ips *ips = conn_of(flow)->ips;
+    uint32_t room = window_room(flow);
+
+    if (unlikely(!room || send->length > flow->fragment))
+        return false;
+    struct hal_header header = send->header;
+    bool wants_ack = needs_ack(flow, send, 1, room);
+
+    header_set_psn(&header, flow->sent, wants_ack);
+    flow_stamp(flow, &header);
+    if (unlikely(!ips->rails[0]->ops->send(ips->rails[0], flow->route, &header, send->data,
+                                           send->length)))
+        return false;
+    send->first = flow->sent++;
+    send->packets = 1;
+    flow->unsent = NULL;
+    flow->unasked = wants_ack ? 0 : flow->unasked + 1;
+    ips->counters.packets_sent++;
     return true;
 }
 
@@ -153,7 +177,7 @@ static void trim_window(struct flow *flow)
     flow->threshold = flow->window;
 }
 
-static void move_marks(struct flow *flow, uint32_t newly_acked)
+static NOINLINE void move_marks(struct flow *flow, uint32_t newly_acked)
 {
     flow->held_by_peer -= MIN(flow->held_by_peer, newly_acked);
     flow->repaired -= MIN(flow->repaired, newly_acked);
@@ -252,7 +276,7 @@ static uint32_t microseconds_now(const struct conn *conn)
     return (uint32_t)(conn->ips->now / MICROSECOND);
 }
 
-void flow_take_report(struct flow *flow, const struct hal_packet *packet)
+NOINLINE void flow_take_report(struct flow *flow, const struct hal_packet *packet)
 {
     const struct hal_header *header = packet->header;
     struct conn *conn = conn_of(flow);

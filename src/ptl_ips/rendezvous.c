@@ -22,7 +22,7 @@ bool rendezvous_offer(struct conn *conn, struct ptl_msg *msg)
     return true;
 }
 
-enum verdict rendezvous_receive_offer(struct conn *conn, const struct hal_header *header)
+NOINLINE enum verdict rendezvous_receive_offer(struct conn *conn, const struct hal_header *header)
 {
     return ptl_up_offer(conn->peer, wire_envelope(header), header->word[WORD_OFFER_ID], 0)
                ? DELIVERED
@@ -190,7 +190,7 @@ static bool serve_grant(struct conn *conn, struct ptl_msg *msg, const struct hal
                                  header->word[WORD_LENGTH]);
 }
 
-enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_packet *packet)
+NOINLINE enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_packet *packet)
 {
     const struct hal_header *header = packet->header;
     struct ptl_msg *msg = ptl_find(conn->peer, header->word[WORD_SEND_ID], true);
@@ -237,7 +237,7 @@ enum verdict rendezvous_receive_data(struct conn *conn, const struct hal_packet 
     return DELIVERED;
 }
 
-void rendezvous_settle(struct ptl_msg *msg, uint32_t bytes)
+NOINLINE void rendezvous_settle(struct ptl_msg *msg, uint32_t bytes)
 {
     bool is_orphan = !msg->id;
 

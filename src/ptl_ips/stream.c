@@ -112,7 +112,7 @@ static bool send_plainly(struct send *send, uint32_t receive_id)
     return true;
 }
 
-enum verdict stream_finish(struct conn *conn, const struct hal_header *finish)
+NOINLINE enum verdict stream_finish(struct conn *conn, const struct hal_header *finish)
 {
     struct send *send = find(conn, finish);
     uint32_t outcome = finish->word[WORD_OUTCOME];

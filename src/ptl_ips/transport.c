@@ -15,7 +15,7 @@ static void keep_back_first(struct chain *pending)
 }
 
 /* False without memory. */
-static bool admit_pending(struct conn *conn)
+static NOINLINE bool admit_pending(struct conn *conn)
 {
     while (conn->pending.first && conn_has_queue_room(conn)) {
         struct ptl_msg *msg = ptl_msg_of(conn->pending.first);
@@ -66,17 +66,18 @@ bool conn_push(struct conn *conn)
 
 /* In a pass, its end does the sending.  Outside one, the next pass is still needed for the timer.
  */
-static void push_soon(struct conn *conn)
+static NOINLINE void push_soon(struct conn *conn)
 {
     conn_mark_ready(conn);
     if (!conn->ips->in_pass && !conn_push(conn))
         conn->ips->host->deferred = true;
 }
 
-static bool ips_try_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
-                         bool active)
+static FLATTEN bool ips_try_send(struct psm2_epaddr *peer, struct envelope envelope,
+                                 const void *data, bool active)
 {
     struct conn *conn = peer->link;
+    bool was_behind = conn->flows[0].unsent;
 
     if (unlikely(conn->pending.first || !conn_has_queue_room(conn) ||
                  is_kept_back(conn, envelope.length, active) ||
@@ -91,7 +92,10 @@ static bool ips_try_send(struct psm2_epaddr *peer, struct envelope envelope, con
         return true;
     }
     conn->sent_this_pass = conn->flow_count == 1 && conn->ips->rails[0]->caps.has_costly_sends;
-    push_soon(conn);
+    if (likely(!was_behind && conn->flows[0].unsent && flow_transmit_lone(&conn->flows[0])))
+        conn_mark_ready(conn);
+    else
+        push_soon(conn);
     return true;
 }
 

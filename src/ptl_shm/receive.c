@@ -145,7 +145,7 @@ static ALWAYS_INLINE void expect_answer(struct shm_link *link)
         prefetch_for_write(lane_cell(link->out, link->written));
 }
 
-__attribute__((flatten)) unsigned link_drain(struct shm_link *link)
+FLATTEN unsigned link_drain(struct shm_link *link)
 {
     struct shm_lane *in = link->in;
     uint32_t first = link->read;
