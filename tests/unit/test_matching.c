@@ -2,6 +2,7 @@
 #include "support/rig.h"
 
 #include <limits.h>
+#include <stdlib.h>
 
 enum { DEEPEST = 700, MOST_SELECTORS = 24, PHASES = 8, PHASE_STEPS = 2500, SEEDS = 3 };
 
@@ -136,6 +137,15 @@ static void aim_at(struct message *message, const struct pattern *pattern)
         message->source = pattern->source;
 }
 
+static uint64_t *new_buffer(void)
+{
+    uint64_t *buffer = pool_get(&model.buffers);
+
+    if (!buffer)
+        abort(); /* the pool was stocked for the deepest queue */
+    return buffer;
+}
+
 static void expect_match(struct receive receive, struct message message)
 {
     struct psm2_mq_req_user user = rig_reap(&rig, receive.request);
@@ -179,7 +189,7 @@ static void post(bool aimed)
 
     if (at == model.message_count && model.receive_count == DEEPEST)
         return;
-    receive.buffer = pool_get(&model.buffers);
+    receive.buffer = new_buffer();
     receive.request = mq_irecv(&rig.mq, receive.pattern, receive.buffer, sizeof(uint64_t), NULL);
     if (at < model.message_count)
         expect_match(receive, take_message(at));
@@ -199,7 +209,7 @@ static void probe(bool aimed, bool claim)
     assert_memory_equal(found->msg.user.buf, &model.messages[at].serial, sizeof(uint64_t));
     if (!claim)
         return;
-    struct receive receive = { pattern, found, pool_get(&model.buffers) };
+    struct receive receive = { pattern, found, new_buffer() };
     struct message message = take_message(at);
 
     mq_claim(found);

@@ -107,7 +107,7 @@ static void start_send(struct node *node)
     uint8_t *buffer = malloc(length + 1);
 
     memcpy(buffer, data_of(number), length);
-    mq_isend(node->peer, (struct envelope){ number, TAG_HIGH, length }, buffer, !below(30), NULL);
+    mq_isend(node->peer, (struct envelope){ number, TAG_HIGH, length }, buffer, !below(30), buffer);
     node->sending++;
 }
 
@@ -144,7 +144,7 @@ static void reap(struct node *node)
 
         if (request->msg.is_send) {
             assert_true(failed || user->error_code == PSM2_OK);
-            explicit_bzero(user->buf, user->send_msglen);
+            explicit_bzero(user->context, user->send_msglen);
             node->sending--;
         } else {
             if (!failed)
@@ -288,7 +288,9 @@ static int fall_asleep(struct node *node)
 
 static void send_empty(struct node *node)
 {
-    mq_isend(node->peer, (struct envelope){ 0 }, malloc(1), false, NULL);
+    void *buffer = malloc(1);
+
+    mq_isend(node->peer, (struct envelope){ 0 }, buffer, false, buffer);
     node->sending++;
 }
 
