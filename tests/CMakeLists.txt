@@ -4,6 +4,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 add_subdirectory(unit)
 add_subdirectory(sim)
+add_subdirectory(fuzz)
 add_subdirectory(abi)
 add_subdirectory(package)
 add_subdirectory(portability)

@@ -6,12 +6,12 @@ target_include_directories(world PUBLIC .)
 target_link_libraries(world PUBLIC mq ptl_ips)
 
 get_target_property(layers_have_lto ptl_ips INTERPROCEDURAL_OPTIMIZATION)
-set(wrap_heap LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)
+target_link_options(world INTERFACE $<$<BOOL:${layers_have_lto}>:-flto>
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)
 
 function(add_world_program name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE world mq ptl_ips ptl base)
-  target_link_options(${name} PRIVATE ${wrap_heap} $<$<BOOL:${layers_have_lto}>:-flto>)
 endfunction()
 
 add_world_program(engine-tests rig.c rig_main.c rig_requests.c

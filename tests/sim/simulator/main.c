@@ -48,7 +48,7 @@ static bool run_in_child(uint64_t end, bool traces)
             alarm(SECONDS_PER_SEED);
             run_seed(progress->seed, traces, &progress->totals);
         }
-        _exit(EXIT_SUCCESS);
+        exit(EXIT_SUCCESS);
     }
     if (child < 0 || waitpid(child, &status, 0) < 0) {
         perror("simulator");

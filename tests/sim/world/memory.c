@@ -12,6 +12,8 @@ void *__wrap_calloc(size_t count, size_t size);
 void *__wrap_aligned_alloc(size_t alignment, size_t bytes);
 void __wrap_free(void *block);
 
+enum { LARGEST_BLOCK = 16 * MIB }; /* a forged length can ask for gigabytes */
+
 static struct {
     bool (*refuses)(void *context);
     void *context;
@@ -25,9 +27,9 @@ __attribute__((constructor)) static void keep_freed_memory(void)
     mallopt(M_MMAP_THRESHOLD, 16 * MIB);
 }
 
-static bool is_refused(void)
+static bool is_refused(size_t bytes)
 {
-    return heap.refuses && heap.refuses(heap.context);
+    return bytes > LARGEST_BLOCK || (heap.refuses && heap.refuses(heap.context));
 }
 
 static void *counted(void *block)
@@ -41,17 +43,17 @@ static void *counted(void *block)
 
 void *__wrap_malloc(size_t bytes)
 {
-    return is_refused() ? NULL : counted(__real_malloc(bytes));
+    return is_refused(bytes) ? NULL : counted(__real_malloc(bytes));
 }
 
 void *__wrap_calloc(size_t count, size_t size)
 {
-    return is_refused() ? NULL : counted(__real_calloc(count, size));
+    return is_refused(count * size) ? NULL : counted(__real_calloc(count, size));
 }
 
 void *__wrap_aligned_alloc(size_t alignment, size_t bytes)
 {
-    return is_refused() ? NULL : counted(__real_aligned_alloc(alignment, bytes));
+    return is_refused(bytes) ? NULL : counted(__real_aligned_alloc(alignment, bytes));
 }
 
 void __wrap_free(void *block)

@@ -1,0 +1,69 @@
+/* Fuzzes the handshake, and then the use of whatever terms it agreed.
+ *
+ * The meddler may hold the job key, and then proves what it forges.  Or the nodes have different
+ * keys and it has neither, and then no connection may ever come up. */
+#include "stage.h"
+
+#include "base/proof.h"
+#include "ptl_ips/wire.h"
+
+static psm2_uuid_t meddlers_key;
+
+static struct packet *forge(struct packet *packet, const struct step *step)
+{
+    struct wire_greeting greeting;
+
+    if (packet->length < sizeof(greeting))
+        return packet;
+    memcpy(&greeting, packet->payload, sizeof(greeting));
+    meddler_edit_word(&greeting, offsetof(struct wire_greeting, proof) / sizeof(uint32_t), step);
+    greeting.proof = proof_of(meddlers_key, &greeting, offsetof(struct wire_greeting, proof));
+    packet->header.opcode = greeting.step;
+    memcpy(packet->payload, &greeting, sizeof(greeting));
+    return packet;
+}
+
+static void act_forge(struct stage *stage, const struct step *step)
+{
+    struct step on_a_greeting = *step;
+
+    on_a_greeting.what = OP_CONNECT + step->what % 4;
+    meddler_plot(stage, &on_a_greeting, forge);
+}
+
+static void act_narrow_path(struct stage *stage, const struct step *step)
+{
+    stage->world.path_mtu = step->value % (2 * KIB);
+}
+
+static void check_no_stranger_connected(struct stage *stage)
+{
+    for (unsigned side = 0; side < 2; side++) {
+        if (ips_counters(stage->nodes[side].ips)->connects)
+            world_fail("a node connected without its job key");
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
+{
+    static action_fn *const actions[] = {
+        act_connect,     act_wait,         act_forge,        act_mishandle,
+        act_edit_header, act_edit_payload, act_resize,       act_replay,
+        act_disconnect,  act_restart,      act_close,        act_starve,
+        act_send,        act_receive,      act_upset_device, act_narrow_path,
+    };
+    struct stage *stage = stage_prepare(&input, &size);
+    bool are_strangers = stage->spare_bits % 4 == 3;
+
+    memcpy(meddlers_key, stage->specs[0].job_key, sizeof(meddlers_key));
+    if (are_strangers) {
+        stage->specs[0].job_key[0]++;
+        stage->specs[1].job_key[1]++;
+    }
+    stage_open(stage);
+    stage_play(stage, actions, ARRAY_SIZE(actions), input, size);
+    if (are_strangers)
+        check_no_stranger_connected(stage);
+    stage_close(stage);
+    return 0;
+}

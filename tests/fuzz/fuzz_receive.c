@@ -1,0 +1,32 @@
+/* Fuzzes the receive path of a connection that is up. */
+#include "stage.h"
+
+/* A send and its receive, which chance would seldom put together. */
+static void act_transfer(struct stage *stage, const struct step *step)
+{
+    struct step receive = *step;
+
+    receive.side++;
+    act_receive(stage, &receive);
+    act_send(stage, step);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
+{
+    static action_fn *const actions[] = {
+        act_transfer,  act_send,        act_receive,      act_wait,
+        act_mishandle, act_edit_header, act_edit_payload, act_resize,
+        act_replay,    act_starve,      act_upset_device, act_disconnect,
+        act_connect,   act_close,       act_edit_header,  act_transfer,
+    };
+    struct stage *stage = stage_prepare(&input, &size);
+
+    stage_open(stage);
+    act_connect(stage, &(struct step){ 0 });
+    stage_run(stage, MILLISECOND);
+    if (stage_peer(stage, 1)->state != PEER_UP)
+        world_fail("the nodes did not connect");
+    stage_play(stage, actions, ARRAY_SIZE(actions), input, size);
+    stage_close(stage);
+    return 0;
+}
