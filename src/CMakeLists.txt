@@ -58,8 +58,8 @@ add_layer(ptl_self USES ptl SOURCES self.c)
 add_layer(ptl_shm USES ptl
   SOURCES blocks.c handshake.c link.c memory.c progress.c receive.c send.c shm.c store_choice.c)
 add_layer(ptl_ips USES ptl hal
-  SOURCES conn.c describe.c eager.c engine.c flow_receive.c flow_send.c handshake.c rendezvous.c rnr.c
-    send_queue.c stream.c transport.c window.c)
+  SOURCES checksum.c conn.c describe.c eager.c engine.c faults.c filter.c flow_receive.c flow_send.c
+    handshake.c rendezvous.c rnr.c send_queue.c stream.c transport.c window.c)
 add_layer(mq USES ptl SOURCES match.c mq.c receive.c send.c)
 add_layer(am USES mq SOURCES am.c)
 add_layer(api USES am ptl_self ptl_shm ptl_ips hal_udp hal_gen1

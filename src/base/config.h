@@ -12,6 +12,14 @@ enum { KASSIST_GET, KASSIST_PUT, KASSIST_NONE };
 enum { SDMA_NEVER, SDMA_IF_LARGE, SDMA_ALWAYS };
 enum { MULTIRAIL_OFF, MULTIRAIL_ALL, MULTIRAIL_NEAREST };
 enum { PATH_ADAPTIVE, PATH_STATIC_SOURCE, PATH_STATIC_DESTINATION, PATH_STATIC_BASE };
+enum fault_point {
+    POINT_RECEIVE,
+    POINT_PIO_SEND,
+    POINT_PIO_BUSY,
+    POINT_DMA_SEND,
+    POINT_DMA_BUSY,
+    FAULT_POINTS
+};
 enum { CONFIG_TEXT_MAX = 64, CONFIG_HINTS = 3 };
 
 struct config_range {
@@ -40,6 +48,9 @@ struct config {
     uint32_t flow_credits;
     bool coalesce_acks;
     uint32_t peer_timeout_s;
+    bool checksum;
+    uint32_t fault_one_in[FAULT_POINTS];
+    uint32_t fault_seed;
 
     char udp_interface[CONFIG_TEXT_MAX];
     struct config_range udp_ports;

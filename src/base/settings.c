@@ -5,6 +5,7 @@
 #define NUMBER(member, low, high) \
     .kind = SETTING_NUMBER, .at = AT(member), .min = (low), .max = (high)
 #define CHOICE(member, words) .kind = SETTING_CHOICE, .at = AT(member), .choices = (words)
+#define FAULT(point) NUMBER(fault_one_in[point], 0, UINT32_MAX), .preset = "0"
 
 enum { DAY_S = 24 * 60 * 60 };
 
@@ -48,6 +49,21 @@ const struct setting settings[] = {
       .help = "Acknowledge once for each pass over the receive queue." },
     { "PSM2_PEER_TIMEOUT", NUMBER(peer_timeout_s, 0, 365 * DAY_S), .preset = "600",
       .help = "Seconds of silence after which a network peer is given up; 0 is never." },
+    { "PSM2_CHECKSUM", SWITCH(checksum), .preset = "0", .strict = true,
+      .help = "End each packet with a CRC-32, at a cost in speed; set it on every rank." },
+
+    { "PSM2_FAULT_RECVLOST", FAULT(POINT_RECEIVE),
+      .help = "For tests: lose one in this many packets as they are received." },
+    { "PSM2_FAULT_PIOSEND", FAULT(POINT_PIO_SEND),
+      .help = "For tests: lose one in this many packets that are sent singly." },
+    { "PSM2_FAULT_PIOBUSY", FAULT(POINT_PIO_BUSY),
+      .help = "For tests: find no room for one in this many of them." },
+    { "PSM2_FAULT_DMASEND", FAULT(POINT_DMA_SEND),
+      .help = "For tests: lose one in this many packets that are sent in bulk." },
+    { "PSM2_FAULT_DMABUSY", FAULT(POINT_DMA_BUSY),
+      .help = "For tests: find no room for one in this many bulk sends." },
+    { "PSM2_FAULT_SEED", NUMBER(fault_seed, 0, UINT32_MAX), .preset = "1",
+      .help = "Picks which packets and sends those are." },
 
     { "PSM2_UDP_IFACE", SETTING_TEXT, AT(udp_interface), .preset = "", .strict = true,
       .help = "The interface, address or subnet (10.1.0.0/16) to use for UDP." },

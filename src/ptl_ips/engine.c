@@ -1,5 +1,6 @@
 /* The engine's life, and its pass. */
 #include "base/random.h"
+#include "ptl_ips/filter.h"
 #include "ptl_ips/tid.h"
 
 #include <stdlib.h>
@@ -22,35 +23,63 @@ static uint32_t largest_expected_payload(const struct ips *ips)
     return fragment;
 }
 
+/* The faults are nearest to the device, as real ones are. */
+static bool add_rail(struct ips *ips, struct hal *device, const struct config *config)
+{
+    unsigned rail = ips->rail_count;
+    struct hal *faulty = faults_are_wanted(config)
+                             ? faults_wrap(device, config, rail, &ips->counters.faults_injected)
+                             : device;
+    struct hal *hal = faulty && config->checksum ? checksum_wrap(faulty) : faulty;
+
+    if (faulty)
+        ips->rails[ips->rail_count++] = hal ? hal : faulty;
+    return hal;
+}
+
+static void measure_rails(struct ips *ips, const struct config *config)
+{
+    const struct hal_caps *caps = &ips->rails[0]->caps;
+
+    ips->flow_count = caps->has_dma || ips->rail_count > 1 ? 1 + ips->rail_count : 1;
+    ips->credits = config->flow_credits == CONFIG_UNSET ? MIN(caps->queue_packets, WIRE_MAX_WINDOW)
+                                                        : config->flow_credits;
+    ips->grant_bytes =
+        config->rendezvous_window == CONFIG_UNSET ? caps->window : config->rendezvous_window;
+    ips->mtu = MIN(config->mtu, UINT16_MAX / 2);
+    for (unsigned rail = 0; rail < ips->rail_count; rail++)
+        ips->mtu = MIN(ips->mtu, ips->rails[rail]->caps.mtu);
+    ips->window_fragment = largest_expected_payload(ips);
+    ips->features =
+        (ips->window_fragment ? FEATURE_WINDOWS : 0) | (config->checksum ? FEATURE_CHECKSUM : 0);
+}
+
+static bool attach_rails(struct ips *ips, const struct ips_params *params)
+{
+    do {
+        if (!add_rail(ips, params->rails[ips->rail_count], params->config))
+            return false;
+    } while (ips->rail_count < params->rail_count);
+    measure_rails(ips, params->config);
+    ips->padded = calloc(1, ips->mtu);
+    return ips->padded;
+}
+
 struct ips *ips_create(const struct ips_params *params, uint64_t now)
 {
-    const struct config *config = params->config;
-    const struct hal_caps *caps = &params->rails[0]->caps;
     struct ips *ips = malloc(sizeof(*ips));
 
     if (!ips)
         return NULL;
     *ips = (struct ips){
         .host = params->host,
-        .rail_count = params->rail_count,
-        .flow_count = caps->has_dma || params->rail_count > 1 ? 1 + params->rail_count : 1,
         .now = now,
         .stalled_since = NEVER,
-        .mtu = MIN(config->mtu, UINT16_MAX / 2),
-        .credits = config->flow_credits == CONFIG_UNSET ? MIN(caps->queue_packets, WIRE_MAX_WINDOW)
-                                                        : config->flow_credits,
-        .grant_bytes =
-            config->rendezvous_window == CONFIG_UNSET ? caps->window : config->rendezvous_window,
-        .peer_timeout_s = config->peer_timeout_s,
-        .coalesce_acks = config->coalesce_acks,
+        .peer_timeout_s = params->config->peer_timeout_s,
+        .coalesce_acks = params->config->coalesce_acks,
         .uid = params->uid,
         .random = params->seed,
     };
-    for (unsigned rail = 0; rail < params->rail_count; rail++) {
-        ips->rails[rail] = params->rails[rail];
-        ips->mtu = MIN(ips->mtu, params->rails[rail]->caps.mtu);
-    }
-    ips->window_fragment = largest_expected_payload(ips);
     ips->secret = random_next(&ips->random);
     ips->conns.random = random_next(&ips->random);
     ips->first_stamp = handshake_next_stamp(ips);
@@ -59,10 +88,9 @@ struct ips *ips_create(const struct ips_params *params, uint64_t now)
     list_init(&ips->orphans);
     send_pools_init(ips);
     windows_prepare(ips);
-    ips->padded = calloc(1, ips->mtu);
-    if (ips->padded)
+    if (attach_rails(ips, params))
         return ips;
-    free(ips);
+    ips_destroy(ips);
     return NULL;
 }
 
@@ -87,6 +115,8 @@ void ips_destroy(struct ips *ips)
     send_pools_fini(ips);
     pool_fini(&ips->window_pool);
     ids_fini(&ips->conns);
+    for (unsigned rail = 0; rail < ips->rail_count; rail++)
+        filters_close(ips->rails[rail]);
     free(ips->padded);
     free(ips);
 }

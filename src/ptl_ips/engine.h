@@ -133,6 +133,7 @@ struct ips {
     uint32_t mtu, credits, grant_bytes;
     uint32_t peer_timeout_s;
     bool coalesce_acks;
+    uint16_t features;
     uint32_t uid;
     uint64_t random, secret;
     uint64_t first_stamp, last_stamp;

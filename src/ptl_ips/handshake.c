@@ -55,7 +55,7 @@ static void send_greeting(struct ips *ips, struct wire_greeting greeting, uint32
     greeting.version = WIRE_VERSION;
     if (greeting.step != OP_REFUSE) {
         greeting.uid = ips->uid;
-        greeting.features = ips->window_fragment ? FEATURE_WINDOWS : 0;
+        greeting.features = ips->features;
         greeting.window_fragment = ips->window_fragment;
         greeting.timer_scale = hal->caps.timer_scale;
         greeting.credits = ips->credits;
@@ -143,6 +143,8 @@ static psm2_error_t check_call(const struct ips *ips, const struct wire_greeting
         return PSM2_EPID_UNREACHABLE;
     if (call->proof != prove(ips, call))
         return PSM2_EPID_INVALID_UUID_KEY;
+    if ((call->features ^ ips->features) & FEATURE_CHECKSUM)
+        return PSM2_EPID_INVALID_CONNECT;
     if (!has_sane_terms(call) || call->from == epid || epid_kind(call->from) != epid_kind(epid) ||
         (epid_node(call->from) == epid_node(epid) && call->uid != ips->uid))
         return PSM2_EPID_INVALID_CONNECT;

@@ -30,6 +30,7 @@
     X(window_resyncs)   \
     X(stale_expected)   \
     X(bad_tids)         \
+    X(faults_injected)  \
     X(stalls)           \
     X(connects)         \
     X(disconnects)      \

@@ -162,7 +162,8 @@ enum wire_outcome {
 };
 
 enum {
-    FEATURE_WINDOWS = 1, /* its sender can send to windows, and may grant them */
+    FEATURE_WINDOWS = 1,  /* its sender can send to windows, and may grant them */
+    FEATURE_CHECKSUM = 2, /* packets end with one; both ends must agree */
 };
 
 /* The members up to `to` are the same in every version, and so is REFUSE. */

@@ -112,6 +112,10 @@ void scenario_choose(struct run *run)
     if (family == FAMILY_UDP && one_in(run, 4))
         run->world.path_mtu = PICK(run, 1184, 1400, 4000);
     run->member_count = PICK(run, 2, 2, 3, MAX_MEMBERS);
-    for (unsigned i = 0; i < run->member_count; i++)
+    bool has_checksums = one_in(run, 16);
+
+    for (unsigned i = 0; i < run->member_count; i++) {
         choose_member(run, i, family);
+        run->members[i].spec.config.checksum = has_checksums;
+    }
 }
