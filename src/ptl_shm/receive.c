@@ -115,8 +115,10 @@ static NOINLINE unsigned read_other(struct shm_link *link, const struct shm_cell
     return weight;
 }
 
+/* Follows a store to `consumed`, with no more of a fence than publish_control() has. */
 static void wake_writer(struct shm_link *link)
 {
+    atomic_signal_fence(memory_order_seq_cst);
     if (unlikely(load_relaxed(&link->peer_home->asleep)) && load_relaxed(&link->in->wants_room))
         link_wake_peer(link);
 }

@@ -251,11 +251,12 @@ static unsigned write_acceptances(struct shm_link *link)
     return count;
 }
 
-/* The fence keeps the user's next write to the buffer behind `streamed`; see link_pull(). */
+/* The fence keeps the user's next write to the buffer behind `streamed`; see link_pull().  A mere
+ * release fence would not hold back the streaming stores of a large memcpy. */
 static void finish_transfer(struct shm_link *link, struct ptl_msg *msg)
 {
     store_release(&link->out->streamed, ++link->streamed);
-    atomic_thread_fence(memory_order_release);
+    atomic_thread_fence(memory_order_seq_cst);
     ptl_finish(msg, PSM2_OK);
 }
 
