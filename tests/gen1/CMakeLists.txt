@@ -4,6 +4,8 @@ endif()
 
 add_executable(gen1-test main.c open.c queue.c recovery.c rig.c sharing.c traffic.c windows.c)
 target_link_libraries(gen1-test PRIVATE hal_gen1 base PkgConfig::CMOCKA)
+get_target_property(lto base INTERPROCEDURAL_OPTIMIZATION)
+set_target_properties(gen1-test PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${lto})
 target_compile_definitions(gen1-test PRIVATE PSM2_MODEL="$<TARGET_FILE:psm2-model>")
 
 set(on_model ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/on-model $<TARGET_FILE:psm2-model>)
