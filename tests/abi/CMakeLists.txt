@@ -30,10 +30,9 @@ if(library_type STREQUAL SHARED_LIBRARY)
     --cc ${CMAKE_C_COMPILER} --readelf ${CMAKE_READELF} ${headers} $<TARGET_FILE:psm2>)
 endif()
 
-# The baseline is of x86-64, and abigail reads layouts from the debugging information.
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND CMAKE_BUILD_TYPE MATCHES "Deb" AND
-   NOT ANYPSM_SANITIZE)
-  set(baseline ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_baseline.py $<TARGET_FILE:psm2>)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT ANYPSM_SANITIZE)
+  set(baseline ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_baseline.py --cc ${CMAKE_C_COMPILER}
+    $<TARGET_FILE:psm2>)
   add_test(NAME abi-baseline COMMAND ${baseline})
   set_tests_properties(abi-baseline PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
   add_custom_target(update-abi-baseline COMMAND ${baseline} --update VERBATIM)
