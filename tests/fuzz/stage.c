@@ -81,6 +81,7 @@ struct stage *stage_prepare(const uint8_t **input, size_t *size)
 
     choose_spec(&stage.specs[0], 0, kind, &word);
     choose_spec(&stage.specs[1], 1, kind, &word);
+    stage.specs[0].config.checksum = stage.specs[1].config.checksum = take_bits(&word, 3) == 7;
     stage.spare_bits = word;
     return &stage;
 }

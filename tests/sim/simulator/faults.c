@@ -96,6 +96,10 @@ static void faulty_link(struct world *world, struct packet *packet, uint64_t del
                      : fault == FAULT_emptied ? HAL_PAYLOAD_LOST
                      : fault == FAULT_bad_tid ? HAL_BAD_TID
                                               : HAL_RECEIVED;
+    if (fault == FAULT_damaged && run->members[0].spec.config.checksum) {
+        packet->status = HAL_RECEIVED; /* the device does not notice */
+        packet->payload[pick_below(run, packet->length)] ^= 1 << pick_below(run, 8);
+    }
     run->bad_tids[packet->sender - 'a'] += fault == FAULT_bad_tid;
     packet->congested = fault == FAULT_congested;
     world_carry(world, packet, delay);

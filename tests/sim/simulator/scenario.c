@@ -64,6 +64,8 @@ static void choose_settings(struct run *run, struct config *config)
     config->coalesce_acks = !one_in(run, 5);
     if (one_in(run, 12))
         config->mtu = 256 + pick_below(run, 4000);
+    if (one_in(run, 16))
+        config->fault_one_in[pick_below(run, FAULT_POINTS)] = 50; /* these outlast the calm */
 }
 
 static void describe_member(const struct member *member)
