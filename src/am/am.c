@@ -23,7 +23,7 @@ struct completion {
     struct list link;
     psm2_am_completion_fn_t function;
     void *context;
-    psm2_epid_t epid; /* and not the peer, which may be freed first */
+    struct psm2_epaddr *peer; /* counted in its `awaited`, which keeps it, and keeps it watched */
     uint32_t session;
     uint32_t id;
 };
@@ -35,7 +35,7 @@ void am_init(struct am *am, struct psm2_mq *mq)
     pool_init(&am->completion_pool, sizeof(struct completion));
 }
 
-static struct completion *expect_completion(struct am *am, const struct psm2_epaddr *peer,
+static struct completion *expect_completion(struct am *am, struct psm2_epaddr *peer,
                                             const struct am_call *call)
 {
     struct completion *completion = pool_get(&am->completion_pool);
@@ -44,18 +44,22 @@ static struct completion *expect_completion(struct am *am, const struct psm2_epa
         return NULL;
     *completion = (struct completion){ .function = call->completion,
                                        .context = call->completion_context,
-                                       .epid = peer->epid,
+                                       .peer = peer,
                                        .session = peer->session };
     if (!ids_assign(&am->completion_ids, &completion->id)) {
         pool_put(&am->completion_pool, completion);
         return NULL;
     }
     list_append(&am->completions, &completion->link);
+    peer->awaited++;
+    if (peer->unwatched && peer->state == PEER_UP)
+        peer->ops->watch(peer);
     return completion;
 }
 
 static void forget_completion(struct am *am, struct completion *completion)
 {
+    completion->peer->awaited--;
     list_remove(&completion->link);
     ids_release(&am->completion_ids, &completion->id);
     pool_put(&am->completion_pool, completion);
@@ -204,9 +208,9 @@ static void complete_for_lost_peers(struct am *am)
     am->mq->peer_was_lost = false;
     list_for_each_safe(at, &am->completions) {
         struct completion *completion = container_of(at, struct completion, link);
-        const struct psm2_epaddr *peer = peer_find(&am->mq->host, completion->epid);
+        const struct psm2_epaddr *peer = completion->peer;
 
-        if (!peer || peer->state != PEER_UP || peer->session != completion->session)
+        if (peer->state != PEER_UP || peer->session != completion->session)
             run_completion(am, completion);
     }
 }

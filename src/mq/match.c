@@ -82,9 +82,7 @@ static void index_reserve(struct match_index *index, uint64_t count, unsigned sl
 
 static void index_add(struct match_index *index, struct psm2_mq_req *request, unsigned slot)
 {
-    /* Growing fourfold halves the rehashing that a deep queue costs. */
-    if (2 * ++index->count > UINT32_C(1) << index->bits)
-        index_reserve(index, 2 * (uint64_t)index->count - 2, slot);
+    index_reserve(index, ++index->count, slot);
     index_link(index, request, slot);
 }
 

@@ -6,6 +6,7 @@ enum { ACTIVE_BUDGET = 16 * MIB };
 static ALWAYS_INLINE void describe_arrival(struct psm2_mq_req *request, struct psm2_epaddr *peer,
                                            struct envelope envelope)
 {
+    peer->released = false; /* the message hands its address out again */
     request->msg.user.peer = peer;
     tag_set(&request->msg.user.tag, envelope.low, envelope.high);
     request->msg.user.send_msglen = envelope.length;

@@ -68,7 +68,7 @@ struct psm2_epaddr *peer_get(struct ptl_host *host, psm2_epid_t epid)
 
 void peer_collect(struct psm2_epaddr *peer)
 {
-    bool in_use = peer->callers || peer->unclaimed || peer->sends || peer->copies;
+    bool in_use = peer->callers || peer->awaited || peer->unclaimed || peer->sends || peer->copies;
     bool unlinked = peer->state == PEER_IDLE || peer->state == PEER_DOWN;
 
     if (in_use || !unlinked || (peer->session && !peer->released))

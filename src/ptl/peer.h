@@ -30,7 +30,7 @@ struct psm2_epaddr {
     bool released;    /* by the user's disconnect */
     uint32_t callers; /* threads that are connecting to it or disconnecting from it */
 
-    uint32_t awaited;        /* posted receives that name it */
+    uint32_t awaited;        /* posted receives that name it, and completions that it owes */
     uint32_t unclaimed;      /* its messages that wait for a receive or a handler */
     uint32_t sends;          /* of the user's, not yet complete */
     uint32_t copies;         /* sends that the user has seen complete, still with the transport */

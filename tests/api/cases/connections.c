@@ -409,6 +409,61 @@ CASE(peer_dies_before_its_large_message_is_matched, 2, APART)
     finish_unreachable(post_for(rank, 1, numbered(1, LARGE)));
 }
 
+static struct rank *doomed_rank;
+
+static int acknowledge_and_vanish(psm2_am_token_t token, psm2_amarg_t *args, int nargs, void *src,
+                                  uint32_t len)
+{
+    (void)token, (void)args, (void)nargs, (void)src, (void)len;
+    linger(doomed_rank);
+    vanish(doomed_rank);
+}
+
+static void count_completion(void *counter)
+{
+    atomic_fetch_add((atomic_int *)counter, 1);
+}
+
+CASE(peer_dies_in_a_handler_and_its_completion_runs, 2, APART)
+{
+    const psm2_am_handler_fn_t handler = acknowledge_and_vanish;
+    int index;
+
+    doomed_rank = rank;
+    RETURNS(psm2_am_register_handlers(rank->ep, &handler, 1, &index), PSM2_OK);
+    barrier(rank);
+    if (rank->index == 0)
+        RETURNS(psm2_am_request_short(rank->peers[1], index, NULL, 0, NULL, 0, 0, count_completion,
+                                      &board->counters[0]),
+                PSM2_OK);
+    while (rank->index == 1 || !board->counters[0])
+        progress(rank);
+    EQUAL(board->counters[0], 1);
+}
+
+CASE(disconnected_peer_that_sends_again_keeps_its_address, 2, APART)
+{
+    if (rank->index == 1) {
+        barrier(rank);
+        send_blocking(rank, 0, numbered(1, SMALL));
+        close_endpoint(rank);
+        barrier(rank);
+        return;
+    }
+    psm2_epaddr_t address = rank->peers[1];
+    struct transfer *receive = post_for(rank, ANY_RANK, numbered(1, SMALL));
+    psm2_epconn_t found;
+
+    disconnect_rank(rank, 1, PSM2_EP_DISCONNECT_GRACEFUL);
+    barrier(rank);
+    barrier(rank);
+    linger(rank);
+    rank->peers[1] = address;
+    finish_receive(rank, receive, 1, numbered(1, SMALL));
+    RETURNS(psm2_ep_epid_lookup2(rank->ep, rank->epids[1], &found), PSM2_OK);
+    EQUAL(found.addr, address);
+}
+
 CASE(connect_takes_one_epid_very_many_times, 2, UNCONNECTED | APART)
 {
     enum { TIMES = 3 * 65536 };
