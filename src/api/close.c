@@ -90,6 +90,8 @@ void ep_destroy(struct psm2_ep *ep)
     ep->shm = NULL;
     am_fini(&ep->am);
     mq_fini(&ep->mq);
+    if (ep->mq.gpu)
+        gpu_destroy(ep->mq.gpu);
     fd_close(ep->lookout_bell);
     lock_fini(&ep->lock);
     free(ep);

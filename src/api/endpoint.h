@@ -6,6 +6,7 @@
 #include "api/diagnosis.h"
 #include "api/error.h"
 #include "base/lock.h"
+#include "gpu/gpu.h"
 #include "ptl_ips/ips.h"
 #include "ptl_shm/shm.h"
 

@@ -102,6 +102,8 @@ static psm2_error_t open_parts(struct psm2_ep *ep, int unit, struct failure *why
         ep->mq.host.epid = local_epid();
     if (!error && ep->config.devices & DEVICE_SHM)
         error = open_shm(ep, why);
+    if (!error && ep->config.cuda)
+        error = gpu_create(&ep->config, &ep->mq.gpu, why);
     return error ? error : background_start(ep, why);
 }
 
@@ -117,7 +119,7 @@ static void identify(const struct psm2_ep *ep)
            (int)getpid(), ep->shm ? ", shm" : "");
     for (unsigned rail = 0; rail < ep->rail_count; rail++)
         printf(", %s", ep->rails[rail]->description);
-    printf("\n");
+    printf("%s\n", ep->mq.gpu ? ", CUDA" : "");
     fflush(stdout);
     funlockfile(stdout);
 }

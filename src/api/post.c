@@ -58,8 +58,10 @@ static ALWAYS_INLINE psm2_error_t isend(psm2_mq_t mq, psm2_epaddr_t peer, uint32
     struct psm2_ep *ep = ep_of_mq(mq);
 
     lock_acquire(&ep->lock);
-    struct psm2_mq_req *request =
-        mq_isend(peer, envelope, data, flags & PSM2_MQ_FLAG_SENDSYNC, context);
+    bool synchronous = flags & PSM2_MQ_FLAG_SENDSYNC;
+    struct psm2_mq_req *request = unlikely(mq->gpu)
+                                      ? gpu_isend(peer, envelope, data, synchronous, context)
+                                      : mq_isend(peer, envelope, data, synchronous, context);
 
     *handle = request;
     ep_unlock(ep);
@@ -98,7 +100,9 @@ static ALWAYS_INLINE psm2_error_t send_blocking(psm2_mq_t mq, psm2_epaddr_t peer
     struct psm2_mq_req *pending = NULL;
 
     lock_acquire(&ep->lock);
-    psm2_error_t error = mq_send(peer, envelope, data, flags & PSM2_MQ_FLAG_SENDSYNC, &pending);
+    bool synchronous = flags & PSM2_MQ_FLAG_SENDSYNC;
+    psm2_error_t error = unlikely(mq->gpu) ? gpu_send(peer, envelope, data, synchronous, &pending)
+                                           : mq_send(peer, envelope, data, synchronous, &pending);
 
     if (unlikely(pending)) {
         ep_tell_others(ep);
@@ -131,7 +135,9 @@ static ALWAYS_INLINE psm2_error_t irecv(psm2_mq_t mq, struct pattern pattern, vo
     struct psm2_ep *ep = ep_of_mq(mq);
 
     lock_acquire(&ep->lock);
-    struct psm2_mq_req *request = mq_irecv(mq, pattern, buffer, length, context);
+    struct psm2_mq_req *request = unlikely(mq->gpu)
+                                      ? gpu_irecv(mq, pattern, buffer, length, context)
+                                      : mq_irecv(mq, pattern, buffer, length, context);
 
     *handle = request;
     ep_unlock(ep);
@@ -235,9 +241,12 @@ psm2_error_t psm2_mq_imrecv(psm2_mq_t mq, uint32_t flags, void *buf, uint32_t le
 
     lock_acquire(&ep->lock);
     bool was_probed = (*reqo)->state == REQUEST_PROBED;
+    bool has_memory = !was_probed || !mq->gpu || gpu_prepare_probed(*reqo, buf, len);
 
-    if (was_probed)
+    if (was_probed && has_memory)
         mq_receive_probed(*reqo, buf, len, context);
     ep_unlock(ep);
+    if (!has_memory)
+        return no_memory(mq);
     return was_probed ? PSM2_OK : BAD_ARGUMENT(ep, "the request is not from a matched probe");
 }

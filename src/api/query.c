@@ -108,7 +108,8 @@ static psm2_error_t query_peer_locked(psm2_info_query_t query, void *out,
 
     switch (query) {
     case PSM2_INFO_QUERY_CONFIG:
-        return put_number(out, describe_transport(peer, hal));
+        return put_number(out, describe_transport(peer, hal) |
+                                   (mq_of(peer)->gpu ? PSM2_INFO_QUERY_CONFIG_CUDA : 0));
     case PSM2_INFO_QUERY_THRESH:
         return query_threshold(args[2].mstq, out, peer, hal, mtu);
     case PSM2_INFO_QUERY_DEVICE_NAME:
@@ -151,7 +152,7 @@ psm2_error_t psm2_info_query(psm2_info_query_t query, void *out, size_t nargs,
     case PSM2_INFO_QUERY_NUM_PORTS:
         return put_number(out, 1);
     case PSM2_INFO_QUERY_FEATURE_MASK:
-        return put_number(out, 0);
+        return put_number(out, PSM2_INFO_QUERY_FEATURE_CUDA);
     case PSM2_INFO_QUERY_NETWORK_TYPE:
         return put_text(out, args[0].length, network_uses_adapter() ? "Omni-Path" : "UDP");
     case PSM2_INFO_QUERY_UNIT_STATUS:

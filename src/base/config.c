@@ -220,6 +220,20 @@ void config_preset(struct config *config)
         apply_preset(setting, config);
 }
 
+bool config_is_on(const char *name)
+{
+    const struct setting *setting = settings;
+    const char *value = getenv(name);
+    struct config config;
+
+    while (strcmp(setting->name, name) != 0)
+        setting++;
+    config_preset(&config);
+    if (value && !apply(setting, value, &config))
+        apply_preset(setting, &config);
+    return *(bool *)((char *)&config + setting->at);
+}
+
 psm2_error_t config_read(struct config *config, struct failure *why)
 {
     static _Atomic bool warned[SETTINGS_MAX];

@@ -39,6 +39,10 @@ struct config {
     uint32_t close_timeout_s;
     uint32_t unexpected_mib;
 
+    bool cuda, gpudirect;
+    uint32_t cuda_pinned_mib;
+    uint32_t cuda_mappings;
+
     uint32_t shm_eager_limit;
     uint32_t kassist;
 
@@ -78,6 +82,9 @@ struct config {
 /* A malformed value is an error where a guess could send traffic the wrong way.  Elsewhere it draws
  * a warning, once in a process, and the preset is used.  A misspelt name draws a hint. */
 psm2_error_t config_read(struct config *config, struct failure *why);
+
+/* One switch, quietly, for what comes before any endpoint. */
+bool config_is_on(const char *name);
 
 /* Every setting at its preset, whatever the environment says. */
 void config_preset(struct config *config);

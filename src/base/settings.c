@@ -32,6 +32,15 @@ const struct setting settings[] = {
     { "PSM2_UNEXPECTED_MB", NUMBER(unexpected_mib, 0, MIB), .preset = "64",
       .help = "MiB of unexpected data past which senders are told to keep theirs." },
 
+    { "PSM2_CUDA", SWITCH(cuda), .preset = "0",
+      .help = "Load NVIDIA's driver, and accept buffers in GPU memory." },
+    { "PSM2_GPUDIRECT", SWITCH(gpudirect), .preset = "0",
+      .help = "Accepted, to no effect: GPU data always reaches the network by host memory." },
+    { "PSM2_CUDA_PINNED_MB", NUMBER(cuda_pinned_mib, 0, MIB), .preset = "256",
+      .help = "MiB of host memory that an endpoint may pin for GPU data; more is not pinned." },
+    { "PSM2_CUDA_MEMCACHE_SIZE", NUMBER(cuda_mappings, 0, 64 * KIB), .preset = "64",
+      .help = "GPU allocations of other processes to keep mapped; 0 unmaps after each message." },
+
     { "PSM2_MQ_RNDV_SHM_THRESH", NUMBER(shm_eager_limit, 0, UINT32_MAX), .preset = "65536",
       .help = "The largest message sent within a host before it is matched." },
     { "PSM2_KASSIST_MODE", CHOICE(kassist, "cma-get|cma-put|none"), .preset = "cma-get",
@@ -123,7 +132,7 @@ const char *const settings_ignored[] = {
     "PSM2_MULTI_EP", "PSM2_MEMORY", "PSM2_TRACEMASK", "PSM2_MQ_SENDREQS_MAX",
     "PSM2_MQ_RECVREQS_MAX", "PSM2_MQ_TINY_HFI_THRESH", "PSM2_RCVTHREAD_FREQ",
     "PSM2_DISCONNECT_TIMEOUT", "PSM2_CONNECT_CREDITS", "PSM2_DISCONNECT_CREDITS", "PSM2_HAL_PREF",
-    "PSM2_ERRCHK_TIMEOUT", "PSM2_FI", "PSM2_CUDA", "HFI_PORT",
+    "PSM2_ERRCHK_TIMEOUT", "PSM2_FI", "HFI_PORT",
     NULL,
 };
 /* clang-format on */

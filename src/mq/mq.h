@@ -18,6 +18,7 @@ static inline void traffic_add(struct traffic *traffic, uint32_t bytes)
 struct psm2_mq {
     struct list completed;
     struct pool requests;
+    struct gpu *gpu; /* for src/gpu; NULL without PSM2_CUDA */
     uint32_t eager_limit[PTL_KINDS];
     bool closing;
     bool peer_was_lost; /* for src/am, which clears it */
@@ -76,7 +77,7 @@ void mq_withdraw_from(struct psm2_epaddr *peer);
 /* Frees a message that has left the `unexpected`, `probed` or `active` queue. */
 void mq_discard(struct psm2_mq_req *message);
 
-/* A request in its free state has no flag set, and msg.id, msg.moved and msg.granted at 0. */
+/* A request in its free state has no flag or stage, and msg.id, msg.moved and msg.granted at 0. */
 static ALWAYS_INLINE struct psm2_mq_req *mq_new_request(struct psm2_mq *mq)
 {
     struct psm2_mq_req *request = pool_get(&mq->requests);

@@ -1,4 +1,6 @@
-#include "mq/mq.h"
+#include "mq/stage.h"
+
+#include <stdlib.h>
 
 /* Of active messages that wait for a caller who is away, with PSM2_RCVTHREAD=0. */
 enum { ACTIVE_BUDGET = 16 * MIB };
@@ -30,8 +32,8 @@ static ALWAYS_INLINE struct psm2_mq_req *match_arrival(struct psm2_mq *mq, struc
     return receive;
 }
 
-static ALWAYS_INLINE void complete_receive(struct psm2_mq *mq, struct psm2_mq_req *receive,
-                                           psm2_error_t error)
+static ALWAYS_INLINE void complete_unstaged(struct psm2_mq *mq, struct psm2_mq_req *receive,
+                                            psm2_error_t error)
 {
     struct psm2_mq_req_user *user = &receive->msg.user;
 
@@ -41,6 +43,12 @@ static ALWAYS_INLINE void complete_receive(struct psm2_mq *mq, struct psm2_mq_re
         error = PSM2_MQ_TRUNCATION;
     user->error_code = error;
     mq_queue_completion(mq, receive);
+}
+
+static ALWAYS_INLINE void complete_receive(struct psm2_mq *mq, struct psm2_mq_req *receive,
+                                           psm2_error_t error)
+{
+    complete_unstaged(mq, receive, unlikely(receive->stage) ? mq_unstage(receive, error) : error);
 }
 
 /* Adds @sign times the message's cost to what is held. */
@@ -158,6 +166,14 @@ static NOINLINE bool keep_unmatched(struct psm2_epaddr *peer, struct envelope en
     return true;
 }
 
+static COLD bool deliver_staged(struct psm2_mq_req *receive, const void *data)
+{
+    mq_stage_receive(receive, NULL);
+    copy_bytes(receive->msg.user.buf, data, receive->msg.user.recv_msglen);
+    complete_receive(receive->mq, receive, PSM2_OK);
+    return true;
+}
+
 bool ptl_up_message(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
                     bool active)
 {
@@ -166,8 +182,10 @@ bool ptl_up_message(struct psm2_epaddr *peer, struct envelope envelope, const vo
 
     if (unlikely(!receive))
         return keep_unmatched(peer, envelope, data, active);
+    if (unlikely(receive->stage))
+        return deliver_staged(receive, data);
     copy_bytes(receive->msg.user.buf, data, receive->msg.user.recv_msglen);
-    complete_receive(mq, receive, PSM2_OK);
+    complete_unstaged(mq, receive, PSM2_OK);
     return true;
 }
 
@@ -179,11 +197,33 @@ struct ptl_msg *ptl_up_begin(struct psm2_epaddr *peer, struct envelope envelope,
         request->state = REQUEST_MOVING;
     else
         request = begin_unmatched(peer, envelope, active);
+    if (request && request->stage)
+        mq_stage_receive(request, NULL);
     return request ? &request->msg : NULL;
+}
+
+/* An offer that waits keeps its ticket as its buffer.  Without memory, the data comes instead. */
+static void keep_ticket(struct psm2_mq_req *offer, const struct ptl_ticket *ticket)
+{
+    struct psm2_mq_req_user *user = &offer->msg.user;
+
+    user->buf = malloc(sizeof(*ticket));
+    if (!user->buf)
+        return;
+    memcpy(user->buf, ticket, sizeof(*ticket));
+    account(offer, -1);
+    user->buf_len = sizeof(*ticket);
+    account(offer, +1);
 }
 
 bool ptl_up_offer(struct psm2_epaddr *peer, struct envelope envelope, uint32_t remote_id,
                   uint64_t remote_address)
+{
+    return ptl_up_lent_offer(peer, envelope, remote_id, remote_address, NULL);
+}
+
+bool ptl_up_lent_offer(struct psm2_epaddr *peer, struct envelope envelope, uint32_t remote_id,
+                       uint64_t remote_address, const struct ptl_ticket *ticket)
 {
     struct psm2_mq_req *receive = match_arrival(mq_of(peer), peer, envelope);
     struct psm2_mq_req *request = receive ? receive : new_message(peer, envelope, ARRIVAL_OFFER);
@@ -194,6 +234,10 @@ bool ptl_up_offer(struct psm2_epaddr *peer, struct envelope envelope, uint32_t r
     request->msg.session = peer->session;
     request->msg.remote_id = remote_id;
     request->msg.remote_address = remote_address;
+    if (receive && receive->stage)
+        mq_stage_receive(receive, ticket);
+    else if (!receive && ticket && mq_of(peer)->gpu)
+        keep_ticket(request, ticket);
     if (receive)
         accept_offer(receive);
     else
@@ -222,6 +266,19 @@ void mq_discard(struct psm2_mq_req *message)
     mq_free_request(message);
 }
 
+/* Returns the memory to receive into, and sets @wanted to the bytes that are to go there. */
+static COLD void *stage_message(struct psm2_mq_req *message, uint32_t *wanted)
+{
+    struct psm2_mq_req_user *user = &message->msg.user;
+    uint8_t *held = user->buf;
+
+    user->recv_msglen = *wanted;
+    mq_stage_receive(message, message->msg.is_rendezvous ? (const void *)held : NULL);
+    *wanted = user->recv_msglen;
+    user->buf = held;
+    return message->stage->host;
+}
+
 /* Turns a message that has left its queue into the receive that it was waiting for. */
 static void receive_message(struct psm2_mq_req *message, void *buffer, uint32_t length,
                             void *context)
@@ -230,6 +287,8 @@ static void receive_message(struct psm2_mq_req *message, void *buffer, uint32_t 
     uint32_t wanted = MIN(length, user->send_msglen);
     uint32_t arrived = message->is_whole ? user->send_msglen : message->msg.moved;
 
+    if (unlikely(message->stage))
+        buffer = stage_message(message, &wanted);
     if (!user->error_code)
         copy_bytes(buffer, user->buf, MIN(wanted, arrived));
     account(message, -1);

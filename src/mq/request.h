@@ -33,6 +33,8 @@ struct psm2_mq_req {
     bool is_handled;  /* an active message whose handler has run */
     bool is_suspect;  /* of being stuck; for src/api */
     uint64_t order;   /* among indexed receives */
+
+    struct stage *stage; /* NULL unless the CPU must keep off the buffer */
     alignas(CACHE_LINE) struct list buckets[MATCH_ARRIVAL_INDEXES];
 };
 

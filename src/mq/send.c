@@ -1,4 +1,4 @@
-#include "mq/mq.h"
+#include "mq/stage.h"
 
 static ALWAYS_INLINE void describe_send(struct psm2_mq_req *send, struct psm2_epaddr *peer,
                                         struct envelope envelope, const void *data, void *context)
@@ -83,6 +83,34 @@ psm2_error_t mq_send(struct psm2_epaddr *peer, struct envelope envelope, const v
     return PSM2_OK;
 }
 
+/* An eager message is read whole.  A rendezvous is read as it goes, but on the network it starts
+ * now: once the offer is made, there must be memory to send from. */
+struct psm2_mq_req *mq_isend_staged(struct psm2_epaddr *peer, struct envelope envelope,
+                                    struct stage *stage, bool synchronous, void *context,
+                                    enum request_audience audience)
+{
+    struct psm2_mq_req *send = mq_new_request(mq_of(peer));
+
+    if (!send) {
+        stage->ops->end(stage, false);
+        return NULL;
+    }
+    describe_send(send, peer, envelope, NULL, context);
+    send->stage = stage;
+    send->audience = audience;
+    if (is_eager(peer, envelope.length, synchronous))
+        ptl_up_read(&send->msg, envelope.length);
+    else if (peer->kind == PTL_IPS)
+        ptl_up_read(&send->msg, MIN(envelope.length, 4 * KIB));
+    if (stage->error || send_at_once(peer, envelope, stage->host, synchronous)) {
+        peer->sends++;
+        mq_finish_send(send, PSM2_OK);
+    } else {
+        queue_send(send, synchronous);
+    }
+    return send;
+}
+
 /* A send that owns a copy of its data, or NULL. */
 static struct psm2_mq_req *new_copy(struct psm2_epaddr *peer, struct envelope envelope,
                                     const void *data)
@@ -145,6 +173,8 @@ void mq_finish_send(struct psm2_mq_req *send, psm2_error_t error)
         mq_free_request(send);
         return;
     }
+    if (unlikely(send->stage))
+        error = mq_unstage(send, error);
     user->peer->sends--;
     user->error_code = error;
     user->recv_msglen = error ? 0 : user->send_msglen;

@@ -38,6 +38,11 @@ struct ptl_msg {
     uint64_t remote_address; /* as given to ptl_up_offer() */
 };
 
+/* Tells a receiver on the same host how to reach a staged buffer.  Transports only carry it. */
+struct ptl_ticket {
+    uint64_t words[13];
+};
+
 struct ptl_ops {
     /* Sends an eager message and is done with @data, or does nothing and returns false. */
     bool (*try_send)(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
@@ -63,7 +68,7 @@ struct ptl_ops {
 };
 
 /* Calls from a transport, which src/mq answers.  None runs a user's code, and none calls back but
- * ptl_up_offer(), which may call accept().  False or NULL means that there is no room for the
+ * the offers, which may call accept().  False or NULL means that there is no room for the
  * message, and that it must be presented again later. */
 
 /* An eager message, whole. */
@@ -75,6 +80,22 @@ struct ptl_msg *ptl_up_begin(struct psm2_epaddr *peer, struct envelope envelope,
 
 bool ptl_up_offer(struct psm2_epaddr *peer, struct envelope envelope, uint32_t remote_id,
                   uint64_t remote_address);
+
+/* The same with a ticket, which may let the receive accept none of the bytes and still get all. */
+bool ptl_up_lent_offer(struct psm2_epaddr *peer, struct envelope envelope, uint32_t remote_id,
+                       uint64_t remote_address, const struct ptl_ticket *ticket);
+
+/* A staged message's user.buf is host memory that stands in for the user's; see mq/stage.h.  Of a
+ * staged rendezvous send, only the bytes that ptl_up_read() has covered are there. */
+bool ptl_up_is_staged(struct ptl_msg *send);
+void ptl_up_lend(struct ptl_msg *staged_send, struct ptl_ticket *ticket);
+
+/* Readies a rendezvous send's user.buf up to @end.  If not, the send will fail however it ends, and
+ * the receiver must be told.  On the network the bytes may be sent all the same. */
+bool ptl_up_read(struct ptl_msg *send, uint32_t end);
+
+/* These bytes of a rendezvous receive are final.  It need not be told, and never twice. */
+void ptl_up_stored(struct ptl_msg *receive, uint32_t offset, uint32_t length);
 
 /* Ends the transport's part in @msg, which must be in none of its lists. */
 void ptl_up_done(struct ptl_msg *msg, psm2_error_t error);

@@ -1,6 +1,7 @@
 /* Large and synchronous messages: an offer, grants from the receiver, and the data of each grant,
  * sent straight from the user's buffer.  On both sides msg.granted counts the bytes asked for.
- * msg.moved counts those that have arrived, or on the sending side those no longer needed. */
+ * msg.moved counts those that have arrived, or on the sending side those no longer needed.
+ * A receive's msg.remote_address counts the bytes at its end that must not go in a window. */
 #include "ptl_ips/tid.h"
 
 enum { LEAST_GRANT_PACKETS = 8 };
@@ -14,7 +15,7 @@ bool rendezvous_offer(struct conn *conn, struct ptl_msg *msg)
     if (!send)
         return false;
     wire_set_envelope(&send->header, ptl_envelope(msg));
-    send->header.kdeth |= conn->order_out++;
+    send->header.kdeth |= conn->order_out++ | (ptl_up_is_staged(msg) ? BIT_STAGED : 0);
     send->header.word[WORD_OFFER_ID] = msg->id;
     chain_remove(&conn->pending, &msg->link);
     chain_append(&conn->moving, &msg->link);
@@ -24,7 +25,9 @@ bool rendezvous_offer(struct conn *conn, struct ptl_msg *msg)
 
 NOINLINE enum verdict rendezvous_receive_offer(struct conn *conn, const struct hal_header *header)
 {
-    return ptl_up_offer(conn->peer, wire_envelope(header), header->word[WORD_OFFER_ID], 0)
+    uint64_t plain_tail = header->kdeth & BIT_STAGED ? 1 : 0;
+
+    return ptl_up_offer(conn->peer, wire_envelope(header), header->word[WORD_OFFER_ID], plain_tail)
                ? DELIVERED
                : NO_ROOM;
 }
@@ -86,9 +89,11 @@ enum step { GRANTED, MUST_WAIT, OUT_OF_MEMORY };
 static enum step grant_next(struct conn *conn, struct ptl_msg *msg)
 {
     uint32_t allowed = allowance(conn), left = msg->user.recv_msglen - msg->granted;
-    uint32_t most = MIN(left, conn->ips->grant_bytes), bytes = MIN(most, allowed / 2);
+    uint32_t pageable = left - MIN(left, msg->remote_address);
     uint32_t head = -((uintptr_t)msg->user.buf + msg->granted) % HAL_PAGE;
-    bool has_pages = windows_are_usable(conn) && left >= head + LEAST_WINDOW;
+    bool has_pages = windows_are_usable(conn) && pageable >= head + LEAST_WINDOW;
+    uint32_t most = MIN(has_pages ? pageable : left, conn->ips->grant_bytes);
+    uint32_t bytes = MIN(most, allowed / 2);
 
     if (has_pages)
         bytes = head ? head : MAX(bytes / HAL_PAGE, 1) * HAL_PAGE;
@@ -183,11 +188,17 @@ static bool serve_grant(struct conn *conn, struct ptl_msg *msg, const struct hal
 {
     const struct hal_header *header = packet->header;
     struct flow *flow = &conn->flows[header->kdeth & BITS_ORDER];
+    uint32_t bytes = header->word[WORD_LENGTH], end = msg->granted + bytes;
+    bool is_sound = ptl_up_read(msg, end);
 
     if (header->opcode == OP_WINDOW)
         return stream_start(flow, msg, packet);
-    return rendezvous_queue_data(flow, msg, header->word[WORD_RECEIVE_ID], msg->granted,
-                                 header->word[WORD_LENGTH]);
+    struct send *send =
+        rendezvous_queue_data(flow, msg, header->word[WORD_RECEIVE_ID], msg->granted, bytes);
+
+    if (send && !is_sound && end == header->word[WORD_WANTED])
+        send->header.kdeth |= BIT_SPOILED;
+    return send;
 }
 
 NOINLINE enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_packet *packet)
@@ -226,8 +237,12 @@ enum verdict rendezvous_receive_data(struct conn *conn, const struct hal_packet 
         conn_break(conn);
         return DELIVERED;
     }
-    if (likely(!msg->is_declined))
+    if (unlikely(header->kdeth & BIT_SPOILED) && end == msg->user.recv_msglen)
+        msg->is_declined = true;
+    if (likely(!msg->is_declined)) {
         ptl_store(msg, offset, packet->payload, bytes);
+        ptl_up_stored(msg, offset, bytes);
+    }
     if (msg->moved + bytes == msg->user.recv_msglen)
         flow_owe(&conn->flows[wire_flow(header)], OP_ACK);
     count_granted(conn, -(int64_t)bytes);

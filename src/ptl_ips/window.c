@@ -358,6 +358,8 @@ static bool finish(struct window *window)
     send->header.word[WORD_REVOKED_ID] = msg->id;
     conn->ips->counters.windows_revoked += outcome == OUTCOME_REVOKED;
     adjust_limit(conn, window->is_congested);
+    if (outcome == OUTCOME_PLACED)
+        ptl_up_stored(msg, window->offset, length);
     destroy(window);
     rendezvous_end_window(conn, msg, length, outcome);
     return true;

@@ -103,7 +103,9 @@ enum {
     BIT_THROTTLE = 1 << 19, /* the packet's sender holds too much unexpected data */
     BIT_ACTIVE = 1 << 20,   /* TINY, EAGER: the first message is an active one */
     BIT_ANSWER = 1 << 20,   /* ACK, NAK: it answers a PROBE */
-    BITS_TINY_SHIFT = 21,   /* four bits of length */
+    BIT_STAGED = 1 << 20,   /* OFFER: reading it may fail, so its last byte must go as DATA */
+    BIT_SPOILED = 1 << 20, /* DATA of the last grant: reading has failed, and so must the receive */
+    BITS_TINY_SHIFT = 21,  /* four bits of length */
 };
 
 static inline unsigned wire_flow(const struct hal_header *header)

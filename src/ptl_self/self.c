@@ -3,17 +3,25 @@
 /* A message that is synchronous, or too large to buffer, is offered by its own address. */
 static void self_send(struct ptl_msg *msg)
 {
-    if (!ptl_up_offer(msg->user.peer, ptl_envelope(msg), 0, (uintptr_t)msg))
+    struct ptl_ticket ticket;
+    bool is_staged = ptl_up_is_staged(msg);
+
+    if (is_staged)
+        ptl_up_lend(msg, &ticket);
+    if (!ptl_up_lent_offer(msg->user.peer, ptl_envelope(msg), 0, (uintptr_t)msg,
+                           is_staged ? &ticket : NULL))
         ptl_up_done(msg, PSM2_NO_MEMORY);
 }
 
 static void self_accept(struct ptl_msg *receive)
 {
     struct ptl_msg *send = (struct ptl_msg *)(uintptr_t)receive->remote_address;
+    bool has_data = ptl_up_read(send, receive->user.recv_msglen);
 
-    ptl_store(receive, 0, send->user.buf, send->user.send_msglen);
+    if (has_data)
+        ptl_store(receive, 0, send->user.buf, send->user.send_msglen);
     ptl_up_done(send, receive->is_declined ? PSM2_EPID_UNREACHABLE : PSM2_OK);
-    ptl_up_done(receive, PSM2_OK);
+    ptl_up_done(receive, has_data ? PSM2_OK : PSM2_EP_DEVICE_FAILURE);
 }
 
 static const struct ptl_ops self_ops = {

@@ -10,7 +10,7 @@
 #include <pthread.h>
 
 enum {
-    SHM_VERSION = 1,
+    SHM_VERSION = 2,
     SHM_MAX_LINKS = 64 * 64,
     SHM_CELLS = 256,
     SHM_INLINE_BYTES = 48,
@@ -28,9 +28,10 @@ enum cell_type {
     CELL_EAGER,  /* an eager message of `length`, and its first bytes */
     CELL_MORE,   /* the next bytes of that message */
     CELL_OFFER,  /* a rendezvous message of `length`, known as `id`, at `address` in the sender */
+    CELL_LOAN,   /* an offer with no address, whose payload is a struct ptl_ticket */
     CELL_ACCEPT, /* `length` bytes of message `id` are wanted.  Unless 0, it is the next transfer */
     CELL_DECLINE, /* message `id` will never be matched */
-    CELL_CHUNK,   /* the bytes at `offset` of transfer number `id` */
+    CELL_CHUNK,   /* the bytes at `offset` of transfer number `id`; with none, it has failed */
     CELL_NOTHING,
 };
 

@@ -141,7 +141,8 @@ uint64_t shm_prepare_sleep(struct shm *shm, int *fd)
 
         if (waits_for_room(link))
             unsettled |= !atomic_exchange(&link->out->wants_room, true);
-        may_pull |= link->pid && !list_is_empty(&link->fetching);
+        may_pull |= link->pid && !list_is_empty(&link->fetching) &&
+                    ptl_first(&link->fetching)->remote_address;
     }
     unsettled |= !atomic_exchange(&shm->home->asleep, true);
     *fd = shm->bell;

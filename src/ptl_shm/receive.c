@@ -31,6 +31,15 @@ static bool read_eager(struct shm_link *link, const struct shm_cell *cell, uint3
     return true;
 }
 
+static COLD bool read_loan(struct shm_link *link, const struct shm_cell *cell,
+                           struct envelope envelope)
+{
+    struct ptl_ticket ticket;
+
+    memcpy(&ticket, payload_of(link, cell), sizeof(ticket));
+    return ptl_up_lent_offer(link->peer, envelope, cell->id, 0, &ticket);
+}
+
 static void read_answer(struct shm_link *link, const struct shm_cell *cell, bool declined)
 {
     struct ptl_msg *msg = ptl_find(link->peer, cell->id, true);
@@ -46,14 +55,21 @@ static void read_answer(struct shm_link *link, const struct shm_cell *cell, bool
     link_mark_busy(link);
 }
 
+static void end_transfer(struct shm_link *link, struct ptl_msg *msg, psm2_error_t error)
+{
+    store_release(&link->in->fetched, (uint64_t)++link->fetched << 32);
+    ptl_finish(msg, error);
+}
+
 /* Records that the first transfer is in its buffer up to @end. */
 static void advance_transfer(struct shm_link *link, struct ptl_msg *msg, uint32_t end)
 {
-    msg->moved = MAX(msg->moved, end);
-    if (msg->moved < msg->user.recv_msglen)
-        return;
-    store_release(&link->in->fetched, (uint64_t)++link->fetched << 32);
-    ptl_finish(msg, PSM2_OK);
+    if (end >= msg->user.recv_msglen) {
+        end_transfer(link, msg, PSM2_OK);
+    } else if (end > msg->moved) {
+        ptl_up_stored(msg, msg->moved, end - msg->moved);
+        msg->moved = end;
+    }
 }
 
 static void read_chunk(struct shm_link *link, const struct shm_cell *cell, uint32_t bytes)
@@ -61,8 +77,12 @@ static void read_chunk(struct shm_link *link, const struct shm_cell *cell, uint3
     struct ptl_msg *msg = ptl_first(&link->fetching);
 
     link->stalled_since = 0;
-    if (!msg || cell->id != link->fetched || cell->offset + bytes <= msg->moved)
+    if (!msg || cell->id != link->fetched || (bytes && cell->offset + bytes <= msg->moved))
         return; /* it was pulled meanwhile */
+    if (unlikely(!bytes)) {
+        end_transfer(link, msg, PSM2_EP_DEVICE_FAILURE);
+        return;
+    }
     ptl_store(msg, cell->offset, payload_of(link, cell), bytes);
     advance_transfer(link, msg, cell->offset + bytes);
 }
@@ -86,6 +106,9 @@ static unsigned read_by_type(struct shm_link *link, const struct shm_cell *cell,
     case CELL_OFFER:
         envelope.length = cell->length;
         return ptl_up_offer(link->peer, envelope, cell->id, cell->address);
+    case CELL_LOAN:
+        envelope.length = cell->length;
+        return read_loan(link, cell, envelope);
     case CELL_ACCEPT:
         read_answer(link, cell, false);
         return 1;
@@ -210,7 +233,7 @@ unsigned link_pull(struct shm_link *link)
 
     if (!msg)
         link->stalled_since = 0;
-    if (!msg || !link->pid || !has_stalled(link) || !is_still_lent(link))
+    if (!msg || !msg->remote_address || !link->pid || !has_stalled(link) || !is_still_lent(link))
         return 0;
     size_t bytes = MIN(msg->user.recv_msglen - msg->moved, PULL_BYTES);
     struct iovec local = { msg->user.buf + msg->moved, bytes };

@@ -184,18 +184,38 @@ static bool shm_try_send(struct psm2_epaddr *peer, struct envelope envelope, con
     return try_send_pooled(link, envelope, data, active);
 }
 
+/* Returns where in the pool it is, or BLOCKS_NO_ROOM. */
+static COLD int32_t write_ticket(struct shm_link *link, struct ptl_msg *msg)
+{
+    struct ptl_ticket ticket;
+    int32_t where =
+        blocks_reserve(&link->shm->pool, &link->blocks, sizeof(ticket), link->written + 1);
+
+    if (where != BLOCKS_NO_ROOM) {
+        ptl_up_lend(msg, &ticket);
+        memcpy(link->shm->home->pool + where, &ticket, sizeof(ticket));
+    }
+    return where;
+}
+
 static bool write_offer(struct shm_link *link, struct ptl_msg *msg)
 {
-    if (!has_cells(link, 1) || !ids_assign(&link->shm->host->transfers, &msg->id))
+    if (!has_cells(link, 1) || (!msg->id && !ids_assign(&link->shm->host->transfers, &msg->id)))
+        return false;
+    bool is_staged = ptl_up_is_staged(msg);
+    int32_t where = is_staged ? write_ticket(link, msg) : 0;
+
+    if (where == BLOCKS_NO_ROOM)
         return false;
     struct shm_cell *cell = next_cell(link);
 
+    cell->where = where;
     cell->tag_low = tag_low(&msg->user.tag);
     cell->tag_high = msg->user.tag.tag2;
     cell->length = msg->user.send_msglen;
     cell->id = msg->id;
     cell->address = (uintptr_t)msg->user.buf;
-    publish(link, cell, CELL_OFFER, 0);
+    publish(link, cell, is_staged ? CELL_LOAN : CELL_OFFER, 0);
     list_move(&link->offered, &msg->link);
     return true;
 }
@@ -277,6 +297,16 @@ unsigned link_retire_pulled(struct shm_link *link)
     return count;
 }
 
+static COLD bool abort_transfer(struct shm_link *link, struct ptl_msg *msg)
+{
+    struct shm_cell *cell = next_cell(link);
+
+    cell->id = link->streamed;
+    publish(link, cell, CELL_CHUNK, 0);
+    finish_transfer(link, msg);
+    return true;
+}
+
 static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
 {
     uint32_t wanted = msg->user.recv_msglen;
@@ -284,6 +314,8 @@ static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
 
     if (!has_cells(link, 1))
         return false;
+    if (unlikely(!ptl_up_read(msg, msg->moved + bytes)))
+        return abort_transfer(link, msg);
     int32_t where = blocks_reserve(&link->shm->pool, &link->blocks, bytes, link->written + 1);
     struct shm_cell *cell = next_cell(link);
 
@@ -330,10 +362,15 @@ static void shm_send(struct ptl_msg *msg)
         link_mark_busy(link);
 }
 
+/* What was fetched by a ticket counts only if the buffer is still lent afterwards. */
 static void shm_accept(struct ptl_msg *msg)
 {
     struct shm_link *link = msg->user.peer->link;
 
+    if (unlikely(!msg->remote_address) && msg->user.send_msglen && atomic_load(&link->in->closed)) {
+        ptl_up_done(msg, PSM2_EPID_UNREACHABLE);
+        return;
+    }
     list_append(&link->accepting, &msg->link);
     write_acceptances(link);
     link_mark_busy(link);

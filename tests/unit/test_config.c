@@ -232,7 +232,7 @@ static void config__other_names_draw_no_hint(void **state)
 {
     static const char *const names[] = {
         "HFI_NO_BACKTRACE", "PSM2_SHAREDCONTEXTS",
-        "PSM2_GPUDIRECT",   "PSM2",
+        "PSM2_GDRCOPY",     "PSM2",
         "XPSM2_HAL",        "PSM2_A_NAME_THAT_IS_FAR_LONGER_THAN_THAT_OF_ANY_SETTING_THERE_IS",
     };
 

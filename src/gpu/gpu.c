@@ -1,0 +1,80 @@
+#include "gpu/parts.h"
+
+#include <stdlib.h>
+
+psm2_error_t gpu_create(const struct config *config, struct gpu **out, struct failure *why)
+{
+    psm2_error_t error = gpu_load_driver(why);
+
+    if (error)
+        return error;
+    struct gpu *gpu = malloc(sizeof(*gpu));
+
+    if (!gpu)
+        return fail(why, PSM2_NO_MEMORY, "out of memory for an endpoint");
+    *gpu = (struct gpu){ .pinned_budget = (uint64_t)config->cuda_pinned_mib * MIB,
+                         .mapping_limit = config->cuda_mappings };
+    stage_pool_init(&gpu->stages);
+    list_init(&gpu->contexts);
+    list_init(&gpu->idle_blocks);
+    *out = gpu;
+    return PSM2_OK;
+}
+
+void gpu_destroy(struct gpu *gpu)
+{
+    context_destroy_all(gpu);
+    pool_fini(&gpu->stages);
+    free(gpu);
+}
+
+/* A message to oneself is otherwise buffered, and so would cross the bus twice. */
+static bool can_go_straight(struct psm2_epaddr *peer, struct envelope envelope)
+{
+    return peer->kind == PTL_SELF && envelope.length >= LEAST_LENT_BYTES &&
+           receive_queue_search(&mq_of(peer)->posted, peer, envelope);
+}
+
+NOINLINE struct psm2_mq_req *gpu_isend(struct psm2_epaddr *peer, struct envelope envelope,
+                                       const void *data, bool synchronous, void *context)
+{
+    struct stage *stage;
+
+    if (!stage_create(mq_of(peer)->gpu, data, envelope.length, &stage))
+        return NULL;
+    if (!stage)
+        return mq_isend(peer, envelope, data, synchronous, context);
+    return mq_isend_staged(peer, envelope, stage, synchronous || can_go_straight(peer, envelope),
+                           context, AUDIENCE_USER);
+}
+
+NOINLINE psm2_error_t gpu_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
+                               bool synchronous, struct psm2_mq_req **pending)
+{
+    struct stage *stage;
+
+    if (!stage_create(mq_of(peer)->gpu, data, envelope.length, &stage))
+        return PSM2_NO_MEMORY;
+    if (!stage)
+        return mq_send(peer, envelope, data, synchronous, pending);
+    *pending =
+        mq_isend_staged(peer, envelope, stage, synchronous || can_go_straight(peer, envelope), NULL,
+                        AUDIENCE_CALLER);
+    return *pending ? PSM2_OK : PSM2_NO_MEMORY;
+}
+
+NOINLINE struct psm2_mq_req *gpu_irecv(struct psm2_mq *mq, struct pattern pattern, void *buffer,
+                                       uint32_t length, void *context)
+{
+    struct stage *stage;
+
+    if (!stage_create(mq->gpu, buffer, length, &stage))
+        return NULL;
+    return stage ? mq_irecv_staged(mq, pattern, stage, length, context)
+                 : mq_irecv(mq, pattern, buffer, length, context);
+}
+
+bool gpu_prepare_probed(struct psm2_mq_req *message, void *buffer, uint32_t length)
+{
+    return stage_create(message->mq->gpu, buffer, length, &message->stage);
+}

@@ -1,0 +1,23 @@
+/* Buffers in GPU memory, by way of a CUDA driver that is loaded at run time.  docs/gpu.md has the
+ * design.  Callers of all but gpu_load_driver() hold the endpoint's lock. */
+#pragma once
+
+#include "mq/stage.h"
+
+/* Loads and initialises the driver, unless that has been done. */
+psm2_error_t gpu_load_driver(struct failure *why);
+
+/* One endpoint's streams, pinned memory and IPC mappings. */
+psm2_error_t gpu_create(const struct config *config, struct gpu **out, struct failure *why);
+void gpu_destroy(struct gpu *gpu);
+
+/* These stand for their namesakes in mq.h, and take any kind of buffer. */
+struct psm2_mq_req *gpu_isend(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
+                              bool synchronous, void *context);
+psm2_error_t gpu_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
+                      bool synchronous, struct psm2_mq_req **pending);
+struct psm2_mq_req *gpu_irecv(struct psm2_mq *mq, struct pattern pattern, void *buffer,
+                              uint32_t length, void *context);
+
+/* Must come before mq_receive_probed().  False if memory has run out. */
+bool gpu_prepare_probed(struct psm2_mq_req *message, void *buffer, uint32_t length);

@@ -1,0 +1,149 @@
+/* The receiver maps the sender's allocation and copies from it.  Mapping is slow, so mappings are
+ * kept.  The sender describes the allocation anew for each message, so one that has been freed is
+ * never mistaken for its successor at the same address.  Any failure here means staging instead. */
+#include "gpu/parts.h"
+
+#include <stdlib.h>
+
+struct allocation {
+    uint64_t process;
+    cu_address base;
+    size_t size; /* 0 if there is no handle */
+    unsigned long long id;
+    struct cu_ipc_handle handle;
+};
+
+/* The contents of a ticket.  All zeroes lends nothing. */
+struct loan {
+    cu_address address;
+    struct allocation allocation;
+};
+
+static_assert(sizeof(struct loan) == sizeof(struct ptl_ticket), "a change is a new SHM_VERSION");
+
+struct mapping {
+    struct allocation allocation;
+    cu_address base; /* here, or 0 if it cannot be mapped */
+    struct list link;
+};
+
+static bool describe(struct allocation *allocation, cu_address address)
+{
+    unsigned attribute = CU_ATTRIBUTE_BUFFER_ID;
+
+    return cu.get_range && cu.get_handle &&
+           cu.get_range(&allocation->base, &allocation->size, address) == CU_OK &&
+           cu.get_attributes(1, &attribute, &(void *){ &allocation->id }, address) == CU_OK &&
+           cu.get_handle(&allocation->handle, allocation->base) == CU_OK;
+}
+
+void ipc_lend(cu_address address, bool needs_handle, struct ptl_ticket *ticket)
+{
+    struct loan loan = { address, { .process = cu_process() } };
+
+    if (!needs_handle || !describe(&loan.allocation, address))
+        loan.allocation.size = 0;
+    memcpy(ticket, &loan, sizeof(loan));
+}
+
+static struct mapping *mapping_at(struct list *link)
+{
+    return container_of(link, struct mapping, link);
+}
+
+static void forget(struct context *context, struct mapping *mapping, bool close)
+{
+    if (close && mapping->base)
+        cu_check(cu.close_handle(mapping->base), "unmap a peer's buffer");
+    list_remove(&mapping->link);
+    context->mapping_count--;
+    free(mapping);
+}
+
+void ipc_forget_all(struct context *context, bool close)
+{
+    list_for_each_safe(at, &context->mappings)
+        forget(context, mapping_at(at), close);
+}
+
+static bool overlap(const struct allocation *a, const struct allocation *b)
+{
+    return a->process == b->process && a->base < b->base + b->size && b->base < a->base + a->size;
+}
+
+/* Whatever else lay at its addresses has been freed, and must be closed before it can be opened. */
+static struct mapping *look_up(struct context *context, const struct allocation *allocation)
+{
+    list_for_each_safe(at, &context->mappings) {
+        struct mapping *mapping = mapping_at(at);
+
+        if (!overlap(&mapping->allocation, allocation))
+            continue;
+        if (!memcmp(&mapping->allocation, allocation, sizeof(*allocation)))
+            return mapping;
+        forget(context, mapping, true);
+    }
+    return NULL;
+}
+
+static cu_address open_handle(struct context *context, const struct allocation *allocation)
+{
+    cu_address base;
+    cu_result result = cu.open_handle(&base, allocation->handle, CU_LAZY_PEER_ACCESS);
+
+    if (result == CU_ALREADY_MAPPED || result == CU_OUT_OF_MEMORY) {
+        ipc_forget_all(context, true);
+        result = cu.open_handle(&base, allocation->handle, CU_LAZY_PEER_ACCESS);
+    }
+    return result == CU_OK ? base : 0;
+}
+
+/* Where the allocation is in this process, or 0. */
+static cu_address map(struct context *context, const struct allocation *allocation)
+{
+    struct mapping *mapping = look_up(context, allocation);
+
+    if (mapping) {
+        list_move(&context->mappings, &mapping->link);
+        return mapping->base;
+    }
+    mapping = malloc(sizeof(*mapping));
+    if (!mapping)
+        return 0;
+    mapping->allocation = *allocation;
+    mapping->base = open_handle(context, allocation);
+    list_append(&context->mappings, &mapping->link);
+    context->mapping_count++;
+    return mapping->base;
+}
+
+/* Where the lent bytes are in this process, or 0. */
+static cu_address locate(struct context *context, const struct loan *loan, uint32_t length)
+{
+    const struct allocation *allocation = &loan->allocation;
+    uint64_t offset = loan->address - allocation->base;
+
+    if (allocation->process == cu_process())
+        return loan->address;
+    if (!cu.open_handle || !cu.close_handle || offset >= allocation->size ||
+        length > allocation->size - offset)
+        return 0;
+    cu_address base = map(context, allocation);
+
+    return base ? base + offset : 0;
+}
+
+bool ipc_fetch(struct gpu *gpu, struct context *context, cu_address to,
+               const struct ptl_ticket *ticket, uint32_t length)
+{
+    struct loan loan;
+
+    memcpy(&loan, ticket, sizeof(loan));
+    cu_address from = cu.copy_on_device ? locate(context, &loan, length) : 0;
+    bool done = from && cu.copy_on_device(to, from, length, context->to_device.handle) == CU_OK &&
+                stream_wait(&context->to_device);
+
+    if (context->mapping_count > gpu->mapping_limit)
+        forget(context, mapping_at(context->mappings.next), true);
+    return done;
+}

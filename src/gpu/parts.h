@@ -1,0 +1,99 @@
+/* What the parts of the layer share. */
+#pragma once
+
+#include "gpu/driver.h"
+#include "gpu/gpu.h"
+
+struct gpu {
+    struct pool stages;
+    struct list contexts;
+    struct list idle_blocks; /* pinned, the least recently used first */
+    uint64_t pinned_bytes, idle_bytes, pinned_budget;
+    uint32_t mapping_limit; /* for each context */
+};
+
+/* driver.c */
+
+/* An optional call is NULL if the driver lacks it. */
+struct cu_calls {
+#define X(name, symbol, ...) cu_result (*name)(__VA_ARGS__);
+    CU_REQUIRED_CALLS(X)
+    CU_OPTIONAL_CALLS(X, struct cu_ipc_handle)
+#undef X
+};
+
+/* Valid once gpu_load_driver() has succeeded. */
+extern struct cu_calls cu;
+
+/* Whether @result is CU_OK.  If not, says that it was impossible to do @what, the first few times.
+ */
+bool cu_check(cu_result result, const char *what);
+
+/* Tells this process from every other, in whatever namespace. */
+uint64_t cu_process(void);
+
+/* context.c */
+
+struct stream {
+    cu_stream handle;
+    uint32_t failures; /* each may have been of any copy that was then under way */
+};
+
+/* Our belongings in a CUDA context that the user's buffers live in. */
+struct context {
+    cu_context handle; /* NULL once it is known to have been destroyed */
+    unsigned long long id;
+    int retained_device; /* whose primary context we hold, or -1 */
+    int cancel_state;
+    struct stream to_host, to_device;
+    struct list mappings; /* the least recently used first */
+    uint32_t mapping_count;
+    struct list link;
+};
+
+/* The context for device memory at @address, which the driver says is in @handle; or NULL. */
+struct context *context_find(struct gpu *gpu, cu_context handle, cu_address address);
+
+/* Between these it is the thread's current context, and the thread cannot be cancelled. */
+bool context_enter(struct context *context);
+void context_leave(struct context *context);
+
+/* Also frees the idle blocks. */
+void context_destroy_all(struct gpu *gpu);
+
+/* Waits for all its copies, in its context. */
+bool stream_wait(struct stream *stream);
+
+/* block.c: host memory for staging.  Callers have entered a context. */
+
+struct block {
+    uint8_t *bytes;
+    size_t pinned_size; /* 0 for ordinary memory */
+    struct list link;
+};
+
+/* Pinned if the budget and the driver allow.  NULL if memory has run out. */
+struct block *block_get(struct gpu *gpu, uint32_t size);
+void block_put(struct gpu *gpu, struct block *block);
+
+/* Without @unpin, for when the pinning has ended with its context. */
+void block_free_idle(struct gpu *gpu, bool unpin);
+
+/* ipc.c: copies from one device buffer to another.  Callers have entered the context. */
+
+void ipc_lend(cu_address address, bool needs_handle, struct ptl_ticket *ticket);
+bool ipc_fetch(struct gpu *gpu, struct context *context, cu_address to,
+               const struct ptl_ticket *ticket, uint32_t length);
+
+/* Without @close, for when the mappings have ended with their context. */
+void ipc_forget_all(struct context *context, bool close);
+
+/* stage.c */
+
+void stage_pool_init(struct pool *pool);
+
+/* Sets @stage to NULL if the CPU may use @buffer.  False if memory has run out. */
+bool stage_create(struct gpu *gpu, const void *buffer, uint32_t length, struct stage **stage);
+
+/* Below this, mapping a peer's buffer would cost more than it saves. */
+enum { LEAST_LENT_BYTES = 32 * KIB };

@@ -1,0 +1,255 @@
+/* The pipeline between a device buffer and the host memory that stands in for it.  A send copies
+ * its next piece while the transport carries the last.  A receive copies each piece once it is
+ * whole, while the next arrives.  No copy outlives its request, and none is polled for. */
+#include "base/system.h"
+#include "gpu/parts.h"
+
+#include <stdlib.h>
+
+enum { PIECE = 256 * KIB };
+
+struct gpu_stage {
+    struct stage stage;
+    struct gpu *gpu;
+    struct context *context;
+    struct block *block;
+    bool is_managed;
+    uint32_t length;         /* as reserved */
+    uint32_t started, ready; /* of a send: where the copies that have begun, and ended, reach */
+    uint32_t *piece_bytes;   /* of a receive: how much of each piece has arrived; may be NULL */
+    struct stream *busy;     /* the stream that has copies of ours, if any does */
+    uint32_t failures;       /* that stream's, before the first of them */
+};
+
+static struct gpu_stage *own(struct stage *stage)
+{
+    return container_of(stage, struct gpu_stage, stage);
+}
+
+static cu_address address_of(const struct gpu_stage *self)
+{
+    return (uintptr_t)self->stage.buffer;
+}
+
+static bool require(struct gpu_stage *self, bool success)
+{
+    if (!success && !self->stage.error)
+        self->stage.error = PSM2_EP_DEVICE_FAILURE;
+    return success;
+}
+
+static bool enter(struct gpu_stage *self)
+{
+    return require(self, context_enter(self->context));
+}
+
+static void start_copy(struct gpu_stage *self, struct stream *stream, uint32_t from, uint32_t to)
+{
+    uint8_t *host = self->stage.host + from;
+    cu_address device = address_of(self) + from;
+
+    if (self->stage.error || from >= to)
+        return;
+    if (!self->busy)
+        self->failures = stream->failures;
+    self->busy = stream;
+    require(self, stream == &self->context->to_host
+                      ? cu_check(cu.copy_to_host(host, device, to - from, stream->handle),
+                                 "copy from a send buffer")
+                      : cu_check(cu.copy_to_device(device, host, to - from, stream->handle),
+                                 "copy to a receive buffer"));
+}
+
+static void finish_copies(struct gpu_stage *self)
+{
+    if (self->busy)
+        require(self, stream_wait(self->busy) && self->busy->failures == self->failures);
+    self->busy = NULL;
+}
+
+static void reserve(struct stage *stage, uint32_t length)
+{
+    struct gpu_stage *self = own(stage);
+
+    if (!enter(self))
+        return;
+    self->block = block_get(self->gpu, length);
+    context_leave(self->context);
+    self->length = length;
+    if (self->block)
+        stage->host = self->block->bytes;
+    else
+        stage->error = PSM2_NO_MEMORY;
+}
+
+static void start_reading(struct gpu_stage *self, uint64_t end)
+{
+    end = MIN(end, self->length);
+    start_copy(self, &self->context->to_host, self->started, end);
+    self->started = MAX(self->started, end);
+}
+
+/* It reads as far ahead as the transport's last step, which its next is likely to equal. */
+static void read_up_to(struct stage *stage, uint32_t end)
+{
+    struct gpu_stage *self = own(stage);
+
+    if (end <= self->ready)
+        return;
+    uint32_t step = end - self->ready;
+
+    if (!stage->error && enter(self)) {
+        start_reading(self, end);
+        finish_copies(self);
+        if (!stage->error)
+            self->ready = self->started;
+        start_reading(self, (uint64_t)self->ready + MAX(step, PIECE));
+        context_leave(self->context);
+    }
+    if (end > self->ready) {
+        memset(stage->host + self->ready, 0, end - self->ready);
+        self->ready = end;
+    }
+}
+
+static void stored(struct stage *stage, uint32_t offset, uint32_t length)
+{
+    struct gpu_stage *self = own(stage);
+
+    if (self->length <= PIECE)
+        return;
+    if (!self->piece_bytes)
+        self->piece_bytes = calloc(self->length / PIECE + 1, sizeof(*self->piece_bytes));
+    while (length && self->piece_bytes && !stage->error) {
+        uint32_t piece = offset / PIECE, bytes = MIN(length, PIECE - offset % PIECE);
+
+        self->piece_bytes[piece] += bytes;
+        if (self->piece_bytes[piece] == PIECE && enter(self)) {
+            start_copy(self, &self->context->to_device, piece * PIECE, (piece + 1) * PIECE);
+            context_leave(self->context);
+        }
+        offset += bytes;
+        length -= bytes;
+    }
+}
+
+/* Starts a copy for each run of pieces that stored() has not seen whole. */
+static void write_rest(struct gpu_stage *self)
+{
+    uint32_t from = 0;
+
+    for (uint32_t piece = 0; self->piece_bytes && piece < self->length / PIECE; piece++) {
+        if (self->piece_bytes[piece] == PIECE) {
+            start_copy(self, &self->context->to_device, from, piece * PIECE);
+            from = (piece + 1) * PIECE;
+        }
+    }
+    start_copy(self, &self->context->to_device, from, self->length);
+}
+
+static void lend(struct stage *stage, uint32_t length, bool is_foreign, struct ptl_ticket *ticket)
+{
+    struct gpu_stage *self = own(stage);
+
+    *ticket = (struct ptl_ticket){ 0 };
+    if (length < LEAST_LENT_BYTES || stage->host || !context_enter(self->context))
+        return;
+    ipc_lend(address_of(self), is_foreign && !self->is_managed, ticket);
+    context_leave(self->context);
+}
+
+static bool fetch(struct stage *stage, const struct ptl_ticket *ticket, uint32_t length)
+{
+    struct gpu_stage *self = own(stage);
+
+    if (!enter(self))
+        return false;
+    bool done = ipc_fetch(self->gpu, self->context, address_of(self), ticket, length);
+
+    context_leave(self->context);
+    return done;
+}
+
+static psm2_error_t end(struct stage *stage, bool deliver)
+{
+    struct gpu_stage *self = own(stage);
+
+    deliver = deliver && stage->host;
+    if ((deliver || self->busy) && enter(self)) {
+        if (deliver)
+            write_rest(self);
+        finish_copies(self);
+        context_leave(self->context);
+    }
+    psm2_error_t error = stage->error;
+
+    /* A block that a copy may yet write to is never used again. */
+    if (self->block && !self->busy)
+        block_put(self->gpu, self->block);
+    free(self->piece_bytes);
+    pool_put(&self->gpu->stages, self);
+    return error;
+}
+
+static const struct stage_ops ops = { reserve, read_up_to, stored, lend, fetch, end };
+
+void stage_pool_init(struct pool *pool)
+{
+    pool_init(pool, sizeof(struct gpu_stage));
+}
+
+/* Otherwise a cudaMemcpy() into the buffer may return before its data is there.  Some kinds of
+ * memory refuse the attribute, and docs/gpu.md says what their users must do. */
+static void make_users_copies_synchronous(cu_address address)
+{
+    unsigned attribute = CU_ATTRIBUTE_SYNC_MEMOPS, is_set = 0;
+
+    if (cu.set_attribute &&
+        cu.get_attributes(1, &attribute, &(void *){ &is_set }, address) == CU_OK && !is_set)
+        cu.set_attribute(&(unsigned){ 1 }, attribute, address);
+}
+
+/* Each of these says that the address is none of the driver's. */
+static bool is_disowned(cu_result result)
+{
+    return result == CU_INVALID_VALUE || result == CU_INVALID_CONTEXT ||
+           result == CU_NOT_INITIALIZED || result == CU_DEINITIALIZED;
+}
+
+static bool classify(struct gpu *gpu, const void *buffer, struct stage **stage)
+{
+    unsigned attributes[] = { CU_ATTRIBUTE_MEMORY_TYPE, CU_ATTRIBUTE_IS_MANAGED,
+                              CU_ATTRIBUTE_CONTEXT };
+    unsigned type = 0, is_managed = 0;
+    cu_context context = NULL;
+    void *values[] = { &type, &is_managed, (void *)&context };
+    cu_result result = cu.get_attributes(ARRAY_SIZE(values), attributes, values, (uintptr_t)buffer);
+
+    if (result == CU_OK ? type <= CU_MEMORY_HOST && !is_managed : is_disowned(result))
+        return true;
+    struct gpu_stage *self = pool_get(&gpu->stages);
+
+    if (!self)
+        return false;
+    *self =
+        (struct gpu_stage){ { &ops, .buffer = (uint8_t *)buffer }, gpu, .is_managed = is_managed };
+    *stage = &self->stage;
+    if (cu_check(result, "tell what memory a buffer is in"))
+        self->context = context_find(gpu, context, address_of(self));
+    if (require(self, self->context) && enter(self)) {
+        make_users_copies_synchronous(address_of(self));
+        context_leave(self->context);
+    }
+    return true;
+}
+
+bool stage_create(struct gpu *gpu, const void *buffer, uint32_t length, struct stage **stage)
+{
+    int cancel_state = cancel_disable();
+
+    *stage = NULL;
+    bool has_memory = !length || classify(gpu, buffer, stage);
+
+    cancel_restore(cancel_state);
+    return has_memory;
+}

@@ -1,0 +1,88 @@
+#include "mq/stage.h"
+
+static bool reserve(struct psm2_mq_req *request)
+{
+    struct stage *stage = request->stage;
+
+    if (!stage->host && !stage->error)
+        stage->ops->reserve(stage, request->msg.user.recv_msglen);
+    request->msg.user.buf = stage->host;
+    return stage->host != NULL;
+}
+
+bool ptl_up_read(struct ptl_msg *send, uint32_t end)
+{
+    struct stage *stage = request_of(send)->stage;
+
+    if (likely(!stage) || !end)
+        return true;
+    if (reserve(request_of(send)))
+        stage->ops->read(stage, end);
+    return !stage->error;
+}
+
+bool ptl_up_is_staged(struct ptl_msg *send)
+{
+    return request_of(send)->stage != NULL;
+}
+
+void ptl_up_lend(struct ptl_msg *send, struct ptl_ticket *ticket)
+{
+    struct stage *stage = request_of(send)->stage;
+
+    stage->ops->lend(stage, send->user.send_msglen, send->user.peer->kind != PTL_SELF, ticket);
+}
+
+void ptl_up_stored(struct ptl_msg *receive, uint32_t offset, uint32_t length)
+{
+    struct stage *stage = request_of(receive)->stage;
+
+    if (unlikely(stage))
+        stage->ops->stored(stage, offset, length);
+}
+
+struct psm2_mq_req *mq_irecv_staged(struct psm2_mq *mq, struct pattern pattern, struct stage *stage,
+                                    uint32_t length, void *context)
+{
+    struct psm2_mq_req *message = arrival_queue_find(&mq->unexpected, &pattern);
+
+    if (message)
+        message->stage = stage;
+    struct psm2_mq_req *receive = mq_irecv(mq, pattern, stage->buffer, length, context);
+
+    if (message)
+        return receive;
+    if (receive && receive->state == REQUEST_POSTED)
+        receive->stage = stage;
+    else
+        stage->ops->end(stage, false);
+    return receive;
+}
+
+/* A receive that has its data already, or has nowhere to put it, wants none from the transport. */
+void mq_stage_receive(struct psm2_mq_req *receive, const struct ptl_ticket *ticket)
+{
+    struct psm2_mq_req_user *user = &receive->msg.user;
+    struct stage *stage = receive->stage;
+
+    if (!user->recv_msglen)
+        return;
+    bool is_linked = user->peer->state == PEER_UP && receive->msg.session == user->peer->session;
+
+    if (ticket && is_linked && !stage->error && stage->ops->fetch(stage, ticket, user->recv_msglen))
+        stage->fetched = user->recv_msglen;
+    if (stage->fetched || !reserve(receive))
+        user->recv_msglen = 0;
+}
+
+psm2_error_t mq_unstage(struct psm2_mq_req *request, psm2_error_t error)
+{
+    struct stage *stage = request->stage;
+
+    request->stage = NULL;
+    request->msg.user.buf = stage->buffer;
+    request->msg.user.recv_msglen += stage->fetched;
+    psm2_error_t own = stage->ops->end(stage, !error && !request->msg.is_send);
+
+    return own ? own : error;
+}
