@@ -8,3 +8,6 @@ target_link_libraries(hello PRIVATE psm2)
 
 add_executable(pingpong pingpong.c meet.c)
 target_link_libraries(pingpong PRIVATE psm2 Threads::Threads)
+
+add_executable(gpu-pingpong gpu_pingpong.c meet.c)
+target_link_libraries(gpu-pingpong PRIVATE psm2 ${CMAKE_DL_LIBS})
