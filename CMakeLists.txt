@@ -35,6 +35,8 @@ if(ANYPSM_SANITIZE)
   add_compile_options(-fsanitize=${ANYPSM_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${ANYPSM_SANITIZE})
+  # The fences that ThreadSanitizer cannot follow are for other processes and for devices.
+  add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
 
 # The build tree has the layout of an installation, so the tools run from either.
