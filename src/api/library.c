@@ -13,44 +13,49 @@ struct host_name {
     char name[];
 };
 
-/* A search takes endpoints' locks, and a handler searches while it holds one.  So readers share the
- * lock, and do not queue behind a writer. */
+/* A search takes endpoints' locks, and a handler searches while it holds one.  So the mutex is
+ * never held while another is taken: a search is counted instead, and removals wait for it. */
 static struct {
-    pthread_rwlock_t lock;
+    pthread_mutex_t mutex;
     pthread_once_t once;
     _Atomic unsigned users;
+    unsigned searches;
     struct list endpoints;
     struct map host_names;
 } library = {
-    .lock = PTHREAD_RWLOCK_INITIALIZER,
+    .mutex = PTHREAD_MUTEX_INITIALIZER,
     .once = PTHREAD_ONCE_INIT,
     .endpoints = { &library.endpoints, &library.endpoints },
 };
 
 static void lock_library(void)
 {
-    pthread_rwlock_wrlock(&library.lock);
-}
-
-static void lock_library_to_read(void)
-{
-    pthread_rwlock_rdlock(&library.lock);
+    pthread_mutex_lock(&library.mutex);
 }
 
 static void unlock_library(void)
 {
-    pthread_rwlock_unlock(&library.lock);
+    pthread_mutex_unlock(&library.mutex);
+}
+
+static void lock_library_to_remove(void)
+{
+    for (lock_library(); library.searches; lock_library()) {
+        unlock_library();
+        fd_wait(NULL, 0, 10 * MICROSECOND);
+    }
 }
 
 static void forget_endpoints_in_child(void)
 {
     list_init(&library.endpoints);
-    pthread_rwlock_init(&library.lock, NULL);
+    library.searches = 0;
+    unlock_library();
 }
 
 static void watch_forks(void)
 {
-    pthread_atfork(lock_library_to_read, unlock_library, forget_endpoints_in_child);
+    pthread_atfork(lock_library, unlock_library, forget_endpoints_in_child);
 }
 
 static struct psm2_ep *ep_at(struct list *link)
@@ -72,7 +77,7 @@ void library_add(struct psm2_ep *ep)
 
 void library_remove(struct psm2_ep *ep)
 {
-    lock_library();
+    lock_library_to_remove();
     list_remove(&ep->in_library);
     unlock_library();
 }
@@ -81,10 +86,15 @@ bool library_search(bool (*visit)(struct psm2_ep *ep, void *argument), void *arg
 {
     bool found = false;
 
-    lock_library_to_read();
+    lock_library();
+    library.searches++;
     for (struct list *at = library.endpoints.next; !found && at != &library.endpoints;
-         at = at->next)
+         at = at->next) {
+        unlock_library();
         found = visit(ep_at(at), argument);
+        lock_library();
+    }
+    library.searches--;
     unlock_library();
     return found;
 }
@@ -135,7 +145,7 @@ psm2_error_t psm2_finalize(void)
     struct list left_open;
 
     list_init(&left_open);
-    lock_library();
+    lock_library_to_remove();
     bool was_started = library.users;
 
     if (was_started && !--library.users) {
@@ -152,25 +162,31 @@ psm2_error_t psm2_finalize(void)
     return was_started ? PSM2_OK : NOT_STARTED();
 }
 
+static bool settle_for_exit(struct psm2_ep *ep, void *deadline)
+{
+    if (lock_is_held_by_me(&ep->lock))
+        return false; /* exit() from a handler, of a signal or of a message */
+    lock_visit(&ep->lock);
+    am_remove_handlers(&ep->am);
+    ep_settle(ep, *(uint64_t *)deadline);
+    ep_unlock(ep);
+    return false;
+}
+
 /* A program that exits without closing has still been told that its sends were complete.  The
  * library is never unmapped, so this runs at exit and not at dlclose(). */
 __attribute__((destructor)) static void settle_at_exit(void)
 {
     uint64_t deadline = clock_now() + EXIT_GRACE;
 
-    if (pthread_rwlock_tryrdlock(&library.lock))
-        return;
-    list_for_each(at, &library.endpoints) {
-        struct psm2_ep *ep = ep_at(at);
-
-        if (lock_is_held_by_me(&ep->lock))
-            continue; /* exit() from a handler, of a signal or of a message */
-        lock_visit(&ep->lock);
-        am_remove_handlers(&ep->am);
-        ep_settle(ep, deadline);
-        ep_unlock(ep);
+    /* A signal handler may have interrupted this very thread while it held the mutex. */
+    while (pthread_mutex_trylock(&library.mutex)) {
+        if (clock_now() > deadline)
+            return;
+        fd_wait(NULL, 0, 10 * MICROSECOND);
     }
     unlock_library();
+    library_search(settle_for_exit, &deadline);
 }
 
 uint64_t psm2_get_capability_mask(uint64_t req_cap_mask)
@@ -228,7 +244,7 @@ const char *library_name_peer(psm2_epid_t epid, const char *label, char text[PEE
 {
     char address[EPID_TEXT_MAX];
 
-    lock_library_to_read();
+    lock_library();
     uint64_t *nid = map_find(&library.host_names, epid_node(epid));
 
     if (!label && nid)
