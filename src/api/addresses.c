@@ -29,7 +29,7 @@ psm2_error_t psm2_epaddr_to_epid(psm2_epaddr_t epaddr, psm2_epid_t *epid)
 void psm2_epaddr_setlabel(psm2_epaddr_t epaddr, const char *epaddr_label_string)
 {
     if (epaddr)
-        epaddr->label = epaddr_label_string;
+        store_release(&epaddr->label, epaddr_label_string);
     else
         BAD_ARGUMENT(NULL, "the address is NULL");
 }
@@ -37,7 +37,7 @@ void psm2_epaddr_setlabel(psm2_epaddr_t epaddr, const char *epaddr_label_string)
 void psm2_epaddr_setctxt(psm2_epaddr_t epaddr, void *ctxt)
 {
     if (epaddr)
-        epaddr->context = ctxt;
+        store_release(&epaddr->context, ctxt);
     else
         BAD_ARGUMENT(NULL, "the address is NULL");
 }
@@ -45,7 +45,7 @@ void psm2_epaddr_setctxt(psm2_epaddr_t epaddr, void *ctxt)
 void *psm2_epaddr_getctxt(psm2_epaddr_t epaddr)
 {
     if (epaddr)
-        return epaddr->context;
+        return load_acquire(&epaddr->context);
     BAD_ARGUMENT(NULL, "the address is NULL");
     return NULL;
 }

@@ -15,7 +15,9 @@ static const char *name_of(const struct psm2_epaddr *peer, char text[EPID_TEXT_M
 {
     if (!peer)
         return "anyone";
-    return peer->label ? peer->label : epid_describe(peer->epid, text);
+    const char *label = peer->label;
+
+    return label ? label : epid_describe(peer->epid, text);
 }
 
 static void report_link(const struct psm2_epaddr *peer)

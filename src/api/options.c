@@ -109,7 +109,9 @@ psm2_error_t psm2_getopt(psm2_component_t component, const void *component_obj, 
         return error_raise(ep, PSM2_NO_MEMORY, "option %#x needs %u bytes", optname,
                            (unsigned)*optlen);
     if (optname == PSM2_CORE_OPT_EP_CTXT) {
-        memcpy(optval, &((const struct psm2_epaddr *)component_obj)->context, sizeof(void *));
+        void *context = psm2_epaddr_getctxt((psm2_epaddr_t)component_obj);
+
+        memcpy(optval, &context, sizeof(context));
         return PSM2_OK;
     }
     if (ep) {

@@ -39,8 +39,8 @@ struct psm2_epaddr {
     uint64_t session_start;  /* by the transport's clock */
 
     psm2_epid_t epid;
-    void *context;
-    const char *label;
+    _Atomic(void *) context; /* the user sets and reads these two without the lock */
+    _Atomic(const char *) label;
 };
 
 struct ptl_host {
