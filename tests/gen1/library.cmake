@@ -42,7 +42,15 @@ add_library_test(-freezes ${data} ${dma} --freeze 100 --busy-after-ecomm resets>
 add_library_test(-link-drops ${data} ${dma} --link-drop 300 --link-outage 30 resets>0)
 add_library_test(-shared-faults ${data} ${dma} --procs-per-node 64 --halt 70 --freeze 170 resets>0
   SET PSM2_RANKS_PER_CONTEXT=8)
-add_library_test(-chaos ${data} ${dma} --chaos faults>0)
+add_library_test(-congestion ${data} ${dma} --fecn 7 --loss 50 flow_sequence_errors>0)
+add_library_test(-damage ${data} ${dma} --damage 50 --duplicate 20 --damage-advances-flow
+  --procs-per-node 64 tid_packets>0 SET PSM2_RANKS_PER_CONTEXT=8)
+add_library_test(-checksum ${data} MODEL sdma_packets=0 SET PSM2_CHECKSUM=1)
+add_library_test(-fault-points ${data} ${dma} flow_sequence_errors>0 SET PSM2_FAULT_RECVLOST=200
+  PSM2_FAULT_PIOSEND=200 PSM2_FAULT_PIOBUSY=20 PSM2_FAULT_DMASEND=200 PSM2_FAULT_DMABUSY=20)
+foreach(seed RANGE 1 20)
+  add_library_test(-chaos-${seed} ${most} ${dma} --chaos --seed ${seed} tid_packets>0 fault_*>0)
+endforeach()
 
 add_test(NAME gen1-check-adapter
   COMMAND ${on_model} sdma_packets>0 shared_contexts=1 --procs-per-node 64 --
