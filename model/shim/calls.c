@@ -26,6 +26,8 @@ HOOK(int, ioctl, int fd, unsigned long request, ...)
     if (!device)
         return NEXT(ioctl)(fd, request, argument);
 
+    if ((uint32_t)request == HFI1_IOCTL_TID_UPDATE)
+        memory_await_releases();
     int64_t result = device_call(device, fd, OP_IOCTL, (uint32_t)request, (uintptr_t)argument);
     if (result == 0 && (uint32_t)request == HFI1_IOCTL_ASSIGN_CTXT)
         result = device_map_view(device);

@@ -32,6 +32,9 @@ void device_put(struct device *device);
 int64_t device_call(struct device *device, int fd, enum operation operation, uint64_t first,
                     uint64_t second);
 int device_map_view(struct device *device);
+/* Waits until other threads have reported what they freed: a late report would undo the
+ * registration of new pages at the same address. */
+void memory_await_releases(void);
 /* Wakes the engine for any packet that this process has left in a PIO ring. */
 void devices_kick(void);
 

@@ -4,6 +4,8 @@
 #include "kill_point.h"
 
 #include <malloc.h>
+#include <pthread.h>
+#include <sched.h>
 #include <stdarg.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -143,13 +145,35 @@ static bool is_mapped(uint64_t page)
     return mapped;
 }
 
+/* Calls of the allocator that may have unmapped pages, and have yet to report it. */
+static atomic_uint releases;
+
+static void forget_releases(void)
+{
+    releases = 0;
+}
+
+__attribute__((constructor)) static void forget_releases_in_children(void)
+{
+    pthread_atfork(NULL, NULL, forget_releases);
+}
+
+void memory_await_releases(void)
+{
+    while (releases)
+        sched_yield();
+}
+
 /* The size of an allocation that holds registered pages; 0 for any other. */
-static size_t pinned_size(void *block)
+static size_t before_release(void *block)
 {
     if (!block || !devices_exist() || !is_pinned(0, UINT64_MAX))
         return 0;
     size_t size = malloc_usable_size(block);
-    return is_pinned((uintptr_t)block, size) ? size : 0;
+    if (!size || !is_pinned((uintptr_t)block, size))
+        return 0;
+    releases++;
+    return size;
 }
 
 /* The allocator unmaps behind the hooks, and always the end of a block: look for what is gone. */
@@ -161,6 +185,8 @@ static void after_release(uint64_t block, size_t size)
     while (size && start > block && !is_mapped(start - PAGE))
         start -= PAGE;
     pages_leave(start, end - start, true);
+    if (size)
+        releases--;
 }
 
 HOOK(void, free, void *block)
@@ -174,14 +200,14 @@ HOOK(void, free, void *block)
     void (*next)(void *) = NEXT(free);
     looking_up = false;
 
-    size_t size = pinned_size(block);
+    size_t size = before_release(block);
     next(block);
     after_release((uintptr_t)block, size);
 }
 
 HOOK(void *, realloc, void *block, size_t new_size)
 {
-    size_t size = pinned_size(block);
+    size_t size = before_release(block);
     void *moved = NEXT(realloc)(block, new_size);
 
     after_release((uintptr_t)block, size);
