@@ -40,7 +40,8 @@ static const char *const meanings[PSM2_ERROR_LAST] = {
     [PSM2_EPID_INVALID_MTU] = "The peer's MTU is unusable",
     [PSM2_EPID_INVALID_UUID_KEY] = "The peer has another job key",
     [PSM2_EPID_INVALID_VERSION] = "The peer speaks another version of the protocol",
-    [PSM2_EPID_INVALID_CONNECT] = "The peer refused the connection: is it another user's?",
+    [PSM2_EPID_INVALID_CONNECT] =
+        "The peer refused the connection: is it another user's, or does PSM2_CHECKSUM differ?",
     [PSM2_EPID_ALREADY_CONNECTED] = "The peer is already connected",
     [PSM2_EPID_NETWORK_ERROR] = "Network error",
     [PSM2_EPID_INVALID_PKEY] = "The peer is in another partition",
