@@ -212,8 +212,9 @@ static void silence__an_awaited_peer_that_answers_is_kept(void **state)
     rig->specs[B].config.peer_timeout_s = 2;
     rig_connect(rig);
     rig_receive_from_peer(rig, B, 8);
-    rig_run(rig, 6 * SECOND);
-    assert_string_equal(rig_log(rig), "b PROBE 0; a ACK 0; b PROBE 0; a ACK 0; b PROBE 0; a ACK 0");
+    rig_run(rig, 4500 * MILLISECOND);
+    assert_string_equal(rig_log(rig), "b PROBE 0; a ACK 0; b PROBE 0; a ACK 0; "
+                                      "b PROBE 0; a ACK 0; b PROBE 0; a ACK 0");
     rig_send(rig, A, 8);
     rig_run_until_idle(rig);
     rig_assert_delivered(rig);

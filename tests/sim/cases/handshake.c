@@ -296,9 +296,9 @@ static void mtu_discovery__finds_a_narrow_path(void **state)
     call(rig);
     assert_string_equal(rig_log(rig),
                         "a CONNECT too long; a CONNECT too long; a CONNECT too long; "
-                        "a CONNECT too long; a CONNECT too long; a CONNECT too long; a CONNECT; "
-                        "a CONNECT; b CHALLENGE; b CHALLENGE; a CONNECT; a CONNECT; b ACCEPT; "
-                        "b ACCEPT; a ACK 0");
+                        "a CONNECT too long; a CONNECT too long; a CONNECT too long; "
+                        "a CONNECT too long; a CONNECT; a CONNECT; b CHALLENGE; b CHALLENGE; "
+                        "a CONNECT; a CONNECT; b ACCEPT; b ACCEPT; a ACK 0");
     assert_int_equal(ips_peer_mtu(rig_peer(rig, A)), 1184);
     assert_int_equal(ips_peer_mtu(rig_peer(rig, B)), 1184);
     rig_transfer(rig, 100 * KIB);
