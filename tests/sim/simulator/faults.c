@@ -70,6 +70,16 @@ static void trace_packet(struct run *run, const struct packet *packet, enum faul
           fault == FAULTS ? "" : ": ", fault == FAULTS ? "" : fault_names[fault]);
 }
 
+/* A damaged double is what can spoil bytes that have already arrived. */
+static void carry_double(struct run *run, const struct packet *packet, uint64_t delay)
+{
+    struct packet *copy = packet_copy(packet);
+
+    if (one_in(run, 3))
+        copy->status = HAL_DAMAGED;
+    world_carry(&run->world, copy, delay + pick_scaled(run, 100, 50 * MILLISECOND));
+}
+
 static void faulty_link(struct world *world, struct packet *packet, uint64_t delay)
 {
     struct run *run = container_of(world, struct run, world);
@@ -86,7 +96,7 @@ static void faulty_link(struct world *world, struct packet *packet, uint64_t del
         return;
     }
     if (fault == FAULT_doubled)
-        world_carry(world, packet_copy(packet), delay + pick_scaled(run, 100, 50 * MILLISECOND));
+        carry_double(run, packet, delay);
     if (fault == FAULT_reordered)
         delay += pick_scaled(run, 500, 30 * MICROSECOND);
     if (fault == FAULT_delayed)

@@ -6,10 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SECONDS_PER_SEED = 120, SEEDS_FOR_EVERY_FAULT = 1000 };
+enum { CPU_SECONDS_PER_SEED = 20, SEEDS_FOR_EVERY_FAULT = 1000 };
 
 static const char usage[] =
     "Usage: simulator [--trace | --quiet] FIRST-SEED [COUNT]\n"
@@ -45,7 +46,8 @@ static bool run_in_child(uint64_t end, bool traces)
 
     if (!child) {
         for (; progress->seed < end; progress->seed++) {
-            alarm(SECONDS_PER_SEED);
+            setitimer(ITIMER_VIRTUAL,
+                      &(struct itimerval){ .it_value.tv_sec = CPU_SECONDS_PER_SEED }, NULL);
             run_seed(progress->seed, traces, &progress->totals);
         }
         exit(EXIT_SUCCESS);
