@@ -272,14 +272,14 @@ static void take_for_connection(struct ips *ips, unsigned rail, struct conn *con
                                 const struct hal_packet *packet)
 {
     const struct hal_header *header = packet->header;
+    bool is_connecting = conn && conn->state == CONN_CONNECTING;
 
     if (opcode_is_handshake(header->opcode) && rail == 0) {
         handshake_receive(ips, packet);
-    } else if (conn && conn->state == CONN_CONNECTING) {
+    } else if (!conn || is_connecting || !has_cookie_of(conn, header) ||
+               !is_from_its_other_end(conn, header)) {
         ips->counters.strays++;
-    } else if (!conn || !has_cookie_of(conn, header) || !is_from_its_other_end(conn, header)) {
-        ips->counters.strays++;
-        if (header->opcode == OP_PROBE || header->opcode == OP_CLOSE)
+        if (!is_connecting && (header->opcode == OP_PROBE || header->opcode == OP_CLOSE))
             send_reset(ips, rail, packet);
     } else if (header->opcode == OP_CLOSE) {
         take_close(conn, rail, packet);
