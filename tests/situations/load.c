@@ -111,23 +111,27 @@ CASE(load_of_deep_messages_matches_quickly, 2, 0)
     compare_depths(rank, match_waiting_in_reverse);
 }
 
-enum { PAGE = 4 * KIB };
+enum { PAGE = 4 * KIB, MOST_AT_ONCE = 1024 };
 
-static void receive_page(struct rank *rank, uint64_t tag, uint64_t selector, int number)
+/* With a @selector of 0 the receives take whatever is oldest. */
+static void receive_pages(struct rank *rank, int first, int count, uint64_t selector)
 {
+    static char pages[MOST_AT_ONCE][PAGE];
+    psm2_mq_req_t reqs[MOST_AT_ONCE];
     psm2_mq_status_t status;
-    psm2_mq_req_t req;
-    char page[PAGE];
 
-    OK(psm2_mq_irecv(rank->mq, tag, selector, 0, page, PAGE, NULL, &req));
-    OK(psm2_mq_wait(&req, &status));
-    OK(status.error_code);
-    EQUAL(status.msg_tag, number);
-    pattern_check(page, PAGE, number);
+    for (int i = 0; i < count; i++)
+        OK(psm2_mq_irecv(rank->mq, first + i, selector, 0, pages[i], PAGE, NULL, &reqs[i]));
+    for (int i = 0; i < count; i++) {
+        OK(psm2_mq_wait(&reqs[i], &status));
+        OK(status.error_code);
+        EQUAL(status.msg_tag, first + i);
+        pattern_check(pages[i], PAGE, first + i);
+    }
 }
 
 /* The sender blocks on each message, and then closes at once. */
-static void flood(struct rank *rank, int count, int64_t limit)
+static void flood(struct rank *rank, int count, int at_once, int64_t limit)
 {
     char page[PAGE];
 
@@ -140,9 +144,9 @@ static void flood(struct rank *rank, int count, int64_t limit)
         rank->ep = NULL;
         return;
     }
-    receive_page(rank, count - 1, UINT64_MAX, count - 1);
-    for (int i = 0; i < count - 1; i++)
-        receive_page(rank, 0, 0, i);
+    receive_pages(rank, count - 1, 1, UINT64_MAX);
+    for (int i = 0; i < count - 1; i += at_once)
+        receive_pages(rank, i, i + at_once < count ? at_once : count - 1 - i, 0);
     check_memory("the receiver's peak", proc_bytes("/proc/self/status", "VmHWM:"), limit);
 }
 
@@ -150,11 +154,11 @@ CASE(load_of_a_flood_stays_with_its_sender, 2, BARE)
 {
     set("PSM2_UNEXPECTED_MB", "4");
     join(rank);
-    flood(rank, 64 * MIB / PAGE, 32 * MIB);
+    flood(rank, 64 * MIB / PAGE, 1, 32 * MIB);
     OK(psm2_finalize());
 }
 
 CASE(load_of_two_gibibytes_unasked_for, 2, LONG)
 {
-    flood(rank, 2 * (1024 * MIB / PAGE), 512 * MIB);
+    flood(rank, 2 * (1024 * MIB / PAGE), MOST_AT_ONCE, 512 * MIB);
 }
