@@ -25,6 +25,8 @@ define("uint32", "flow", "Flow", base.DEC, nil, 0x70000)
 define("bool", "throttle", "Holds too much unexpected data", 32, nil, 0x80000)
 define("bool", "active", "Active message", 32, nil, 0x100000)
 define("bool", "answer", "Answers a probe", 32, nil, 0x100000)
+define("bool", "staged", "Read in stages, which may fail", 32, nil, 0x100000)
+define("bool", "spoiled", "Reading has failed", 32, nil, 0x100000)
 define("uint32", "sender", "Sender's connection", base.HEX)
 define("uint32", "conn", "Receiver's connection", base.HEX)
 define("uint32", "ack", "Next PSN expected")
@@ -163,10 +165,11 @@ end
 local OPCODES = {
     [0xc0] = { "TINY", message(bits("active")), add_tiny_data },
     [0xc1] = { "EAGER", message(bits("active"), word("length", 5), word("offset", 6)) },
-    [0xc2] = { "OFFER", message(word("length", 5), word("send_id", 6)) },
+    [0xc2] = { "OFFER", message(bits("staged"), word("length", 5), word("send_id", 6)) },
     [0xc3] = { "GRANT", grant("receive_id") },
     [0xc4] = { "DECLINE", { word("send_id", 2) } },
-    [0xc5] = { "DATA", { word("receive_id", 3), word("grant_end", 5), word("offset", 6) } },
+    [0xc5] = { "DATA", { bits("spoiled"), word("receive_id", 3), word("grant_end", 5),
+                         word("offset", 6) } },
     [0xc6] = { "WINDOW", grant("window") },
     [0xc7] = { "FINISH", { word("receive_id", 2), word("window", 3), word("outcome", 4) } },
     [0xc8] = { "EXPECTED", { word("round", 2), word("window", 3) } },
