@@ -62,6 +62,6 @@ enum {
     X(unpin, cuMemHostUnregister, void *)                                              \
     X(copy_on_device, cuMemcpyDtoDAsync_v2, cu_address, cu_address, size_t, cu_stream) \
     X(get_range, cuMemGetAddressRange_v2, cu_address *, size_t *, cu_address)          \
-    X(get_handle, cuIpcGetMemHandle, handle *, cu_address)                             \
+    X(get_handle, cuIpcGetMemHandle, __typeof__(handle) *, cu_address)                 \
     X(open_handle, cuIpcOpenMemHandle_v2, cu_address *, handle, unsigned)              \
     X(close_handle, cuIpcCloseMemHandle, cu_address)

@@ -143,7 +143,9 @@ bool ipc_fetch(struct gpu *gpu, struct context *context, cu_address to,
     bool done = from && cu.copy_on_device(to, from, length, context->to_device.handle) == CU_OK &&
                 stream_wait(&context->to_device);
 
-    if (context->mapping_count > gpu->mapping_limit)
+    if (context->mapping_count > gpu->mapping_limit) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): forget() unlinks what it frees */
         forget(context, mapping_at(context->mappings.next), true);
+    }
     return done;
 }

@@ -206,11 +206,12 @@ struct ptl_msg *ptl_up_begin(struct psm2_epaddr *peer, struct envelope envelope,
 static void keep_ticket(struct psm2_mq_req *offer, const struct ptl_ticket *ticket)
 {
     struct psm2_mq_req_user *user = &offer->msg.user;
+    struct ptl_ticket *kept = malloc(sizeof(*kept));
 
-    user->buf = malloc(sizeof(*ticket));
-    if (!user->buf)
+    if (!kept)
         return;
-    memcpy(user->buf, ticket, sizeof(*ticket));
+    *kept = *ticket;
+    user->buf = (uint8_t *)kept;
     account(offer, -1);
     user->buf_len = sizeof(*ticket);
     account(offer, +1);
