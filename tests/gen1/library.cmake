@@ -18,7 +18,7 @@ set(data CASES size_* truncate_* match_order_* traffic_many_rendezvous_* traffic
   traffic_many_to_one traffic_random_mix am_requests_of_every_size close_delivers_*)
 set(dma MODEL sdma_packets>0)
 
-add_library_test("" QUICK ${most} ${dma})
+add_library_test("" QUICK ${most} ${dma} tid_packets>0 suppressed_headers>0)
 add_library_test(-deaths CASES peer_dies_* SET PSM2_PEER_TIMEOUT=3)
 add_library_test(-pio-only ${most} SET PSM2_SDMA=0 MODEL sdma_packets=0)
 add_library_test(-sdma-always ${most} ${dma} SET PSM2_SDMA=2)

@@ -99,6 +99,22 @@ static void window__closed_takes_no_byte(void **state)
     close_window(rig);
 }
 
+static void window__settles_once_earlier_packets_are_lent(void **state)
+{
+    struct rig *rig = *state;
+    const struct hal_ops *ops = rig->hal->ops;
+    uint64_t limit = deadline();
+
+    open_window(rig);
+    end_send_expected(&rig->sender, &rig->window, 1, 0, FRAGMENT, 0, FRAGMENT);
+    while (!ops->window_progress(rig->hal, &rig->window))
+        end_idle(&rig->sender, limit);
+    close_window(rig);
+    assert_false(ops->window_is_settled(rig->hal, &rig->window));
+    assert_int_equal(end_await(&rig->receiver)->status, HAL_PLACED);
+    assert_true(ops->window_is_settled(rig->hal, &rig->window));
+}
+
 static void window__unmapped_tid_is_reported(void **state)
 {
     struct rig *rig = *state;
@@ -198,6 +214,7 @@ static const struct CMUnitTest tests[] = {
     WITH_RIG(window__sequence_error_keeps_payload_and_progress),
     WITH_RIG(window__old_generation_is_not_placed),
     WITH_RIG(window__closed_takes_no_byte),
+    WITH_RIG(window__settles_once_earlier_packets_are_lent),
     WITH_RIG(window__unmapped_tid_is_reported),
     WITH_RIG(window__flows_run_out_and_generations_move_on),
     WITH_RIG(window__buffer_that_is_mapped_again_gets_its_data),
