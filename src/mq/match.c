@@ -4,6 +4,7 @@
 
 enum {
     SCAN_LIMIT = 12,
+    NEIGHBOUR_BITS = 6,
     INDEX_OTHERS = MATCH_RECEIVE_INDEXES + 1,
     REBUILD_COST = 8, /* of indexing a message, in steps of a scan */
 };
@@ -18,16 +19,22 @@ static bool selector_equals(struct selector a, struct selector b)
     return a.low == b.low && a.high == b.high && a.by_source == b.by_source;
 }
 
-/* Multiplicative, word by word, so that tags that count upward seldom collide. */
+/* Multiplicative, word by word, so that tags that count upward seldom collide.  The lowest bits
+ * only pick among neighbouring buckets, so that such tags also stay within the cache.  A larger
+ * table splits buckets and never merges them, which keeps each in order of age. */
 static struct list *index_bucket(const struct match_index *index, const struct psm2_epaddr *source,
                                  uint64_t low, uint32_t high)
 {
     low &= index->selector.low;
-    uint64_t hash = (uint32_t)low * 0x9e3779b97f4a7c15 + (low >> 32) * 0x6a09e667f3bcc909 +
+    uint64_t hash = ((uint32_t)low >> NEIGHBOUR_BITS) * 0x9e3779b97f4a7c15 +
+                    (low >> 32) * 0x6a09e667f3bcc909 +
                     (high & index->selector.high) * 0xbb67ae8584caa73b +
                     (index->selector.by_source ? (uintptr_t)source * 0x3c6ef372fe94f82b : 0);
+    uint64_t neighbours = (1 << NEIGHBOUR_BITS) - 1;
+    uint64_t bucket =
+        (hash >> 32 >> (32 - index->bits) & ~neighbours) | ((low ^ hash >> 26) & neighbours);
 
-    return &index->buckets[hash >> 32 >> (32 - index->bits)];
+    return &index->buckets[index->bits ? bucket : 0];
 }
 
 static void index_link(struct match_index *index, struct psm2_mq_req *request, unsigned slot)
@@ -55,7 +62,7 @@ static void index_clear(struct match_index *index)
 static void index_reserve(struct match_index *index, uint64_t count, unsigned slot)
 {
     struct list *old = index->buckets;
-    uint32_t old_bits = index->bits, bits = MAX(old_bits, 6);
+    uint32_t old_bits = index->bits, bits = MAX(old_bits, NEIGHBOUR_BITS);
 
     if (2 * count <= UINT64_C(1) << old_bits)
         return;
