@@ -107,7 +107,8 @@ static void window__settles_once_earlier_packets_are_lent(void **state)
 
     open_window(rig);
     end_send_expected(&rig->sender, &rig->window, 1, 0, FRAGMENT, 0, FRAGMENT);
-    while (!ops->window_progress(rig->hal, &rig->window))
+    /* The flow's count moves before the header is queued, so it alone shows no arrival. */
+    while (!ops->window_progress(rig->hal, &rig->window) || ops->prepare_sleep(rig->hal))
         end_idle(&rig->sender, limit);
     close_window(rig);
     assert_false(ops->window_is_settled(rig->hal, &rig->window));
