@@ -26,17 +26,17 @@ add_library_test(-shared ${most} ${dma} --procs-per-node 64 shared_contexts>0
   SET PSM2_RANKS_PER_CONTEXT=8)
 add_library_test(-rails ${most} ${dma} --units 2 --separate-rails SET PSM2_MULTIRAIL=1)
 
-add_library_test(-no-tids ${data} ${dma} tid_packets=0 SET PSM2_TID=0)
-add_library_test(-tid-cache ${data} ${dma} stale_tid_packets=0 SET PSM2_TID_CACHE=1)
-add_library_test(-tail ${data} ${dma} --dma-rtail --header-size 64 --tid-unmap --sdma-ahg)
-add_library_test(-plain ${data} ${dma} --no-hdrsupp --no-extended-psn --no-multi-packet
+add_library_test(-no-tids ${most} ${dma} tid_packets=0 SET PSM2_TID=0)
+add_library_test(-tid-cache ${most} ${dma} stale_tid_packets=0 SET PSM2_TID_CACHE=1)
+add_library_test(-tail ${most} ${dma} --dma-rtail --header-size 64 --tid-unmap --sdma-ahg)
+add_library_test(-plain ${most} ${dma} --no-hdrsupp --no-extended-psn --no-multi-packet
   --no-pkey-check --no-static-rate)
-add_library_test(-small ${data} ${dma} --credits 101 --credit-threshold 70 --header-count 64
+add_library_test(-small ${most} ${dma} --credits 101 --credit-threshold 70 --header-count 64
   --eager-count 8 --eager-size 16384 --sdma-ring 16 --tids 64 --tid-pages 1 --mtu 4096)
-add_library_test(-no-sdma ${data} MODEL --no-sdma)
-add_library_test(-paths ${data} ${dma} --lmc 2 --renamed --tid-pages 512)
-add_library_test(-pinning ${data} ${dma} --memlock 8388608 --unpinnable 7 refused_pins>0)
-add_library_test(-old-driver ${data} ${dma} --driver linux-5.4 --driver-minor 1 --tids 64)
+add_library_test(-no-sdma ${most} MODEL --no-sdma)
+add_library_test(-paths ${most} ${dma} --lmc 2 --renamed --tid-pages 512)
+add_library_test(-pinning ${most} ${dma} --memlock 8388608 --unpinnable 7 refused_pins>0)
+add_library_test(-old-driver ${most} ${dma} --driver linux-5.4 --driver-minor 1 --tids 64)
 add_library_test(-halts ${data} ${dma} --halt 50 resets>0)
 add_library_test(-freezes ${data} ${dma} --freeze 100 --busy-after-ecomm resets>0)
 add_library_test(-link-drops ${data} ${dma} --link-drop 300 --link-outage 30 resets>0)

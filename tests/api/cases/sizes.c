@@ -1,4 +1,5 @@
 /* Data arrives intact, and nothing else is written, at every size and alignment. */
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "transfer.h"
@@ -213,4 +214,31 @@ CASE(truncate_synchronous, 2, DATA)
 {
     truncate_all(rank, UNEXPECTED, PSM2_MQ_FLAG_SENDSYNC);
     truncate_all(rank, EXPECTED, PSM2_MQ_FLAG_SENDSYNC);
+}
+
+/* The same addresses with new pages, on both sides: whatever was pinned before is stale. */
+CASE(size_large_in_buffers_that_are_mapped_again, 2, APART)
+{
+    enum { PAGE = 4 * KIB, LENGTH = 128 * PAGE, ROUNDS = 6 };
+    uint8_t *pages = NULL;
+
+    for (int round = 0; round < ROUNDS; round++) {
+        psm2_mq_status_t status;
+        psm2_mq_req_t req;
+
+        pages = mmap(pages, LENGTH, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        EQUAL(pages == MAP_FAILED, 0);
+        if (rank->index == 0) {
+            for (int at = 0; at < LENGTH; at += PAGE)
+                pattern_fill(pages + at, PAGE, at + round);
+            OK(psm2_mq_send(rank->mq, rank->peers[1], 0, round, pages, LENGTH));
+        } else {
+            OK(psm2_mq_irecv(rank->mq, round, ~0ULL, 0, pages, LENGTH, NULL, &req));
+            OK(psm2_mq_wait(&req, &status));
+            OK(status.error_code);
+            for (int at = 0; at < LENGTH; at += PAGE)
+                pattern_check(pages + at, PAGE, at + round);
+        }
+        EQUAL(munmap(pages, LENGTH), 0);
+    }
 }
