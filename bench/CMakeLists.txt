@@ -3,6 +3,9 @@ set(ANYPSM_UCX_PREFIX "" CACHE PATH "Where UCX is installed, to benchmark agains
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+# So that the calls between the patterns and a backend are not what a small message measures.
+get_target_property(CMAKE_INTERPROCEDURAL_OPTIMIZATION psm2 INTERPROCEDURAL_OPTIMIZATION)
+
 add_library(bench-intel-gate MODULE intel_gate.c)
 add_library(bench-common OBJECT player.c patterns.c meeting.c)
 add_custom_target(bench)

@@ -21,6 +21,7 @@ enum {
 struct traffic {
     bool sender;
     size_t size;
+    size_t room;   /* from one buffer to the next */
     size_t stride; /* from one checked word of a message to the next */
 };
 
@@ -31,11 +32,7 @@ static uint64_t sent, received;
 
 static char *buffer(char *pool, const struct traffic *traffic, int index)
 {
-    size_t room = (traffic->size + LINE - 1) / LINE * LINE;
-
-    if (room * (index + 1) > POOL_SIZE)
-        errx(1, "too many messages of %zu bytes for a pool of %d", traffic->size, POOL_SIZE);
-    return pool + room * index;
+    return pool + traffic->room * index;
 }
 
 static uint64_t stamp_at(uint64_t message, size_t offset)
@@ -44,17 +41,17 @@ static uint64_t stamp_at(uint64_t message, size_t offset)
 }
 
 /* Writes whole words; a buffer has room for them, since it ends on a cache line. */
-static const char *stamped(const struct traffic *traffic, int index)
+static inline const char *stamped(const struct traffic *traffic, int index)
 {
     char *data = buffer(outgoing, traffic, index);
+    uint64_t message = ++sent;
 
-    sent++;
-    for (size_t at = 0; at < traffic->size; at += traffic->stride)
-        memcpy(data + at, &(uint64_t){ stamp_at(sent, at) }, WORD);
+    for (size_t at = 0, end = traffic->size, step = traffic->stride; at < end; at += step)
+        memcpy(data + at, &(uint64_t){ stamp_at(message, at) }, WORD);
     return data;
 }
 
-static void check(const struct traffic *traffic, int index)
+static inline void check(const struct traffic *traffic, int index)
 {
     const char *data = buffer(incoming, traffic, index);
 
@@ -92,16 +89,19 @@ static int latency(const struct traffic *traffic)
     return 2;
 }
 
+static int window_for(size_t size)
+{
+    return size < LARGE ? SMALL_WINDOW : LARGE_WINDOW;
+}
+
 static int stream(const struct traffic *traffic)
 {
-    int window = traffic->size < LARGE ? SMALL_WINDOW : LARGE_WINDOW;
+    int window = window_for(traffic->size);
 
-    for (int i = 0; i < window; i++) {
-        if (traffic->sender)
-            backend_post_send(0, stamped(traffic, i), traffic->size);
-        else
-            backend_post_receive(0, buffer(incoming, traffic, i), traffic->size);
-    }
+    for (int i = 0; i < window && traffic->sender; i++)
+        backend_post_send(0, stamped(traffic, i), traffic->size);
+    for (int i = 0; i < window && !traffic->sender; i++)
+        backend_post_receive(0, buffer(incoming, traffic, i), traffic->size);
     backend_wait();
     for (int i = 0; i < window && !traffic->sender; i++)
         check(traffic, i);
@@ -130,9 +130,11 @@ double pattern_measure(const char *name, int side, size_t size, long repeats, do
                                              : !strcmp(name, "stream") ? stream
                                              : !strcmp(name, "match")  ? match
                                                                        : NULL;
-    struct traffic traffic = { .sender = side == 0, .size = size, .stride = WORD };
+    size_t room = (size + LINE - 1) / LINE * LINE;
+    size_t buffers = pattern == latency ? 1 : pattern == stream ? window_for(size) : MAX_PENDING;
+    struct traffic traffic = { .sender = side == 0, .size = size, .room = room, .stride = WORD };
 
-    if (!pattern || repeats < 1 || size > POOL_SIZE)
+    if (!pattern || repeats < 1 || size > POOL_SIZE / buffers || room > POOL_SIZE / buffers)
         errx(1, "cannot run %s %ld times at %zu bytes", name, repeats, size);
     int messages = pattern(&traffic);
     traffic.stride = size < LARGE ? LARGE : PAGE;

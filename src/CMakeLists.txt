@@ -4,7 +4,7 @@ if(has_lto AND NOT ANYPSM_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)
 endif()
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_options(-fno-semantic-interposition -fno-plt)
+add_compile_options(-fno-semantic-interposition -fno-plt -fno-tree-slp-vectorize)
 
 # Target names are global, and a project that encloses this one may have a `base` of its own.
 if(top_level)
@@ -36,6 +36,16 @@ endfunction()
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(arch x86_64)
   add_compile_options(-mprfchw) # a no-op on the CPUs that lack it
+  # Skylake and its kin, which most Omni-Path clusters have, are slow at a jump that crosses 32 bytes.
+  include(CheckCCompilerFlag)
+  set(align_jumps -mbranches-within-32B-boundaries)
+  if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    set(align_jumps -Wa,${align_jumps})
+  endif()
+  check_c_compiler_flag(${align_jumps} can_align_jumps)
+  if(can_align_jumps)
+    add_link_options(${align_jumps}) # the code is generated at link time
+  endif()
 else()
   set(arch generic)
 endif()

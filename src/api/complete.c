@@ -1,4 +1,5 @@
-/* Learning that requests are complete, and giving them back. */
+/* Learning that requests are complete, and giving them back.  Where one already is, and the caller
+ * owns the lock, nothing is called but in a tail position, so no register has to be saved. */
 #include "api/progress.h"
 #include "api/status.h"
 
@@ -11,13 +12,10 @@ static ALWAYS_INLINE void report(const struct psm2_mq_req *request, psm2_mq_stat
     status2_fill(status2, user, user->recv_msglen, user->error_code);
 }
 
-/* Locks, and returns the oldest completion, making a pass if there is none.  With NULL it has
- * unlocked. */
-static ALWAYS_INLINE struct psm2_mq_req *lock_and_peek(struct psm2_ep *ep)
+/* Returns the oldest completion, making a pass if there is none.  With NULL it has unlocked. */
+static ALWAYS_INLINE struct psm2_mq_req *first_completion(struct psm2_ep *ep)
 {
     struct list *completed = &ep->mq.completed;
-
-    lock_acquire(&ep->lock);
     unsigned done = list_is_empty(completed) ? ep_progress(ep) : 0;
 
     if (!list_is_empty(completed))
@@ -29,18 +27,41 @@ static ALWAYS_INLINE struct psm2_mq_req *lock_and_peek(struct psm2_ep *ep)
     return NULL;
 }
 
-static ALWAYS_INLINE psm2_error_t peek(psm2_mq_t mq, psm2_mq_req_t *handle,
-                                       psm2_mq_status_t *status, psm2_mq_status2_t *status2)
+static NOINLINE FLATTEN psm2_error_t peek_and_unlock(struct psm2_ep *ep, psm2_mq_req_t *handle,
+                                                     psm2_mq_status_t *status,
+                                                     psm2_mq_status2_t *status2)
 {
-    if (unlikely(!mq || !handle))
-        return BAD_ARGUMENT(mq ? ep_of_mq(mq) : NULL, "the queue or the handle is NULL");
-    struct psm2_mq_req *request = lock_and_peek(ep_of_mq(mq));
+    struct psm2_mq_req *request = first_completion(ep);
 
     if (!request)
         return PSM2_MQ_NO_COMPLETIONS;
     *handle = request;
     report(request, status, status2);
-    ep_unlock(ep_of_mq(mq));
+    ep_unlock(ep);
+    return PSM2_OK;
+}
+
+static NOINLINE psm2_error_t peek_generally(psm2_mq_t mq, psm2_mq_req_t *handle,
+                                            psm2_mq_status_t *status, psm2_mq_status2_t *status2)
+{
+    if (!mq || !handle)
+        return BAD_ARGUMENT(mq ? ep_of_mq(mq) : NULL, "the queue or the handle is NULL");
+    lock_acquire(&ep_of_mq(mq)->lock);
+    return peek_and_unlock(ep_of_mq(mq), handle, status, status2);
+}
+
+static ALWAYS_INLINE psm2_error_t peek(psm2_mq_t mq, psm2_mq_req_t *handle,
+                                       psm2_mq_status_t *status, psm2_mq_status2_t *status2)
+{
+    if (unlikely(!mq) || unlikely(!handle) || !lock_enter_quickly(&ep_of_mq(mq)->lock))
+        return peek_generally(mq, handle, status, status2);
+    if (list_is_empty(&mq->completed))
+        return peek_and_unlock(ep_of_mq(mq), handle, status, status2);
+    struct psm2_mq_req *request = request_at(mq->completed.next);
+
+    *handle = request;
+    report(request, status, status2);
+    lock_leave_quickly(&ep_of_mq(mq)->lock);
     return PSM2_OK;
 }
 
@@ -58,7 +79,8 @@ psm2_error_t psm2_mq_ipeek_dequeue(psm2_mq_t mq, psm2_mq_req_t *req)
 {
     if (unlikely(!mq || !req))
         return BAD_ARGUMENT(mq ? ep_of_mq(mq) : NULL, "the queue or the handle is NULL");
-    struct psm2_mq_req *request = lock_and_peek(ep_of_mq(mq));
+    lock_acquire(&ep_of_mq(mq)->lock);
+    struct psm2_mq_req *request = first_completion(ep_of_mq(mq));
 
     if (!request)
         return PSM2_MQ_NO_COMPLETIONS;
@@ -121,32 +143,61 @@ static bool is_in_flight(const struct psm2_mq_req *request)
     return request->state == REQUEST_POSTED || request->state == REQUEST_MOVING;
 }
 
-static ALWAYS_INLINE psm2_error_t finish(psm2_mq_req_t *handle, bool wait, psm2_mq_status_t *status,
-                                         psm2_mq_status2_t *status2)
+static ALWAYS_INLINE void hand_over(psm2_mq_req_t *handle, struct psm2_mq_req *request,
+                                    psm2_mq_status_t *status, psm2_mq_status2_t *status2)
 {
-    if (unlikely(!handle))
-        return BAD_ARGUMENT(NULL, "the pointer to the handle is NULL");
-    struct psm2_mq_req *request = *handle;
+    report(request, status, status2);
+    give_back(request);
+    *handle = PSM2_MQ_REQINVALID;
+}
 
-    if (unlikely(!request))
-        return PSM2_OK;
+static NOINLINE FLATTEN psm2_error_t finish_and_unlock(psm2_mq_req_t *handle, bool wait,
+                                                       psm2_mq_status_t *status,
+                                                       psm2_mq_status2_t *status2,
+                                                       struct psm2_mq_req *request)
+{
     struct psm2_ep *ep = ep_of_mq(request->mq);
 
-    lock_acquire(&ep->lock);
     if (request->state < REQUEST_COMPLETE) {
-        bool is_valid = is_in_flight(request);
-
-        if (!wait || unlikely(!is_valid)) {
+        if (!wait || unlikely(!is_in_flight(request))) {
             lock_release(&ep->lock);
             return wait ? BAD_ARGUMENT(ep, "the request was given back, or has only been probed")
                         : PSM2_MQ_NO_COMPLETIONS;
         }
         ep_wait_for_request(ep, request, true);
     }
-    report(request, status, status2);
-    give_back(request);
-    *handle = PSM2_MQ_REQINVALID;
+    hand_over(handle, request, status, status2);
     ep_unlock(ep);
+    return PSM2_OK;
+}
+
+static NOINLINE psm2_error_t finish_generally(psm2_mq_req_t *handle, bool wait,
+                                              psm2_mq_status_t *status, psm2_mq_status2_t *status2)
+{
+    if (!handle)
+        return BAD_ARGUMENT(NULL, "the pointer to the handle is NULL");
+    struct psm2_mq_req *request = *handle;
+
+    if (!request)
+        return PSM2_OK;
+    lock_acquire(&ep_of_mq(request->mq)->lock);
+    return finish_and_unlock(handle, wait, status, status2, request);
+}
+
+static ALWAYS_INLINE psm2_error_t finish(psm2_mq_req_t *handle, bool wait, psm2_mq_status_t *status,
+                                         psm2_mq_status2_t *status2)
+{
+    if (unlikely(!handle) || unlikely(!*handle))
+        return finish_generally(handle, wait, status, status2);
+    struct psm2_mq_req *request = *handle;
+    struct lock *lock = &ep_of_mq(request->mq)->lock;
+
+    if (!lock_enter_quickly(lock))
+        return finish_generally(handle, wait, status, status2);
+    if (unlikely(request->state != REQUEST_COMPLETE))
+        return finish_and_unlock(handle, wait, status, status2, request);
+    hand_over(handle, request, status, status2);
+    lock_leave_quickly(lock);
     return PSM2_OK;
 }
 

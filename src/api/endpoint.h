@@ -62,6 +62,14 @@ static ALWAYS_INLINE void ep_unlock(struct psm2_ep *ep)
     lock_release(&ep->lock);
 }
 
+/* The same after lock_enter_quickly(). */
+static ALWAYS_INLINE void ep_leave_quickly(struct psm2_ep *ep)
+{
+    if (unlikely(ep->has_sleepers | ep->mq.host.deferred))
+        ep_tell_others(ep);
+    lock_leave_quickly(&ep->lock);
+}
+
 /* close.c */
 
 /* Whether leaving now would lose none of the sends to @peer that the user has seen complete. */

@@ -1,4 +1,5 @@
-/* Starting sends and receives, and probing for messages. */
+/* Starting sends and receives, and probing for messages.  A post by the lock's owner has a quick
+ * way, which hands every rare case to the general one before it has begun, and so stays short. */
 #include "api/library.h"
 #include "api/progress.h"
 #include "api/status.h"
@@ -41,7 +42,7 @@ static COLD psm2_error_t no_memory(psm2_mq_t mq)
 static ALWAYS_INLINE bool is_valid_send(psm2_mq_t mq, psm2_epaddr_t peer, const void *data,
                                         uint32_t length)
 {
-    return peer && mq_of(peer) == mq && (data || !length);
+    return peer && mq_of(peer) == mq && (likely(data) || !length);
 }
 
 static ALWAYS_INLINE bool is_valid_source(psm2_mq_t mq, psm2_epaddr_t source)
@@ -49,37 +50,78 @@ static ALWAYS_INLINE bool is_valid_source(psm2_mq_t mq, psm2_epaddr_t source)
     return mq && (!source || mq_of(source) == mq);
 }
 
-static ALWAYS_INLINE psm2_error_t isend(psm2_mq_t mq, psm2_epaddr_t peer, uint32_t flags,
-                                        struct envelope envelope, const void *data, void *context,
-                                        psm2_mq_req_t *handle)
+static ALWAYS_INLINE bool is_valid_receive(psm2_mq_t mq, psm2_epaddr_t source, const void *buffer,
+                                           uint32_t length)
 {
-    if (unlikely(!is_valid_send(mq, peer, data, envelope.length) || !handle))
+    return is_valid_source(mq, source) && (likely(buffer) || !length);
+}
+
+/* If true, the caller has the lock, and mq_new_request() cannot fail. */
+static ALWAYS_INLINE bool enter_to_post(psm2_mq_t mq)
+{
+    if (!lock_enter_quickly(&ep_of_mq(mq)->lock))
+        return false;
+    if (likely(!mq->gpu) && likely(pool_has_spare(&mq->requests)))
+        return true;
+    lock_leave_quickly(&ep_of_mq(mq)->lock);
+    return false;
+}
+
+static ALWAYS_INLINE bool enter_to_receive(psm2_mq_t mq, psm2_epaddr_t source)
+{
+    if (!enter_to_post(mq))
+        return false;
+    if (mq_can_just_post(mq, source))
+        return true;
+    lock_leave_quickly(&ep_of_mq(mq)->lock);
+    return false;
+}
+
+static NOINLINE psm2_error_t isend_generally(psm2_mq_t mq, psm2_epaddr_t peer, uint32_t flags,
+                                             psm2_mq_tag_t *tag, const void *data, uint32_t length,
+                                             void *context, psm2_mq_req_t *handle)
+{
+    if (!is_valid_send(mq, peer, data, length) || !tag || !handle)
         return bad_post(mq);
     struct psm2_ep *ep = ep_of_mq(mq);
+    struct envelope envelope = envelope_of(tag, length);
+    bool synchronous = flags & PSM2_MQ_FLAG_SENDSYNC;
 
     lock_acquire(&ep->lock);
-    bool synchronous = flags & PSM2_MQ_FLAG_SENDSYNC;
-    struct psm2_mq_req *request = unlikely(mq->gpu)
-                                      ? gpu_isend(peer, envelope, data, synchronous, context)
-                                      : mq_isend(peer, envelope, data, synchronous, context);
+    struct psm2_mq_req *request = mq->gpu ? gpu_isend(peer, envelope, data, synchronous, context)
+                                          : mq_isend(peer, envelope, data, synchronous, context);
 
     *handle = request;
     ep_unlock(ep);
-    return likely(request) ? PSM2_OK : no_memory(mq);
-}
-
-FLATTEN psm2_error_t psm2_mq_isend(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, uint64_t stag,
-                                   const void *buf, uint32_t len, void *context, psm2_mq_req_t *req)
-{
-    return isend(mq, dest, flags, (struct envelope){ stag, 0, len }, buf, context, req);
+    return request ? PSM2_OK : no_memory(mq);
 }
 
 FLATTEN psm2_error_t psm2_mq_isend2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags,
                                     psm2_mq_tag_t *stag, const void *buf, uint32_t len,
                                     void *context, psm2_mq_req_t *req)
 {
-    return likely(stag) ? isend(mq, dest, flags, envelope_of(stag, len), buf, context, req)
-                        : bad_post(mq);
+    if (unlikely(!is_valid_send(mq, dest, buf, len) || !stag || !req ||
+                 flags & PSM2_MQ_FLAG_SENDSYNC || !enter_to_post(mq)))
+        return isend_generally(mq, dest, flags, stag, buf, len, context, req);
+    struct psm2_mq_req *send = mq_new_request(mq);
+
+    *req = send;
+    mq_start_send(send, dest, envelope_of(stag, len), buf, false, context);
+    ep_leave_quickly(ep_of_mq(mq));
+    return PSM2_OK;
+}
+
+static ALWAYS_INLINE psm2_mq_tag_t widen(uint64_t tag)
+{
+    return (psm2_mq_tag_t){ .tag = { (uint32_t)tag, tag >> 32 } };
+}
+
+FLATTEN psm2_error_t psm2_mq_isend(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, uint64_t stag,
+                                   const void *buf, uint32_t len, void *context, psm2_mq_req_t *req)
+{
+    psm2_mq_tag_t tag = widen(stag);
+
+    return psm2_mq_isend2(mq, dest, flags, &tag, buf, len, context, req);
 }
 
 static COLD psm2_error_t send_failed(psm2_epaddr_t peer, psm2_error_t error)
@@ -127,38 +169,46 @@ FLATTEN psm2_error_t psm2_mq_send2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t fl
                         : bad_post(mq);
 }
 
-static ALWAYS_INLINE psm2_error_t irecv(psm2_mq_t mq, struct pattern pattern, void *buffer,
-                                        uint32_t length, void *context, psm2_mq_req_t *handle)
+static NOINLINE psm2_error_t irecv_generally(psm2_mq_t mq, psm2_epaddr_t source, psm2_mq_tag_t *tag,
+                                             psm2_mq_tag_t *mask, uint32_t flags, void *buffer,
+                                             uint32_t length, void *context, psm2_mq_req_t *handle)
 {
-    if (unlikely(!is_valid_source(mq, pattern.source) || (!buffer && length) || !handle))
+    (void)flags;
+    if (!is_valid_receive(mq, source, buffer, length) || !tag || !mask || !handle)
         return bad_post(mq);
     struct psm2_ep *ep = ep_of_mq(mq);
+    struct pattern pattern = pattern_of(source, tag, mask);
 
     lock_acquire(&ep->lock);
-    struct psm2_mq_req *request = unlikely(mq->gpu)
-                                      ? gpu_irecv(mq, pattern, buffer, length, context)
-                                      : mq_irecv(mq, pattern, buffer, length, context);
+    struct psm2_mq_req *request = mq->gpu ? gpu_irecv(mq, pattern, buffer, length, context)
+                                          : mq_irecv(mq, pattern, buffer, length, context);
 
     *handle = request;
     ep_unlock(ep);
-    return likely(request) ? PSM2_OK : no_memory(mq);
-}
-
-FLATTEN psm2_error_t psm2_mq_irecv(psm2_mq_t mq, uint64_t rtag, uint64_t rtagsel, uint32_t flags,
-                                   void *buf, uint32_t len, void *context, psm2_mq_req_t *req)
-{
-    (void)flags;
-    return irecv(mq, (struct pattern){ .low = rtag, .low_mask = rtagsel }, buf, len, context, req);
+    return request ? PSM2_OK : no_memory(mq);
 }
 
 FLATTEN psm2_error_t psm2_mq_irecv2(psm2_mq_t mq, psm2_epaddr_t src, psm2_mq_tag_t *rtag,
                                     psm2_mq_tag_t *rtagsel, uint32_t flags, void *buf, uint32_t len,
                                     void *context, psm2_mq_req_t *req)
 {
-    (void)flags;
-    return likely(rtag && rtagsel)
-               ? irecv(mq, pattern_of(src, rtag, rtagsel), buf, len, context, req)
-               : bad_post(mq);
+    if (unlikely(!is_valid_receive(mq, src, buf, len) || !rtag || !rtagsel || !req ||
+                 !enter_to_receive(mq, src)))
+        return irecv_generally(mq, src, rtag, rtagsel, flags, buf, len, context, req);
+    struct psm2_mq_req *receive = mq_new_request(mq);
+
+    *req = receive;
+    mq_post_receive(receive, pattern_of(src, rtag, rtagsel), buf, len, context);
+    lock_leave_quickly(&ep_of_mq(mq)->lock);
+    return PSM2_OK;
+}
+
+FLATTEN psm2_error_t psm2_mq_irecv(psm2_mq_t mq, uint64_t rtag, uint64_t rtagsel, uint32_t flags,
+                                   void *buf, uint32_t len, void *context, psm2_mq_req_t *req)
+{
+    psm2_mq_tag_t tag = widen(rtag), mask = widen(rtagsel);
+
+    return psm2_mq_irecv2(mq, PSM2_MQ_ANY_ADDR, &tag, &mask, flags, buf, len, context, req);
 }
 
 /* The lock is recursive and posting never waits, so the ordinary calls serve inside a handler. */

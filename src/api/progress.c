@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,11 +17,10 @@ enum {
     SYSTEM_CALL_IDLENESS = 24,
     PATIENCE_ALONE = 2048,
     PATIENCE_IN_A_CROWD = 16,
+    STARE_LOOKS = 64,
+    YIELDS_PER_CENSUS = 8,
 };
 
-#define CROWDED_YIELD                                                           \
-    (1500 * UINT64_C(1)) /* one that lasts this long has let another thread run \
-                          */
 #define CHORES_INTERVAL (10 * MILLISECOND)
 #define YIELDING_TIME MILLISECOND
 #define LONGEST_SLEEP (100 * MILLISECOND)
@@ -81,7 +81,7 @@ static bool may_run_handlers(const struct psm2_ep *ep)
     return !ep->am.running && (!ep->caller_is_away || ep->config.background_handlers);
 }
 
-unsigned ep_progress(struct psm2_ep *ep)
+NOINLINE FLATTEN unsigned ep_progress(struct psm2_ep *ep)
 {
     uint32_t passes = load_relaxed(&ep->passes) + 1;
     unsigned done = likely(ep->shm) ? shm_progress(ep->shm) : 0;
@@ -115,14 +115,30 @@ static bool has_lost_patience(struct psm2_ep *ep)
     return true;
 }
 
+/* Whether this thread has had to give up its CPU since it last asked.  Timing a yield would not
+ * tell: on some machines one that switches to nobody takes longer than a switch does on others. */
+static bool has_been_displaced(void)
+{
+    static _Thread_local long switches;
+    long before = switches;
+    struct rusage usage;
+
+    if (!getrusage(RUSAGE_THREAD, &usage))
+        switches = usage.ru_nivcsw;
+    return switches != before;
+}
+
 /* Where another thread wants this CPU, it may well be the peer, and spinning only delays it. */
 static NOINLINE void yield(struct psm2_ep *ep)
 {
-    uint64_t start = clock_now();
+    static _Thread_local unsigned yields;
+    bool was_crowded = load_relaxed(&ep->patience) == PATIENCE_IN_A_CROWD;
 
+    if (!was_crowded)
+        has_been_displaced();
     sched_yield();
-    store_relaxed(&ep->patience,
-                  clock_now() - start > CROWDED_YIELD ? PATIENCE_IN_A_CROWD : PATIENCE_ALONE);
+    if (!was_crowded || ++yields % YIELDS_PER_CENSUS == 0)
+        store_relaxed(&ep->patience, has_been_displaced() ? PATIENCE_IN_A_CROWD : PATIENCE_ALONE);
 }
 
 void ep_unlock_idle(struct psm2_ep *ep)
@@ -308,13 +324,33 @@ static bool request_is_complete(void *subject)
     return request->state >= REQUEST_COMPLETE;
 }
 
-NOINLINE void ep_wait_for_request(struct psm2_ep *ep, struct psm2_mq_req *request, bool cancellable)
+static NOINLINE void wait_patiently(struct psm2_ep *ep, struct psm2_mq_req *request,
+                                    bool cancellable)
 {
     const struct wait wait = { request_is_complete, request, NEVER, .cancellable = cancellable };
 
     ep->vigil.awaited = request;
     wait_until(ep, &wait, request_is_complete, NEVER);
     ep->vigil.awaited = NULL;
+}
+
+/* Whether only shared memory is in use, and no other thread wants the lock or the CPU. */
+static ALWAYS_INLINE bool may_stare(struct psm2_ep *ep)
+{
+    return ep->network_rest && !ep->network_heat && !ep->has_sleepers &&
+           !load_relaxed(&ep->lock.holder) && load_relaxed(&ep->patience) == PATIENCE_ALONE;
+}
+
+/* An answer that comes within a few microseconds is seen sooner, and handed over without the rest
+ * of a pass, by staring at the hot lanes.  The pass before that keeps all else from starving. */
+void ep_wait_for_request(struct psm2_ep *ep, struct psm2_mq_req *request, bool cancellable)
+{
+    if (may_stare(ep) && !ep_progress(ep) && shm_stare(ep->shm, STARE_LOOKS)) {
+        ep->idleness = 0;
+        ep->network_rest = NETWORK_REST;
+    }
+    if (!request_is_complete(request))
+        wait_patiently(ep, request, cancellable);
 }
 
 uint64_t deadline_after(uint64_t timeout, uint32_t setting_s)

@@ -65,6 +65,26 @@ static ALWAYS_INLINE void lock_release(struct lock *lock)
         store_release(&lock->depth, load_relaxed(&lock->depth) - 1);
 }
 
+/* Lets in only the owner, and only from outside, so that leaving has nothing to find out.
+ * lock_release() may stand in for lock_leave_quickly(). */
+static ALWAYS_INLINE bool lock_enter_quickly(struct lock *lock)
+{
+    if (unlikely(load_relaxed(&lock->owner) != &lock_thread) ||
+        unlikely(load_relaxed(&lock->depth)))
+        return false;
+    store_relaxed(&lock->depth, 1);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (likely(!load_acquire(&lock->barred)))
+        return true;
+    store_release(&lock->depth, 0);
+    return false;
+}
+
+static ALWAYS_INLINE void lock_leave_quickly(struct lock *lock)
+{
+    store_release(&lock->depth, 0);
+}
+
 static inline bool lock_is_held_by_me(struct lock *lock)
 {
     return load_relaxed(&lock->holder) == &lock_thread ||

@@ -17,11 +17,16 @@ bool pool_grow(struct pool *pool);
 /* How many objects are out.  It walks the whole pool: for leak checks. */
 size_t pool_count_used(const struct pool *pool);
 
+static inline bool pool_has_spare(const struct pool *pool)
+{
+    return pool->free;
+}
+
 /* NULL when memory has run out.  A fresh object is zeroed; a reused one keeps all but its first
  * word. */
 static inline void *pool_get(struct pool *pool)
 {
-    if (unlikely(!pool->free) && !pool_grow(pool))
+    if (unlikely(!pool_has_spare(pool)) && !pool_grow(pool))
         return NULL;
     void **object = pool->free;
 

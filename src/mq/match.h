@@ -80,17 +80,24 @@ static ALWAYS_INLINE bool receive_accepts(const struct psm2_mq_req *receive,
            (!user->peer || user->peer == source);
 }
 
+/* The oldest receive of all, if it accepts the message and is first in `fresh`; else NULL. */
+static ALWAYS_INLINE struct psm2_mq_req *receive_queue_head(struct receive_queue *queue,
+                                                            struct psm2_epaddr *source,
+                                                            struct envelope envelope)
+{
+    struct psm2_mq_req *head = request_at(queue->fresh.next);
+
+    return likely(list_is_empty(&queue->indexed)) && likely(!list_is_empty(&queue->fresh)) &&
+                   likely(receive_accepts(head, source, envelope))
+               ? head
+               : NULL;
+}
+
 /* Removes and returns the oldest receive that accepts the message, or returns NULL. */
 static ALWAYS_INLINE struct psm2_mq_req *receive_queue_take(struct receive_queue *queue,
                                                             struct psm2_epaddr *source,
                                                             struct envelope envelope)
 {
-    if (likely(list_is_empty(&queue->indexed))) {
-        if (list_is_empty(&queue->fresh))
-            return NULL;
-        if (likely(receive_accepts(request_at(queue->fresh.next), source, envelope)))
-            return request_at(list_pop(&queue->fresh));
-    }
     struct psm2_mq_req *receive = receive_queue_search(queue, source, envelope);
 
     if (receive)

@@ -53,6 +53,10 @@ static inline struct psm2_mq *mq_of(const struct psm2_epaddr *peer)
 struct psm2_mq_req *mq_isend(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
                              bool synchronous, void *context);
 
+/* The same for a request from mq_new_request(). */
+void mq_start_send(struct psm2_mq_req *send, struct psm2_epaddr *peer, struct envelope envelope,
+                   const void *data, bool synchronous, void *context);
+
 /* The start of a blocking send.  If it could not be finished at once, @pending is set to a request
  * that will reach REQUEST_DEQUEUED, and that the caller must then free. */
 psm2_error_t mq_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
@@ -63,6 +67,17 @@ psm2_error_t mq_send_active(struct psm2_epaddr *peer, struct envelope envelope, 
 
 struct psm2_mq_req *mq_irecv(struct psm2_mq *mq, struct pattern pattern, void *buffer,
                              uint32_t length, void *context);
+
+/* Whether mq_irecv() would do no more than mq_post_receive(). */
+static ALWAYS_INLINE bool mq_can_just_post(const struct psm2_mq *mq,
+                                           const struct psm2_epaddr *source)
+{
+    return likely(arrival_queue_is_empty(&mq->unexpected)) &&
+           !(source && unlikely(source->unwatched));
+}
+
+void mq_post_receive(struct psm2_mq_req *receive, struct pattern pattern, void *buffer,
+                     uint32_t length, void *context);
 
 /* Takes a message that arrival_queue_find() gave out of matching, for mq_receive_probed(). */
 void mq_claim(struct psm2_mq_req *message);

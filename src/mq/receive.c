@@ -14,41 +14,42 @@ static ALWAYS_INLINE void describe_arrival(struct psm2_mq_req *request, struct p
     request->msg.user.send_msglen = envelope.length;
 }
 
+/* Makes a receive that has left its queue ready to take @wanted bytes of the message. */
+static ALWAYS_INLINE void assign(struct psm2_mq *mq, struct psm2_mq_req *receive,
+                                 struct psm2_epaddr *peer, struct envelope envelope,
+                                 uint32_t wanted)
+{
+    if (receive->msg.user.peer)
+        peer->awaited--;
+    describe_arrival(receive, peer, envelope);
+    receive->msg.user.recv_msglen = wanted;
+    traffic_add(&mq->received[peer->kind], wanted);
+}
+
 /* The posted receive that the message is for, made ready to take it; or NULL. */
 static ALWAYS_INLINE struct psm2_mq_req *match_arrival(struct psm2_mq *mq, struct psm2_epaddr *peer,
                                                        struct envelope envelope)
 {
     struct psm2_mq_req *receive = receive_queue_take(&mq->posted, peer, envelope);
 
-    if (unlikely(!receive))
-        return NULL;
-    struct psm2_mq_req_user *user = &receive->msg.user;
-
-    if (user->peer)
-        peer->awaited--;
-    describe_arrival(receive, peer, envelope);
-    user->recv_msglen = MIN(envelope.length, user->buf_len);
-    traffic_add(&mq->received[peer->kind], user->recv_msglen);
+    if (receive)
+        assign(mq, receive, peer, envelope, MIN(envelope.length, receive->msg.user.buf_len));
     return receive;
 }
 
-static ALWAYS_INLINE void complete_unstaged(struct psm2_mq *mq, struct psm2_mq_req *receive,
-                                            psm2_error_t error)
+static ALWAYS_INLINE void complete_receive(struct psm2_mq *mq, struct psm2_mq_req *receive,
+                                           psm2_error_t error)
 {
     struct psm2_mq_req_user *user = &receive->msg.user;
 
+    if (unlikely(receive->stage))
+        error = mq_unstage(receive, error);
     if (unlikely(error))
         user->recv_msglen = 0;
     else if (unlikely(user->recv_msglen < user->send_msglen))
         error = PSM2_MQ_TRUNCATION;
     user->error_code = error;
     mq_queue_completion(mq, receive);
-}
-
-static ALWAYS_INLINE void complete_receive(struct psm2_mq *mq, struct psm2_mq_req *receive,
-                                           psm2_error_t error)
-{
-    complete_unstaged(mq, receive, unlikely(receive->stage) ? mq_unstage(receive, error) : error);
 }
 
 /* Adds @sign times the message's cost to what is held. */
@@ -166,26 +167,36 @@ static NOINLINE bool keep_unmatched(struct psm2_epaddr *peer, struct envelope en
     return true;
 }
 
-static COLD bool deliver_staged(struct psm2_mq_req *receive, const void *data)
+static NOINLINE FLATTEN bool deliver_generally(struct psm2_epaddr *peer, struct envelope envelope,
+                                               const void *data, bool active)
 {
-    mq_stage_receive(receive, NULL);
+    struct psm2_mq *mq = mq_of(peer);
+    struct psm2_mq_req *receive = active ? NULL : match_arrival(mq, peer, envelope);
+
+    if (!receive)
+        return keep_unmatched(peer, envelope, data, active);
+    if (unlikely(receive->stage))
+        mq_stage_receive(receive, NULL);
     copy_bytes(receive->msg.user.buf, data, receive->msg.user.recv_msglen);
-    complete_receive(receive->mq, receive, PSM2_OK);
+    complete_receive(mq, receive, PSM2_OK);
     return true;
 }
 
+/* The common case has no call before the copy, and so keeps all in registers. */
 bool ptl_up_message(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
                     bool active)
 {
     struct psm2_mq *mq = mq_of(peer);
-    struct psm2_mq_req *receive = unlikely(active) ? NULL : match_arrival(mq, peer, envelope);
+    struct psm2_mq_req *receive = receive_queue_head(&mq->posted, peer, envelope);
 
-    if (unlikely(!receive))
-        return keep_unmatched(peer, envelope, data, active);
-    if (unlikely(receive->stage))
-        return deliver_staged(receive, data);
-    copy_bytes(receive->msg.user.buf, data, receive->msg.user.recv_msglen);
-    complete_unstaged(mq, receive, PSM2_OK);
+    if (unlikely(active || !receive || receive->stage ||
+                 receive->msg.user.buf_len < envelope.length))
+        return deliver_generally(peer, envelope, data, active);
+    list_pop(&mq->posted.fresh);
+    assign(mq, receive, peer, envelope, envelope.length);
+    receive->msg.user.error_code = PSM2_OK;
+    mq_queue_completion(mq, receive);
+    copy_bytes(receive->msg.user.buf, data, envelope.length);
     return true;
 }
 
@@ -328,6 +339,23 @@ static NOINLINE void depend_on_source(struct psm2_mq_req *receive)
         mq_withdraw(receive, PSM2_EPID_UNREACHABLE);
 }
 
+void mq_post_receive(struct psm2_mq_req *receive, struct pattern pattern, void *buffer,
+                     uint32_t length, void *context)
+{
+    struct psm2_mq_req_user *user = &receive->msg.user;
+
+    user->peer = pattern.source;
+    tag_set(&user->tag, pattern.low, pattern.high);
+    tag_set(&user->tagsel, pattern.low_mask, pattern.high_mask);
+    user->buf = buffer;
+    user->buf_len = length;
+    user->context = context;
+    receive->state = REQUEST_POSTED;
+    list_append(&receive->mq->posted.fresh, &receive->msg.link);
+    if (pattern.source)
+        pattern.source->awaited++;
+}
+
 struct psm2_mq_req *mq_irecv(struct psm2_mq *mq, struct pattern pattern, void *buffer,
                              uint32_t length, void *context)
 {
@@ -340,21 +368,9 @@ struct psm2_mq_req *mq_irecv(struct psm2_mq *mq, struct pattern pattern, void *b
     receive = mq_new_request(mq);
     if (unlikely(!receive))
         return NULL;
-    struct psm2_mq_req_user *user = &receive->msg.user;
-
-    user->peer = pattern.source;
-    tag_set(&user->tag, pattern.low, pattern.high);
-    tag_set(&user->tagsel, pattern.low_mask, pattern.high_mask);
-    user->buf = buffer;
-    user->buf_len = length;
-    user->context = context;
-    receive->state = REQUEST_POSTED;
-    list_append(&mq->posted.fresh, &receive->msg.link);
-    if (pattern.source) {
-        pattern.source->awaited++;
-        if (unlikely(pattern.source->unwatched))
-            depend_on_source(receive);
-    }
+    mq_post_receive(receive, pattern, buffer, length, context);
+    if (pattern.source && unlikely(pattern.source->unwatched))
+        depend_on_source(receive);
     return receive;
 }
 

@@ -32,38 +32,51 @@ static ALWAYS_INLINE bool send_at_once(struct psm2_epaddr *peer, struct envelope
     return true;
 }
 
-static NOINLINE void queue_send(struct psm2_mq_req *send, bool synchronous)
+static NOINLINE void queue_send(struct psm2_mq_req *send)
 {
     struct psm2_epaddr *peer = send->msg.user.peer;
-    uint32_t length = send->msg.user.send_msglen;
     struct psm2_mq *mq = send->mq;
 
-    send->msg.is_rendezvous = !is_eager(peer, length, synchronous);
-    traffic_add(&mq->sent[peer->kind], length);
     if (send->msg.is_rendezvous) {
         mq->stats.tx_rndv_num++;
-        mq->stats.tx_rndv_bytes += length;
+        mq->stats.tx_rndv_bytes += send->msg.user.send_msglen;
     }
     send->state = REQUEST_MOVING;
     peer->sends++;
     peer->ops->send(&send->msg);
 }
 
+static void count_and_queue(struct psm2_mq_req *send, bool synchronous)
+{
+    const struct psm2_mq_req_user *user = &send->msg.user;
+
+    traffic_add(&send->mq->sent[user->peer->kind], user->send_msglen);
+    send->msg.is_rendezvous = !is_eager(user->peer, user->send_msglen, synchronous);
+    queue_send(send);
+}
+
+void mq_start_send(struct psm2_mq_req *send, struct psm2_epaddr *peer, struct envelope envelope,
+                   const void *data, bool synchronous, void *context)
+{
+    describe_send(send, peer, envelope, data, context);
+    traffic_add(&send->mq->sent[peer->kind], envelope.length);
+    if (unlikely(!is_eager(peer, envelope.length, synchronous))) {
+        send->msg.is_rendezvous = true;
+        queue_send(send);
+    } else if (likely(peer->ops->try_send(peer, envelope, data, false))) {
+        mq_queue_completion(send->mq, send);
+    } else {
+        queue_send(send);
+    }
+}
+
 struct psm2_mq_req *mq_isend(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
                              bool synchronous, void *context)
 {
-    struct psm2_mq *mq = mq_of(peer);
-    struct psm2_mq_req *send = mq_new_request(mq);
+    struct psm2_mq_req *send = mq_new_request(mq_of(peer));
 
-    if (unlikely(!send))
-        return NULL;
-    bool sent = send_at_once(peer, envelope, data, synchronous);
-
-    describe_send(send, peer, envelope, data, context);
-    if (likely(sent))
-        mq_queue_completion(mq, send);
-    else
-        queue_send(send, synchronous);
+    if (send)
+        mq_start_send(send, peer, envelope, data, synchronous, context);
     return send;
 }
 
@@ -78,7 +91,7 @@ psm2_error_t mq_send(struct psm2_epaddr *peer, struct envelope envelope, const v
         return PSM2_NO_MEMORY;
     describe_send(send, peer, envelope, data, NULL);
     send->audience = AUDIENCE_CALLER;
-    queue_send(send, synchronous);
+    count_and_queue(send, synchronous);
     *pending = send;
     return PSM2_OK;
 }
@@ -106,7 +119,7 @@ struct psm2_mq_req *mq_isend_staged(struct psm2_epaddr *peer, struct envelope en
         peer->sends++;
         mq_finish_send(send, PSM2_OK);
     } else {
-        queue_send(send, synchronous);
+        count_and_queue(send, synchronous);
     }
     return send;
 }

@@ -60,7 +60,7 @@ struct psm2_mq_req *mq_irecv_staged(struct psm2_mq *mq, struct pattern pattern, 
 }
 
 /* A receive that has its data already, or has nowhere to put it, wants none from the transport. */
-void mq_stage_receive(struct psm2_mq_req *receive, const struct ptl_ticket *ticket)
+COLD void mq_stage_receive(struct psm2_mq_req *receive, const struct ptl_ticket *ticket)
 {
     struct psm2_mq_req_user *user = &receive->msg.user;
     struct stage *stage = receive->stage;
@@ -75,7 +75,7 @@ void mq_stage_receive(struct psm2_mq_req *receive, const struct ptl_ticket *tick
         user->recv_msglen = 0;
 }
 
-psm2_error_t mq_unstage(struct psm2_mq_req *request, psm2_error_t error)
+COLD psm2_error_t mq_unstage(struct psm2_mq_req *request, psm2_error_t error)
 {
     struct stage *stage = request->stage;
 

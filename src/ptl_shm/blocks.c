@@ -78,6 +78,8 @@ bool blocks_take(struct block_pool *pool, struct block_holder *holder)
     if (!holder->held.count)
         list_append(&pool->holders, &holder->link);
     push(pool, &holder->held, grow ? pool->touched++ : pop(pool, &pool->free));
+    holder->room_start = holder->held.last * SHM_BLOCK_BYTES;
     holder->room = SHM_BLOCK_BYTES;
+    pool->needed_until[holder->held.last] = load_relaxed(holder->consumed); /* by no cell yet */
     return true;
 }

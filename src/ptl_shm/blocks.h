@@ -23,7 +23,7 @@ struct block_pool {
 /* One link's blocks. */
 struct block_holder {
     struct block_queue held;
-    uint32_t room; /* at the end of the last block */
+    uint32_t room_start, room; /* what is left of the last block, as a pool offset and a length */
     const _Atomic uint32_t *consumed;
     struct list link;
 };
@@ -35,17 +35,32 @@ void block_holder_init(struct block_holder *holder, const _Atomic uint32_t *cons
 void blocks_release_all(struct block_pool *pool, struct block_holder *holder);
 bool blocks_take(struct block_pool *pool, struct block_holder *holder);
 
-/* Returns the pool offset of @bytes, at most a block, for the cells before @until; or
- * BLOCKS_NO_ROOM. */
-static inline int32_t blocks_reserve(struct block_pool *pool, struct block_holder *holder,
-                                     uint32_t bytes, uint32_t until)
+/* A burst fills a block upward, as the reader's prefetcher expects.  Lone messages fill it
+ * downward, so that the prefetcher runs into old ones and leaves the writer the lines of the next.
+ */
+enum block_end { BLOCK_BOTTOM, BLOCK_TOP };
+
+/* The pool offset that @bytes, at most a block, would get; or BLOCKS_NO_ROOM. */
+static inline int32_t blocks_find(struct block_pool *pool, struct block_holder *holder,
+                                  uint32_t bytes, enum block_end end)
 {
     bytes = ALIGN_UP(bytes, CACHE_LINE);
     if (holder->room < bytes && !blocks_take(pool, holder))
         return BLOCKS_NO_ROOM;
-    int32_t where = (holder->held.last + 1) * SHM_BLOCK_BYTES - holder->room;
+    return holder->room_start + (end == BLOCK_TOP ? holder->room - bytes : 0);
+}
 
+/* The same, and keeps them for the cells before @until. */
+static inline int32_t blocks_reserve(struct block_pool *pool, struct block_holder *holder,
+                                     uint32_t bytes, enum block_end end, uint32_t until)
+{
+    int32_t where = blocks_find(pool, holder, bytes, end);
+
+    if (where == BLOCKS_NO_ROOM)
+        return where;
+    bytes = ALIGN_UP(bytes, CACHE_LINE);
     holder->room -= bytes;
+    holder->room_start += end == BLOCK_BOTTOM ? bytes : 0;
     pool->needed_until[holder->held.last] = until;
     return where;
 }

@@ -95,8 +95,7 @@ struct shm_lane {
  * would take the very lines that the writer is about to fill. */
 static inline struct shm_cell *lane_cell(struct shm_lane *lane, uint32_t index)
 {
-    index %= SHM_CELLS;
-    return &lane->cells[index * (index + 1) / 2 * 37 % SHM_CELLS];
+    return &lane->cells[index * (2 * index + 37) % SHM_CELLS];
 }
 
 struct shm_segment {

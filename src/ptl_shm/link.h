@@ -30,7 +30,8 @@ struct shm_link {
     struct list queue;        /* sends that have not yet left, in order */
 
     struct block_holder blocks;
-    struct ptl_msg *arriving; /* the eager message that CELL_MORE continues */
+    uint32_t claimed, to_claim; /* bytes of the room that the next lone payload is likely to get */
+    struct ptl_msg *arriving;   /* the eager message that CELL_MORE continues */
 
     /* Transfers are numbered in the order of their acceptance, and move in that order. */
     struct list offered, streaming;
@@ -109,6 +110,14 @@ static inline void link_mark_busy(struct shm_link *link)
 /* Writes what is waiting, as far as there is room, and returns how much. */
 unsigned link_push(struct shm_link *link);
 
+static ALWAYS_INLINE bool link_has_room_to_claim(const struct shm_link *link)
+{
+    return link->claimed != link->to_claim;
+}
+
+/* Takes a little more of that room from the reader's cache, so that filling it will not miss. */
+void link_claim_room(struct shm_link *link);
+
 /* Completes the transfers that the peer has pulled by itself. */
 unsigned link_retire_pulled(struct shm_link *link);
 
@@ -116,12 +125,29 @@ unsigned link_retire_pulled(struct shm_link *link);
 
 unsigned link_drain(struct shm_link *link);
 
+/* After link_has_arrivals(): reads one cell, and does not look at the next, which may be a miss. */
+unsigned link_read_one(struct shm_link *link);
+
 /* Reads a piece of the first transfer from the sender's memory, if its chunks have stopped. */
 unsigned link_pull(struct shm_link *link);
 
 static ALWAYS_INLINE bool link_has_arrivals(const struct shm_link *link)
 {
     return (uint8_t)load_relaxed(&link->reading->control) == cell_lap(link->read);
+}
+
+/* Whether the two ends are taking turns, and it is the peer's. */
+static ALWAYS_INLINE bool link_awaits_answer(const struct shm_link *link)
+{
+    return link->written != link->written_at_read;
+}
+
+/* The writer's prefetcher may take the line after the awaited one, and link_drain() would then wait
+ * for it with the answer in hand.  This fetches it back while there is nothing else to do. */
+static ALWAYS_INLINE void link_warm_next(const struct shm_link *link)
+{
+    if (link_awaits_answer(link))
+        __builtin_prefetch(lane_cell(link->in, link->read + 1));
 }
 
 /* handshake.c */

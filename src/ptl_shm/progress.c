@@ -86,12 +86,33 @@ unsigned shm_progress(struct shm *shm)
     for (unsigned i = 0; i < shm->hot_count; i++) {
         if (link_has_arrivals(shm->hot[i]))
             done += link_drain(shm->hot[i]);
+        else if (unlikely(link_has_room_to_claim(shm->hot[i])))
+            link_claim_room(shm->hot[i]);
+        else
+            link_warm_next(shm->hot[i]);
     }
     if (unlikely(load_relaxed(&shm->home->doorbell_summary)))
         done += answer_doorbell(shm);
     if (unlikely(!list_is_empty(&shm->busy)))
         done += serve_busy(shm);
     return done;
+}
+
+unsigned shm_stare(struct shm *shm, unsigned looks)
+{
+    unsigned count = shm->hot_count;
+
+    if (!count || !list_is_empty(&shm->busy))
+        return 0;
+    for (unsigned i = 0; looks--; i = i + 1 < count ? i + 1 : 0) {
+        if (link_has_arrivals(shm->hot[i]))
+            return link_read_one(shm->hot[i]);
+        if (unlikely(link_has_room_to_claim(shm->hot[i])))
+            link_claim_room(shm->hot[i]);
+        else
+            cpu_relax();
+    }
+    return 0;
 }
 
 /* A quiet link is told to ring, and polled for one more round in case it was just writing. */

@@ -6,7 +6,7 @@
 
 enum {
     DRAIN_BUDGET = 128,
-    READ_AHEAD = 4,
+    READ_AHEAD = 6,
     CHUNK_WEIGHT = 16, /* so that a link also gets to send while a large message comes in */
     PULL_AFTER = 20 * MICROSECOND,
     PULL_BYTES = 256 * KIB,
@@ -146,17 +146,27 @@ static void wake_writer(struct shm_link *link)
         link_wake_peer(link);
 }
 
-/* Moves on from the cell that has been read.  Once there is a second, more are likely to follow. */
-static ALWAYS_INLINE void advance(struct shm_link *link, uint32_t control, uint32_t cells_before)
+/* Moves on from the cell that has been read, and returns whether it has left the line. */
+static ALWAYS_INLINE bool advance(struct shm_link *link, uint32_t control)
 {
     if (control >> 8 & CELL_HALF) {
         link->reading = cell_second_half(link->reading);
-        return;
+        return false;
     }
     link->reading = lane_cell(link->in, ++link->read);
-    for (unsigned ahead = cells_before == 1 ? 1 : READ_AHEAD; cells_before && ahead <= READ_AHEAD;
-         ahead++)
-        __builtin_prefetch(lane_cell(link->in, link->read + ahead));
+    return true;
+}
+
+/* Once there is a second line, more are likely to follow. */
+static ALWAYS_INLINE void fetch_ahead(struct shm_link *link, uint32_t lines_read)
+{
+    if (unlikely(lines_read <= 2)) {
+        if (lines_read < 2)
+            return;
+        for (unsigned ahead = 1; ahead < READ_AHEAD; ahead++)
+            __builtin_prefetch(lane_cell(link->in, link->read + ahead));
+    }
+    __builtin_prefetch(lane_cell(link->in, link->read + READ_AHEAD));
 }
 
 /* Where the two ends take turns, a small message is likely to draw a small answer.  Claiming the
@@ -165,14 +175,30 @@ static ALWAYS_INLINE void expect_answer(struct shm_link *link)
 {
     uint32_t control = load_relaxed(&link->reading->control);
 
-    if (link->written != link->written_at_read &&
-        (uint16_t)control == (cell_lap(link->read) | CELL_INLINE << 8))
+    if (link_awaits_answer(link) && (uint16_t)control == (cell_lap(link->read) | CELL_INLINE << 8))
         prefetch_for_write(lane_cell(link->out, link->written));
 }
 
-FLATTEN unsigned link_drain(struct shm_link *link)
+/* Reads the cell that has arrived.  Returns as read_by_type() does. */
+static ALWAYS_INLINE unsigned read_cell(struct shm_link *link, const struct shm_cell *cell,
+                                        uint32_t control)
 {
-    struct shm_lane *in = link->in;
+    if (unlikely((uint8_t)(control >> 8 & ~CELL_HALF) != CELL_INLINE))
+        return read_other(link, cell, control);
+    struct envelope envelope = { cell->tag_low, cell->tag_high, control >> 16 };
+
+    return ptl_up_message(link->peer, envelope, cell->bytes, false);
+}
+
+static ALWAYS_INLINE void release_cells(struct shm_link *link)
+{
+    link->written_at_read = link->written;
+    store_release(&link->in->consumed, link->read);
+    wake_writer(link);
+}
+
+NOINLINE FLATTEN unsigned link_drain(struct shm_link *link)
+{
     uint32_t first = link->read;
     unsigned spent = 0;
 
@@ -180,33 +206,36 @@ FLATTEN unsigned link_drain(struct shm_link *link)
     for (;;) {
         const struct shm_cell *cell = link->reading;
         uint32_t control = load_acquire(&cell->control);
-        unsigned weight = 0;
 
         if ((uint8_t)control != cell_lap(link->read))
             break;
-        if (likely(spent < DRAIN_BUDGET)) {
-            if (likely((uint8_t)(control >> 8 & ~CELL_HALF) == CELL_INLINE))
-                weight = ptl_up_message(
-                    link->peer, (struct envelope){ cell->tag_low, cell->tag_high, control >> 16 },
-                    cell->bytes, false);
-            else
-                weight = read_other(link, cell, control);
-        }
+        unsigned weight = likely(spent < DRAIN_BUDGET) ? read_cell(link, cell, control) : 0;
+
         if (unlikely(!weight)) {
             link_mark_busy(link);
             break;
         }
         spent += weight;
-        advance(link, control, link->read - first);
-        if (weight > 1)
-            store_release(&in->consumed, link->read);
+        if (advance(link, control))
+            fetch_ahead(link, link->read - first);
+        if (unlikely(weight > 1))
+            store_release(&link->in->consumed, link->read);
     }
-    if (spent) {
-        link->written_at_read = link->written;
-        store_release(&in->consumed, link->read);
-        wake_writer(link);
-    }
+    if (spent)
+        release_cells(link);
     return spent;
+}
+
+FLATTEN unsigned link_read_one(struct shm_link *link)
+{
+    uint32_t control = load_acquire(&link->reading->control);
+
+    expect_answer(link);
+    if (unlikely(!read_cell(link, link->reading, control)))
+        return 0;
+    advance(link, control);
+    release_cells(link);
+    return 1;
 }
 
 static bool has_stalled(struct shm_link *link)

@@ -2,7 +2,13 @@
 #include "base/system.h"
 #include "ptl_shm/link.h"
 
-enum { SMALLEST_FRAGMENT = 4 * KIB, CHUNKS_PER_PUSH = 8, WRITE_AHEAD = 8 };
+enum {
+    SMALLEST_FRAGMENT = 4 * KIB,
+    CHUNKS_PER_PUSH = 8,
+    NEAR_CLAIM = 3, /* in cells */
+    FAR_CLAIM = 8,
+    CLAIM_BYTES = KIB, /* at a time, so that polling goes on */
+};
 
 static ALWAYS_INLINE bool has_cells(struct shm_link *link, uint32_t count)
 {
@@ -55,13 +61,12 @@ static ALWAYS_INLINE void publish(struct shm_link *link, struct shm_cell *cell, 
 }
 
 /* In a burst, takes the lines of later cells from the reader's cache, so that their misses overlap.
- * For a lone message that would only make the reader miss on its next poll. */
-static ALWAYS_INLINE void claim_ahead(struct shm_link *link, uint32_t cells_in_burst)
+ * Each is claimed twice, since a reader that is close behind fetches ahead too.  For a lone message
+ * a claim would only make the reader miss on its next poll. */
+static ALWAYS_INLINE void claim_ahead(struct shm_link *link)
 {
-    if (link->writable - link->written <= WRITE_AHEAD)
-        return;
-    for (unsigned ahead = cells_in_burst == 1 ? 1 : WRITE_AHEAD; ahead <= WRITE_AHEAD; ahead++)
-        prefetch_for_write(lane_cell(link->out, link->written + ahead));
+    prefetch_for_write(lane_cell(link->out, link->written + NEAR_CLAIM));
+    prefetch_for_write(lane_cell(link->out, link->written + FAR_CLAIM));
 }
 
 static ALWAYS_INLINE void fill_inline(struct shm_cell *cell, struct envelope envelope,
@@ -72,32 +77,47 @@ static ALWAYS_INLINE void fill_inline(struct shm_cell *cell, struct envelope env
     copy_bytes(cell->bytes, data, envelope.length);
 }
 
-static ALWAYS_INLINE bool write_inline(struct shm_link *link, struct envelope envelope,
-                                       const void *data, bool active)
+/* Up to SHM_HALF_BYTES, into the open half or else a cell that is known to be free. */
+static ALWAYS_INLINE void write_tiny(struct shm_link *link, struct envelope envelope,
+                                     const void *data, unsigned type)
 {
-    unsigned type = CELL_INLINE | (active ? CELL_ACTIVE : 0);
-    uint32_t cells_in_burst = link->written - link->written_at_read;
-    bool fits_half = envelope.length <= SHM_HALF_BYTES;
     struct shm_cell *cell = link->open_half;
+    uint32_t index = link->written;
 
-    if (cell && fits_half) {
+    if (cell) {
         link->open_half = NULL;
-        fill_inline(cell, envelope, data);
-        publish_control(link, cell, control_word(link->written - 1, type, envelope.length));
-        return true;
-    }
-    if (unlikely(!has_cells(link, 1)))
-        return false;
-    cell = next_cell(link);
-    if (cells_in_burst) {
-        claim_ahead(link, cells_in_burst);
-        if (fits_half) {
+        index--;
+    } else {
+        cell = lane_cell(link->out, index);
+        link->written++;
+        if (index != link->written_at_read) {
+            claim_ahead(link);
             type |= CELL_HALF;
             link->open_half = cell_second_half(cell);
             store_relaxed(&link->open_half->control,
-                          control_word(link->written - SHM_CELLS, CELL_NOTHING, 0));
+                          control_word(index - SHM_CELLS, CELL_NOTHING, 0));
         }
     }
+    fill_inline(cell, envelope, data);
+    publish_control(link, cell, control_word(index, type, envelope.length));
+}
+
+static bool write_inline(struct shm_link *link, struct envelope envelope, const void *data,
+                         bool active)
+{
+    unsigned type = CELL_INLINE | (active ? CELL_ACTIVE : 0);
+    bool is_tiny = envelope.length <= SHM_HALF_BYTES;
+
+    if (!(is_tiny && link->open_half) && !has_cells(link, 1))
+        return false;
+    if (is_tiny) {
+        write_tiny(link, envelope, data, type);
+        return true;
+    }
+    struct shm_cell *cell = next_cell(link);
+
+    if (link_awaits_answer(link))
+        claim_ahead(link);
     fill_inline(cell, envelope, data);
     publish(link, cell, type, envelope.length);
     return true;
@@ -113,13 +133,18 @@ static uint32_t fragment_size(const struct shm_link *link, uint32_t length)
     return size;
 }
 
+static bool is_streamed(const struct shm_link *link, uint32_t bytes)
+{
+    return link->stores.streaming && bytes >= STORE_LEAST_BYTES;
+}
+
 static void copy_to_pool(struct shm_link *link, uint32_t where, const void *from, uint32_t bytes)
 {
     uint8_t *to = link->shm->home->pool + where;
     bool timed = copy_cost_is_due(&link->write_cost, bytes);
     uint64_t start = timed ? clock_now() : 0;
 
-    if (link->stores.streaming && bytes >= STORE_LEAST_BYTES)
+    if (is_streamed(link, bytes))
         copy_streaming(to, from, bytes);
     else
         copy_long(to, from, bytes);
@@ -141,7 +166,9 @@ static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, co
 
     if (!has_cells(link, cells))
         return 0;
-    int32_t where = blocks_reserve(&link->shm->pool, &link->blocks, length, link->written + cells);
+    bool is_lone = !link_awaits_answer(link);
+    int32_t where = blocks_reserve(&link->shm->pool, &link->blocks, length,
+                                   is_lone ? BLOCK_TOP : BLOCK_BOTTOM, link->written + cells);
 
     if (where == BLOCKS_NO_ROOM)
         return 0;
@@ -157,7 +184,23 @@ static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, co
         publish(link, cell, offset + done ? CELL_MORE : CELL_EAGER | (active ? CELL_ACTIVE : 0),
                 bytes);
     }
+    link->to_claim = is_lone && !is_streamed(link, length) ? ALIGN_UP(length, CACHE_LINE) : 0;
+    link->claimed = 0;
     return length;
+}
+
+NOINLINE void link_claim_room(struct shm_link *link)
+{
+    int32_t where = blocks_find(&link->shm->pool, &link->blocks, link->to_claim, BLOCK_TOP);
+
+    if (where == BLOCKS_NO_ROOM) {
+        link->claimed = link->to_claim;
+        return;
+    }
+    uint32_t end = MIN(link->claimed + CLAIM_BYTES, link->to_claim);
+
+    for (; link->claimed < end; link->claimed += CACHE_LINE)
+        prefetch_for_write(link->shm->home->pool + where + link->claimed);
 }
 
 static bool is_kept_back(const struct shm_link *link, uint32_t length, bool active)
@@ -165,9 +208,13 @@ static bool is_kept_back(const struct shm_link *link, uint32_t length, bool acti
     return ptl_can_keep_back(length, active) && load_relaxed(&link->peer_home->throttle);
 }
 
-static NOINLINE bool try_send_pooled(struct shm_link *link, struct envelope envelope,
-                                     const void *data, bool active)
+static NOINLINE bool try_send_generally(struct shm_link *link, struct envelope envelope,
+                                        const void *data, bool active)
 {
+    if (!list_is_empty(&link->queue))
+        return false;
+    if (envelope.length <= SHM_INLINE_BYTES)
+        return write_inline(link, envelope, data, active);
     return envelope.length <= SHM_BLOCK_BYTES && !is_kept_back(link, envelope.length, active) &&
            write_pooled(link, envelope, data, 0, active);
 }
@@ -177,19 +224,19 @@ static bool shm_try_send(struct psm2_epaddr *peer, struct envelope envelope, con
 {
     struct shm_link *link = peer->link;
 
-    if (unlikely(!list_is_empty(&link->queue)))
-        return false;
-    if (likely(envelope.length <= SHM_INLINE_BYTES))
-        return write_inline(link, envelope, data, active);
-    return try_send_pooled(link, envelope, data, active);
+    if (unlikely(envelope.length > SHM_HALF_BYTES) || unlikely(active) ||
+        unlikely(!list_is_empty(&link->queue)) || unlikely(link->written == link->writable))
+        return try_send_generally(link, envelope, data, active);
+    write_tiny(link, envelope, data, CELL_INLINE);
+    return true;
 }
 
 /* Returns where in the pool it is, or BLOCKS_NO_ROOM. */
 static COLD int32_t write_ticket(struct shm_link *link, struct ptl_msg *msg)
 {
     struct ptl_ticket ticket;
-    int32_t where =
-        blocks_reserve(&link->shm->pool, &link->blocks, sizeof(ticket), link->written + 1);
+    int32_t where = blocks_reserve(&link->shm->pool, &link->blocks, sizeof(ticket), BLOCK_BOTTOM,
+                                   link->written + 1);
 
     if (where != BLOCKS_NO_ROOM) {
         ptl_up_lend(msg, &ticket);
@@ -316,7 +363,8 @@ static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
         return false;
     if (unlikely(!ptl_up_read(msg, msg->moved + bytes)))
         return abort_transfer(link, msg);
-    int32_t where = blocks_reserve(&link->shm->pool, &link->blocks, bytes, link->written + 1);
+    int32_t where =
+        blocks_reserve(&link->shm->pool, &link->blocks, bytes, BLOCK_BOTTOM, link->written + 1);
     struct shm_cell *cell = next_cell(link);
 
     if (where == BLOCKS_NO_ROOM)

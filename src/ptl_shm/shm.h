@@ -36,6 +36,9 @@ void shm_handshake(struct shm *shm);
  * peer is asleep or stalled. */
 unsigned shm_progress(struct shm *shm);
 
+/* Takes so many @looks at the hot links and at nothing else, and reads the first cell to arrive. */
+unsigned shm_stare(struct shm *shm, unsigned looks);
+
 /* Stops polling quiet links, and looks for dead peers.  Wanted every 10 to 100 ms. */
 void shm_chores(struct shm *shm, uint64_t now);
 

@@ -39,10 +39,13 @@ void store_choice_sample(struct store_choice *choice, uint32_t cost)
         return;
     choice->cost[choice->streaming] = cost;
     if (choice->on_trial) {
+        uint32_t plain = choice->cost[false], streaming = choice->cost[true];
+        bool streaming_wins = streaming + streaming / 8 < plain;
+
         choice->trial_at = TRIAL_SPACING * MIN(MAX(cost, other) / MAX(MIN(cost, other), 1), 8);
         choice->on_trial = false;
-        if (other < cost)
-            change_way(choice, false);
+        if (choice->streaming || streaming_wins)
+            change_way(choice, choice->streaming && streaming_wins);
     } else if (other ? cost > other + other / 4 || choice->samples >= choice->trial_at
                      : choice->samples >= FIRST_TRIAL_SAMPLES) {
         change_way(choice, true);

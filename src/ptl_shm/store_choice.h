@@ -3,7 +3,8 @@
  * Plain stores win when the two cores share a cache, and lose up to fivefold when they do not; and
  * the scheduler or a hypervisor may move the cores at any time.  The cost of a way is the time that
  * both ends together take to copy a KiB.  The other way is tried when the cost rises above what it
- * last had, and now and then besides. */
+ * last had, and now and then besides.  The cost also moves with the traffic, so streaming must
+ * clearly beat the plain stores both before and after its trial. */
 #pragma once
 
 #include "base/compiler.h"

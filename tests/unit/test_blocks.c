@@ -37,7 +37,8 @@ static bool write_cell(struct lane *lane, uint32_t bytes)
 {
     if (lane->written - lane->consumed == SHM_CELLS)
         return false;
-    int32_t where = bytes ? blocks_reserve(&pool, &lane->holder, bytes, lane->written + 1) : 0;
+    enum block_end end = bytes % 3 ? BLOCK_BOTTOM : BLOCK_TOP;
+    int32_t where = bytes ? blocks_reserve(&pool, &lane->holder, bytes, end, lane->written + 1) : 0;
     uint32_t first = where / CACHE_LINE, count = ALIGN_UP(bytes, CACHE_LINE) / CACHE_LINE;
 
     if (where == BLOCKS_NO_ROOM)
@@ -80,7 +81,10 @@ static void blocks__never_overlap_what_is_unread(void **state)
         if (action == 0) {
             read_cells(lane, SHM_CELLS);
             blocks_release_all(&pool, &lane->holder);
-        } else if (action < 30) {
+        } else if (action < 10) {
+            blocks_find(&pool, &lane->holder, random_below(&random, SHM_BLOCK_BYTES) + 1,
+                        BLOCK_TOP);
+        } else if (action < 35) {
             read_cells(lane, random_below(&random, 32));
         } else {
             uint32_t bytes = random_below(&random, longest[action % ARRAY_SIZE(longest)]);

@@ -66,6 +66,22 @@ static void store_choice__notices_cores_that_move(void **state)
     }
 }
 
+static void store_choice__is_not_misled_by_traffic_that_changes_in_a_trial(void **state)
+{
+    struct store_choice choice = { 0 };
+    unsigned streamed = 0;
+
+    (void)state;
+    for (unsigned i = 0; i < SAMPLES && !choice.streaming; i++)
+        store_choice_sample(&choice, 400);
+    assert_true(choice.streaming);
+    for (unsigned i = 0; i < 1000; i++) {
+        streamed += choice.streaming;
+        store_choice_sample(&choice, choice.streaming ? 200 : 100);
+    }
+    assert_in_range(streamed, 1, 100);
+}
+
 static void store_choice__recovers_from_absurd_times(void **state)
 {
     static const struct machine absurd[] = {
@@ -88,6 +104,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(store_choice__counts_both_ends),
         cmocka_unit_test(store_choice__notices_cores_that_move),
+        cmocka_unit_test(store_choice__is_not_misled_by_traffic_that_changes_in_a_trial),
         cmocka_unit_test(store_choice__recovers_from_absurd_times),
     };
 

@@ -4,7 +4,7 @@
 
 #include <immintrin.h>
 
-enum { VECTOR = sizeof(__m256i), STRIDE = 4 * VECTOR };
+enum { VECTOR = sizeof(__m256i), STRIDE = 4 * VECTOR, CLAIM_AHEAD = KIB };
 
 #define AVX2 __attribute__((target("avx2")))
 
@@ -32,12 +32,18 @@ static AVX2 ALWAYS_INLINE void copy_stride(uint8_t *to, const uint8_t *from, boo
     store(to + 3 * VECTOR, d, streaming);
 }
 
+/* The lines to be written are claimed ahead, since few CPUs overlap the misses of stores well. */
 static AVX2 void copy_avx2(uint8_t *to, const uint8_t *from, size_t length)
 {
     size_t at = -(uintptr_t)to % VECTOR;
 
     if (at)
         store(to, load(from), false);
+    for (; at + CLAIM_AHEAD + STRIDE <= length; at += STRIDE) {
+        prefetch_for_write(to + at + CLAIM_AHEAD);
+        prefetch_for_write(to + at + CLAIM_AHEAD + CACHE_LINE);
+        copy_stride(to + at, from + at, false);
+    }
     for (; at + STRIDE < length; at += STRIDE)
         copy_stride(to + at, from + at, false);
     copy_stride(to + length - STRIDE, from + length - STRIDE, false);
