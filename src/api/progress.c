@@ -9,7 +9,7 @@
 
 enum {
     /* Polling a socket costs more than a message through shared memory.  So while only that is in
-     * use, the network is polled on few passes. */
+     * use, or there is no connection, the network is polled on few passes. */
     NETWORK_REST = 512,
     NETWORK_LEAST_INTERVAL = 2048,
     NETWORK_HEAT = 4096,
@@ -39,6 +39,8 @@ static NOINLINE unsigned poll_network(struct psm2_ep *ep)
         ep->network_heat = NETWORK_HEAT;
     else
         ep->network_heat -= ep->network_heat != 0;
+    if (!ep->network_heat && !ips_has_connections(ep->ips))
+        ep->network_rest = NETWORK_REST;
     ep->idleness += ep->rails[0]->caps.has_costly_sends ? SYSTEM_CALL_IDLENESS : 4;
     return packets;
 }
@@ -337,7 +339,7 @@ static NOINLINE void wait_patiently(struct psm2_ep *ep, struct psm2_mq_req *requ
 /* Whether only shared memory is in use, and no other thread wants the lock or the CPU. */
 static ALWAYS_INLINE bool may_stare(struct psm2_ep *ep)
 {
-    return ep->network_rest && !ep->network_heat && !ep->has_sleepers &&
+    return ep->shm && ep->network_rest && !ep->network_heat && !ep->has_sleepers &&
            !load_relaxed(&ep->lock.holder) && load_relaxed(&ep->patience) == PATIENCE_ALONE;
 }
 

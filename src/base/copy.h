@@ -31,6 +31,13 @@ static ALWAYS_INLINE void copy_bytes(void *restrict to, const void *restrict fro
     }
 }
 
+/* For one piece of a long run, one side of which is not in the cache: meanwhile fetches as many
+ * bytes at @upcoming, which need not be valid. */
+void copy_piece(void *restrict to, const void *restrict from, size_t length, uintptr_t upcoming);
+
+/* How far past a piece @upcoming should be. */
+enum { COPY_LEAD = 4 * KIB };
+
 /* Copies to a cache-line boundary with stores that bypass the cache, where the CPU has them.  A
  * release store that follows publishes the bytes, as it would after memcpy. */
 void copy_streaming(void *restrict to, const void *restrict from, size_t length);

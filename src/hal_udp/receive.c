@@ -71,17 +71,27 @@ static COLD void work_off_backlog(struct udp *udp, bool is_empty)
         udp->backlog = 0;
 }
 
+/* After a silence one datagram is likely to come alone, and a look for a second would delay it.
+ * Many large ones at once would push each other out of the cache before they are used. */
+static long read_datagrams(struct udp *udp)
+{
+    if (udp->filled) {
+        unsigned wanted = udp->messages[0].msg_len > UDP_BUFFER_BYTES / 4 ? 2 : UDP_BUFFERS;
+
+        udp_prepare_buffers(udp, udp->filled);
+        return syscall(SYS_recvmmsg, udp->hal.fd, udp->messages, wanted, 0, NULL);
+    }
+    long length = syscall(SYS_recvmsg, udp->hal.fd, &udp->messages[0].msg_hdr, 0);
+
+    udp->messages[0].msg_len = length;
+    return length < 0 ? -1 : 1;
+}
+
 static void refill(struct udp *udp)
 {
     if (unlikely(udp->errors_queued))
         read_errors(udp);
-    /* Many large datagrams at once would push each other out of the cache before they are used. */
-    unsigned wanted =
-        udp->filled && udp->messages[0].msg_len > UDP_BUFFER_BYTES / 4 ? 2 : UDP_BUFFERS;
-
-    udp_prepare_buffers(udp, udp->filled);
-
-    long count = syscall(SYS_recvmmsg, udp->hal.fd, udp->messages, wanted, 0, NULL);
+    long count = read_datagrams(udp);
 
     udp->filled = MAX(count, 0);
     udp->next = udp->offset = 0;

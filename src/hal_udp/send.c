@@ -38,7 +38,8 @@ static uint32_t stage(struct udp *udp, uint32_t at, const struct hal_header *hea
     uint8_t *packet = udp->outgoing + at;
 
     memcpy(packet, header, sizeof(*header));
-    copy_bytes(packet + sizeof(*header), payload, length);
+    if (length)
+        copy_piece(packet + sizeof(*header), payload, length, (uintptr_t)payload + COPY_LEAD);
     memset(packet + sizeof(*header) + length, 0, UDP_ALIGN);
     return at + sizeof(*header) + ALIGN_UP(length, UDP_ALIGN);
 }

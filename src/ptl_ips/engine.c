@@ -152,6 +152,11 @@ bool ips_is_closed(const struct ips *ips)
     return !ips->conns.count;
 }
 
+bool ips_has_connections(const struct ips *ips)
+{
+    return ips->conns.count;
+}
+
 static bool has_cookie_of(const struct conn *conn, const struct hal_header *header)
 {
     return !conn->ips->rails[0]->caps.has_cookies || header_cookie(header) == conn->cookie;

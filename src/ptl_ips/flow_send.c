@@ -87,7 +87,10 @@ static uint32_t ack_interval(const struct flow *flow)
  */
 static bool needs_ack(struct flow *flow, const struct send *send, uint32_t count, uint32_t room)
 {
-    return flow->unasked + count >= ack_interval(flow) || count == room || send->msg ||
+    bool ends_loan = send->msg && flow->sent + count == send->first + send->packets;
+    uint32_t unasked = MIN(flow->unasked, flow->sent - flow->acked);
+
+    return unasked + count >= ack_interval(flow) || count == room || ends_loan ||
            !conn_has_queue_room(conn_of(flow));
 }
 
@@ -140,7 +143,7 @@ bool flow_transmit_lone(struct flow *flow)
     send->first = flow->sent++;
     send->packets = 1;
     flow->unsent = NULL;
-    flow->unasked = wants_ack ? 0 : flow->unasked + 1;
+    flow->unasked = wants_ack ? 0 : MIN(flow->unasked + 1, UINT8_MAX);
     ips->counters.packets_sent++;
     return true;
 }

@@ -66,6 +66,7 @@ void ips_abandon_connect(struct psm2_epaddr *peer);
 /* Breaks every connection and tells the peers, again and again until ips_is_closed(). */
 void ips_begin_closing(struct ips *ips, uint64_t now);
 bool ips_is_closed(const struct ips *ips);
+bool ips_has_connections(const struct ips *ips);
 
 /* One pass: receives, runs the timers, and sends.  Returns how many packets came. */
 unsigned ips_progress(struct ips *ips, uint64_t now);

@@ -240,7 +240,9 @@ enum verdict rendezvous_receive_data(struct conn *conn, const struct hal_packet 
     if (unlikely(header->kdeth & BIT_SPOILED) && end == msg->user.recv_msglen)
         msg->is_declined = true;
     if (likely(!msg->is_declined)) {
-        ptl_store(msg, offset, packet->payload, bytes);
+        uint8_t *to = msg->user.buf + offset;
+
+        copy_piece(to, packet->payload, bytes, (uintptr_t)to + COPY_LEAD);
         ptl_up_stored(msg, offset, bytes);
     }
     if (msg->moved + bytes == msg->user.recv_msglen)

@@ -227,10 +227,17 @@ CASE(udp_stranger_garbage_is_counted_and_dropped, 2, BARE)
 }
 
 struct recording {
-    int socket, count;
+    int socket, count, sequenced;
     size_t lengths[200];
     uint8_t datagrams[200][DATAGRAM];
 };
+
+static bool is_sequenced(const uint8_t *datagram)
+{
+    enum { OPCODE = 8, FIRST_UNSEQUENCED = 0xd0 };
+
+    return datagram[OPCODE] < FIRST_UNSEQUENCED;
+}
 
 static int find_socket(psm2_epid_t epid)
 {
@@ -248,23 +255,29 @@ static int find_socket(psm2_epid_t epid)
 /* Makes a pass if a datagram is waiting, after taking a copy of it. */
 static void record(struct rank *rank, struct recording *recording)
 {
-    const int at = recording->count < COUNT(recording->lengths) ? recording->count : 0;
+    const int at = recording->count;
     const ssize_t length = recv(recording->socket, recording->datagrams[at], DATAGRAM, MSG_PEEK);
 
-    if (length > 0) {
+    if (length <= 0)
+        return;
+    const bool sequenced = is_sequenced(recording->datagrams[at]);
+
+    if (at < (sequenced ? COUNT(recording->lengths) - 1 : COUNT(recording->lengths) / 2)) {
         recording->lengths[at] = length;
-        recording->count += at == recording->count;
-        progress(rank);
+        recording->sequenced += sequenced;
+        recording->count++;
     }
+    progress(rank);
 }
 
+/* The background thread may get to a datagram first, so it goes on until enough are recorded. */
 static void converse(struct rank *rank, struct recording *recording)
 {
     enum { MESSAGES = 3 * KINDS };
 
     if (rank->index == 1)
         connect_rank(rank, 0);
-    for (int i = 0; i < MESSAGES; i++) {
+    for (int i = 0; !board->counters[1] || i < board->counters[1]; i++) {
         struct message message = synchronous(numbered(i, kind_lengths[i % (KINDS - 1)]));
         struct transfer *transfer =
             rank->index ? start_send(rank, 0, i % 2 ? message : numbered(i, message.length))
@@ -281,6 +294,8 @@ static void converse(struct rank *rank, struct recording *recording)
             record(rank, recording);
         connect_rank(rank, 1);
         verify_receive(transfer, &status, rank->peers[1], message);
+        if (i + 1 >= MESSAGES && recording->sequenced >= MESSAGES)
+            board->counters[1] = i + 1;
         board->counters[0]++;
     }
 }
@@ -288,7 +303,6 @@ static void converse(struct rank *rank, struct recording *recording)
 /* The recording has the handshake too. Its handshakes and reports are harmless, and not counted. */
 CASE(udp_stranger_replays_are_counted_and_dropped, 2, BARE)
 {
-    enum { OPCODE = 8, FIRST_UNSEQUENCED = 0xd0 };
     static struct recording recording;
     const int fd = socket(AF_INET, SOCK_DGRAM, 0);
     long sequenced = 0;
@@ -304,7 +318,7 @@ CASE(udp_stranger_replays_are_counted_and_dropped, 2, BARE)
         const int at = i % recording.count;
 
         send_datagram(fd, rank->epids[0], recording.datagrams[at], recording.lengths[at]);
-        sequenced += recording.datagrams[at][OPCODE] < FIRST_UNSEQUENCED;
+        sequenced += is_sequenced(recording.datagrams[at]);
         progress(rank);
     }
     close(fd);

@@ -62,6 +62,18 @@ static void copy_bytes_and_copy_long__at_every_size_and_alignment(void **state)
     }
 }
 
+static void call_copy_piece(void *restrict to, const void *restrict from, size_t length)
+{
+    copy_piece(to, from, length, 0);
+}
+
+static void copy_piece__at_every_size_and_alignment(void **state)
+{
+    (void)state;
+    for (size_t to_offset = 0; to_offset < 32; to_offset++)
+        check_all_sources(call_copy_piece, to_offset);
+}
+
 static void copy_streaming__at_every_size_and_source_alignment(void **state)
 {
     (void)state;
@@ -72,6 +84,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copy_bytes_and_copy_long__at_every_size_and_alignment),
+        cmocka_unit_test(copy_piece__at_every_size_and_alignment),
         cmocka_unit_test(copy_streaming__at_every_size_and_source_alignment),
     };
 

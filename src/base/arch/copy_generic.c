@@ -1,5 +1,11 @@
 #include "base/copy.h"
 
+void copy_piece(void *restrict to, const void *restrict from, size_t length, uintptr_t upcoming)
+{
+    (void)upcoming;
+    memcpy(to, from, length);
+}
+
 void copy_streaming(void *restrict to, const void *restrict from, size_t length)
 {
     memcpy(to, from, length);

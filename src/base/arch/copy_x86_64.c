@@ -49,6 +49,22 @@ static AVX2 void copy_avx2(uint8_t *to, const uint8_t *from, size_t length)
     copy_stride(to + length - STRIDE, from + length - STRIDE, false);
 }
 
+static AVX2 void copy_piece_avx2(uint8_t *to, const uint8_t *from, size_t length,
+                                 uintptr_t upcoming)
+{
+    size_t at = -(uintptr_t)to % VECTOR;
+
+    store(to, load(from), false);
+    for (; at + STRIDE < length; at += STRIDE, upcoming += STRIDE) {
+        _mm_prefetch((const char *)upcoming, _MM_HINT_T1);
+        _mm_prefetch((const char *)upcoming + CACHE_LINE, _MM_HINT_T1);
+        copy_stride(to + at, from + at, false);
+    }
+    _mm_prefetch((const char *)upcoming, _MM_HINT_T1);
+    _mm_prefetch((const char *)upcoming + CACHE_LINE, _MM_HINT_T1);
+    copy_stride(to + length - STRIDE, from + length - STRIDE, false);
+}
+
 static AVX2 size_t stream_avx2(uint8_t *to, const uint8_t *from, size_t length)
 {
     size_t at = 0;
@@ -63,6 +79,14 @@ void copy_long(void *restrict to, const void *restrict from, size_t length)
 {
     if (length >= 2 * STRIDE && __builtin_cpu_supports("avx2"))
         copy_avx2(to, from, length);
+    else
+        memcpy(to, from, length);
+}
+
+void copy_piece(void *restrict to, const void *restrict from, size_t length, uintptr_t upcoming)
+{
+    if (length >= 2 * STRIDE && __builtin_cpu_supports("avx2"))
+        copy_piece_avx2(to, from, length, upcoming);
     else
         memcpy(to, from, length);
 }
