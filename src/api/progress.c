@@ -45,19 +45,20 @@ static NOINLINE unsigned poll_network(struct psm2_ep *ep)
     return packets;
 }
 
-static COLD void do_chores(struct psm2_ep *ep)
+static COLD unsigned do_chores(struct psm2_ep *ep)
 {
     uint64_t now = clock_now();
 
     store_relaxed(&ep->chores_due, false);
     ep->network_rest = 0;
     if (now < ep->next_chores)
-        return;
+        return 0;
     ep->next_chores = now + CHORES_INTERVAL;
-    if (ep->shm)
-        shm_chores(ep->shm, now);
+    unsigned done = ep->shm ? shm_chores(ep->shm, now) : 0;
+
     if (ep->config.stuck_s)
         diagnose_wait(ep, now);
+    return done;
 }
 
 /* Replies leave before the caller does, since this may be its last call. */
@@ -92,7 +93,7 @@ NOINLINE FLATTEN unsigned ep_progress(struct psm2_ep *ep)
     if (done)
         ep->network_rest = NETWORK_REST;
     if (unlikely(load_relaxed(&ep->chores_due)))
-        do_chores(ep);
+        done += do_chores(ep);
     if (ep->ips && network_is_due(ep, passes))
         done += poll_network(ep);
     if (unlikely(am_has_work(&ep->am)) && may_run_handlers(ep)) {

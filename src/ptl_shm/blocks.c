@@ -62,7 +62,7 @@ static void reclaim_from_others(struct block_pool *pool)
     }
 }
 
-bool blocks_take(struct block_pool *pool, struct block_holder *holder)
+NOINLINE bool blocks_take(struct block_pool *pool, struct block_holder *holder)
 {
     reclaim(pool, holder);
     if (holder->held.count >= MOST_PER_HOLDER)

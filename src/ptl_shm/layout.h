@@ -10,7 +10,7 @@
 #include <pthread.h>
 
 enum {
-    SHM_VERSION = 2,
+    SHM_VERSION = 3,
     SHM_MAX_LINKS = 64 * 64,
     SHM_CELLS = 256,
     SHM_INLINE_BYTES = 48,
@@ -25,6 +25,7 @@ enum {
 
 enum cell_type {
     CELL_INLINE, /* a whole eager message, in `bytes` */
+    CELL_SHORT,  /* the same in the pool, if it is too short to be timed or cut up */
     CELL_EAGER,  /* an eager message of `length`, and its first bytes */
     CELL_MORE,   /* the next bytes of that message */
     CELL_OFFER,  /* a rendezvous message of `length`, known as `id`, at `address` in the sender */
@@ -40,7 +41,7 @@ enum {
     /* On CELL_INLINE: the next cell is the second half of this line, and is CELL_INLINE too or else
      * CELL_NOTHING.  In a burst this halves the lines that move between the caches. */
     CELL_HALF = 0x40,
-    CELL_ACTIVE = 0x80, /* on CELL_INLINE and CELL_EAGER */
+    CELL_ACTIVE = 0x80, /* on CELL_INLINE, CELL_SHORT and CELL_EAGER */
 };
 
 struct shm_cell {

@@ -29,6 +29,7 @@ struct shm_link {
     uint32_t written_at_read; /* when the peer was last heard: what follows is a burst */
     struct list queue;        /* sends that have not yet left, in order */
 
+    const uint8_t *likely_payload; /* of the next message, or NULL */
     struct block_holder blocks;
     uint32_t claimed, to_claim; /* bytes of the room that the next lone payload is likely to get */
     struct ptl_msg *arriving;   /* the eager message that CELL_MORE continues */
@@ -142,12 +143,23 @@ static ALWAYS_INLINE bool link_awaits_answer(const struct shm_link *link)
     return link->written != link->written_at_read;
 }
 
+/* Polled along with the cell, a short payload arrives with it instead of after it. */
+static ALWAYS_INLINE void link_warm_payload(const struct shm_link *link)
+{
+    if (unlikely(link->likely_payload)) {
+        __builtin_prefetch(link->likely_payload);
+        __builtin_prefetch(link->likely_payload + CACHE_LINE);
+    }
+}
+
 /* The writer's prefetcher may take the line after the awaited one, and link_drain() would then wait
  * for it with the answer in hand.  This fetches it back while there is nothing else to do. */
 static ALWAYS_INLINE void link_warm_next(const struct shm_link *link)
 {
-    if (link_awaits_answer(link))
+    if (link_awaits_answer(link)) {
         __builtin_prefetch(lane_cell(link->in, link->read + 1));
+        link_warm_payload(link);
+    }
 }
 
 /* handshake.c */

@@ -84,12 +84,14 @@ unsigned shm_progress(struct shm *shm)
     unsigned done = 0;
 
     for (unsigned i = 0; i < shm->hot_count; i++) {
-        if (link_has_arrivals(shm->hot[i]))
-            done += link_drain(shm->hot[i]);
-        else if (unlikely(link_has_room_to_claim(shm->hot[i])))
-            link_claim_room(shm->hot[i]);
+        struct shm_link *link = shm->hot[i];
+
+        if (link_has_arrivals(link))
+            done += link_drain(link);
+        else if (unlikely(link_has_room_to_claim(link)))
+            link_claim_room(link);
         else
-            link_warm_next(shm->hot[i]);
+            link_warm_next(link);
     }
     if (unlikely(load_relaxed(&shm->home->doorbell_summary)))
         done += answer_doorbell(shm);
@@ -105,10 +107,13 @@ unsigned shm_stare(struct shm *shm, unsigned looks)
     if (!count || !list_is_empty(&shm->busy))
         return 0;
     for (unsigned i = 0; looks--; i = i + 1 < count ? i + 1 : 0) {
-        if (link_has_arrivals(shm->hot[i]))
-            return link_read_one(shm->hot[i]);
-        if (unlikely(link_has_room_to_claim(shm->hot[i])))
-            link_claim_room(shm->hot[i]);
+        struct shm_link *link = shm->hot[i];
+
+        if (link_has_arrivals(link))
+            return link_read_one(link);
+        link_warm_payload(link);
+        if (unlikely(link_has_room_to_claim(link)))
+            link_claim_room(link);
         else
             cpu_relax();
     }
@@ -131,21 +136,25 @@ static void cool_quiet_links(struct shm *shm)
     }
 }
 
-void shm_chores(struct shm *shm, uint64_t now)
+unsigned shm_chores(struct shm *shm, uint64_t now)
 {
+    unsigned reaped = 0;
+
     cool_quiet_links(shm);
     if (shm->deaf)
         shm->deaf = !shm_listen(shm);
     if (now < shm->next_roll_call)
-        return;
+        return 0;
     shm->next_roll_call = now + ROLL_CALL_INTERVAL;
     list_for_each_safe(at, &shm->links) {
         struct shm_link *link = container_of(at, struct shm_link, all);
 
-        /* A writer that was stopped between its cell and the doorbell has rung no bell. */
-        if (!link_reap(link) && link->state == LINK_UP && link_has_arrivals(link))
-            link_mark_busy(link);
+        if (link_reap(link))
+            reaped++;
+        else if (link->state == LINK_UP && link_has_arrivals(link))
+            link_mark_busy(link); /* its writer was stopped between the cell and the doorbell */
     }
+    return reaped;
 }
 
 uint64_t shm_prepare_sleep(struct shm *shm, int *fd)

@@ -97,6 +97,8 @@ static unsigned read_by_type(struct shm_link *link, const struct shm_cell *cell,
     switch ((enum cell_type)(control >> 8 & CELL_TYPE_MASK)) {
     case CELL_INLINE:
         return ptl_up_message(link->peer, envelope, cell->bytes, active);
+    case CELL_SHORT:
+        return ptl_up_message(link->peer, envelope, payload_of(link, cell), active);
     case CELL_EAGER:
         return read_eager(link, cell, bytes, active);
     case CELL_MORE:
@@ -179,15 +181,31 @@ static ALWAYS_INLINE void expect_answer(struct shm_link *link)
         prefetch_for_write(lane_cell(link->out, link->written));
 }
 
+/* One like this would lie just below it; see enum block_end.  Longer ones are left to the writer.
+ */
+static ALWAYS_INLINE void guess_next_payload(struct shm_link *link, uint32_t where, uint32_t bytes)
+{
+    bytes = ALIGN_UP(bytes, CACHE_LINE);
+    link->likely_payload =
+        bytes <= SHM_APART && bytes <= where ? link->peer_home->pool + where - bytes : NULL;
+}
+
 /* Reads the cell that has arrived.  Returns as read_by_type() does. */
 static ALWAYS_INLINE unsigned read_cell(struct shm_link *link, const struct shm_cell *cell,
                                         uint32_t control)
 {
-    if (unlikely((uint8_t)(control >> 8 & ~CELL_HALF) != CELL_INLINE))
-        return read_other(link, cell, control);
+    uint8_t type = control >> 8 & ~CELL_HALF;
+    const uint8_t *data = cell->bytes;
+
+    if (unlikely(type != CELL_INLINE)) {
+        if (type != CELL_SHORT)
+            return read_other(link, cell, control);
+        data = payload_of(link, cell);
+        guess_next_payload(link, cell->where, control >> 16);
+    }
     struct envelope envelope = { cell->tag_low, cell->tag_high, control >> 16 };
 
-    return ptl_up_message(link->peer, envelope, cell->bytes, false);
+    return ptl_up_message(link->peer, envelope, data, false);
 }
 
 static ALWAYS_INLINE void release_cells(struct shm_link *link)

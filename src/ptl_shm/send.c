@@ -7,7 +7,7 @@ enum {
     CHUNKS_PER_PUSH = 8,
     NEAR_CLAIM = 3, /* in cells */
     FAR_CLAIM = 8,
-    CLAIM_BYTES = KIB, /* at a time, so that polling goes on */
+    CLAIM_BYTES = KIB, /* of the pool: at a time while waiting, and ahead of a burst */
 };
 
 static ALWAYS_INLINE bool has_cells(struct shm_link *link, uint32_t count)
@@ -67,6 +67,12 @@ static ALWAYS_INLINE void claim_ahead(struct shm_link *link)
 {
     prefetch_for_write(lane_cell(link->out, link->written + NEAR_CLAIM));
     prefetch_for_write(lane_cell(link->out, link->written + FAR_CLAIM));
+}
+
+static ALWAYS_INLINE void claim_lines(uintptr_t start, uint32_t bytes)
+{
+    for (uint32_t at = 0; at < bytes; at += CACHE_LINE)
+        prefetch_for_write((const void *)(start + at));
 }
 
 static ALWAYS_INLINE void fill_inline(struct shm_cell *cell, struct envelope envelope,
@@ -138,7 +144,8 @@ static bool is_streamed(const struct shm_link *link, uint32_t bytes)
     return link->stores.streaming && bytes >= STORE_LEAST_BYTES;
 }
 
-static void copy_to_pool(struct shm_link *link, uint32_t where, const void *from, uint32_t bytes)
+static NOINLINE void copy_to_pool(struct shm_link *link, uint32_t where, const void *from,
+                                  uint32_t bytes)
 {
     uint8_t *to = link->shm->home->pool + where;
     bool timed = copy_cost_is_due(&link->write_cost, bytes);
@@ -155,20 +162,59 @@ static void copy_to_pool(struct shm_link *link, uint32_t where, const void *from
     }
 }
 
+/* The next payload is likely to start as this one has. */
+static ALWAYS_INLINE void plan_claim(struct shm_link *link, uint32_t bytes)
+{
+    link->to_claim = is_streamed(link, bytes) ? 0 : ALIGN_UP(bytes, CACHE_LINE);
+    link->claimed = 0;
+}
+
+/* Room for @bytes of an eager message that will take so many @cells, or BLOCKS_NO_ROOM. */
+static ALWAYS_INLINE int32_t reserve_eager(struct shm_link *link, uint32_t bytes, uint32_t cells,
+                                           bool is_start)
+{
+    bool is_lone = !link_awaits_answer(link);
+
+    if (!has_cells(link, cells))
+        return BLOCKS_NO_ROOM;
+    if (is_start)
+        plan_claim(link, is_lone ? bytes : 0);
+    return blocks_reserve(&link->shm->pool, &link->blocks, bytes,
+                          is_lone ? BLOCK_TOP : BLOCK_BOTTOM, link->written + cells);
+}
+
+static bool write_short(struct shm_link *link, struct envelope envelope, const void *data,
+                        bool active)
+{
+    int32_t where = reserve_eager(link, envelope.length, 1, true);
+
+    if (where == BLOCKS_NO_ROOM)
+        return false;
+    struct shm_cell *cell = next_cell(link);
+    uint8_t *to = link->shm->home->pool + where;
+
+    if (link_awaits_answer(link)) {
+        claim_ahead(link);
+        claim_lines((uintptr_t)to + CLAIM_BYTES, MIN(envelope.length, CLAIM_BYTES));
+    }
+    copy_long(to, data, envelope.length);
+    cell->tag_low = envelope.low;
+    cell->tag_high = envelope.high;
+    cell->where = where;
+    publish(link, cell, CELL_SHORT | (active ? CELL_ACTIVE : 0), envelope.length);
+    return true;
+}
+
 /* Writes the next block's worth of an eager message, and returns its length; or 0, writing nothing.
  */
 static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, const uint8_t *data,
                              uint32_t offset, bool active)
 {
+    if (envelope.length < STORE_LEAST_BYTES)
+        return write_short(link, envelope, data, active) ? envelope.length : 0;
     uint32_t length = MIN(envelope.length - offset, SHM_BLOCK_BYTES);
     uint32_t fragment = fragment_size(link, envelope.length);
-    uint32_t cells = (length + fragment - 1) / fragment;
-
-    if (!has_cells(link, cells))
-        return 0;
-    bool is_lone = !link_awaits_answer(link);
-    int32_t where = blocks_reserve(&link->shm->pool, &link->blocks, length,
-                                   is_lone ? BLOCK_TOP : BLOCK_BOTTOM, link->written + cells);
+    int32_t where = reserve_eager(link, length, (length + fragment - 1) / fragment, !offset);
 
     if (where == BLOCKS_NO_ROOM)
         return 0;
@@ -184,8 +230,9 @@ static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, co
         publish(link, cell, offset + done ? CELL_MORE : CELL_EAGER | (active ? CELL_ACTIVE : 0),
                 bytes);
     }
-    link->to_claim = is_lone && !is_streamed(link, length) ? ALIGN_UP(length, CACHE_LINE) : 0;
-    link->claimed = 0;
+    if (!link->to_claim && !is_streamed(link, length))
+        claim_lines((uintptr_t)link->shm->home->pool + where + ALIGN_UP(length, CACHE_LINE),
+                    CLAIM_BYTES);
     return length;
 }
 
@@ -197,10 +244,10 @@ NOINLINE void link_claim_room(struct shm_link *link)
         link->claimed = link->to_claim;
         return;
     }
-    uint32_t end = MIN(link->claimed + CLAIM_BYTES, link->to_claim);
+    uint32_t bytes = MIN(CLAIM_BYTES, link->to_claim - link->claimed);
 
-    for (; link->claimed < end; link->claimed += CACHE_LINE)
-        prefetch_for_write(link->shm->home->pool + where + link->claimed);
+    claim_lines((uintptr_t)link->shm->home->pool + where + link->claimed, bytes);
+    link->claimed += bytes;
 }
 
 static bool is_kept_back(const struct shm_link *link, uint32_t length, bool active)
@@ -208,8 +255,8 @@ static bool is_kept_back(const struct shm_link *link, uint32_t length, bool acti
     return ptl_can_keep_back(length, active) && load_relaxed(&link->peer_home->throttle);
 }
 
-static NOINLINE bool try_send_generally(struct shm_link *link, struct envelope envelope,
-                                        const void *data, bool active)
+static NOINLINE FLATTEN bool try_send_generally(struct shm_link *link, struct envelope envelope,
+                                                const void *data, bool active)
 {
     if (!list_is_empty(&link->queue))
         return false;
@@ -375,6 +422,7 @@ static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
     cell->offset = msg->moved;
     publish(link, cell, CELL_CHUNK, bytes);
     msg->moved += bytes;
+    plan_claim(link, msg->moved == wanted ? MIN(wanted, SHM_BLOCK_BYTES) : 0);
     if (msg->moved == wanted)
         finish_transfer(link, msg);
     return true;

@@ -39,8 +39,9 @@ unsigned shm_progress(struct shm *shm);
 /* Takes so many @looks at the hot links and at nothing else, and reads the first cell to arrive. */
 unsigned shm_stare(struct shm *shm, unsigned looks);
 
-/* Stops polling quiet links, and looks for dead peers.  Wanted every 10 to 100 ms. */
-void shm_chores(struct shm *shm, uint64_t now);
+/* Stops polling quiet links, and returns how many dead peers it found.  Wanted every 10 to 100 ms.
+ */
+unsigned shm_chores(struct shm *shm, uint64_t now);
 
 /* Asks peers to make @fd readable when they have something for us, and returns how long the caller
  * may sleep on it, once a further shm_progress() has found nothing. */
