@@ -15,7 +15,7 @@ struct connecting {
     struct psm2_epaddr **peers; /* NULL where masked, or where memory ran out */
     int count;
     int settled; /* all before it are up or down */
-    uint64_t next_retry;
+    uint64_t start, next_retry;
     psm2_epid_t explained; /* the peer that `cause` is about */
     struct failure cause;
 };
@@ -54,6 +54,8 @@ static psm2_error_t start(struct psm2_ep *ep, struct psm2_epaddr *peer, struct f
         return fail(why, PSM2_EPID_UNREACHABLE, "that is no epid of this library");
     psm2_error_t error = ep->shm ? shm_connect(ep->shm, peer, why) : PSM2_EPID_UNKNOWN;
 
+    if (error == PSM2_EPID_UNKNOWN && peer->session && peer->kind == PTL_SHM)
+        return fail(why, PSM2_EPID_UNREACHABLE, "it is gone");
     return error == PSM2_EPID_UNKNOWN ? start_over_network(ep, peer, why) : error;
 }
 
@@ -64,9 +66,11 @@ static bool is_connected(const struct psm2_epaddr *peer)
     return peer->state == PEER_UP || (peer->session && !peer->claimed);
 }
 
-static bool is_settled(const struct psm2_epaddr *peer)
+/* Such a peer may only have broken the link, so it is called, but not waited for long. */
+static bool is_settled(const struct connecting *connecting, const struct psm2_epaddr *peer)
 {
-    return !peer || is_connected(peer) || peer->state == PEER_DOWN;
+    return !peer || peer->state == PEER_UP || peer->state == PEER_DOWN ||
+           (is_connected(peer) && clock_now() - connecting->start > LEAST_TIMEOUT);
 }
 
 static void start_idle_peers(struct connecting *connecting)
@@ -76,7 +80,7 @@ static void start_idle_peers(struct connecting *connecting)
         struct psm2_epaddr *peer = connecting->peers[i];
         struct failure why;
 
-        if (is_settled(peer))
+        if (is_settled(connecting, peer))
             continue;
         psm2_error_t error = peer->state == PEER_IDLE ? start(connecting->ep, peer, &why) : PSM2_OK;
 
@@ -86,7 +90,7 @@ static void start_idle_peers(struct connecting *connecting)
             connecting->explained = peer->epid;
             connecting->cause = why;
         }
-        in_flight += !is_settled(peer);
+        in_flight += !is_settled(connecting, peer);
     }
 }
 
@@ -95,7 +99,7 @@ static bool advance(struct connecting *connecting)
     int before = connecting->settled;
 
     while (connecting->settled < connecting->count &&
-           is_settled(connecting->peers[connecting->settled]))
+           is_settled(connecting, connecting->peers[connecting->settled]))
         connecting->settled++;
     return connecting->settled != before;
 }
@@ -117,7 +121,7 @@ static struct psm2_epaddr *take_peer(struct psm2_ep *ep, psm2_epid_t epid)
 {
     struct psm2_epaddr *peer = peer_get(&ep->mq.host, epid);
 
-    if (peer && !peer->callers++ && peer->state == PEER_DOWN && !is_connected(peer))
+    if (peer && !peer->callers++ && peer->state == PEER_DOWN)
         peer_set_idle(peer);
     return peer;
 }
@@ -173,12 +177,13 @@ psm2_error_t psm2_ep_connect(psm2_ep_t ep, int num_of_epid, const psm2_epid_t *a
         return BAD_ARGUMENT(ep, "the endpoint or an array is NULL, or the count is negative");
 
     struct connecting connecting = { ep, calloc(num_of_epid + 1UL, sizeof(psm2_epaddr_t)),
-                                     .count = num_of_epid };
+                                     .count = num_of_epid, .start = clock_now() };
     uint64_t deadline = deadline_after(timeout > 0 ? MAX((uint64_t)timeout, LEAST_TIMEOUT) : 0,
                                        ep->config.connect_timeout_s);
     int worst = -1;
 
     lock_visit(&ep->lock);
+    ep_progress_thoroughly(ep); /* so that a link which its peer has broken is not taken for good */
     for (int i = 0; connecting.peers && i < num_of_epid; i++) {
         if (!array_of_epid_mask || array_of_epid_mask[i])
             connecting.peers[i] = take_peer(ep, array_of_epid[i]);

@@ -150,6 +150,55 @@ CASE(churn_last_words_survive_an_exit, 2, BARE)
     part_after_last_words(rank, false, false);
 }
 
+/* Rank 1 breaks the link by force, and stays.  Rank 0 then connects, which must mend it. */
+static void connect_after_a_break(struct rank *rank, bool was_connected)
+{
+    psm2_epconn_t found;
+    psm2_error_t error;
+
+    if (rank->index == 1 || was_connected)
+        connect_rank(rank, !rank->index);
+    barrier(rank);
+    if (rank->index == 1) {
+        send_blocking(rank, 0, synchronous(numbered(1, SMALL)));
+        struct transfer *send = start_send(rank, 0, numbered(2, LARGE));
+
+        barrier(rank);
+        OK(psm2_ep_disconnect2(rank->ep, 1, &rank->peers[0], NULL, &error, PSM2_EP_DISCONNECT_FORCE,
+                               0));
+        finish_unreachable(send);
+    } else {
+        OK(psm2_ep_epid_lookup2(rank->ep, rank->epids[1], &found));
+        rank->peers[1] = found.addr;
+        receive_blocking(rank, 1, numbered(1, SMALL));
+        for (const int64_t end = now() + 50 * MILLISECOND; now() < end;)
+            progress(rank); /* so that the background thread is slow to step in */
+        barrier_away(rank);
+    }
+    barrier_away(rank);
+    if (rank->index == 0) {
+        if (!was_connected)
+            finish_unreachable(post_for(rank, 1, numbered(3, 0)));
+        connect_rank(rank, 1);
+        send_blocking(rank, 1, numbered(4, SMALL));
+    }
+    barrier(rank);
+    if (rank->index == 1) {
+        connect_rank(rank, 0);
+        receive_blocking(rank, 0, numbered(4, SMALL));
+    }
+}
+
+CASE(churn_first_connect_mends_a_broken_link, 2, UNCONNECTED)
+{
+    connect_after_a_break(rank, false);
+}
+
+CASE(churn_connect_mends_a_break_not_yet_seen, 2, UNCONNECTED)
+{
+    connect_after_a_break(rank, true);
+}
+
 /* Rank 1 is killed with traffic on its way, and rank 2 takes its port while rank 0 is stopped. */
 static void take_over_the_port(struct rank *rank)
 {
