@@ -6,6 +6,7 @@
 
 #define DEFAULT_TIMEOUT (10 * SECOND)
 #define UNBOUNDED_GRACE (2 * SECOND) /* for sends not seen complete, when there is no timeout */
+#define LEAST_EXTENSION (250 * MILLISECOND)
 #define GRACEFUL_LINGER (250 * MILLISECOND)
 #define FORCED_LINGER (20 * MILLISECOND)
 
@@ -40,11 +41,33 @@ static bool is_settled(void *subject)
     return true;
 }
 
+static uint64_t count_copies(const struct ptl_host *host)
+{
+    const struct psm2_epaddr *peer;
+    uint64_t copies = 0;
+
+    for (uint32_t cursor = 0; (peer = peer_next(host, &cursor));)
+        copies += peer->copies;
+    return copies;
+}
+
+/* The user cannot know how many of its completed sends were kept back, and so how long to allow.
+ * The wait therefore starts over for as long as their number falls. */
 static bool settle(struct psm2_ep *ep, bool with_unfinished_sends, uint64_t deadline)
 {
     struct settling settling = { &ep->mq.host, with_unfinished_sends, 0 };
+    struct wait wait = { is_settled, &settling, deadline, .visiting = true };
+    uint64_t start = clock_now(), copies = count_copies(settling.host);
 
-    return ep_wait(ep, &(struct wait){ is_settled, &settling, deadline, .visiting = true });
+    while (!ep_wait(ep, &wait)) {
+        uint64_t before = copies;
+
+        copies = count_copies(settling.host);
+        if (copies >= before)
+            return false;
+        wait.deadline = clock_now() + (MAX(deadline, start + LEAST_EXTENSION) - start);
+    }
+    return true;
 }
 
 bool ep_settle(struct psm2_ep *ep, uint64_t deadline)

@@ -158,6 +158,29 @@ CASE(load_of_a_flood_stays_with_its_sender, 2, BARE)
     OK(psm2_finalize());
 }
 
+/* Taking what was kept back lasts longer than the sender's timeout, but never stops. */
+CASE(load_that_is_being_taken_prolongs_a_close, 2, BARE)
+{
+    enum { PAGES = 40 };
+    char page[PAGE];
+
+    set("PSM2_UNEXPECTED_MB", "0");
+    join(rank);
+    for (int i = 0; rank->index == 1 && i < PAGES; i++) {
+        pattern_fill(page, PAGE, i);
+        OK(psm2_mq_send(rank->mq, rank->peers[0], 0, i, page, PAGE));
+        linger(rank);
+    }
+    barrier(rank);
+    for (int i = 0; rank->index == 0 && i < PAGES; i++) {
+        pause_for(25 * MILLISECOND);
+        receive_pages(rank, PAGES - 1 - i, 1, UINT64_MAX);
+    }
+    OK(psm2_ep_close(rank->ep, PSM2_EP_CLOSE_GRACEFUL, 700 * MILLISECOND));
+    rank->ep = NULL;
+    OK(psm2_finalize());
+}
+
 CASE(load_of_two_gibibytes_unasked_for, 2, LONG)
 {
     flood(rank, 2 * (1024 * MIB / PAGE), MOST_AT_ONCE, 512 * MIB);
