@@ -53,6 +53,8 @@ static uint8_t *pin(struct gpu *gpu, size_t size)
 
     if (bytes == MAP_FAILED)
         return NULL;
+    /* After a fork, copy-on-write could part our pages from those that the device was given. */
+    madvise(bytes, size, MADV_DONTFORK);
     if (!cu_check(cu.pin(bytes, size, CU_PORTABLE), "pin memory, so copies will be slower")) {
         munmap(bytes, size);
         return NULL;

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -229,6 +230,23 @@ CASE(cuda_pinned_memory_is_bounded, 2, BARE | APART)
     EQUAL(standin_counts().unpinned, unpinned);
     EQUAL(standin_counts().most_pinned, 4 * MIB);
     stop(rank);
+}
+
+CASE(cuda_pinned_memory_is_kept_from_a_child, 2, APART)
+{
+    int status;
+
+    need_standin();
+    carry(rank, numbered(1, SMALL), true);
+    void *pinned = standin_counts().last_pinned;
+
+    EQUAL(msync(pinned, 1, MS_ASYNC), 0);
+    pid_t child = fork();
+
+    if (!child)
+        _exit(msync(pinned, 1, MS_ASYNC) == 0); /* which fails where nothing is mapped */
+    EQUAL(waitpid(child, &status, 0), child);
+    EQUAL(status, 0);
 }
 
 CASE(cuda_close_gives_everything_back, 2, BARE | APART)

@@ -15,6 +15,7 @@ struct standin_counts {
     uint64_t pinned, most_pinned;           /* bytes */
     uint64_t opens, mappings;               /* of IPC handles: ever, and now */
     uint64_t streams, retains;              /* now */
+    void *last_pinned;
 };
 
 __attribute__((weak)) struct standin_counts standin_counts(void);

@@ -223,6 +223,7 @@ cu_result cuMemHostRegister_v2(void *host, size_t size, unsigned flags)
     if (flags & ~CU_PORTABLE || pin_count == MAX_PINS)
         return CU_INVALID_VALUE;
     pins[pin_count++] = (struct pin){ (uintptr_t)host, (uintptr_t)host + size };
+    counts.last_pinned = host;
     counts.pinned += size;
     counts.most_pinned = MAX(counts.most_pinned, counts.pinned);
     return CU_OK;
