@@ -1,11 +1,14 @@
 #include "mq/match.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 enum {
     SCAN_LIMIT = 12,
     NEIGHBOUR_BITS = 6,
     INDEX_OTHERS = MATCH_RECEIVE_INDEXES + 1,
+    LOOK_AHEAD = 8,
+    HUGE_PAGE = 2 * MIB,
     REBUILD_COST = 8, /* of indexing a message, in steps of a scan */
 };
 
@@ -20,29 +23,62 @@ static bool selector_equals(struct selector a, struct selector b)
 }
 
 /* Multiplicative, word by word, so that tags that count upward seldom collide.  The lowest bits
- * only pick among neighbouring buckets, so that such tags also stay within the cache.  A larger
- * table splits buckets and never merges them, which keeps each in order of age. */
+ * only pick among neighbouring buckets, so that such tags also stay within the cache.  The hash's
+ * top bits shuffle those, and its next pick the neighbourhood.  A larger table splits buckets and
+ * never merges them, which keeps each in order of age. */
 static struct list *index_bucket(const struct match_index *index, const struct psm2_epaddr *source,
                                  uint64_t low, uint32_t high)
 {
     low &= index->selector.low;
-    uint64_t hash = ((uint32_t)low >> NEIGHBOUR_BITS) * 0x9e3779b97f4a7c15 +
+    uint64_t hash = ((uint32_t)low >> NEIGHBOUR_BITS) * 0x5678dde6e5fd29f1 +
                     (low >> 32) * 0x6a09e667f3bcc909 +
                     (high & index->selector.high) * 0xbb67ae8584caa73b +
                     (index->selector.by_source ? (uintptr_t)source * 0x3c6ef372fe94f82b : 0);
-    uint64_t neighbours = (1 << NEIGHBOUR_BITS) - 1;
-    uint64_t bucket =
-        (hash >> 32 >> (32 - index->bits) & ~neighbours) | ((low ^ hash >> 26) & neighbours);
+    uint64_t neighbour = (low ^ hash >> (64 - NEIGHBOUR_BITS)) % (1 << NEIGHBOUR_BITS);
+    uint64_t neighbourhood = hash << NEIGHBOUR_BITS >> 32 >> (32 + NEIGHBOUR_BITS - index->bits);
 
-    return &index->buckets[index->bits ? bucket : 0];
+    return &index->buckets[index->bits ? neighbourhood << NEIGHBOUR_BITS | neighbour : 0];
+}
+
+static struct list *bucket_of(const struct match_index *index, const struct psm2_mq_req *request)
+{
+    const struct psm2_mq_req_user *user = &request->msg.user;
+
+    return index_bucket(index, user->peer, tag_low(&user->tag), user->tag.tag2);
 }
 
 static void index_link(struct match_index *index, struct psm2_mq_req *request, unsigned slot)
 {
-    const struct psm2_mq_req_user *user = &request->msg.user;
+    list_append(bucket_of(index, request), &request->buckets[slot]);
+}
 
-    list_append(index_bucket(index, user->peer, tag_low(&user->tag), user->tag.tag2),
-                &request->buckets[slot]);
+/* A deep queue outgrows the cache, so misses are started early wherever the next entry is known.
+ * This starts them for the buckets of the entry at @at, and for the entry at @beyond. */
+static void prefetch_entries(const struct match_index *indexes, unsigned count, struct list *at,
+                             struct list *beyond)
+{
+    for (unsigned i = 0; i < count; i++)
+        prefetch_for_write(bucket_of(&indexes[i], request_at(at)));
+    for (size_t offset = 0; offset < sizeof(struct psm2_mq_req); offset += CACHE_LINE)
+        prefetch_for_write((char *)request_at(beyond) + offset);
+    atomic_signal_fence(memory_order_seq_cst); /* or GCC drops the call, as having no effect */
+}
+
+/* Keeps @scout, which starts at the first entry of @list, ahead of a walk that indexes it. */
+static struct list *scout_ahead(const struct match_index *indexes, unsigned count,
+                                struct list *list, struct list *scout)
+{
+    for (unsigned steps = scout == list->next ? LOOK_AHEAD : 1; steps && scout->next != list;
+         steps--, scout = scout->next)
+        prefetch_entries(indexes, count, scout, scout->next);
+    return scout;
+}
+
+/* Once the newest entry of @list has matched, the one before it is likely to be next. */
+static void expect_older(const struct match_index *indexes, unsigned count, struct list *list)
+{
+    if (list->prev->prev != list)
+        prefetch_entries(indexes, count, list->prev, list->prev->prev);
 }
 
 static void index_init(struct match_index *index)
@@ -58,6 +94,20 @@ static void index_clear(struct match_index *index)
     index_init(index);
 }
 
+/* A large table is visited at random, and in small pages each visit would miss the TLB too. */
+static struct list *allocate_buckets(uint32_t bits)
+{
+    size_t size = sizeof(struct list) << bits;
+
+    if (size < HUGE_PAGE)
+        return malloc(size);
+    struct list *buckets = aligned_alloc(HUGE_PAGE, size);
+
+    if (buckets)
+        madvise(buckets, size, MADV_HUGEPAGE);
+    return buckets;
+}
+
 /* Makes room for @count entries.  Without memory the index stays as it is, only slower. */
 static void index_reserve(struct match_index *index, uint64_t count, unsigned slot)
 {
@@ -68,7 +118,7 @@ static void index_reserve(struct match_index *index, uint64_t count, unsigned sl
         return;
     while (bits < 30 && UINT64_C(1) << bits < 2 * count)
         bits++;
-    struct list *buckets = bits > old_bits ? malloc(sizeof(*buckets) << bits) : NULL;
+    struct list *buckets = bits > old_bits ? allocate_buckets(bits) : NULL;
 
     if (!buckets)
         return;
@@ -135,6 +185,8 @@ static struct match_index *receive_index_for(struct receive_queue *queue, struct
 
 static void index_fresh_receives(struct receive_queue *queue)
 {
+    struct list *scout = queue->fresh.next;
+
     list_for_each(at, &queue->fresh) {
         struct psm2_mq_req *receive = request_at(at);
         const struct psm2_mq_req_user *user = &receive->msg.user;
@@ -142,6 +194,7 @@ static void index_fresh_receives(struct receive_queue *queue)
                                      user->peer != NULL };
         struct match_index *index = receive_index_for(queue, selector);
 
+        scout = scout_ahead(queue->indexes, queue->indexes_used, &queue->fresh, scout);
         receive->order = queue->next_order++;
         receive->index = index ? 1 + (index - queue->indexes) : INDEX_OTHERS;
         if (index)
@@ -202,7 +255,11 @@ struct psm2_mq_req *receive_queue_search(struct receive_queue *queue, struct psm
 
 void receive_queue_remove(struct receive_queue *queue, struct psm2_mq_req *receive)
 {
+    bool was_newest = receive->msg.link.next == &queue->indexed;
+
     list_remove(&receive->msg.link);
+    if (was_newest)
+        expect_older(queue->indexes, queue->indexes_used, &queue->indexed);
     if (receive->index == INDEX_OTHERS)
         list_remove(&receive->buckets[0]);
     else if (receive->index)
@@ -268,8 +325,12 @@ static struct match_index *arrival_index_for(struct arrival_queue *queue, struct
     queue->steps_scanned = 0;
     index->selector = selector;
     index_reserve(index, queue->indexed_count, index - queue->indexes);
-    list_for_each(at, &queue->indexed)
+    struct list *scout = queue->indexed.next;
+
+    list_for_each(at, &queue->indexed) {
+        scout = scout_ahead(index, 1, &queue->indexed, scout);
         index_add(index, request_at(at), index - queue->indexes);
+    }
     return index;
 }
 
@@ -305,7 +366,10 @@ static struct psm2_mq_req *find_indexed_message(struct arrival_queue *queue,
 
 static void index_fresh_messages(struct arrival_queue *queue)
 {
+    struct list *scout = queue->fresh.next;
+
     list_for_each(at, &queue->fresh) {
+        scout = scout_ahead(queue->indexes, queue->indexes_used, &queue->fresh, scout);
         request_at(at)->index = 1;
         queue->indexed_count++;
         for (unsigned i = 0; i < queue->indexes_used; i++)
@@ -329,9 +393,13 @@ struct psm2_mq_req *arrival_queue_find(struct arrival_queue *queue, const struct
 
 void arrival_queue_remove(struct arrival_queue *queue, struct psm2_mq_req *message)
 {
+    bool was_newest = message->msg.link.next == &queue->indexed;
+
     list_remove(&message->msg.link);
     if (!message->index)
         return;
+    if (was_newest)
+        expect_older(queue->indexes, queue->indexes_used, &queue->indexed);
     message->index = 0;
     for (unsigned i = 0; i < queue->indexes_used; i++)
         index_remove(&queue->indexes[i], message, i);
