@@ -8,13 +8,15 @@
 enum { WINDOW = 256 }; /* handshakes in flight */
 
 #define LEAST_TIMEOUT SECOND
-#define RETRY_INTERVAL MILLISECOND
+#define FIRST_RETRY MILLISECOND
+#define LONGEST_RETRY (20 * MILLISECOND)
 
 struct connecting {
     struct psm2_ep *ep;
     struct psm2_epaddr **peers; /* NULL where masked, or where memory ran out */
     int count;
     int settled; /* all before it are up or down */
+    struct wait wait;
     uint64_t start, next_retry;
     psm2_epid_t explained; /* the peer that `cause` is about */
     struct failure cause;
@@ -110,7 +112,8 @@ static bool all_settled(void *subject)
     uint64_t now = clock_now();
 
     if (advance(connecting) || now >= connecting->next_retry) {
-        connecting->next_retry = now + RETRY_INTERVAL;
+        connecting->wait.recheck = MIN(FIRST_RETRY + (now - connecting->start) / 32, LONGEST_RETRY);
+        connecting->next_retry = now + FIRST_RETRY;
         start_idle_peers(connecting);
         advance(connecting);
     }
@@ -188,9 +191,9 @@ psm2_error_t psm2_ep_connect(psm2_ep_t ep, int num_of_epid, const psm2_epid_t *a
         if (!array_of_epid_mask || array_of_epid_mask[i])
             connecting.peers[i] = take_peer(ep, array_of_epid[i]);
     }
+    connecting.wait = (struct wait){ all_settled, &connecting, deadline, .visiting = true };
     if (connecting.peers)
-        ep_wait(ep, &(struct wait){ all_settled, &connecting, deadline, RETRY_INTERVAL,
-                                    .visiting = true });
+        ep_wait(ep, &connecting.wait);
     for (int i = 0; i < num_of_epid; i++) {
         struct psm2_epaddr *peer = connecting.peers ? connecting.peers[i] : NULL;
         bool wanted = !array_of_epid_mask || array_of_epid_mask[i];
