@@ -192,13 +192,14 @@ FLATTEN psm2_error_t psm2_mq_irecv2(psm2_mq_t mq, psm2_epaddr_t src, psm2_mq_tag
                                     psm2_mq_tag_t *rtagsel, uint32_t flags, void *buf, uint32_t len,
                                     void *context, psm2_mq_req_t *req)
 {
-    if (unlikely(!is_valid_receive(mq, src, buf, len) || !rtag || !rtagsel || !req ||
-                 !enter_to_receive(mq, src)))
+    if (unlikely(!rtag) || unlikely(!is_valid_receive(mq, src, buf, len)) || unlikely(!rtagsel) ||
+        unlikely(!req) || unlikely(!enter_to_receive(mq, src)))
         return irecv_generally(mq, src, rtag, rtagsel, flags, buf, len, context, req);
     struct psm2_mq_req *receive = mq_new_request(mq);
 
     *req = receive;
-    mq_post_receive(receive, pattern_of(src, rtag, rtagsel), buf, len, context);
+    mq_give_buffer(receive, buf, len, context);
+    mq_post_receive(mq, receive, pattern_of(src, rtag, rtagsel));
     lock_leave_quickly(&ep_of_mq(mq)->lock);
     return PSM2_OK;
 }

@@ -74,10 +74,10 @@ static ALWAYS_INLINE bool receive_accepts(const struct psm2_mq_req *receive,
                                           struct envelope envelope)
 {
     const struct psm2_mq_req_user *user = &receive->msg.user;
+    uint64_t differences = ((tag_low(&user->tag) ^ envelope.low) & tag_low(&user->tagsel)) |
+                           ((user->tag.tag2 ^ envelope.high) & user->tagsel.tag2);
 
-    return !((tag_low(&user->tag) ^ envelope.low) & tag_low(&user->tagsel)) &&
-           !((user->tag.tag2 ^ envelope.high) & user->tagsel.tag2) &&
-           (!user->peer || user->peer == source);
+    return !differences && (!user->peer || user->peer == source);
 }
 
 /* The oldest receive of all, if it accepts the message and is first in `fresh`; else NULL. */
@@ -87,10 +87,9 @@ static ALWAYS_INLINE struct psm2_mq_req *receive_queue_head(struct receive_queue
 {
     struct psm2_mq_req *head = request_at(queue->fresh.next);
 
-    return likely(list_is_empty(&queue->indexed)) && likely(!list_is_empty(&queue->fresh)) &&
-                   likely(receive_accepts(head, source, envelope))
-               ? head
-               : NULL;
+    if (unlikely(!list_is_empty(&queue->indexed)) || unlikely(list_is_empty(&queue->fresh)))
+        return NULL;
+    return likely(receive_accepts(head, source, envelope)) ? head : NULL;
 }
 
 /* Removes and returns the oldest receive that accepts the message, or returns NULL. */

@@ -76,8 +76,15 @@ static ALWAYS_INLINE bool mq_can_just_post(const struct psm2_mq *mq,
            !(source && unlikely(source->unwatched));
 }
 
-void mq_post_receive(struct psm2_mq_req *receive, struct pattern pattern, void *buffer,
-                     uint32_t length, void *context);
+static ALWAYS_INLINE void mq_give_buffer(struct psm2_mq_req *receive, void *buffer, uint32_t length,
+                                         void *context)
+{
+    receive->msg.user.buf = buffer;
+    receive->msg.user.buf_len = length;
+    receive->msg.user.context = context;
+}
+
+void mq_post_receive(struct psm2_mq *mq, struct psm2_mq_req *receive, struct pattern pattern);
 
 /* Takes a message that arrival_queue_find() gave out of matching, for mq_receive_probed(). */
 void mq_claim(struct psm2_mq_req *message);
@@ -104,13 +111,15 @@ static ALWAYS_INLINE struct psm2_mq_req *mq_new_request(struct psm2_mq *mq)
 
 static ALWAYS_INLINE void mq_free_request(struct psm2_mq_req *request)
 {
+    struct psm2_mq *mq = request->mq;
+
     request->msg.is_send = request->msg.is_active = false;
     request->msg.is_rendezvous = request->msg.is_declined = false;
     request->state = REQUEST_FREE;
     request->audience = AUDIENCE_USER;
     request->index = 0;
     request->is_whole = request->is_handled = request->is_suspect = false;
-    pool_put(&request->mq->requests, request);
+    pool_put(&mq->requests, request);
 }
 
 static ALWAYS_INLINE void mq_queue_completion(struct psm2_mq *mq, struct psm2_mq_req *request)

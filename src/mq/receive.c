@@ -189,8 +189,8 @@ bool ptl_up_message(struct psm2_epaddr *peer, struct envelope envelope, const vo
     struct psm2_mq *mq = mq_of(peer);
     struct psm2_mq_req *receive = receive_queue_head(&mq->posted, peer, envelope);
 
-    if (unlikely(active || !receive || receive->stage ||
-                 receive->msg.user.buf_len < envelope.length))
+    if (unlikely(active) || unlikely(!receive) || unlikely(receive->stage) ||
+        unlikely(receive->msg.user.buf_len < envelope.length))
         return deliver_generally(peer, envelope, data, active);
     list_pop(&mq->posted.fresh);
     assign(mq, receive, peer, envelope, envelope.length);
@@ -305,10 +305,8 @@ static void receive_message(struct psm2_mq_req *message, void *buffer, uint32_t 
         copy_bytes(buffer, user->buf, MIN(wanted, arrived));
     account(message, -1);
     mq_release_buffer(message);
-    user->buf = buffer;
-    user->buf_len = length;
+    mq_give_buffer(message, buffer, length, context);
     user->recv_msglen = wanted;
-    user->context = context;
     message->state = REQUEST_MOVING;
     if (message->msg.is_rendezvous)
         accept_offer(message);
@@ -339,19 +337,15 @@ static NOINLINE void depend_on_source(struct psm2_mq_req *receive)
         mq_withdraw(receive, PSM2_EPID_UNREACHABLE);
 }
 
-void mq_post_receive(struct psm2_mq_req *receive, struct pattern pattern, void *buffer,
-                     uint32_t length, void *context)
+void mq_post_receive(struct psm2_mq *mq, struct psm2_mq_req *receive, struct pattern pattern)
 {
     struct psm2_mq_req_user *user = &receive->msg.user;
 
     user->peer = pattern.source;
     tag_set(&user->tag, pattern.low, pattern.high);
     tag_set(&user->tagsel, pattern.low_mask, pattern.high_mask);
-    user->buf = buffer;
-    user->buf_len = length;
-    user->context = context;
     receive->state = REQUEST_POSTED;
-    list_append(&receive->mq->posted.fresh, &receive->msg.link);
+    list_append(&mq->posted.fresh, &receive->msg.link);
     if (pattern.source)
         pattern.source->awaited++;
 }
@@ -368,7 +362,8 @@ struct psm2_mq_req *mq_irecv(struct psm2_mq *mq, struct pattern pattern, void *b
     receive = mq_new_request(mq);
     if (unlikely(!receive))
         return NULL;
-    mq_post_receive(receive, pattern, buffer, length, context);
+    mq_give_buffer(receive, buffer, length, context);
+    mq_post_receive(mq, receive, pattern);
     if (pattern.source && unlikely(pattern.source->unwatched))
         depend_on_source(receive);
     return receive;
