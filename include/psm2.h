@@ -254,7 +254,8 @@ psm2_error_t psm2_ep_open(const psm2_uuid_t unique_job_key, const struct psm2_ep
  * depend on it end with PSM2_EPID_UNREACHABLE. A handler may not close its own endpoint.
  *
  * A graceful close first delivers every send that has completed. Those that have not get until the
- * timeout, or 2 seconds if there is no limit, and are then given up without an error.
+ * timeout, or 2 seconds if there is no limit, and are then given up without an error. The wait
+ * starts over for as long as completed sends are being taken.
  *
  * @param mode PSM2_EP_CLOSE_GRACEFUL or PSM2_EP_CLOSE_FORCE.
  * @param timeout The longest wait for delivery; 0 for no limit, and negative for 10 seconds.
