@@ -15,6 +15,7 @@ PSM2_RUN, LIBRARY_DIR, WHICH_LIBRARY, RIVAL, ADAPTER, ASK, TWO_HOSTS = (
     ("PSM2_RUN", "LIBRARY_DIR", "WHICH_LIBRARY", "RIVAL", "ADAPTER", "ASK", "TWO_HOSTS"))
 LIBRARY = (LIBRARY_DIR / "libpsm2.so.2").resolve()
 UNIT = "/sys/class/infiniband/hfi1_0"
+AGENTS = "OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"  # Open MPI 4's, and 5's
 
 
 def skip(reason):
@@ -108,8 +109,8 @@ class Loading(Case):
         program, library = self.install("other")
         self.assertEqual(self.loaded(PSM2_RUN, program), library)
         self.assertEqual(self.loaded(PSM2_RUN, program, PSM2_RUN), LIBRARY)
-        self.assertEqual(self.output(PSM2_RUN, program, "printenv", "OMPI_MCA_orte_fork_agent"),
-                         str(program))
+        self.assertEqual(self.output(PSM2_RUN, program, "printenv", *AGENTS).splitlines(),
+                         [str(program)] * len(AGENTS))
 
     def test_unusable_installations_are_named(self):
         program, library = self.install("broken")
@@ -135,6 +136,12 @@ class Defaults(Case):
         self.assertEqual(self.osc(), "")
         moved = file.rename(self.home / "chosen.conf")
         self.assertEqual(self.osc(OMPI_MCA_mca_base_param_files=f"/dev/null,{moved}"), "")
+
+    def test_the_users_agent_for_version_5_wins(self):
+        self.assertEqual(self.output(PSM2_RUN, "printenv", AGENTS[1], **{AGENTS[1]: "env"}), "env")
+        (self.home / ".prte").mkdir()
+        (self.home / ".prte/mca-params.conf").write_text("odls_base_exec_agent = env\n")
+        self.assertNotIn(AGENTS[1], self.output(PSM2_RUN, "env"))
 
 
 class Shim(Case):
@@ -204,6 +211,21 @@ class OtherHost(Case):
         lines = self.output(TWO_HOSTS, PSM2_RUN, *self.MPIRUN, "sh", "-c", 'echo $WORD; "$0"',
                             WHICH_LIBRARY, OMPI_MCA_orte_fork_agent="env WORD=agent").splitlines()
         self.assertEqual((lines[0], Path(lines[1]).resolve()), ("agent", LIBRARY))
+
+
+class OtherHostOfVersion5(Case):
+    @classmethod
+    def setUpClass(cls):
+        if "ANYPSM_MPIRUN5" not in os.environ:
+            skip("needs ANYPSM_MPIRUN5, the path of Open MPI 5's mpirun")
+        if subprocess.run([TWO_HOSTS, "true"], timeout=60).returncode == 77:
+            sys.exit(77)
+
+    def test_ranks_get_the_library_in_both_forms(self):
+        mpirun = [os.environ["ANYPSM_MPIRUN5"], *OtherHost.MPIRUN[1:]]
+        self.assertEqual(self.loaded(TWO_HOSTS, *mpirun), RIVAL.resolve())
+        self.assertEqual(self.loaded(TWO_HOSTS, PSM2_RUN, *mpirun), LIBRARY)
+        self.assertEqual(self.loaded(TWO_HOSTS, *mpirun, PSM2_RUN), LIBRARY)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,6 @@ const char *env_get(const char *name)
 
 void env_set(const char *name, const char *value)
 {
-    if (setenv(name, value, 1))
+    if (value ? setenv(name, value, 1) : unsetenv(name))
         err(EXIT_OWN_FAILURE, "cannot set %s", name);
 }

@@ -1,5 +1,5 @@
-/* Open MPI 4 takes a parameter from the command line, else from OMPI_MCA_NAME, else from the
- * user's file, else from the system's. mpirun passes OMPI_MCA_ variables to every host. */
+/* Open MPI takes a parameter from the command line, else from a variable, else from the user's
+ * file, else from the system's. mpirun passes OMPI_MCA_ variables to every host. */
 #include "run.h"
 
 #include <stdbool.h>
@@ -7,6 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+/* A part of Open MPI that has parameters of its own. */
+struct part {
+    const char *prefix;    /* of its variables */
+    const char *user_file; /* within the home directory */
+};
+
+static const struct part ompi = { "OMPI_MCA_", ".openmpi/mca-params.conf" };
+static const struct part prrte = { "PRTE_MCA_", ".prte/mca-params.conf" }; /* version 5's mpirun */
 
 static bool file_sets(const char *path, const char *parameter)
 {
@@ -24,11 +33,27 @@ static bool file_sets(const char *path, const char *parameter)
     return found;
 }
 
-static bool user_files_set(const char *parameter)
+static const char *variable_get(const struct part *part, const char *parameter)
 {
-    const char *chosen = getenv("OMPI_MCA_mca_base_param_files");
-    char *paths =
-        chosen ? format("%s", chosen) : format("%s/.openmpi/mca-params.conf", env_get("HOME"));
+    char *variable = format("%s%s", part->prefix, parameter);
+    const char *value = getenv(variable);
+
+    free(variable);
+    return value;
+}
+
+static void variable_set(const struct part *part, const char *parameter, const char *value)
+{
+    char *variable = format("%s%s", part->prefix, parameter);
+
+    env_set(variable, value);
+    free(variable);
+}
+
+static bool user_files_set(const struct part *part, const char *parameter)
+{
+    const char *chosen = variable_get(part, "mca_base_param_files");
+    char *paths = chosen ? format("%s", chosen) : format("%s/%s", env_get("HOME"), part->user_file);
     bool found = false;
 
     for (char *rest = paths, *path; !found && (path = strsep(&rest, ",:"));)
@@ -37,38 +62,38 @@ static bool user_files_set(const char *parameter)
     return found;
 }
 
-static bool is_set(const char *parameter)
+static bool is_set(const struct part *part, const char *parameter)
 {
-    char *variable = format("OMPI_MCA_%s", parameter);
-    bool set = getenv(variable) || user_files_set(parameter);
-
-    free(variable);
-    return set;
+    return variable_get(part, parameter) || user_files_set(part, parameter);
 }
 
 static void set_default(const char *parameter, const char *value)
 {
-    char *variable = format("OMPI_MCA_%s", parameter);
+    if (!is_set(&ompi, parameter))
+        variable_set(&ompi, parameter, value);
+}
 
-    if (!is_set(parameter))
-        env_set(variable, value);
-    free(variable);
+/* There is room for one agent, whose path Open MPI splits at spaces and passes through a shell. */
+static bool become_agent(const struct part *part, const char *parameter, const char *self)
+{
+    const char *agent = variable_get(part, parameter);
+
+    if (agent && !strchr(agent, ' ') && !strcmp(basename(agent), basename(self)))
+        variable_set(part, parameter, NULL); /* that of an enclosing psm2-run */
+    if (is_set(part, parameter) || strpbrk(self, " \"$`\\"))
+        return false;
+    variable_set(part, parameter, self);
+    return true;
 }
 
 /* Ranks on other hosts do not inherit our environment, so Open MPI is told to start every rank
- * through psm2-run. It has room for one such agent, whose path it splits at spaces and passes
- * through a shell. Failing that, it is given the variables to export, in the list that it keeps
- * for --tune files: the public mca_base_env_list would forbid the user's -x. */
+ * through psm2-run. Failing that, version 4 is given the variables to export, in the list that it
+ * keeps for --tune files: the public mca_base_env_list would forbid the user's -x. */
 static void reach_other_hosts(const char *self, const char *preload_variables)
 {
-    const char *agent = env_get("OMPI_MCA_orte_fork_agent");
-
-    if (!strchr(agent, ' ') && !strcmp(basename(agent), basename(self)))
-        unsetenv("OMPI_MCA_orte_fork_agent"); /* that of an enclosing psm2-run */
-    if (is_set("orte_fork_agent") || strpbrk(self, " \"$`\\"))
+    become_agent(&prrte, "odls_base_exec_agent", self);
+    if (!become_agent(&ompi, "orte_fork_agent", self))
         set_default("mca_base_env_list_internal", preload_variables);
-    else
-        set_default("orte_fork_agent", self);
 }
 
 static bool is_rank_of_one_host_job(void)
@@ -78,12 +103,13 @@ static bool is_rank_of_one_host_job(void)
     return *size && !strcmp(size, env_get("OMPI_COMM_WORLD_LOCAL_SIZE"));
 }
 
-/* Only osc pt2pt carries one-sided calls over PSM2, and Debian excludes it along with ucx. It
- * refuses MPI_THREAD_MULTIPLE, though, so osc rdma keeps first choice where it is sure to work. */
+/* Only version 4's osc pt2pt carries one-sided calls over PSM2, and Debian excludes it along with
+ * ucx. It refuses MPI_THREAD_MULTIPLE, though, so osc rdma keeps first choice where it is sure to
+ * work. */
 static void enable_one_sided_calls(void)
 {
     set_default("osc", "^ucx");
-    if (is_rank_of_one_host_job() && !is_set("btl"))
+    if (is_rank_of_one_host_job() && !is_set(&ompi, "btl"))
         set_default("osc_rdma_mtls", "none");
 }
 

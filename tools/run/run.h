@@ -9,7 +9,7 @@ enum { EXIT_OWN_FAILURE = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 /* Returns an allocated string. */
 char *format(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
 
-/* An unset variable reads as empty. */
+/* An unset variable reads as empty, and a NULL @value unsets one. */
 const char *env_get(const char *name);
 void env_set(const char *name, const char *value);
 
