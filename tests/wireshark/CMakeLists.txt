@@ -1,6 +1,12 @@
-set(test ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_dissector.py)
-add_test(NAME wireshark.opcodes COMMAND ${test} Opcodes)
-add_test(NAME wireshark.traffic COMMAND ${PROJECT_SOURCE_DIR}/tests/support/loopback-only
-  ${test} Traffic)
-set_tests_properties(wireshark.opcodes wireshark.traffic PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300
-  ENVIRONMENT TEST_PINGPONG=$<TARGET_FILE:pingpong>)
+function(add_dissector_test name class)
+  add_test(NAME wireshark.${name}
+    COMMAND ${ARGN} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_dissector.py ${class})
+  set_tests_properties(wireshark.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300
+    ENVIRONMENT "TEST_PINGPONG=$<TARGET_FILE:pingpong>;TEST_MODEL=$<TARGET_FILE:psm2-model>")
+endfunction()
+
+add_dissector_test(opcodes Opcodes)
+add_dissector_test(traffic Traffic ${PROJECT_SOURCE_DIR}/tests/support/loopback-only)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT ANYPSM_SANITIZE)
+  add_dissector_test(windows Windows)
+endif()

@@ -9,14 +9,17 @@ import sys
 import tempfile
 import time
 import unittest
+from collections import Counter, defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
 SOURCE = Path(__file__).resolve().parents[2]
 OPCODES = {name: int(value, 16) for name, value in
            re.findall(r"X\((\w+), (0x\w+)\)", (SOURCE / "src/ptl_ips/wire.h").read_text())}
+SEQUENCED = [name for name, value in OPCODES.items() if value < OPCODES["EXPECTED"]]
 FIRST_PORT, PORTS = 40000, "40000-40007"
 TAG_DATA, LARGEST = 2, 1 << 20  # of examples/pingpong.c
+PINGPONG = [os.environ["TEST_PINGPONG"], "--iterations", "1", "--max-size", str(LARGEST)]
 
 
 def decode(capture):
@@ -32,7 +35,8 @@ def decode(capture):
 
 
 def port_of(datagram):
-    return int(datagram.find(".//field[@name='udp.srcport']").get("show"))
+    port = datagram.find(".//field[@name='udp.srcport']")
+    return None if port is None else int(port.get("show"))
 
 
 def fields_of(packet):
@@ -43,6 +47,10 @@ def fields_of(packet):
             fields[name] = field.get("showname").split()[1]
         elif name in ("payload", "data", "held"):
             fields[name] = bytes.fromhex(field.get("value"))
+        elif name == "tid":
+            fields.setdefault("tids", []).append(int(shown, 0))
+        elif shown in ("True", "False"):
+            fields[name] = shown == "True"
         else:
             fields[name] = int(shown, 0) if re.fullmatch(r"0x\w+|\d+", shown) else shown
     return fields
@@ -74,12 +82,27 @@ class Opcodes(unittest.TestCase):
         sizes = range(1, 56 + 112)
         datagrams = decode(capture_of(
             (header(OPCODES[name]) + b"\1\0" + bytes(110))[:size]
-            for name in ("TINY", "CLOSE", "CONNECT") for size in sizes))
+            for name in ("TINY", "WINDOW", "CLOSE", "CONNECT") for size in sizes))
         self.assertEqual([bool(packets) for packets in datagrams],
-                         3 * [size >= 56 and size % 8 == 0 for size in sizes])
+                         4 * [size >= 56 and size % 8 == 0 for size in sizes])
 
 
-class Traffic(unittest.TestCase):
+class Capture(unittest.TestCase):
+    def packets(self, *opcodes):
+        found = [packet for packets in self.datagrams for packet in packets
+                 if packet["opcode"] in opcodes]
+        self.assertTrue(found, opcodes)
+        return found
+
+
+def count_of(psn):
+    """Its place in its flow, which starts 64 short of the wrap."""
+    return (psn + 64) % 2**31
+
+
+class Traffic(Capture):
+    """Over UDP.  Packets are lost as they are received, so the capture has them all."""
+
     @staticmethod
     def capture_pingpong():
         last = b"This datagram is not anypsm's, and comes last.".ljust(64)
@@ -90,10 +113,10 @@ class Traffic(unittest.TestCase):
                 if not any(line.startswith("File:") for line in dumpcap.stderr):
                     raise AssertionError("dumpcap could not capture")
                 subprocess.run(
-                    [os.environ["TEST_PINGPONG"], "--iterations", "1", "--max-size", str(LARGEST)],
-                    check=True, timeout=120, stdout=subprocess.DEVNULL,
+                    PINGPONG, check=True, timeout=120, stdout=subprocess.DEVNULL,
                     env={**os.environ, "PSM2_DEVICES": "self,hfi", "PSM2_HAL": "udp",
-                         "PSM2_UDP_IFACE": "lo", "PSM2_UDP_PORT_RANGE": PORTS})
+                         "PSM2_UDP_IFACE": "lo", "PSM2_UDP_PORT_RANGE": PORTS,
+                         "PSM2_FAULT_RECVLOST": "30"})
                 with socket.socket(type=socket.SOCK_DGRAM) as marker:
                     marker.bind(("127.0.0.1", FIRST_PORT))
                     marker.sendto(last, marker.getsockname())
@@ -109,12 +132,6 @@ class Traffic(unittest.TestCase):
     def setUpClass(cls):
         subprocess.run(["ip", "link", "set", "lo", "mtu", "9000"], check=True)
         cls.datagrams = decode(cls.capture_pingpong())
-
-    def packets(self, *opcodes):
-        found = [packet for packets in self.datagrams for packet in packets
-                 if packet["opcode"] in opcodes]
-        self.assertTrue(found, opcodes)
-        return found
 
     def test_only_the_foreign_datagram_is_left_alone(self):
         self.assertEqual([bool(packets) for packets in self.datagrams],
@@ -139,9 +156,9 @@ class Traffic(unittest.TestCase):
 
     def test_psns_have_no_gaps_since_bursts_are_taken_apart(self):
         flows = {}
-        for packet in self.packets(*(name for name, value in OPCODES.items() if value < 0xc8)):
+        for packet in self.packets(*SEQUENCED):
             flow = flows.setdefault((packet["port"], packet["flow"]), set())
-            flow.add((packet["psn"] + 64) % 2**31)
+            flow.add(count_of(packet["psn"]))
         for psns in flows.values():
             self.assertEqual(psns, set(range(len(psns))))
         self.assertGreater(max(map(len, self.datagrams)), 1)
@@ -155,6 +172,79 @@ class Traffic(unittest.TestCase):
         data = {(data["port"], data["flow"], data["psn"]): len(data["payload"])
                 for data in self.packets("DATA")}
         self.assertEqual(sum(data.values()), sum(grants.values()))
+
+    def test_a_nak_names_what_was_lost_and_what_is_held(self):
+        sendings = Counter((packet["conn"], packet["flow"], count_of(packet["psn"]))
+                           for packet in self.packets(*SEQUENCED))
+        bitmaps = 0
+        for nak in self.packets("NAK"):
+            missing, seen = count_of(nak["ack"]), count_of(nak["seen"])
+            held = int.from_bytes(nak.get("held", b""), "little")
+            self.assertLessEqual(max(held.bit_length(), 1), seen - missing)
+            self.assertEqual(held & 1, 0)
+            for bit in range(seen - missing):
+                self.assertGreaterEqual(sendings[nak["sender"], nak["flow"], missing + bit],
+                                        1 if held >> bit & 1 else 2)
+            bitmaps += held != 0
+        self.assertGreater(bitmaps, 0)
+
+    def test_an_answer_repeats_its_probe(self):
+        probes = {(probe["conn"], probe["epoch"], probe["time"]) for probe in self.packets("PROBE")}
+        answers = {(report["sender"], report["epoch"], report["time"])
+                   for report in self.packets("ACK", "NAK") if report["answer"]}
+        self.assertTrue(answers)
+        self.assertLessEqual(answers, probes)
+
+
+class Windows(Capture):
+    """On the modelled adapter, with loss."""
+
+    @classmethod
+    def setUpClass(cls):
+        with tempfile.NamedTemporaryFile() as file:
+            subprocess.run(
+                [os.environ["TEST_MODEL"], "--loss", "30", "--pcap", file.name, "--", *PINGPONG],
+                check=True, timeout=120, stdout=subprocess.DEVNULL,
+                env={**os.environ, "PSM2_DEVICES": "self,hfi", "PSM2_HAL": "gen1"})
+            cls.datagrams = decode(Path(file.name).read_bytes())
+
+    def by_window(self, opcode):
+        """Windows are known by the receiver's LID, and its id for them."""
+        receiver = "dlid" if opcode in ("EXPECTED", "POLL") else "slid"
+        groups = defaultdict(list)
+        for packet in self.packets(opcode):
+            groups[packet[receiver], packet["window"]].append(packet)
+        return groups
+
+    def test_every_packet_is_decoded(self):
+        self.assertEqual({len(packets) for packets in self.datagrams}, {1})
+
+    def test_expected_packets_fill_each_window_that_is_placed(self):
+        windows, expected = self.by_window("WINDOW"), self.by_window("EXPECTED")
+        self.assertEqual(windows.keys(), self.by_window("FINISH").keys())
+        for key, (finish, *_) in self.by_window("FINISH").items():
+            window = windows[key][0]
+            self.assertEqual(len(window["tids"]), window["tid_count"])
+            self.assertEqual(sum(tid & 0x7ff for tid in window["tids"]) * 4096, window["length"])
+            sizes = {packet["offset"]: len(packet["payload"]) for packet in expected[key]}
+            self.assertLessEqual(max(sizes.values(), default=0), window["fragment"])
+            if finish["outcome"] == 0:
+                self.assertEqual(sum(sizes.values()), window["length"])
+        self.assertIn(0, {finish["outcome"] for finish in self.packets("FINISH")})
+
+    def test_each_round_starts_where_it_was_asked_to(self):
+        windows, resumes = self.by_window("WINDOW"), self.by_window("RESUME")
+        rounds = 0
+        for key, packets in self.by_window("EXPECTED").items():
+            asked = {resume["round"]: (resume["generation"], resume["missing"] - resume["first"])
+                     for resume in resumes[key]}
+            asked[0] = windows[key][0]["generation"], 0
+            for number in {packet["round"] for packet in packets}:
+                self.assertEqual(min((packet["psn_generation"], packet["sequence"])
+                                     for packet in packets if packet["round"] == number),
+                                 asked[number])
+                rounds += number > 0
+        self.assertGreater(rounds, 0)
 
 
 if __name__ == "__main__":

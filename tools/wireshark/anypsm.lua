@@ -1,13 +1,16 @@
--- A Wireshark dissector for anypsm's UDP packets, which src/hal/header.h and src/ptl_ips/wire.h
--- lay out.  Ports vary, so it knows a packet by its header.
+-- A Wireshark dissector for anypsm's packets, which src/hal/header.h and src/ptl_ips/wire.h lay
+-- out.  UDP ports vary, so it knows a packet by its header.  It also reads Omni-Path captures, such
+-- as those of psm2-model --pcap, where it takes every packet with one of its opcodes for its own.
 --
 --   wireshark -X lua_script:anypsm.lua capture.pcap
 
-local anypsm = Proto("anypsm", "anypsm (PSM2 over UDP)")
+local anypsm = Proto("anypsm", "anypsm (PSM2 messages)")
 
 local HEADER_BYTES, GREETING_BYTES, ALIGN = 56, 112, 8
+local AT_DLID, AT_SLID, AT_CONTEXT = 2, 6, 15
 local AT_OPCODE, AT_PSN, AT_BITS, AT_SENDER, AT_WORDS = 8, 16, 20, 24, 28
-local PSN_MODULUS = 0x80000000
+local PSN_MASK = 0x7fffffff
+local ERF_OMNI_PATH, ICRC_BYTES = 29, 4
 local VERSION = 1
 
 local fields, names = {}, {}
@@ -17,8 +20,11 @@ local function define(kind, name, label, ...)
 end
 
 define("uint64", "cookie", "Cookie", base.HEX)
+define("uint16", "dlid", "Destination LID")
+define("uint16", "slid", "Source LID")
+define("uint8", "context", "Destination context")
 define("bool", "wants_ack", "Asks for an acknowledgement", 32, nil, 0x80000000)
-define("uint32", "psn", "PSN", base.DEC, nil, 0x7fffffff)
+define("uint32", "psn", "PSN", base.DEC, nil, PSN_MASK)
 define("uint16", "order", "Order among messages")
 define("uint16", "data_flow", "Flow for the data")
 define("uint32", "flow", "Flow", base.DEC, nil, 0x70000)
@@ -28,8 +34,9 @@ define("bool", "answer", "Answers a probe", 32, nil, 0x100000)
 define("bool", "staged", "Read in stages, which may fail", 32, nil, 0x100000)
 define("bool", "spoiled", "Reading has failed", 32, nil, 0x100000)
 define("uint32", "sender", "Sender's connection", base.HEX)
+define("uint32", "unknown", "Connection that does not exist", base.HEX)
 define("uint32", "conn", "Receiver's connection", base.HEX)
-define("uint32", "ack", "Next PSN expected")
+define("uint32", "ack", "Next PSN expected", base.DEC, nil, PSN_MASK)
 define("uint64", "tag", "Tag, words 0 and 1", base.HEX)
 define("uint32", "tag2", "Tag, word 2", base.HEX)
 define("uint32", "length", "Length")
@@ -38,21 +45,27 @@ define("uint32", "send_id", "Send", base.HEX)
 define("uint32", "receive_id", "Receive", base.HEX)
 define("uint32", "wanted", "Bytes wanted in all")
 define("uint32", "grant_end", "End of the grant")
-define("uint32", "window", "Window", base.HEX)
+define("uint32", "window", "Window")
 define("uint32", "round", "Round")
 define("uint32", "generation", "Generation")
+define("uint32", "psn_generation", "Generation", base.DEC, nil, 0x7ffff800)
+define("uint32", "sequence", "Sequence number", base.DEC, nil, 0x7ff)
+define("uint32", "fragment", "Payload of each packet")
+define("uint32", "tid_flow", "TID flow")
+define("uint32", "tid_count", "TIDs")
+define("uint32", "tid", "TID", base.HEX)
 define("uint32", "first", "First packet of the generation")
 define("uint32", "missing", "First packet missing")
 define("uint32", "outcome", "Outcome", base.DEC, { [0] = "placed", "revoked", "failed" })
 define("uint32", "epoch", "Resends of the flow")
 define("uint32", "time", "Time of the probe, in microseconds")
-define("uint32", "seen", "PSN after the last known to be sent")
+define("uint32", "seen", "PSN after the last known to be sent", base.DEC, nil, PSN_MASK)
 define("uint32", "pause", "Code of the pause")
 define("uint64", "epid", "Sender's epid", base.HEX)
 define("bytes", "data", "Data")
 define("bytes", "payload", "Payload, padded")
 define("bytes", "held", "Bitmap of packets held")
-define("uint32", "flow_ack", "Next PSN expected on a flow")
+define("uint32", "flow_ack", "Next PSN expected on a flow", base.DEC, nil, PSN_MASK)
 
 define("uint16", "version", "Version")
 define("uint8", "verdict", "Verdict", base.DEC, {
@@ -97,8 +110,9 @@ local function grant(target)
              word("length", 5), word("offset", 6) }
 end
 
-local ON_A_FLOW = { bits("flow"), bits("throttle"), { "sender", AT_SENDER, 4 }, word("conn", 0),
-                    word("ack", 1) }
+local ON_A_FLOW = { bits("flow"), bits("throttle"), word("conn", 0), word("ack", 1) }
+local WINDOW_TERMS = { { "fragment", 0, 4 }, { "tid_flow", 4, 4 }, { "generation", 8, 4 },
+                       { "tid_count", 12, 4 } }
 local IN_EVERY_VERSION = { { "version", 0, 2 }, { "verdict", 3, 1 }, { "mtu", 4, 4 },
                            { "caller_nonce", 8, 8 }, { "from", 16, 8 }, { "to", 24, 8 } }
 local TERMS = {
@@ -107,7 +121,18 @@ local TERMS = {
     { "credits", 64, 4 }, { "psn_bits", 68, 2 }, { "flows", 70, 2 }, { "locator", 72, 8 },
     { "locator", 80, 8 }, { "locator", 88, 8 }, { "locator", 96, 8 }, { "proof", 104, 8 },
 }
-local IN_SUMMARY = { tag = true, length = true, offset = true, ack = true, seen = true, mtu = true }
+
+local function as_psn(number)
+    return number % (PSN_MASK + 1)
+end
+
+local function as_hex(number64)
+    return "0x" .. number64:tohex()
+end
+
+-- The fields that a summary has, each with what shows its value.
+local IN_SUMMARY = { tag = as_hex, ack = as_psn, seen = as_psn, length = tostring,
+                     offset = tostring, mtu = tostring, window = tostring, missing = tostring }
 
 local function add_layout(tree, bytes, layout, summary)
     for _, entry in ipairs(layout) do
@@ -115,9 +140,9 @@ local function add_layout(tree, bytes, layout, summary)
 
         tree:add_le(fields[name], range)
         if IN_SUMMARY[name] then
-            local value = range:len() == 8 and "0x" .. range:le_uint64():tohex() or range:le_uint()
+            local value = range:len() == 8 and range:le_uint64() or range:le_uint()
 
-            table.insert(summary, name .. "=" .. value)
+            table.insert(summary, name .. "=" .. IN_SUMMARY[name](value))
         end
     end
 end
@@ -147,10 +172,24 @@ local function add_tiny_data(tree, packet, summary)
     end
 end
 
-local function add_flow_acks(tree, packet)
-    for at = HEADER_BYTES, packet:len() - 4, 4 do
-        tree:add_le(fields.flow_ack, packet:range(at, 4))
+local function add_words(tree, name, packet, from, most)
+    for at = from, math.min(packet:len(), from + 4 * most) - 4, 4 do
+        tree:add_le(fields[name], packet:range(at, 4))
     end
+end
+
+local function add_flow_acks(tree, packet)
+    add_words(tree, "flow_ack", packet, HEADER_BYTES, math.huge)
+end
+
+local function add_window_terms(tree, packet, summary)
+    local tids_at = HEADER_BYTES + 4 * #WINDOW_TERMS
+
+    if packet:len() < tids_at then
+        return tree:add_proto_expert_info(truncated)
+    end
+    add_layout(tree, packet:range(HEADER_BYTES), WINDOW_TERMS, summary)
+    add_words(tree, "tid", packet, tids_at, packet:range(tids_at - 4, 4):le_uint())
 end
 
 local function payload_as(name)
@@ -161,7 +200,16 @@ local function payload_as(name)
     end
 end
 
--- { name, the header's layout (none in a handshake), what adds the rest }
+-- Its KDETH word is the adapter's, so it has none of the bits of a flow.
+local function add_expected(tree, packet, summary)
+    tree:add(fields.psn_generation, packet:range(AT_PSN, 4))
+    tree:add(fields.sequence, packet:range(AT_PSN, 4))
+    add_layout(tree, packet,
+               { word("conn", 0), word("round", 2), word("window", 3), word("offset", 6) }, summary)
+    payload_as("payload")(tree, packet)
+end
+
+-- { name, the header's layout if the packet is on a flow, what adds the rest }
 local OPCODES = {
     [0xc0] = { "TINY", message(bits("active")), add_tiny_data },
     [0xc1] = { "EAGER", message(bits("active"), word("length", 5), word("offset", 6)) },
@@ -170,15 +218,15 @@ local OPCODES = {
     [0xc4] = { "DECLINE", { word("send_id", 2) } },
     [0xc5] = { "DATA", { bits("spoiled"), word("receive_id", 3), word("grant_end", 5),
                          word("offset", 6) } },
-    [0xc6] = { "WINDOW", grant("window") },
+    [0xc6] = { "WINDOW", grant("window"), add_window_terms },
     [0xc7] = { "FINISH", { word("receive_id", 2), word("window", 3), word("outcome", 4) } },
-    [0xc8] = { "EXPECTED", { word("round", 2), word("window", 3) } },
+    [0xc8] = { "EXPECTED", nil, add_expected },
     [0xd0] = { "ACK", report(), payload_as("held") },
     [0xd1] = { "NAK", report(), payload_as("held") },
     [0xd2] = { "RNR", report(word("pause", 5)), payload_as("held") },
     [0xd3] = { "PROBE", { word("epoch", 2), word("time", 3), word("epid", 5, 2) } },
     [0xd4] = { "CLOSE", { word("epid", 5, 2) }, add_flow_acks },
-    [0xd5] = { "RESET", { word("sender", 4) } },
+    [0xd5] = { "RESET", { word("unknown", 4) } },
     [0xd6] = { "RESUME", { word("round", 2), word("window", 3), word("generation", 4),
                            word("first", 5), word("missing", 6) } },
     [0xd7] = { "POLL", { word("round", 2), word("window", 3) } },
@@ -196,28 +244,33 @@ define("uint8", "opcode", "Opcode", base.HEX, names)
 anypsm.fields = fields
 anypsm.experts = { truncated }
 
-local function psn_at(bytes, at)
-    return bytes:range(at + AT_PSN, 4):uint() % PSN_MODULUS
+local function opcode_of(packet)
+    return packet:len() >= HEADER_BYTES and OPCODES[packet:range(AT_OPCODE, 1):uint()]
 end
 
--- Returns a summary.
-local function add_packet(root, packet)
-    local opcode = OPCODES[packet:range(AT_OPCODE, 1):uint()]
+-- Returns a summary.  @add_route adds the part of the header in which devices differ.
+local function add_packet(root, packet, add_route)
+    local opcode = opcode_of(packet)
     local tree = root:add(anypsm, packet)
     local summary = { opcode[1] }
 
-    tree:add_le(fields.cookie, packet:range(0, 8))
+    add_route(tree, packet)
     tree:add(fields.opcode, packet:range(AT_OPCODE, 1))
     if opcode[2] then
         tree:add(fields.wants_ack, packet:range(AT_PSN, 4))
         tree:add(fields.psn, packet:range(AT_PSN, 4))
-        table.insert(summary, "psn=" .. psn_at(packet, 0))
+        table.insert(summary, "psn=" .. as_psn(packet:range(AT_PSN, 4):uint()))
         add_layout(tree, packet, ON_A_FLOW, summary)
         add_layout(tree, packet, opcode[2], summary)
     end
     (opcode[3] or payload_as("payload"))(tree, packet, summary)
     tree:append_text(", " .. opcode[1])
     return table.concat(summary, " ")
+end
+
+local function add_udp_route(tree, packet)
+    tree:add_le(fields.cookie, packet:range(0, 8))
+    tree:add_le(fields.sender, packet:range(AT_SENDER, 4))
 end
 
 -- With GSO or GRO, a capture shows a burst as one datagram.  Its packets lie end to end, and each
@@ -233,8 +286,7 @@ local function packet_size(datagram, at)
 end
 
 local function is_ours(datagram)
-    return datagram:len() >= HEADER_BYTES and datagram:reported_len() % ALIGN == 0 and
-           OPCODES[datagram:range(AT_OPCODE, 1):uint()] ~= nil and
+    return opcode_of(datagram) and datagram:reported_len() % ALIGN == 0 and
            datagram:raw(AT_OPCODE + 1, 7) == string.rep("\0", 7)
 end
 
@@ -247,7 +299,7 @@ local function dissect(datagram, info, root)
     while at < datagram:len() do
         local size = packet_size(datagram, at)
 
-        table.insert(summaries, add_packet(root, datagram:range(at, size)))
+        table.insert(summaries, add_packet(root, datagram:range(at, size), add_udp_route))
         at = at + size
     end
     info.cols.protocol = "anypsm"
@@ -264,3 +316,28 @@ end
 
 anypsm:register_heuristic("udp", dissect)
 DissectorTable.get("udp.port"):add_for_decode_as(anypsm)
+
+local function add_omni_path_route(tree, packet)
+    tree:add(fields.dlid, packet:range(AT_DLID, 2))
+    tree:add(fields.slid, packet:range(AT_SLID, 2))
+    tree:add(fields.context, packet:range(AT_CONTEXT, 1))
+end
+
+-- Wireshark's own dissector would read these packets as Intel's, and call some of them malformed.
+local erf_types = DissectorTable.get("erf.types.type")
+local wiresharks_own = erf_types:get_dissector(ERF_OMNI_PATH)
+local omni_path = Proto("anypsm_opa", "anypsm over Omni-Path")
+
+function omni_path.dissector(frame, info, root)
+    local packet = frame:len() > ICRC_BYTES and frame:range(0, frame:len() - ICRC_BYTES)
+
+    if not packet or not opcode_of(packet) then
+        return wiresharks_own:call(frame, info, root)
+    end
+    info.cols.protocol = "anypsm"
+    info.cols.info = string.format("LID %d > %d %s", packet:range(AT_SLID, 2):uint(),
+                                   packet:range(AT_DLID, 2):uint(),
+                                   add_packet(root, packet, add_omni_path_route))
+end
+
+erf_types:add(ERF_OMNI_PATH, omni_path)
