@@ -24,7 +24,7 @@ def call(*command, **variables):
 class Info(unittest.TestCase):
     def report(self, **variables):
         result = call(INFO, "--json", **{"PSM2_UDP_IFACE": "lo", **variables})
-        self.assertEqual(result.returncode, 0)
+        self.assertEqual((result.returncode, result.stderr), (0, ""))
         return {section: {item.get("name") or item["subject"]: item for item in items}
                 for section, items in json.loads(result.stdout).items() if isinstance(items, list)}
 
@@ -45,10 +45,25 @@ class Info(unittest.TestCase):
 
     def test_shows_what_would_fail(self):
         odd = 'no"such\\thing'
-        report = self.report(PSM2_HAL="udp", PSM2_UDP_IFACE=odd, PSM2_UDP_PORT_RANGE="9-1")
+        report = self.report(PSM2_HAL="udp", PSM2_UDP_IFACE=odd)
         self.assertEqual(report["transports"]["udp"]["use"], "fails")
         self.assertEqual(report["settings"]["PSM2_UDP_IFACE"]["value"], odd)
-        self.assertIn("PSM2_UDP_PORT_RANGE=9-1", report["warnings"]["settings"]["problem"])
+        self.assertIn(odd, report["warnings"]["endpoint"]["problem"])
+
+    def test_a_refused_setting_leaves_no_transport(self):
+        report = self.report(PSM2_UDP_PORT_RANGE="9-1", PSM2_NO_VERBOSE_ERRORS="1")
+        self.assertEqual(report["transports"], {})
+        self.assertIn("PSM2_UDP_PORT_RANGE=9-1", report["warnings"]["endpoint"]["problem"])
+
+    def test_warns_of_settings_that_have_no_effect(self):
+        for name, complaint in ("PSM2_MTU", "PSM2_MTU=x"), ("PSM2_COUNTER", "PSM2_COUNTERS?"):
+            warnings = self.report(**{name: "x"}, PSM2_IDENTIFY="1")["warnings"]
+            self.assertIn(complaint, warnings["settings"]["problem"])
+            self.assertNotIn("endpoint", warnings)
+
+    def test_an_empty_value_is_none(self):
+        setting = self.report(PSM2_HAL="")["settings"]["PSM2_HAL"]
+        self.assertEqual((setting["value"], setting["origin"]), ("auto", "default"))
 
     def test_prints_text(self):
         self.assertRegex(call(INFO, **SHM).stdout, r"^anypsm .*\n\ntransports:\n  self +used")
@@ -63,9 +78,10 @@ class Info(unittest.TestCase):
 
 class Perf(unittest.TestCase):
     def test_measures_each_size(self):
-        for transport in SHM, UDP:
+        for transport, name in (SHM, "shm"), (UDP, "network"):
             result = call(PERF, "--json", "--time", "1", "--max-size", "100000", **transport)
             self.assertEqual((result.returncode, result.stderr), (0, ""))
+            self.assertEqual(json.loads(result.stdout)["transport"], name)
             sizes = json.loads(result.stdout)["sizes"]
             self.assertEqual([row["bytes"] for row in sizes],
                              [0, 8, 32, 128, 512, 2048, 8192, 32768, 100000])
@@ -76,6 +92,11 @@ class Perf(unittest.TestCase):
                       ASAN_OPTIONS="verify_asan_link_order=0:detect_leaks=0", **SHM)
         self.assertEqual((result.returncode, result.stdout), (1, ""))
         self.assertIn("wrong data", result.stderr)
+
+    def test_notices_lost_output(self):
+        result = call("sh", "-c", '"$0" --time 1 --max-size 0 >/dev/full', PERF, **SHM)
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("cannot write", result.stderr)
 
     def test_refuses_bad_usage(self):
         for words in ["--max-size", "4194305"], ["--time", "0"], ["-l", "1", "-c", "a:1"], ["x"]:

@@ -15,12 +15,24 @@ void write_end(void);
 /* A formatted text that lasts until eight more have been made. */
 PRINTF_LIKE(1, 2) const char *text_of(const char *format, ...);
 
+/* trial.c */
+
+struct trial {
+    bool opened;
+    unsigned count;
+    char complaints[16][PSM2_ERRSTRING_MAXLEN]; /* if the open failed, the last says why */
+};
+
+void trial_run(struct trial *trial);
+
 /* survey.c */
 
+/* A NULL @config stands for settings that were refused. */
 void survey_transports(const struct config *config);
 void survey_adapters(void);
 void survey_interfaces(const struct config *config);
 void survey_settings(void);
 
-/* warnings.c.  @problem is what config_read() refused, or NULL. */
-void warn_of_trouble(const struct config *config, const char *problem);
+/* warnings.c */
+
+void warn_of_trouble(const struct config *config, const struct trial *trial);

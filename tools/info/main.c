@@ -5,6 +5,7 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static const char usage[] =
     "Usage: psm2-info [--json]\n"
@@ -15,7 +16,7 @@ static const char usage[] =
     "  -h, --help     print this text\n"
     "  -V, --version  print the version\n"
     "\n"
-    "It opens the network device as an endpoint would, and sends nothing.\n";
+    "It opens an endpoint, and sends nothing.\n";
 
 static bool wants_json(int argc, char **argv)
 {
@@ -38,20 +39,36 @@ static bool wants_json(int argc, char **argv)
     return json;
 }
 
+/* The trial has the library's complaints already, so these are kept off stderr. */
+static bool read_config_quietly(struct config *config)
+{
+    int saved = dup(STDERR_FILENO);
+    struct failure ignored;
+
+    close(STDERR_FILENO);
+    bool is_valid = !config_read(config, &ignored);
+
+    if (saved >= 0) {
+        dup2(saved, STDERR_FILENO);
+        close(saved);
+    }
+    return is_valid;
+}
+
 int main(int argc, char **argv)
 {
+    bool json = wants_json(argc, argv);
     struct config config;
-    struct failure why;
+    struct trial trial;
 
-    write_begin(wants_json(argc, argv));
-    bool is_refused = config_read(&config, &why);
-
-    survey_transports(&config);
+    trial_run(&trial);
+    write_begin(json);
+    survey_transports(read_config_quietly(&config) ? &config : NULL);
     survey_adapters();
     survey_interfaces(&config);
     survey_settings();
     fflush(stdout);
-    warn_of_trouble(&config, is_refused ? why.text : NULL);
+    warn_of_trouble(&config, &trial);
     write_end();
     return fclose(stdout) != 0;
 }

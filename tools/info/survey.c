@@ -6,6 +6,7 @@
 #include "info.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -45,7 +46,7 @@ static void try_network(const struct config *config, bool adapter, const char *r
     }
 }
 
-void survey_transports(const struct config *config)
+static void write_transports(const struct config *config)
 {
     static const char left_out[] = "PSM2_DEVICES leaves it out";
     bool adapter = gen1_is_chosen(config), shm = config->devices & DEVICE_SHM;
@@ -53,7 +54,6 @@ void survey_transports(const struct config *config)
                          : adapter                      ? "an Omni-Path adapter is active"
                                                         : "no Omni-Path adapter is active";
 
-    write_section("transports");
     write_transport("self", true, "from an endpoint to itself");
     write_transport("shm", shm, shm ? "within this host" : left_out);
     if (config->devices & DEVICE_NETWORK) {
@@ -63,6 +63,13 @@ void survey_transports(const struct config *config)
         write_transport("udp", false, left_out);
         write_transport("gen1", false, left_out);
     }
+}
+
+void survey_transports(const struct config *config)
+{
+    write_section("transports");
+    if (config)
+        write_transports(config);
 }
 
 void survey_adapters(void)
@@ -111,6 +118,8 @@ void survey_settings(void)
         const char *value = getenv(setting->name);
         bool has_preset = setting->preset && *setting->preset;
 
+        if (value && !value[strspn(value, " \t")])
+            value = NULL;
         write_item("name value origin meaning", setting->name,
                    value        ? value
                    : has_preset ? setting->preset

@@ -3,6 +3,7 @@
 #include "info.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -13,7 +14,9 @@ enum { AMPLE_LOCK_LIMIT = 1024 * MIB };
 
 static void write_warning(const char *subject, const char *problem, const char *cure)
 {
-    write_item("subject problem cure", subject, text_of("%s.", problem), cure);
+    const char *stop = strchr(problem, '?') ? "" : ".";
+
+    write_item("subject problem cure", subject, text_of("%s%s", problem, stop), cure);
 }
 
 static void check_socket_buffer(const struct config *config, int option, const char *limit)
@@ -70,11 +73,21 @@ static bool siblings_can_read(void)
     return !status;
 }
 
-void warn_of_trouble(const struct config *config, const char *problem)
+static void pass_on_complaints(const struct trial *trial)
+{
+    unsigned harmless = trial->count - (trial->count && !trial->opened);
+
+    for (unsigned i = 0; i < harmless; i++)
+        write_warning("settings", trial->complaints[i], "Correct it, or unset it.");
+    if (!trial->opened)
+        write_warning("endpoint", trial->count ? trial->complaints[harmless] : "It fails",
+                      "No endpoint opens until that is corrected.");
+}
+
+void warn_of_trouble(const struct config *config, const struct trial *trial)
 {
     write_section("warnings");
-    if (problem)
-        write_warning("settings", problem, "No endpoint opens until it is corrected.");
+    pass_on_complaints(trial);
     if (config->devices & DEVICE_SHM && config->kassist != KASSIST_NONE && !siblings_can_read())
         write_warning(
             "process_vm_readv",

@@ -53,6 +53,11 @@ struct losses {
     uint64_t gaps, resent;
 };
 
+struct link {
+    const char *transport;
+    struct losses losses; /* of both sides */
+};
+
 static long parse_number(const char *option, const char *text, long least, long most)
 {
     char *end;
@@ -129,7 +134,7 @@ static int measure_sizes(struct plan plan, int side, bool show_progress,
     return count;
 }
 
-static struct losses count_losses(void)
+static struct link describe_link(void)
 {
     psm2_mq_stats_t stats;
     psm2_epinfo_t info;
@@ -141,23 +146,25 @@ static struct losses count_losses(void)
     struct losses mine = { stats._reserved[STATS_GAPS], stats._reserved[STATS_RESENT] }, theirs;
 
     meeting_swap(&mine, sizeof(mine), &theirs, sizeof(theirs));
-    return (struct losses){ mine.gaps + theirs.gaps, mine.resent + theirs.resent };
+    return (struct link){ stats.tx_shm_num ? "shm" : "network",
+                          { mine.gaps + theirs.gaps, mine.resent + theirs.resent } };
 }
 
-static void print_table(const struct row *rows, int count, struct losses losses)
+static void print_table(const struct row *rows, int count, struct link link)
 {
     printf("%10s %14s %17s %13s\n", "bytes", "latency (us)", "bandwidth (MB/s)", "messages/s");
     for (const struct row *row = rows; row < rows + count; row++)
         printf("%10ld %14.3f %17.1f %13.0f\n", row->size, row->latency * 1e6,
                (double)row->size / row->interval / 1e6, 1 / row->interval);
-    printf("Data verified. Losses reported: %" PRIu64 ". Packets resent: %" PRIu64 ".\n",
-           losses.gaps, losses.resent);
+    printf("Data verified over %s. Losses reported: %" PRIu64 ". Packets resent: %" PRIu64 ".\n",
+           link.transport, link.losses.gaps, link.losses.resent);
 }
 
-static void print_json(const struct row *rows, int count, struct losses losses)
+static void print_json(const struct row *rows, int count, struct link link)
 {
-    printf("{\"verified\": true, \"losses\": %" PRIu64 ", \"resends\": %" PRIu64 ", \"sizes\": [",
-           losses.gaps, losses.resent);
+    printf("{\"verified\": true, \"transport\": \"%s\", \"losses\": %" PRIu64
+           ", \"resends\": %" PRIu64 ", \"sizes\": [",
+           link.transport, link.losses.gaps, link.losses.resent);
     for (const struct row *row = rows; row < rows + count; row++)
         printf("%s\n  {\"bytes\": %ld, \"latency_us\": %.3f, \"bandwidth_mb_s\": %.1f, "
                "\"messages_per_s\": %.0f}",
@@ -184,13 +191,15 @@ int main(int argc, char **argv)
         errx(1, "the other side is not psm2-perf");
     backend_connect();
     int count = measure_sizes(plans[0], side, child != 0 && isatty(STDERR_FILENO), rows);
-    struct losses losses = count_losses();
+    struct link link = describe_link();
 
     meeting_leave();
     backend_close();
     if (child > 0 && (waitpid(child, &status, 0) < 0 || status))
         errx(1, "the other side failed");
     if (child != 0)
-        (options.json ? print_json : print_table)(rows, count, losses);
+        (options.json ? print_json : print_table)(rows, count, link);
+    if (fclose(stdout))
+        err(1, "cannot write the results");
     return 0;
 }
