@@ -24,11 +24,8 @@ add_test(NAME abi-headers COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_hea
   --cc ${CMAKE_C_COMPILER} ${cxx_option} ${headers} ${ANYPSM_REFERENCE_HEADERS})
 set_tests_properties(abi-headers PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 
-get_target_property(library_type psm2 TYPE)
-if(library_type STREQUAL SHARED_LIBRARY)
-  add_test(NAME abi-exports COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_exports.py
-    --cc ${CMAKE_C_COMPILER} --readelf ${CMAKE_READELF} ${headers} $<TARGET_FILE:psm2>)
-endif()
+add_test(NAME abi-exports COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_exports.py
+  --cc ${CMAKE_C_COMPILER} --readelf ${CMAKE_READELF} ${headers} $<TARGET_FILE:psm2>)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT ANYPSM_SANITIZE)
   set(baseline ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_baseline.py --cc ${CMAKE_C_COMPILER}

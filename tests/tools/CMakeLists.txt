@@ -37,7 +37,8 @@ set(paths
   TEST_WHICH_LIBRARY=$<TARGET_FILE:tools-which-library>)
 
 function(add_script_test name script)
-  add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  add_test(NAME ${name}
+    COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${paths}" SKIP_RETURN_CODE 77 TIMEOUT 300)
 endfunction()
 

@@ -1,4 +1,4 @@
-"""psm2-info, psm2-perf, and the library's own reports. CMakeLists.txt passes the paths."""
+"""psm2-info, psm2-perf, and the library's own reports."""
 
 import json
 import os
@@ -9,16 +9,11 @@ import threading
 import unittest
 from pathlib import Path
 
-INFO, PERF, STUCK, DAMAGE, TWO_HOSTS = (
-    os.environ[f"TEST_{name}"] for name in ("INFO", "PERF", "STUCK", "DAMAGE", "TWO_HOSTS"))
-SHM = {"PSM2_DEVICES": "self,shm"}
-UDP = {"PSM2_DEVICES": "self,hfi", "PSM2_HAL": "udp", "PSM2_UDP_IFACE": "lo"}
+from common import SHM, TWO_HOSTS, UDP, call, need_two_hosts
+
+INFO, PERF, STUCK, DAMAGE = (
+    os.environ[f"TEST_{name}"] for name in ("INFO", "PERF", "STUCK", "DAMAGE"))
 SETTINGS_PAGE = Path(__file__).resolve().parents[2] / "docs/settings.md"
-
-
-def call(*command, **variables):
-    return subprocess.run(command, env={**os.environ, **variables}, timeout=100, text=True,
-                          capture_output=True)
 
 
 class Info(unittest.TestCase):
@@ -104,12 +99,13 @@ class Perf(unittest.TestCase):
 
 
 class PerfBetweenHosts(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        need_two_hosts("--loss", "2")
+
     def test_counts_losses_and_resends(self):
         script = f"on-host host-b '{PERF}' -l 7000 >/dev/null & '{PERF}' -j -t 1 -c host-b:7000"
         result = call(TWO_HOSTS, "--loss", "2", "--loss-udp", "sh", "-c", f"{script} && wait $!")
-        if result.returncode == 77:
-            print(result.stdout, result.stderr)
-            os._exit(77)
         self.assertEqual(result.returncode, 0, result.stderr)
         report = json.loads(result.stdout)
         self.assertGreater(report["losses"], 0)

@@ -1,24 +1,18 @@
-"""The programs in examples/. CMakeLists.txt passes the paths in TEST_ variables."""
+"""The programs in examples/."""
 
 import os
 import signal
 import subprocess
-import sys
 import unittest
 from pathlib import Path
 
-HELLO, PINGPONG, DAMAGE, TWO_HOSTS = (
-    os.environ[f"TEST_{name}"] for name in ("HELLO", "PINGPONG", "DAMAGE", "TWO_HOSTS"))
-SHM = {"PSM2_DEVICES": "self,shm"}
-UDP = {"PSM2_DEVICES": "self,hfi", "PSM2_HAL": "udp", "PSM2_UDP_IFACE": "lo"}
+from common import SHM, TWO_HOSTS, UDP, call, need_two_hosts
+
+HELLO, PINGPONG, DAMAGE = (os.environ[f"TEST_{name}"] for name in ("HELLO", "PINGPONG", "DAMAGE"))
 ALL_SIZES = [0] + [1 << bit for bit in range(23)]
 
 
 class Case(unittest.TestCase):
-    def call(self, *command, **variables):
-        return subprocess.run(command, env={**os.environ, **variables}, timeout=100, text=True,
-                              capture_output=True)
-
     def assert_table(self, result, sizes):
         self.assertEqual((result.returncode, result.stderr), (0, ""))
         header, *rows, verdict = result.stdout.splitlines()
@@ -28,26 +22,25 @@ class Case(unittest.TestCase):
 
 class OneHost(Case):
     def test_hello(self):
-        result = self.call(HELLO, PSM2_UDP_IFACE="lo")
+        result = call(HELLO, PSM2_UDP_IFACE="lo")
         self.assertEqual((result.returncode, result.stdout, result.stderr),
                          (0, "Hello from PSM2\n", ""))
 
     def test_pingpong_over_shm(self):
-        self.assert_table(self.call(PINGPONG, "--time", "2", **SHM), ALL_SIZES)
+        self.assert_table(call(PINGPONG, "--time", "2", **SHM), ALL_SIZES)
 
     def test_pingpong_over_udp(self):
-        self.assert_table(self.call(PINGPONG, "--time", "2", **UDP), ALL_SIZES)
+        self.assert_table(call(PINGPONG, "--time", "2", **UDP), ALL_SIZES)
 
     def test_pingpong_keeps_to_its_limits(self):
-        result = self.call(PINGPONG, "--max-size", "5", "--iterations", "10", "--time", "60000",
-                           **SHM)
+        result = call(PINGPONG, "--max-size", "5", "--iterations", "10", "--time", "60000", **SHM)
         self.assert_table(result, [0, 1, 2, 4, 5])
         self.assertEqual({row.split()[1] for row in result.stdout.splitlines()[1:-1]}, {"10"})
 
     def test_pingpong_notices_wrong_data(self):
         preload = f"{os.environ.get('LD_PRELOAD', '')} {DAMAGE}"
-        result = self.call(PINGPONG, "--iterations", "1", LD_PRELOAD=preload,
-                           ASAN_OPTIONS="verify_asan_link_order=0:detect_leaks=0", **SHM)
+        result = call(PINGPONG, "--iterations", "1", LD_PRELOAD=preload,
+                      ASAN_OPTIONS="verify_asan_link_order=0:detect_leaks=0", **SHM)
         self.assertEqual(result.returncode, 1)
         self.assertIn("wrong data at byte 63 of 64", result.stderr)
 
@@ -63,7 +56,7 @@ class OneHost(Case):
     def test_pingpong_refuses_bad_options(self):
         for options in (["--max-size", "4x"], ["--max-size", "4294967296"], ["--iterations", "0"],
                         ["--connect", "127.0.0.1"], ["stray"]):
-            result = self.call(PINGPONG, *options)
+            result = call(PINGPONG, *options)
             self.assertEqual(result.returncode, 2, options)
             self.assertIn(options[-1], result.stderr)
 
@@ -71,13 +64,12 @@ class OneHost(Case):
 class TwoHosts(Case):
     @classmethod
     def setUpClass(cls):
-        if subprocess.call([TWO_HOSTS, "true"], timeout=60) == 77:
-            sys.exit(77)
+        need_two_hosts()
 
     def test_pingpong(self):
         script = """on-host host-b "'$0' --connect host-a:4000" &
                     "$0" --listen 4000 --time 2 && wait $!"""
-        self.assert_table(self.call(TWO_HOSTS, "sh", "-c", script, PINGPONG), ALL_SIZES)
+        self.assert_table(call(TWO_HOSTS, "sh", "-c", script, PINGPONG), ALL_SIZES)
 
 
 if __name__ == "__main__":

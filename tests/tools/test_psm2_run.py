@@ -1,4 +1,4 @@
-"""psm2-run as its users meet it. CMakeLists.txt passes the paths in TEST_ variables."""
+"""psm2-run as its users meet it."""
 
 import glob
 import os
@@ -10,9 +10,11 @@ import tempfile
 import unittest
 from pathlib import Path
 
-PSM2_RUN, LIBRARY_DIR, WHICH_LIBRARY, RIVAL, ADAPTER, ASK, TWO_HOSTS = (
+from common import TWO_HOSTS, need_two_hosts
+
+PSM2_RUN, LIBRARY_DIR, WHICH_LIBRARY, RIVAL, ADAPTER, ASK = (
     Path(os.environ[f"TEST_{name}"]) for name in
-    ("PSM2_RUN", "LIBRARY_DIR", "WHICH_LIBRARY", "RIVAL", "ADAPTER", "ASK", "TWO_HOSTS"))
+    ("PSM2_RUN", "LIBRARY_DIR", "WHICH_LIBRARY", "RIVAL", "ADAPTER", "ASK"))
 LIBRARY = (LIBRARY_DIR / "libpsm2.so.2").resolve()
 UNIT = "/sys/class/infiniband/hfi1_0"
 AGENTS = "OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"  # Open MPI 4's, and 5's
@@ -190,8 +192,7 @@ class OtherHost(Case):
     def setUpClass(cls):
         if not shutil.which("mpirun", path=os.defpath):
             skip("needs mpirun (Debian package openmpi-bin)")
-        if subprocess.run([TWO_HOSTS, "true"], timeout=60).returncode == 77:
-            sys.exit(77)
+        need_two_hosts()
 
     def test_ranks_get_the_library_beside_exported_variables(self):
         self.assertEqual(self.loaded(TWO_HOSTS, *self.MPIRUN), RIVAL.resolve())
@@ -218,8 +219,7 @@ class OtherHostOfVersion5(Case):
     def setUpClass(cls):
         if "ANYPSM_MPIRUN5" not in os.environ:
             skip("needs ANYPSM_MPIRUN5, the path of Open MPI 5's mpirun")
-        if subprocess.run([TWO_HOSTS, "true"], timeout=60).returncode == 77:
-            sys.exit(77)
+        need_two_hosts()
 
     def test_ranks_get_the_library_in_both_forms(self):
         mpirun = [os.environ["ANYPSM_MPIRUN5"], *OtherHost.MPIRUN[1:]]

@@ -5,9 +5,9 @@ import signal
 import subprocess
 import sys
 import unittest
-from pathlib import Path
 
-TWO_HOSTS = Path(__file__).resolve().parents[1] / "support/two-hosts"
+from common import TWO_HOSTS, need_two_hosts
+
 SEND_DATAGRAMS = """
 import socket
 with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as udp:
@@ -52,6 +52,5 @@ class TwoHosts(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    if subprocess.call([TWO_HOSTS, "--loss", "1", "true"], timeout=60) == 77:
-        sys.exit(77)
+    need_two_hosts("--loss", "1")
     unittest.main()

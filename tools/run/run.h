@@ -1,7 +1,6 @@
 /* psm2-run prepares an environment and then becomes the command, so it frees nothing it keeps
  * and every failure ends it. */
-#ifndef RUN_H
-#define RUN_H
+#pragma once
 
 /* The statuses of env(1), which stay clear of those that commands commonly use. */
 enum { EXIT_OWN_FAILURE = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
@@ -22,5 +21,3 @@ void openmpi_setup(const char *self, const char *preload_variables);
 
 /* Runs a rank's program from where mpirun would have found it. Returns if it is not there. */
 void openmpi_exec_rank(char **command);
-
-#endif
