@@ -99,7 +99,9 @@ typedef psm2_error_t (*psm2_ep_errhandler_t)(psm2_ep_t ep, const psm2_error_t er
 
 /** The handler that prints the error and ends the process. */
 #define PSM2_ERRHANDLER_PSM_HANDLER ((psm2_ep_errhandler_t)-1)
-/** The handler that only returns the code. It is the initial one. */
+/** The initial handler, which returns the code. The reason for a failed start, open or connect goes
+ * to stderr, unless PSM2_NO_VERBOSE_ERRORS is set.
+ */
 #define PSM2_ERRHANDLER_NO_HANDLER ((psm2_ep_errhandler_t)-2)
 /** An older name for PSM2_ERRHANDLER_PSM_HANDLER. */
 #define PSM2_ERRHANDLER_DEFAULT PSM2_ERRHANDLER_PSM_HANDLER
@@ -159,7 +161,8 @@ const char *psm2_error_get_string(psm2_error_t error);
  * @param api_verno_major In: PSM2_VERNO_MAJOR. Out: the library's major number.
  * @param api_verno_minor In: PSM2_VERNO_MINOR. Out: the library's minor number.
  *
- * Returns: PSM2_OK, or PSM2_INIT_BAD_API_VERSION for a major number other than 1 or 2.
+ * Returns: PSM2_OK; PSM2_INIT_BAD_API_VERSION for a major number other than 1 or 2; or
+ * PSM2_INTERNAL_ERR if PSM2_CUDA is set and the CUDA driver cannot be loaded.
  */
 psm2_error_t psm2_init(int *api_verno_major, int *api_verno_minor);
 
@@ -199,6 +202,7 @@ enum psm2_path_res {
 };
 typedef enum psm2_path_res psm2_path_res_t;
 
+/** What a library may do to the CPU affinity. This one never changes it. */
 #define PSM2_EP_OPEN_AFFINITY_SKIP 0  /**< Leave the CPU affinity alone. */
 #define PSM2_EP_OPEN_AFFINITY_SET 1   /**< Allow a change if the caller has set none. */
 #define PSM2_EP_OPEN_AFFINITY_FORCE 2 /**< Allow a change in any case. */
@@ -208,18 +212,18 @@ typedef enum psm2_path_res psm2_path_res_t;
 
 /** Options for psm2_ep_open(). In any member, -1 selects the default. */
 struct psm2_ep_open_opts {
-    int64_t timeout;               /**< How long to wait for the device. */
+    int64_t timeout;               /**< Ignored: how long to wait for the device. */
     int unit;                      /**< The adapter, counted from 0. */
     int affinity;                  /**< A PSM2_EP_OPEN_AFFINITY_ value. */
-    int shm_mbytes;                /**< Obsolete: the size of shared memory. */
-    int sendbufs_num;              /**< A hint: send buffers to allocate. */
+    int shm_mbytes;                /**< Ignored: the size of shared memory. */
+    int sendbufs_num;              /**< Ignored: send buffers to allocate. */
     uint64_t network_pkey;         /**< The partition key. */
     int port;                      /**< The adapter's port, counted from 1; 0 for any. */
     int outsl;                     /**< The service level of packets sent. */
-    uint64_t service_id;           /**< A hint: the service to name in path queries. */
-    psm2_path_res_t path_res_type; /**< A hint: how to find paths. */
-    int senddesc_num;              /**< A hint: send descriptors to allocate. */
-    int imm_size;                  /**< A hint: bytes to keep inside a descriptor. */
+    uint64_t service_id;           /**< Ignored: the service to name in path queries. */
+    psm2_path_res_t path_res_type; /**< Ignored: how to find paths. */
+    int senddesc_num;              /**< Ignored: send descriptors to allocate. */
+    int imm_size;                  /**< Ignored: bytes to keep inside a descriptor. */
 };
 
 /** Get the default options for opening an endpoint.
@@ -288,7 +292,7 @@ typedef struct psm2_epinfo {
     psm2_ep_t ep;      /**< Its handle. */
     psm2_epid_t epid;  /**< Its name. */
     psm2_uuid_t uuid;  /**< Its job key. */
-    uint16_t jkey;     /**< The adapter's short job key. */
+    uint16_t jkey;     /**< The first 16 bits of that key. */
     char uuid_str[64]; /**< The job key as text. */
 } psm2_epinfo_t;
 
@@ -354,7 +358,9 @@ psm2_error_t psm2_ep_epid_share_memory(psm2_ep_t ep, psm2_epid_t epid, int *resu
  * @param array_of_epid_mask Zero for each entry to skip; NULL skips none.
  * @param array_of_errors Receives the result for each peer.
  * @param array_of_epaddr Receives the address of each peer that was connected.
- * @param timeout The longest wait; 0 for no limit. PSM2_CONNECT_TIMEOUT, if set, replaces it.
+ * @param timeout The longest wait, raised to 1 second if it is less; 0 or negative for no limit.
+ * PSM2_CONNECT_TIMEOUT, if set, replaces it. A network peer that is silent for PSM2_PEER_TIMEOUT is
+ * given up in any case.
  *
  * Returns: PSM2_OK, or the gravest of the peers' errors, such as PSM2_EPID_UNREACHABLE,
  * PSM2_EPID_INVALID_UUID_KEY or PSM2_TIMEOUT.
@@ -464,14 +470,14 @@ struct psm2_optkey {
     void *value;  /**< Points to its value. */
 };
 
-/** The debug mask. It has no object, and may be used before psm2_init(). */
+/** A debug mask, which is only stored. It has no object, and may be used before psm2_init(). */
 #define PSM2_CORE_OPT_DEBUG 0x101
 /** The pointer attached to an epaddr. Setting stores optval itself; getting writes a void *. */
 #define PSM2_CORE_OPT_EP_CTXT 0x102
 
-/** The service level, below 15, that an endpoint uses by default. */
+/** The service level, 0 to 31, that an endpoint uses by default. */
 #define PSM2_IB_OPT_DF_SL 0x201
-/** The service level, below 15, for one epaddr. */
+/** The service level, 0 to 31, for one epaddr. */
 #define PSM2_IB_OPT_EP_SL 0x202
 
 /** The longest message that an MQ sends over the network before it is matched. */
@@ -481,7 +487,7 @@ struct psm2_optkey {
 /** The longest message that an MQ sends within a host before it is matched. */
 #define PSM2_MQ_OPT_RNDV_SHM_SZ 0x302
 #define PSM2_MQ_RNDV_SHM_SZ PSM2_MQ_OPT_RNDV_SHM_SZ
-/** Obsolete: an MQ accepts it and ignores it. */
+/** Obsolete: setting it does nothing, and getting it gives PSM2_UNEXPECTED_MB. */
 #define PSM2_MQ_OPT_SYSBUF_MYBYTES 0x303
 #define PSM2_MQ_MAX_SYSBUF_MBYTES PSM2_MQ_OPT_SYSBUF_MYBYTES
 
@@ -542,7 +548,7 @@ typedef enum psm2_info_query_et {
     PSM2_INFO_QUERY_THRESH,            /**< (mq, epaddr, mstq): a message size. */
     PSM2_INFO_QUERY_DEVICE_NAME,       /**< (mq, epaddr, length): the device for this peer. */
     PSM2_INFO_QUERY_MTU,               /**< (mq, epaddr): the payload of one packet. */
-    PSM2_INFO_QUERY_LINK_SPEED,        /**< (mq, epaddr): the link's rate. */
+    PSM2_INFO_QUERY_LINK_SPEED,        /**< (mq, epaddr): the link's Gb/s; 0 if unknown. */
     PSM2_INFO_QUERY_NETWORK_TYPE,      /**< (length): the kind of network. */
     PSM2_INFO_QUERY_FEATURE_MASK,      /**< (): psm2_info_query_feature_mask bits. */
     PSM2_INFO_QUERY_LAST               /**< The number of questions. */
@@ -598,7 +604,8 @@ typedef union psm2_info_query_arg {
  * @param nargs The number of arguments, which must be the one that the question takes.
  * @param args The arguments.
  *
- * Returns: PSM2_OK, or PSM2_IQ_INVALID_QUERY for an unknown question.
+ * Returns: PSM2_OK; PSM2_IQ_INVALID_QUERY for an unknown question, or for a size of another
+ * transport than the peer's; or PSM2_EPID_UNREACHABLE if the peer is gone.
  */
 psm2_error_t psm2_info_query(psm2_info_query_t query, void *out, size_t nargs,
                              psm2_info_query_arg_t args[]);

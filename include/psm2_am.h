@@ -151,8 +151,8 @@ psm2_error_t psm2_am_request_short(psm2_epaddr_t epaddr, psm2_handler_t handler,
  * @param completion_fn Called here once the requester's handler has run, or NULL.
  * @param completion_ctxt Passed to completion_fn.
  *
- * Returns: PSM2_OK, or PSM2_AM_INVALID_REPLY for a second reply, a reply to a reply, or a reply to
- * a request with PSM2_AM_FLAG_NOREPLY.
+ * Returns: PSM2_OK, even if the requester is gone; PSM2_NO_MEMORY; or PSM2_AM_INVALID_REPLY for a
+ * second reply, a reply to a reply, or a reply to a request with PSM2_AM_FLAG_NOREPLY.
  */
 psm2_error_t psm2_am_reply_short(psm2_am_token_t token, psm2_handler_t handler, psm2_amarg_t *args,
                                  int nargs, void *src, size_t len, int flags,

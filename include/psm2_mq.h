@@ -11,10 +11,12 @@
  * half) and 1: they send 0 in word 2, and do not select on it. The two kinds can be mixed.
  *
  * A finished request joins the completed queue, and stays there until a test, wait or dequeue call
- * takes it. Its own outcome is the error_code of its status: PSM2_OK, PSM2_MQ_TRUNCATION, or
- * PSM2_EPID_UNREACHABLE if the peer that it depended on died, closed or was disconnected.
+ * takes it. Its own outcome is the error_code of its status: PSM2_OK; PSM2_MQ_TRUNCATION;
+ * PSM2_EPID_UNREACHABLE if the peer that it depended on died, closed or was disconnected; or, from
+ * an adapter or a GPU, PSM2_EP_DEVICE_FAILURE or PSM2_NO_MEMORY.
  *
- * A buffer may be NULL if its length is 0. Unknown flags are ignored.
+ * A buffer may be NULL if its length is 0. With PSM2_CUDA=1 it may be in GPU memory. Unknown flags
+ * are ignored.
  */
 #ifndef PSM2_MQ_H
 #define PSM2_MQ_H
@@ -141,7 +143,7 @@ psm2_error_t psm2_mq_setopt(psm2_mq_t mq, int option, const void *value);
  *
  * This is psm2_mq_send2() with 0 in word 2 of the tag.
  *
- * Returns: PSM2_OK, or PSM2_EPID_UNREACHABLE if the peer is gone.
+ * Returns: PSM2_OK, PSM2_NO_MEMORY, or PSM2_EPID_UNREACHABLE if the peer is gone.
  */
 psm2_error_t psm2_mq_send(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, uint64_t stag,
                           const void *buf, uint32_t len);
@@ -155,7 +157,7 @@ psm2_error_t psm2_mq_send(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, uint
  * @param flags 0 or PSM2_MQ_FLAG_SENDSYNC.
  * @param stag The message's tag.
  *
- * Returns: PSM2_OK, or PSM2_EPID_UNREACHABLE if the peer is gone.
+ * Returns: PSM2_OK, PSM2_NO_MEMORY, or PSM2_EPID_UNREACHABLE if the peer is gone.
  */
 psm2_error_t psm2_mq_send2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, psm2_mq_tag_t *stag,
                            const void *buf, uint32_t len);
