@@ -167,6 +167,9 @@ static psm2_error_t report(const struct connecting *connecting, psm2_epid_t epid
     else if (error == PSM2_TIMEOUT)
         cause = "no answer in time: it is stopped, a firewall drops our packets (see "
                 "PSM2_UDP_PORT_RANGE), or this is the wrong network (see PSM2_UDP_IFACE)";
+    else if (error == PSM2_EPID_UNREACHABLE && epid_kind(epid) == EPID_UDP)
+        cause = "nothing listens there: it is gone, or that address leads to another host from "
+                "here, as loopback or a container bridge would (see PSM2_UDP_IFACE)";
     fail(&why, error, "cannot connect to %s from %s: %.200s", library_name_peer(epid, NULL, name),
          ep->rail_count ? ep->rails[0]->description : "shared memory", cause);
     return error_explain(ep, error, &why, ep->config.quiet_errors);

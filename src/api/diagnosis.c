@@ -22,11 +22,33 @@ static const char *name_of(const struct psm2_epaddr *peer, char text[EPID_TEXT_M
 
 static void report_link(const struct psm2_epaddr *peer)
 {
-    char name[EPID_TEXT_MAX], state[TEXT_MAX] = "no state";
+    char name[EPID_TEXT_MAX], state[TEXT_MAX] = "it is not connected";
 
     if (peer->ops->describe)
         peer->ops->describe(peer, state, sizeof(state));
     log_warning("  %s, by %s: %s", name_of(peer, name), transport_names[peer->kind], state);
+}
+
+static bool is_in_trouble(const struct psm2_epaddr *peer)
+{
+    return peer->state != PEER_UP || peer->sends || !peer_is_owed_nothing(peer);
+}
+
+/* For a receive from anyone: a few peers, those first that are gone or have not taken our sends. */
+static void report_some_links(const struct ptl_host *host)
+{
+    unsigned reported = 0;
+
+    for (int troubled = true; troubled >= false; troubled--) {
+        const struct psm2_epaddr *peer;
+
+        for (uint32_t cursor = 0; reported < NEAREST && (peer = peer_next(host, &cursor));) {
+            if (peer->epid != host->epid && is_in_trouble(peer) == troubled) {
+                report_link(peer);
+                reported++;
+            }
+        }
+    }
 }
 
 /* The selected bits in which the tags differ, and one more for another source. */
@@ -99,6 +121,8 @@ static void report_wait(const struct psm2_mq_req *request, uint64_t seconds)
                                                               : "");
     if (user->peer)
         report_link(user->peer);
+    else
+        report_some_links(&request->mq->host);
     if (request->state == REQUEST_POSTED)
         report_unmatched(request->mq, user);
 }

@@ -58,15 +58,16 @@ int main(int argc, char **argv)
     pthread_t thread;
 
     if (argc != 2)
-        errx(2, "usage: %s send|wait|poll", argv[0]);
+        errx(2, "usage: %s send|wait|poll|any", argv[0]);
     set_up();
     if (pthread_create(&thread, NULL, relent, NULL))
         errx(1, "no thread");
     if (!strcmp(argv[1], "send"))
         check(psm2_mq_send2(sides[0].mq, sides[0].other, PSM2_MQ_FLAG_SENDSYNC, &tag, NULL, 0));
     else
-        check(psm2_mq_irecv2(sides[0].mq, sides[0].other, &tag, &all_bits, 0, NULL, 0, NULL,
-                             &request));
+        check(psm2_mq_irecv2(sides[0].mq,
+                             strcmp(argv[1], "any") ? sides[0].other : PSM2_MQ_ANY_ADDR, &tag,
+                             &all_bits, 0, NULL, 0, NULL, &request));
     while (!strcmp(argv[1], "poll") && psm2_mq_ipeek(sides[0].mq, &request, NULL))
         continue;
     check(psm2_mq_wait(&request, NULL));

@@ -135,6 +135,10 @@ class Reports(unittest.TestCase):
                 rf".*rank 1, by .*{state}.*\n"
                 r".*unmatched: tag 00000071.*, 4 bytes, from rank 1\n.*unmatched: tag 000f0f0f")
 
+    def test_a_stuck_receive_from_anyone_shows_a_peer(self):
+        self.assertRegex(self.get_stuck("any", 2, **UDP)[0],
+                         r"from anyone\n.*rank 1, by network: .*flow 0")
+
     def test_a_stuck_send_names_its_peer(self):
         self.assertRegex(self.get_stuck("send", 2, **UDP)[0],
                          r"to send tag 00000070.* to rank 1: .*needs a matching receive\n.*window")

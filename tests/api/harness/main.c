@@ -94,10 +94,15 @@ static uint64_t parse_number(const char *text)
 static void parse_arguments(int argc, char **argv, struct selection *selection)
 {
     static const struct option options[] = {
-        { "self", no_argument, NULL, 's' },       { "data", no_argument, NULL, 'd' },
-        { "long", no_argument, NULL, 'l' },       { "skip", required_argument, NULL, 'x' },
-        { "seed", required_argument, NULL, 'r' }, { "deadline", required_argument, NULL, 't' },
-        { "list", no_argument, NULL, 'n' },       { 0 },
+        { "self", no_argument, NULL, 's' },
+        { "data", no_argument, NULL, 'd' },
+        { "long", no_argument, NULL, 'l' },
+        { "skip", required_argument, NULL, 'x' },
+        { "seed", required_argument, NULL, 'r' },
+        { "deadline", required_argument, NULL, 't' },
+        { "list", no_argument, NULL, 'n' },
+        { "help", no_argument, NULL, 'h' },
+        { 0 },
     };
 
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
@@ -116,8 +121,8 @@ static void parse_arguments(int argc, char **argv, struct selection *selection)
         else if (option == 'n')
             selection->list = true;
         else {
-            fputs(usage, stderr);
-            exit(EXIT_USAGE);
+            fputs(usage, option == 'h' ? stdout : stderr);
+            exit(option == 'h' ? 0 : EXIT_USAGE);
         }
     }
     while (optind < argc)
