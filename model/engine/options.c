@@ -31,19 +31,23 @@ struct options options = {
     .seed = 1,
 };
 
+enum {
+    QUIRKS_BEFORE_2023 = QUIRK_OLD_TIDS | QUIRK_ONE_VECTOR,
+    QUIRKS_BEFORE_2020 = QUIRKS_BEFORE_2023 | QUIRK_SINGLE_PIN | QUIRK_CC_SETTINGS,
+};
+
 static const struct {
     const char *name;
     unsigned quirks;
 } drivers[] = {
-    { "linux-5.4", QUIRK_OLD_TIDS | QUIRK_SINGLE_PIN | QUIRK_CC_SETTINGS },
-    { "linux-5.15", QUIRK_OLD_TIDS },
+    { "linux-5.4", QUIRKS_BEFORE_2020 },
+    { "linux-5.15", QUIRKS_BEFORE_2023 },
     { "linux-6.1", 0 },
     { "linux-6.3-iommu", QUIRK_BAD_CREDITS },
     { "linux-6.5", QUIRK_NO_FILE_TIDS },
     { "linux-6.16", QUIRK_NO_FILE_TIDS | QUIRK_NO_EAGER_MAP },
-    { "vendor-10.11", QUIRK_OLD_TIDS | QUIRK_SINGLE_PIN | QUIRK_CC_SETTINGS },
-    { "vendor-10.11-selinux",
-      QUIRK_OLD_TIDS | QUIRK_SINGLE_PIN | QUIRK_CC_SETTINGS | QUIRK_SELINUX },
+    { "vendor-10.11", QUIRKS_BEFORE_2020 },
+    { "vendor-10.11-selinux", QUIRKS_BEFORE_2020 | QUIRK_SELINUX },
     { "vendor-2024", QUIRK_SDMA_EXTENSION | QUIRK_CC_SETTINGS },
     { "vendor-gpu", QUIRK_GPU | QUIRK_CC_SETTINGS },
 };

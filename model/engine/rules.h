@@ -50,6 +50,7 @@
     X(SDMA_HEAD, "sdma-head", EINVAL, "the first vector has 72 bytes, of a known version and kind") \
     X(SDMA_EXTENSION, "sdma-extension", EINVAL, "bit 15 of the control word is for GPU memory") \
     X(SDMA_VECTORS, "sdma-vectors", EINVAL, "there are up to 8 payload vectors, none empty") \
+    X(SDMA_VECTOR_END, "sdma-vector-end", EFAULT, "before 2023 a packet lies within one vector") \
     X(SDMA_SLOT, "sdma-slot", EINVAL, "the slot is in the ring") \
     X(SDMA_SLOT_BUSY, "sdma-slot-busy", EBADSLT, "the slot is not in use") \
     X(SDMA_RING_FULL, "sdma-ring-full", ENOSPC, "one slot stays unused") \

@@ -108,13 +108,27 @@ static int pin_payload(const struct file *file, pid_t pid, struct sdma_request *
     return -EFAULT;
 }
 
+/* Old drivers do not see that a vector has ended within a packet.  They read on in its page, or
+ * past the end of their list of pages. */
+static bool spans_vectors(const struct sdma_request *request, size_t start, size_t end)
+{
+    size_t boundary = 0;
+
+    for (unsigned i = 0; i < request->vector_count && boundary <= start; i++)
+        boundary += request->vectors[i].iov_len;
+    return boundary < end;
+}
+
 static int try_splitting(pid_t pid, const struct sdma_request *request)
 {
     struct split split = { 0 };
     struct packet packet;
 
     while (split.packets < request->info.npkts) {
+        size_t start = split.sent;
         enum rule rule = sdma_split_next(request, &split, &packet);
+        if (options.quirks & QUIRK_ONE_VECTOR && spans_vectors(request, start, split.sent))
+            rule = RULE_SDMA_VECTOR_END;
         if (rule != RULES_KEPT)
             return rule_broken(rule, pid, "packet %u of %u, %zu bytes, fragsize %u, LRH length %u",
                                split.packets, request->info.npkts, request->length,

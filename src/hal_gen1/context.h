@@ -47,8 +47,7 @@ struct gen1_pio {
 struct gen1_sdma {
     const _Atomic uint32_t (*completions)[2]; /* status and error code; NULL without SDMA */
     uint32_t slots;
-    void *copies[SDMA_IN_FLIGHT_MAX]; /* by slot: data that did not go from where it was */
-    uint32_t padding;
+    uint8_t *copies[SDMA_IN_FLIGHT_MAX]; /* by slot: data that did not go from where it was */
     bool warned;
 };
 

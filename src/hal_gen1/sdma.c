@@ -2,7 +2,10 @@
  *
  * Request n uses slot n modulo `slots` of the completion ring, and slots are reaped in that order.
  * After a failed writev the slot may show anything, even its previous use; but it shows QUEUED for
- * as long as the driver holds the data, and that is all that reaping needs. */
+ * as long as the driver holds the data, and that is all that reaping needs.
+ *
+ * The data is always one vector.  Before 2023 the driver does not notice that a vector ends within
+ * a packet: it reads on, even past the last page that it has pinned. */
 #include "hal_gen1/context.h"
 
 #include "base/system.h"
@@ -12,7 +15,7 @@
 #include <string.h>
 #include <sys/uio.h>
 
-enum { REQUEST_VERSION = 1, COMPLETION_STATUS = 0, COMPLETION_ERROR = 1 };
+enum { REQUEST_VERSION = 1, COMPLETION_STATUS = 0, COMPLETION_ERROR = 1, MINOR_THAT_PADS = 2 };
 
 void gen1_sdma_init(struct gen1 *gen1)
 {
@@ -58,7 +61,7 @@ void gen1_sdma_reap(struct gen1 *gen1)
 }
 
 /* Returns 0 or errno. */
-static int submit(struct gen1 *gen1, const struct gen1_request *request, const void *data,
+static int submit(struct gen1 *gen1, const struct gen1_request *request, struct iovec data,
                   uint32_t slot)
 {
     struct {
@@ -66,14 +69,11 @@ static int submit(struct gen1 *gen1, const struct gen1_request *request, const v
         union gen1_lead lead;
     } first = { { .npkts = request->packets, .fragsize = request->fragment, .comp_idx = slot },
                 request->lead };
-    struct iovec vectors[4] = { { &first, sizeof(first) } };
+    struct iovec vectors[3] = { { &first, sizeof(first) } };
     int count = 1;
 
-    if (request->length)
-        vectors[count++] = (struct iovec){ (void *)data, request->length };
-    /* The driver pads no first packet, and before version 6.2 no other either. */
-    if (request->length % 4)
-        vectors[count++] = (struct iovec){ &gen1->sdma.padding, 4 - request->length % 4 };
+    if (data.iov_len)
+        vectors[count++] = data;
     if (request->tids)
         vectors[count++] = (struct iovec){ (void *)request->tids, 4 * (size_t)request->tid_count };
     first.info.ctrl = REQUEST_VERSION << HFI1_SDMA_REQ_VERSION_SHIFT |
@@ -88,16 +88,25 @@ static int submit(struct gen1 *gen1, const struct gen1_request *request, const v
 
 static int submit_copy(struct gen1 *gen1, const struct gen1_request *request, uint32_t slot)
 {
-    void **copy = &gen1->sdma.copies[slot];
+    uint8_t **copy = &gen1->sdma.copies[slot];
+    uint32_t padded = ALIGN_UP(request->length, 4);
 
-    if (request->length) {
+    if (padded) {
         free(*copy);
-        *copy = malloc(request->length);
+        *copy = malloc(padded);
         if (!*copy)
             return ENOMEM;
         memcpy(*copy, request->data, request->length);
+        memset(*copy + request->length, 0, padded - request->length);
     }
-    return submit(gen1, request, *copy, slot);
+    return submit(gen1, request, (struct iovec){ *copy, padded }, slot);
+}
+
+/* The driver pads no first packet, and before version 6.2 no other either. */
+static bool needs_padding(const struct gen1 *gen1, const struct gen1_request *request)
+{
+    return request->length % 4 &&
+           (request->packets == 1 || (uint16_t)gen1->driver.base.sw_version < MINOR_THAT_PADS);
 }
 
 static bool may_be_unpinnable(int error)
@@ -137,9 +146,11 @@ bool gen1_sdma_send(struct gen1 *gen1, const struct gen1_request *request, bool 
     if (hal->issued - hal->released == sdma->slots || !gen1_link_is_up(gen1))
         return refuse(gen1);
     uint32_t slot = hal->issued % sdma->slots;
-    int error = copy ? 0 : submit(gen1, request, request->data, slot);
+    struct iovec in_place = { (void *)request->data, request->length };
+    bool must_copy = copy || needs_padding(gen1, request);
+    int error = must_copy ? 0 : submit(gen1, request, in_place, slot);
 
-    if (copy || (may_be_unpinnable(error) && status_of(sdma, slot) != QUEUED))
+    if (must_copy || (may_be_unpinnable(error) && status_of(sdma, slot) != QUEUED))
         error = submit_copy(gen1, request, slot);
     if (error && status_of(sdma, slot) != QUEUED) {
         if (is_passing(error) || !gen1_link_is_up(gen1))

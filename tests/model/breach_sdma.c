@@ -72,6 +72,17 @@ BREACH(sdma_vectors__miscounted, "")
     expect_early_refusal(EINVAL);
 }
 
+BREACH(sdma_vector_end, "--driver linux-5.15")
+{
+    prepare(128, 64);
+    request.vectors[1].iov_len = 64;
+    request.vectors[request.count++] = (struct iovec){ data + 64, 64 };
+    expect_completion();
+    request.vectors[1].iov_len = 61;
+    request.vectors[2] = (struct iovec){ data + 61, 67 };
+    expect_refusal(EFAULT);
+}
+
 BREACH(sdma_slot, "")
 {
     prepare(128, 64);
