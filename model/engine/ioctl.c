@@ -150,9 +150,12 @@ static int control_receive(const struct call *call)
         return 0;
     if (take(call, &enable, sizeof(enable)))
         return -EFAULT;
-    if (!enable)
+    if (!enable) {
         context->receiver.stopped = true;
-    else if (context->receiver.stopped)
+        return 0;
+    }
+    receiver_copy_tail(context, 0); /* even if the queue is running */
+    if (context->receiver.stopped)
         receiver_restart(context);
     return 0;
 }

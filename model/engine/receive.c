@@ -32,9 +32,13 @@ static void show_tails(struct context *context)
     set_register(context, REG_EAGER_TAIL, receiver->eager_tail);
     set_register(context, REG_EAGER_OFFSET, receiver->eager_used / BLOCK);
     set_register(context, REG_HEADER_TAIL, tail);
-    if (options.flags & HFI1_CAP_DMA_RTAIL)
-        *receiver->tail_copy = tail;
     context->view->header_tail = tail;
+}
+
+void receiver_copy_tail(struct context *context, unsigned dwords)
+{
+    if (options.flags & HFI1_CAP_DMA_RTAIL)
+        *context->receiver.tail_copy = dwords;
 }
 
 void receiver_init(struct context *context)
@@ -90,6 +94,7 @@ static void post_header(struct context *context, const struct packet *packet, ui
                           memory_order_release);
     receiver->sequence = receiver->sequence % LAST_RHF_SEQUENCE + 1;
     receiver->tail = (receiver->tail + 1) % options.header_count;
+    receiver_copy_tail(context, receiver->tail * options.header_size / 4);
     show_tails(context);
     wake_if_urgent(context, packet);
 }

@@ -126,7 +126,6 @@ static psm2_error_t map_regions(struct gen1_driver *driver, unsigned unit, unsig
     const struct hfi1_base_info *base = &driver->base;
     const size_t pio = (size_t)info->credits * BLOCK;
     const size_t eager = (size_t)info->egrtids * info->rcvegr_size;
-    const size_t tail = gen1_driver_has(driver, HFI1_CAP_DMA_RTAIL) ? HAL_PAGE : 0;
     const size_t slots = gen1_driver_has(driver, HFI1_CAP_SDMA) ? info->sdma_ring_size : 0;
     const struct {
         uint64_t token;
@@ -142,7 +141,6 @@ static psm2_error_t map_regions(struct gen1_driver *driver, unsigned unit, unsig
         [REGION_REGISTERS] = { base->user_regbase, HAL_PAGE, PROT_READ | PROT_WRITE },
         [REGION_EVENTS] = { base->events_bufbase, HAL_PAGE, PROT_READ },
         [REGION_STATUS] = { base->status_bufbase, HAL_PAGE, PROT_READ },
-        [REGION_TAIL] = { base->rcvhdrtail_base, tail, PROT_READ },
         [REGION_SHARED_PAGE] = { base->subctxt_uregbase, sharers ? HAL_PAGE : 0,
                                  PROT_READ | PROT_WRITE },
         [REGION_SHARED_BUFFERS] = { base->subctxt_rcvegrbuf, sharers * eager,

@@ -10,15 +10,17 @@ void gen1_queue_init(struct gen1 *gen1)
     *queue = (struct gen1_queue){
         .entries = gen1_region(gen1, REGION_HEADERS),
         .eager = gen1_region(gen1, REGION_EAGER),
-        .tail = gen1_region(gen1, REGION_TAIL),
         .entry_size = info->rcvhdrq_entsize,
         .size = info->rcvhdrq_cnt * info->rcvhdrq_entsize,
         .mark_step = info->rcvhdrq_cnt / MARKS * info->rcvhdrq_entsize,
         .eager_size = info->rcvegr_size,
         .eager_count = info->egrtids,
     };
-    /* With such a count, an entry from the previous lap has the awaited sequence number. */
-    if (!queue->tail && info->rcvhdrq_cnt % RHF_SEQUENCES == 0)
+    /* The tail's copy in memory will not do: a reset leaves it stale, and RECV_CTRL zeroes it under
+     * a running queue.  With a count that is a multiple of RHF_SEQUENCES, an entry from the
+     * previous lap has the awaited sequence number. */
+    if (gen1_driver_has(&gen1->driver, HFI1_CAP_DMA_RTAIL) ||
+        info->rcvhdrq_cnt % RHF_SEQUENCES == 0)
         queue->tail = &gen1->registers[ur_rcvhdrtail];
     gen1_queue_restart(queue);
 }

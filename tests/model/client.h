@@ -25,7 +25,7 @@ _Noreturn void fail(const char *text, const char *file, int line);
 void pause_or_give_up(unsigned waited, const char *text, const char *file, int line);
 
 enum { PAGE = 4096, VERSION = 0x60003, PKEY = 0x8001, HALTED = 1 << 11 };
-enum { HEADER_HEAD = 1, EAGER_HEAD = 3, FLOW_TABLE = 256 };
+enum { HEADER_TAIL = 0, HEADER_HEAD = 1, EAGER_HEAD = 3, FLOW_TABLE = 256 };
 
 /* The PBC and the header, in the byte order of the wire. */
 struct head {

@@ -47,6 +47,16 @@ SCENARIO(rings_wrap_with_tail, SMALL " --dma-rtail --header-size 64 --no-multi-p
     REQUIRE(me.tail);
 }
 
+SCENARIO(starting_receive_clears_only_the_copy_of_the_tail, "--dma-rtail", "")
+{
+    client_open(&me);
+    send_numbered(0, 0);
+    AWAIT(me.registers[HEADER_TAIL] != 0);
+    REQUIRE(*me.tail == me.registers[HEADER_TAIL]);
+    REQUIRE(device_call(me.fd, HFI1_IOCTL_RECV_CTRL, &(int){ 1 }) == 0);
+    REQUIRE(*me.tail == 0 && me.registers[HEADER_TAIL] != 0);
+}
+
 SCENARIO(packet_waits_for_all_its_blocks, "", "pio_packets=1")
 {
     client_open(&me);
