@@ -65,6 +65,10 @@ enum { TID_FLOWS = 32 };
 #define FLOW_REPORT_GENERATION_ERROR BIT64(35)
 #define FLOW_CLEAR_STATUS (BIT64(37) | BIT64(38))
 
+/* In the header queue's head register: how many packets draw an interrupt.  At 0, only a timer that
+ * the administrator can switch off would wake a sleeper. */
+#define HEAD_INTERRUPT_AT_ONCE BIT64(32)
+
 /* The RHF, which ends each entry of the header queue. */
 enum { RHF_TYPE_SHIFT = 12, RHF_EXPECTED = 0, RHF_EAGER = 1, RHF_SEQUENCES = 13 };
 #define RHF_TYPE (UINT64_C(7) << RHF_TYPE_SHIFT)

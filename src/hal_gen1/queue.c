@@ -224,7 +224,7 @@ void gen1_queue_give_back(struct gen1 *gen1, bool keep_last)
     if (queue->owed & OWED_BUFFERS)
         gen1->registers[ur_rcvegrindexhead] = queue->eager_head;
     if (queue->owed & OWED_ENTRIES)
-        gen1->registers[ur_rcvhdrhead] = head / 4;
+        gen1->registers[ur_rcvhdrhead] = HEAD_INTERRUPT_AT_ONCE | head / 4;
     queue->owed = 0;
 }
 

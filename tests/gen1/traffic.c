@@ -1,4 +1,6 @@
 /* Packets between two processes, on any kind of adapter. */
+#include "hal_gen1/context.h"
+
 #include "rig.h"
 
 #include <errno.h>
@@ -189,6 +191,8 @@ static void sleep_until_woken(struct end *end)
 
     for (uint32_t id = 0; id < 3; id++) {
         assert_true(end->hal->ops->prepare_sleep(end->hal) > 0);
+        assert_int_equal(gen1_of(end->hal)->registers[ur_rcvhdrhead] >> 32,
+                         1); /* packets to wait for */
         assert_int_equal(poll(&device, 1, 0), 0);
         end_send(end, id, 0);
         fd_wait(&device, 1, 60 * SECOND);
