@@ -33,7 +33,7 @@ add_device_test(hints CASES open__shares* MODEL --units 2 --contexts 2 shared_co
 
 set(traffic CASES traffic__* placing__*)
 set(all_paths pio_packets>0 sdma_packets>0 tid_packets>0)
-add_device_test(default ${traffic} window__* recovery__*
+add_device_test(default ${traffic} block_copy__* window__* recovery__*
   MODEL ${all_paths} suppressed_headers>0)
 add_device_test(pio-only ${traffic} window__* SET PSM2_SDMA=0 MODEL sdma_packets=0 tid_packets>0)
 add_device_test(no-sdma ${traffic} MODEL --no-sdma --credits 16 --credit-threshold 100)

@@ -66,6 +66,32 @@ static void traffic__block_copy_at_every_width(void **state)
     }
 }
 
+static void block_copy__each_width_that_the_cpu_has_is_chosen_and_exact(void **state)
+{
+    const bool cpu_has[] = { true, true, __builtin_cpu_supports("avx2"),
+                             __builtin_cpu_supports("avx512f") };
+    alignas(BLOCK) uint8_t ring[5 * BLOCK], wanted[sizeof(ring)];
+    gen1_block_copy *narrower = NULL;
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cpu_has); i++) {
+        gen1_block_copy *copy = gen1_choose_copy(8 << i);
+
+        print_message("%d-byte stores: %s\n", 8 << i, cpu_has[i] ? "tested" : "not on this CPU");
+        assert_int_equal(copy != narrower, cpu_has[i]);
+        narrower = copy;
+        for (size_t blocks = 0; blocks <= 3; blocks++) {
+            for (uint32_t misalignment = 0; misalignment < BLOCK; misalignment++) {
+                memcpy(ring, pattern(1000), sizeof(ring));
+                memcpy(wanted, ring, sizeof(ring));
+                memcpy(wanted + BLOCK, pattern(misalignment), blocks * BLOCK);
+                copy(ring + BLOCK, pattern(misalignment), blocks);
+                assert_memory_equal(ring, wanted, sizeof(ring));
+            }
+        }
+    }
+}
+
 static struct hal_bulk bulk_for(const struct end *end, uint32_t id)
 {
     const struct hal_caps *caps = &end->hal->caps;
@@ -273,6 +299,7 @@ static void paths__four_lids(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(block_copy__each_width_that_the_cpu_has_is_chosen_and_exact),
     cmocka_unit_test(traffic__block_copy_at_every_width),
     cmocka_unit_test(traffic__bulk_with_odd_tails),
     cmocka_unit_test(traffic__a_packet_wakes_a_sleeper),
