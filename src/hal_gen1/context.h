@@ -253,6 +253,8 @@ void gen1_tids_fini(struct gen1 *gen1);
 /* Registers at least the first of @count pages, or returns NULL. */
 struct gen1_registration *gen1_tids_get(struct gen1 *gen1, void *pages, uint32_t count);
 void gen1_tids_put(struct gen1 *gen1, struct gen1_registration *registration);
+/* Has it freed with its last user. */
+void gen1_tids_uncache(struct gen1_tids *tids, struct gen1_registration *registration);
 void gen1_tids_heed_invalidations(struct gen1 *gen1);
 
 /* window.c */

@@ -30,7 +30,7 @@ static struct gen1_registration *registration_of(struct list *link)
     return container_of(link, struct gen1_registration, link);
 }
 
-static void uncache(struct gen1_tids *tids, struct gen1_registration *registration)
+void gen1_tids_uncache(struct gen1_tids *tids, struct gen1_registration *registration)
 {
     if (registration->key)
         map_remove(&tids->cache, &registration->key);
@@ -45,7 +45,7 @@ static void unregister(struct gen1 *gen1, struct gen1_registration *registration
 
     if (error)
         log_warning("%s could not free TIDs: errno %d", gen1->hal.name, error);
-    uncache(&gen1->tids, registration);
+    gen1_tids_uncache(&gen1->tids, registration);
     list_remove(&registration->link);
     pool_put(&gen1->tids.registrations, registration);
 }
@@ -62,7 +62,7 @@ static void drop_invalid(struct gen1 *gen1, struct list *list, const bool *is_in
 
         for (uint32_t i = 0; i < registration->count; i++) {
             if (is_invalid[entry_of(registration->tids[i])])
-                uncache(&gen1->tids, registration);
+                gen1_tids_uncache(&gen1->tids, registration);
         }
         if (!registration->key && !registration->users)
             unregister(gen1, registration);

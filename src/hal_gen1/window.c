@@ -21,9 +21,14 @@ static void add_tid(struct hal_window *window, uint32_t tid)
         window->tids[window->count++] = tid;
 }
 
+/* Parking a flow does not stop a packet that it has just let through.  So the pages of a window
+ * that may have stragglers are given back to the driver, even if the cache is on. */
 static void window_rearm(struct hal *hal, struct hal_window *window)
 {
-    window->generation = gen1_flow_arm(gen1_of(hal), window->flow);
+    struct gen1 *gen1 = gen1_of(hal);
+
+    gen1_tids_uncache(&gen1->tids, window->registration);
+    window->generation = gen1_flow_arm(gen1, window->flow);
 }
 
 static bool window_open(struct hal *hal, void *pages, uint32_t length, struct hal_window *window)
@@ -42,7 +47,7 @@ static bool window_open(struct hal *hal, void *pages, uint32_t length, struct ha
     window->length = window->count = 0;
     for (uint32_t i = 0; i < registration->count; i++)
         add_tid(window, registration->tids[i]);
-    window_rearm(hal, window);
+    window->generation = gen1_flow_arm(gen1, window->flow);
     return true;
 }
 

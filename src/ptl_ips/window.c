@@ -133,13 +133,22 @@ uint32_t window_grant(struct flow *flow, struct ptl_msg *msg, uint32_t length)
     return 0;
 }
 
-/* A failure stands, whatever comes after it. */
-static void park(struct window *window, enum wire_outcome outcome)
+/* Packets may still be on their way to a window that is unfinished, or was asked for twice.  Arming
+ * it again tells the device so, and that then keeps no hold on the pages. */
+static void close_pages(struct window *window, enum wire_outcome outcome)
 {
     struct hal *hal = flow_hal(window->flow);
 
+    if (window->round || outcome != OUTCOME_PLACED)
+        hal->ops->window_rearm(hal, &window->pages);
+    hal->ops->window_close(hal, &window->pages);
+}
+
+/* A failure stands, whatever comes after it. */
+static void park(struct window *window, enum wire_outcome outcome)
+{
     if (!window->is_parked)
-        hal->ops->window_close(hal, &window->pages);
+        close_pages(window, outcome);
     if (window->outcome != OUTCOME_FAILED)
         window->outcome = outcome;
     window->is_parked = true;

@@ -54,8 +54,8 @@ foreach(driver linux-5.4 linux-5.15 linux-6.5 vendor-10.11-selinux vendor-2024 v
 endforeach()
 
 add_device_test(no-cache CASES window__buffer* MODEL tid_updates=12 stale_tid_packets=0)
-add_device_test(cache CASES window__buffer* SET PSM2_TID_CACHE=1
-  MODEL tid_updates=4 tid_invalidations>0 stale_tid_packets=0)
+add_device_test(cache CASES window__buffer* cache__* SET PSM2_TID_CACHE=1
+  MODEL tid_updates=5 tid_invalidations>0 stale_tid_packets=0)
 add_device_test(lock-limit CASES scarce__* placing__* MODEL --memlock 8388608)
 add_device_test(congested CASES congested__* MODEL --fecn 1)
 add_device_test(no-flows CASES unchecked__* MODEL --no-hdrsupp)

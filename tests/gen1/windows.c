@@ -1,4 +1,6 @@
 /* TID flows and registrations. */
+#include "hal_gen1/context.h"
+
 #include "rig.h"
 
 #include <stdlib.h>
@@ -167,6 +169,20 @@ static void window__buffer_that_is_mapped_again_gets_its_data(void **state)
     }
 }
 
+static void cache__keeps_no_pages_of_a_window_that_was_armed_again(void **state)
+{
+    struct rig *rig = *state;
+    struct list *idle = &gen1_of(rig->hal)->tids.idle;
+
+    open_window(rig);
+    close_window(rig);
+    assert_false(list_is_empty(idle));
+    open_window(rig);
+    rig->hal->ops->window_rearm(rig->hal, &rig->window);
+    close_window(rig);
+    assert_true(list_is_empty(idle) && list_is_empty(&gen1_of(rig->hal)->tids.busy));
+}
+
 /* With few TIDs or little memory to pin: windows shrink, then fail, and come back. */
 static void scarce__windows_fail_and_come_back(void **state)
 {
@@ -219,6 +235,7 @@ static const struct CMUnitTest tests[] = {
     WITH_RIG(window__unmapped_tid_is_reported),
     WITH_RIG(window__flows_run_out_and_generations_move_on),
     WITH_RIG(window__buffer_that_is_mapped_again_gets_its_data),
+    WITH_RIG(cache__keeps_no_pages_of_a_window_that_was_armed_again),
     WITH_RIG(scarce__windows_fail_and_come_back),
     WITH_RIG(congested__expected_packet_turns_eager),
     WITH_RIG(unchecked__adapter_offers_no_windows),

@@ -296,6 +296,28 @@ static void resync__resumes_at_the_first_missing_packet_in_a_new_generation(void
     assert_int_equal(rig_counters(rig, B)->window_resyncs, 1);
 }
 
+/* Whether b's flow has left the generation of the last packet. */
+static bool was_armed_again(struct rig *rig)
+{
+    return rig->nodes[B].devices[0]->windows->flows[0].generation !=
+           generation_of(rig, rig_count(rig, "a EXPECTED") - 1);
+}
+
+static void resync__ends_a_window_that_may_have_stragglers(void **state)
+{
+    struct rig *rig = connected(state);
+
+    one_window(rig, "");
+    assert_false(was_armed_again(rig));
+    rig_script(rig, "a EXPECTED t0.1", FATE_LATE, 1);
+    one_window(rig, "");
+    assert_true(was_armed_again(rig));
+    rig_script(rig, "a EXPECTED t0.1", FATE_BAD_TID, 1);
+    rig_transfer(rig, WINDOW);
+    rig_run_until_idle(rig);
+    assert_true(was_armed_again(rig));
+}
+
 RIG_GROUP("TID recovery", RIG_TEST(crc_error__the_window_starts_again),
           RIG_TEST(crc_error__a_flow_that_counted_the_packet_is_not_believed),
           RIG_TEST(crc_error__a_late_duplicate_spoils_a_whole_window),
@@ -315,4 +337,5 @@ RIG_GROUP("TID recovery", RIG_TEST(crc_error__the_window_starts_again),
           RIG_TEST(retry__the_sender_polls_after_a_lost_tail),
           RIG_TEST(retry__the_receiver_repeats_its_nak), RIG_TEST(retry__a_nak_is_served_once),
           RIG_TEST(retry__the_message_fails_only_with_its_peer),
+          RIG_TEST(resync__ends_a_window_that_may_have_stragglers),
           RIG_TEST(resync__resumes_at_the_first_missing_packet_in_a_new_generation))
