@@ -62,8 +62,12 @@ static void strike(struct unit *unit, unsigned event)
         unit_restore_link(unit, 0);
     } else if (event == FATAL) {
         unit_fail(unit);
+    } else if (event == NEW_LID) {
+        unit_change_lid(unit);
+    } else if (event == NEW_SL) {
+        unit_change_levels(unit);
     } else {
-        unit_raise_event(unit, HFI1_EVENT_LID_CHANGE << (event - NEW_LID));
+        unit_raise_event(unit, HFI1_EVENT_LMC_CHANGE);
     }
 }
 

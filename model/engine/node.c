@@ -56,9 +56,19 @@ struct unit *unit_at(unsigned index)
     return node < node_count ? &nodes[node]->units[index % options.units] : NULL;
 }
 
-struct unit *unit_of_lid(unsigned lid)
+/* The unit that was given @lid at first. */
+static struct unit *first_owner(unsigned lid)
 {
     return lid >> options.lmc ? unit_at((lid >> options.lmc) - 1) : NULL;
+}
+
+struct unit *unit_of_lid(unsigned lid)
+{
+    struct unit *unit = first_owner(lid);
+
+    if (!unit || !unit_owns_lid(unit, lid))
+        unit = first_owner(port_other_lid(lid));
+    return unit && unit_owns_lid(unit, lid) ? unit : NULL;
 }
 
 void nodes_step(int64_t now)

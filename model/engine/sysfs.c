@@ -227,7 +227,7 @@ static void add_port(const struct unit *unit)
     put(gids, "../link_layer", "InfiniBand");
     close(gids);
     add_table(unit, "ports/1/pkeys", PKEYS, port_pkey);
-    add_table(unit, "ports/1/sl2sc", SERVICE_LEVELS, port_sl_to_sc);
+    sysfs_show_levels(unit);
     add_table(unit, "ports/1/sc2vl", 32, port_sc_to_vl);
     add_table(unit, "ports/1/vl2mtu", 16, port_vl_mtu);
     if (options.congestion_control)
@@ -267,6 +267,12 @@ void sysfs_show_port(const struct unit *unit)
     put(port, "phys_state", "%s", names[unit->shown].physical);
     put(port, "state", "%s", names[unit->shown].logical);
     close(port);
+}
+
+void sysfs_show_levels(const struct unit *unit)
+{
+    add_table(unit, "ports/1/sl2sc", SERVICE_LEVELS,
+              unit->has_other_levels ? port_other_sl_to_sc : port_sl_to_sc);
 }
 
 void sysfs_show_contexts(const struct unit *unit)

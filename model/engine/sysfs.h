@@ -11,6 +11,7 @@ void sysfs_remove_root(void);
 void sysfs_add_node(unsigned node);
 void sysfs_add_unit(const struct unit *unit);
 void sysfs_show_port(const struct unit *unit);
+void sysfs_show_levels(const struct unit *unit);
 void sysfs_show_contexts(const struct unit *unit);
 
 #endif

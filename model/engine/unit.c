@@ -11,6 +11,11 @@ unsigned port_sl_to_sc(unsigned sl)
     return (sl + 17) % 32;
 }
 
+unsigned port_other_sl_to_sc(unsigned sl)
+{
+    return (sl + 2) % 32;
+}
+
 unsigned port_sc_to_vl(unsigned sc)
 {
     return sc == MANAGEMENT_LANE ? MANAGEMENT_LANE : sc % DATA_LANES;
@@ -36,6 +41,13 @@ bool port_has_pkey(unsigned pkey)
         if (port_pkey(i) == pkey)
             return true;
     return false;
+}
+
+unsigned port_other_lid(unsigned lid)
+{
+    enum { FIRST_MULTICAST_LID = 0xc000 };
+
+    return FIRST_MULTICAST_LID - (lid >> options.lmc << options.lmc);
 }
 
 static void show_state(struct unit *unit)
@@ -126,6 +138,22 @@ void unit_raise_event(struct unit *unit, uint64_t event)
     for (unsigned i = 0; i < options.contexts; i++)
         if (unit->contexts[i])
             context_raise_event(unit->contexts[i], event);
+}
+
+void unit_change_levels(struct unit *unit)
+{
+    unit->has_other_levels = !unit->has_other_levels;
+    sysfs_show_levels(unit);
+    unit_raise_event(unit, HFI1_EVENT_SL2VL_CHANGE);
+}
+
+void unit_change_lid(struct unit *unit)
+{
+    unit->lid = unit->link.config.lid = port_other_lid(unit->lid);
+    if (unit->link.lid)
+        unit->link.lid = unit->lid;
+    show_state(unit);
+    unit_raise_event(unit, HFI1_EVENT_LID_CHANGE);
 }
 
 void unit_freeze(struct unit *unit)

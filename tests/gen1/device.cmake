@@ -33,7 +33,7 @@ add_device_test(hints CASES open__shares* MODEL --units 2 --contexts 2 shared_co
 
 set(traffic CASES traffic__* placing__*)
 set(all_paths pio_packets>0 sdma_packets>0 tid_packets>0)
-add_device_test(default ${traffic} block_copy__* window__* recovery__*
+add_device_test(default ${traffic} block_copy__* window__* recovery__* events__*
   MODEL ${all_paths} suppressed_headers>0)
 add_device_test(pio-only ${traffic} window__* SET PSM2_SDMA=0 MODEL sdma_packets=0 tid_packets>0)
 add_device_test(no-sdma ${traffic} MODEL --no-sdma --credits 16 --credit-threshold 100)
@@ -74,7 +74,7 @@ add_device_test(fatal CASES fatal__*)
 set(shared SET PSM2_RANKS_PER_CONTEXT=8 MODEL --procs-per-node 64)
 add_device_test(sharing CASES sharing__* ${shared})
 add_device_test(shared-traffic CASES traffic__b* placing__* window__[sucob]* ${shared} ${all_paths})
-add_device_test(shared-recovery CASES recovery__* ${shared})
+add_device_test(shared-recovery CASES recovery__* events__* ${shared})
 add_device_test(shared-tail CASES sharing__eight* recovery__* ${shared} --dma-rtail)
 add_device_test(killed-before-blocks CASES killed__* ${shared} --kill-sharer 50 killed_sharers=1)
 add_device_test(killed-in-blocks CASES killed__* ${shared} --kill-sharer 50 --kill-in-body

@@ -85,16 +85,53 @@ static void recovery__link_drops_and_returns(void **state)
     pair_check(&a, &b, 50);
 }
 
-static void recovery__port_events_remake_routes(void **state)
+/* The low four bits of the SC that a packet from a bears. */
+static unsigned channel_in_use(void)
 {
-    static const char *const events[] = { "sl-change", "lid-change", "lmc-change" };
+    end_send(&a, 0, 8);
+    const struct hal_packet *packet = end_await(&b);
+
+    assert_packet(packet, 0, 8);
+    return *(const uint8_t *)packet->header >> 4;
+}
+
+static void events__an_sl_change_reloads_the_table(void **state)
+{
+    unsigned before = channel_in_use();
 
     (void)state;
-    for (size_t i = 0; i < ARRAY_SIZE(events); i++) {
-        inject(&a, events[i]);
+    for (int i = 0; i < 2; i++) {
+        inject(&a, "sl-change");
         await_both(HAL_EVENT_ROUTES);
+        assert_int_equal(channel_in_use(),
+                         gen1_read_number(&gen1_of(a.hal)->unit, "ports/1/sl2sc/0") % 16);
+        assert_int_equal(channel_in_use() == before, i);
+    }
+}
+
+/* The model halts a context that sends from a LID that its port no longer has. */
+static void events__a_new_lid_is_sent_from(void **state)
+{
+    uint64_t before = gen1_locator(gen1_of(a.hal));
+
+    (void)state;
+    for (int i = 0; i < 2; i++) {
+        inject(&a, "lid-change");
+        await_both(HAL_EVENT_ROUTES);
+        assert_int_equal(gen1_locator(gen1_of(a.hal)) == before, i);
+        end_aim(&a, gen1_locator(gen1_of(b.hal)));
+        end_aim(&b, gen1_locator(gen1_of(a.hal)));
         pair_check(&a, &b, 10);
     }
+}
+
+static void events__an_lmc_change_remakes_routes(void **state)
+{
+    (void)state;
+    inject(&a, "lmc-change");
+    await_both(HAL_EVENT_ROUTES);
+    assert_int_equal(load_relaxed(gen1_of(a.hal)->events), 0);
+    pair_check(&a, &b, 10);
 }
 
 static void stall__of_a_freeze_that_went_unseen_draws_a_reset(void **state)
@@ -138,7 +175,9 @@ static const struct CMUnitTest tests[] = {
     WITH_PAIR(recovery__freeze_keeps_what_had_arrived),
     WITH_PAIR(recovery__freeze_of_a_halted_context),
     WITH_PAIR(recovery__link_drops_and_returns),
-    WITH_PAIR(recovery__port_events_remake_routes),
+    WITH_PAIR(events__an_sl_change_reloads_the_table),
+    WITH_PAIR(events__a_new_lid_is_sent_from),
+    WITH_PAIR(events__an_lmc_change_remakes_routes),
     WITH_PAIR(stall__of_a_freeze_that_went_unseen_draws_a_reset),
     WITH_PAIR(fatal__halts_without_progress),
     WITH_PAIR(fatal__error_is_final),

@@ -1,3 +1,5 @@
+#include "hal_gen1/context.h"
+
 #include "rig.h"
 
 #include "base/random.h"
@@ -254,7 +256,7 @@ void inject(const struct end *end, const char *event)
     char model[] = PSM2_MODEL, option[] = "--inject", where[64];
     pid_t child;
 
-    snprintf(where, sizeof(where), "%s@%u", event, (uint16_t)(end->hal->locator >> 16));
+    snprintf(where, sizeof(where), "%s@%u", event, gen1_of(end->hal)->port.lid);
     assert_int_equal(
         posix_spawn(&child, model, NULL, NULL, (char *[]){ model, option, where, NULL }, environ),
         0);

@@ -134,9 +134,13 @@ SCENARIO(port_events, "", "")
 {
     start_and_inject("lid-change@1");
     acknowledge(BIT(2));
+    REQUIRE(sysfs_number("ports/1/lid") == 0xbfff);
+    me.lid = 0xbfff;
+    echo(2);
     inject("lmc-change");
     inject("sl-change");
     acknowledge(BIT(3) | BIT(4));
+    REQUIRE(sysfs_number("ports/1/sl2sc/0") == 2);
 }
 
 SCENARIO(packets_vanish, "", "faults=3")
