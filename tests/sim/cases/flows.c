@@ -248,6 +248,24 @@ static void selective_resend__a_repeated_nak_resends_nothing(void **state)
         rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 holds 1 doubled; a EAGER 0!; b ACK 2");
 }
 
+static void claim_to_have_seen_more(struct packet *report)
+{
+    report->header.word[WORD_SEEN]++;
+}
+
+/* To believe it would be to resend a packet that does not exist. */
+static void selective_resend__a_report_of_more_than_was_sent_is_ignored(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_connect(rig);
+    rig_lose_once(rig, "a EAGER 0");
+    rig_edit_once(rig, "b NAK", claim_to_have_seen_more);
+    rig_transfer(rig, 2 * PACKET);
+    rig_assert_conversation(rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 holds 1; a PROBE 2; "
+                                 "b NAK 0 holds 1; a EAGER 0!; b ACK 2");
+}
+
 static void probes__repair_a_lost_ack(void **state)
 {
     struct rig *rig = *state;
@@ -409,6 +427,7 @@ RIG_GROUP("flows", RIG_TEST(flows__n_packets_take_n_psns),
           RIG_TEST(go_back_n__resends_all_from_the_gap_if_nothing_is_held),
           RIG_TEST(selective_resend__skips_what_the_receiver_holds),
           RIG_TEST(selective_resend__a_repeated_nak_resends_nothing),
+          RIG_TEST(selective_resend__a_report_of_more_than_was_sent_is_ignored),
           RIG_TEST(probes__repair_a_lost_ack), RIG_TEST(probes__repair_a_lost_nak),
           RIG_TEST(probes__repair_a_lost_resend),
           RIG_TEST(probes__back_off_to_a_quarter_of_a_second),

@@ -179,6 +179,28 @@ static void tid_flows__a_reset_of_the_device_revokes_them(void **state)
     rig_assert_delivered(rig);
 }
 
+/* The DATA that takes the window's place never leaves, so it has no wait of its own. */
+static void tid_flows__a_revoked_send_still_waits_for_the_device(void **state)
+{
+    struct rig *rig = tid_rig(state);
+
+    rig->specs[A].personality.dma_release_delay = 10 * MILLISECOND;
+    rig->specs[A].personality.dma_slots = 1;
+    rig_connect(rig);
+    rig_receive(rig, B, WINDOW);
+    struct request *send = rig_send(rig, A, WINDOW);
+
+    run_until_sent(rig, "a EXPECTED", 4);
+    device_raise(rig->nodes[B].devices[0], HAL_EVENT_RESET);
+    rig_run(rig, MILLISECOND);
+    assert_int_equal(rig_count(rig, "b FINISH 1 revoked"), 1);
+    rig_disconnect(rig, A);
+    rig_run_until_idle(rig);
+    assert_int_equal(rig_count(rig, "a DATA"), 0);
+    assert_int_equal(send->error, PSM2_EPID_UNREACHABLE);
+    assert_true(send->completed > rig_time_of(rig, "a EXPECTED", 3) + 10 * MILLISECOND);
+}
+
 /* The rig's teardown finds any byte that lands later. */
 static void tid_flows__a_disconnect_frees_them(void **state)
 {
@@ -227,5 +249,6 @@ RIG_GROUP("TID grants", RIG_TEST(tid_flows__only_the_last_header_is_seen),
           RIG_TEST(tid_flows__a_send_waits_for_the_device),
           RIG_TEST(tid_flows__a_stopped_sender_loses_its_windows),
           RIG_TEST(tid_flows__a_reset_of_the_device_revokes_them),
+          RIG_TEST(tid_flows__a_revoked_send_still_waits_for_the_device),
           RIG_TEST(tid_flows__a_disconnect_frees_them),
           RIG_TEST(tid_flows__a_window_that_makes_no_sense_ends_the_connection))

@@ -267,6 +267,22 @@ static void retry__a_nak_is_served_once(void **state)
     rig_assert_delivered(rig);
 }
 
+static void resume_past_the_end(struct packet *resume)
+{
+    resume->header.word[WORD_NEXT] = WINDOW / HAL_PAGE;
+}
+
+static void retry__a_nak_outside_the_window_is_dropped(void **state)
+{
+    struct rig *rig = connected(state);
+
+    rig_lose_once(rig, "a EXPECTED t0.1");
+    rig_edit_once(rig, "b RESUME", resume_past_the_end);
+    one_window(rig, "");
+    assert_int_equal(rig_counters(rig, A)->strays, 1);
+    assert_int_equal(rig_count(rig, "a EXPECTED"), 4 + 3);
+}
+
 static void retry__the_message_fails_only_with_its_peer(void **state)
 {
     struct rig *rig = tid_rig(state);
@@ -336,6 +352,7 @@ RIG_GROUP("TID recovery", RIG_TEST(crc_error__the_window_starts_again),
           RIG_TEST(generation_error__a_sender_that_may_be_behind_is_told_again),
           RIG_TEST(retry__the_sender_polls_after_a_lost_tail),
           RIG_TEST(retry__the_receiver_repeats_its_nak), RIG_TEST(retry__a_nak_is_served_once),
+          RIG_TEST(retry__a_nak_outside_the_window_is_dropped),
           RIG_TEST(retry__the_message_fails_only_with_its_peer),
           RIG_TEST(resync__ends_a_window_that_may_have_stragglers),
           RIG_TEST(resync__resumes_at_the_first_missing_packet_in_a_new_generation))
