@@ -85,6 +85,24 @@ static void recovery__link_drops_and_returns(void **state)
     pair_check(&a, &b, 50);
 }
 
+static void credits__run_out_while_the_cable_is_pulled_and_come_back(void **state)
+{
+    uint32_t blocks = gen1_of(a.hal)->pio.blocks, sent = 0;
+
+    (void)state;
+    inject(&a, "link-down");
+    while (sent <= blocks && end_try_send(&a, sent, 0))
+        sent++;
+    assert_in_range(sent, blocks / 2, blocks);
+    assert_true(a.hal->needs_service);
+    end_idle(&a, NEVER);
+    assert_false(a.events & HAL_EVENT_DEAD);
+    inject(&a, "link-up");
+    await_both(HAL_EVENT_RESET | HAL_EVENT_ROUTES);
+    pair_check(&a, &b, 50);
+    assert_true(gen1_pio_written(gen1_of(a.hal)) > CREDIT_COUNT);
+}
+
 /* The low four bits of the SC that a packet from a bears. */
 static unsigned channel_in_use(void)
 {
@@ -175,6 +193,7 @@ static const struct CMUnitTest tests[] = {
     WITH_PAIR(recovery__freeze_keeps_what_had_arrived),
     WITH_PAIR(recovery__freeze_of_a_halted_context),
     WITH_PAIR(recovery__link_drops_and_returns),
+    WITH_PAIR(credits__run_out_while_the_cable_is_pulled_and_come_back),
     WITH_PAIR(events__an_sl_change_reloads_the_table),
     WITH_PAIR(events__a_new_lid_is_sent_from),
     WITH_PAIR(events__an_lmc_change_remakes_routes),
