@@ -31,6 +31,7 @@
     X(dropped_headers_full)    \
     X(dropped_eager_full)      \
     X(refused_pins)            \
+    X(leaked_pages)            \
     X(resets)                  \
     X(wakeups)                 \
     X(management_packets)      \

@@ -149,8 +149,12 @@ int tids_update(struct file *file, pid_t pid, struct hfi1_tid_info *info)
         return pinned;
 
     unsigned count = program(file, info->vaddr, pinned, words, &info->length);
+    if (!count && options.quirks & QUIRK_OLD_TIDS) {
+        stats.leaked_pages += pinned;
+        return 0;
+    }
     if (!count)
-        return options.quirks & QUIRK_OLD_TIDS ? 0 : -ENOSPC;
+        return -ENOSPC;
     if (copy_to_user(pid, info->tidlist, words, count * sizeof(*words))) {
         while (count)
             clear(&file->context->tids[entry_index(words[--count])]);

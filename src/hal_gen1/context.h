@@ -83,8 +83,8 @@ struct gen1_flows {
 struct gen1_tids {
     struct pool registrations;
     struct map cache;
-    struct list busy, idle; /* the longest idle comes first */
-    uint32_t entries;
+    struct list busy, idle;   /* the longest idle comes first */
+    uint32_t entries, in_use; /* this process's share of the context's, and how many it holds */
     bool caches, warned;
 };
 

@@ -6,15 +6,28 @@
 
 #include <errno.h>
 
-void gen1_tids_init(struct gen1 *gen1, bool cache)
+enum { ENTRY_GROUP = 8 };
+
+/* The context's count includes its eager entries, in whole groups.  Sharers get equal parts of the
+ * rest, unless the driver is told not to watch mappings. */
+static uint32_t share_of_entries(const struct gen1 *gen1)
 {
     const struct hfi1_ctxt_info *info = &gen1->driver.info;
+    uint32_t eager = ALIGN_UP(info->egrtids, ENTRY_GROUP);
+    uint32_t entries = info->rcvtids > eager ? info->rcvtids - eager : 0;
+
+    return gen1_driver_has(&gen1->driver, HFI1_CAP_TID_UNMAP) ? entries
+                                                              : entries / MAX(gen1->sharers, 1);
+}
+
+void gen1_tids_init(struct gen1 *gen1, bool cache)
+{
     struct gen1_tids *tids = &gen1->tids;
 
     pool_init(&tids->registrations, sizeof(struct gen1_registration));
     list_init(&tids->busy);
     list_init(&tids->idle);
-    tids->entries = info->rcvtids > info->egrtids ? info->rcvtids - info->egrtids : 0;
+    tids->entries = share_of_entries(gen1);
     tids->caches = cache && !gen1_driver_has(&gen1->driver, HFI1_CAP_TID_UNMAP);
 }
 
@@ -45,6 +58,7 @@ static void unregister(struct gen1 *gen1, struct gen1_registration *registration
 
     if (error)
         log_warning("%s could not free TIDs: errno %d", gen1->hal.name, error);
+    gen1->tids.in_use -= registration->count;
     gen1_tids_uncache(&gen1->tids, registration);
     list_remove(&registration->link);
     pool_put(&gen1->tids.registrations, registration);
@@ -92,13 +106,18 @@ void gen1_tids_heed_invalidations(struct gen1 *gen1)
         read_invalidations(gen1);
 }
 
-/* Returns 0 or errno.  With no entry free, older drivers succeed and leave the count alone. */
+/* Returns 0 or errno.  With no entry free, older drivers succeed and leave the count alone.  If the
+ * process has used up its share, they also keep the pages pinned for ever, so they are not asked.
+ */
 static int update(struct gen1 *gen1, struct gen1_registration *registration, void *pages,
                   uint32_t count)
 {
     struct hfi1_tid_info info = { .vaddr = (uintptr_t)pages,
                                   .tidlist = (uintptr_t)registration->tids,
                                   .length = count * HAL_PAGE };
+
+    if (gen1->tids.in_use >= gen1->tids.entries)
+        return ENOSPC;
     int error = gen1_driver_call(&gen1->driver, HFI1_IOCTL_TID_UPDATE, &info);
 
     registration->count = info.tidcnt;
@@ -170,6 +189,7 @@ struct gen1_registration *gen1_tids_get(struct gen1 *gen1, void *pages, uint32_t
         pool_put(&tids->registrations, registration);
         return NULL;
     }
+    tids->in_use += registration->count;
     registration->users = 1;
     registration->key = key;
     list_append(&tids->busy, &registration->link);

@@ -33,7 +33,7 @@ add_device_test(hints CASES open__shares* MODEL --units 2 --contexts 2 shared_co
 
 set(traffic CASES traffic__* placing__*)
 set(all_paths pio_packets>0 sdma_packets>0 tid_packets>0)
-add_device_test(default ${traffic} block_copy__* window__* recovery__* events__*
+add_device_test(default ${traffic} block_copy__* window__* recovery__* credits__* events__*
   MODEL ${all_paths} suppressed_headers>0)
 add_device_test(pio-only ${traffic} window__* SET PSM2_SDMA=0 MODEL sdma_packets=0 tid_packets>0)
 add_device_test(no-sdma ${traffic} MODEL --no-sdma --credits 16 --credit-threshold 100)
@@ -50,7 +50,7 @@ add_device_test(no-system-call CASES frugal__*)
 add_device_test(paths CASES paths__* MODEL --lmc 2)
 foreach(driver linux-5.4 linux-5.15 linux-6.5 vendor-10.11-selinux vendor-2024 vendor-gpu)
   add_device_test(${driver} CASES traffic__bulk* placing__* window__* scarce__*
-    MODEL --driver ${driver} --tids 64 --tid-pages 2 SET PSM2_TID_CACHE=1)
+    MODEL --driver ${driver} --tids 64 --tid-pages 2 leaked_pages=0 SET PSM2_TID_CACHE=1)
 endforeach()
 
 add_device_test(no-cache CASES window__buffer* MODEL tid_updates=12 stale_tid_packets=0)
@@ -74,6 +74,8 @@ add_device_test(fatal CASES fatal__*)
 set(shared SET PSM2_RANKS_PER_CONTEXT=8 MODEL --procs-per-node 64)
 add_device_test(sharing CASES sharing__* ${shared})
 add_device_test(shared-traffic CASES traffic__b* placing__* window__[sucob]* ${shared} ${all_paths})
+add_device_test(shared-scarce CASES scarce__* ${shared} --driver linux-5.15 --tids 256 --tid-pages 1
+  leaked_pages=0)
 add_device_test(shared-recovery CASES recovery__* events__* ${shared})
 add_device_test(shared-tail CASES sharing__eight* recovery__* ${shared} --dma-rtail)
 add_device_test(killed-before-blocks CASES killed__* ${shared} --kill-sharer 50 killed_sharers=1)

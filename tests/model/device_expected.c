@@ -263,7 +263,7 @@ SCENARIO(entries_run_out, "--tids 8 --tid-pages 1", "")
     REQUIRE(exhaust_entries() == ENOSPC);
 }
 
-SCENARIO(old_driver_hides_enospc, "--tids 8 --tid-pages 1 --driver linux-5.15", "")
+SCENARIO(old_driver_hides_enospc, "--tids 8 --tid-pages 1 --driver linux-5.15", "leaked_pages=1")
 {
     REQUIRE(exhaust_entries() == 0 && mapped_count == 0 && mapped_length == PAGE);
 }
