@@ -229,10 +229,11 @@ void link_advance(struct link *link, int64_t elapsed)
     link->now += elapsed;
 }
 
+/* The switch is the last to turn Active, but it takes data once it is Armed. */
 bool link_carries_data(const struct link *link)
 {
-    for (int side = 0; side < 2; side++)
-        if (link->ends[side].state != LINK_ACTIVE || !link->ends[side].credits.data_limit)
-            return false;
-    return true;
+    const struct link_end *adapter = &link->ends[ADAPTER_END], *far = &link->ends[SWITCH_END];
+
+    return adapter->state == LINK_ACTIVE && adapter->credits.data_limit &&
+           far->state >= LINK_ARMED && far->credits.data_limit;
 }

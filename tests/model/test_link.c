@@ -92,6 +92,17 @@ static void deferred_credits__are_cached_until_link_up(void **state)
     assert_false(link_carries_data(&link));
 }
 
+static void data__flows_as_soon_as_the_adapter_is_active(void **state)
+{
+    struct link link;
+
+    (void)state;
+    start(&link, config_with(100, 200), 0, 50);
+    for (; link.ends[ADAPTER_END].state != LINK_ACTIVE; step(&link))
+        assert_false(link_carries_data(&link));
+    assert_true(link_carries_data(&link));
+}
+
 static void drop__clears_credits_and_cache(void **state)
 {
     const struct credit_register none = { 0 };
@@ -133,6 +144,7 @@ int main(void)
         cmocka_unit_test(deferred_credits__lose_nothing_at_any_moment),
         cmocka_unit_test(deferred_credits__set_early_lose_a_packet),
         cmocka_unit_test(deferred_credits__are_cached_until_link_up),
+        cmocka_unit_test(data__flows_as_soon_as_the_adapter_is_active),
         cmocka_unit_test(drop__clears_credits_and_cache),
         cmocka_unit_test(quick_link_up__sets_credits_without_exchange),
     };
