@@ -71,15 +71,14 @@ static void block_copy__each_width_that_the_cpu_has_is_chosen_and_exact(void **s
     const bool cpu_has[] = { true, true, __builtin_cpu_supports("avx2"),
                              __builtin_cpu_supports("avx512f") };
     alignas(BLOCK) uint8_t ring[5 * BLOCK], wanted[sizeof(ring)];
-    gen1_block_copy *narrower = NULL;
 
     (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(cpu_has); i++) {
         gen1_block_copy *copy = gen1_choose_copy(8 << i);
 
         print_message("%d-byte stores: %s\n", 8 << i, cpu_has[i] ? "tested" : "not on this CPU");
-        assert_int_equal(copy != narrower, cpu_has[i]);
-        narrower = copy;
+        if (i)
+            assert_int_equal(copy != gen1_choose_copy(4 << i), cpu_has[i]);
         for (size_t blocks = 0; blocks <= 3; blocks++) {
             for (uint32_t misalignment = 0; misalignment < BLOCK; misalignment++) {
                 memcpy(ring, pattern(1000), sizeof(ring));
