@@ -6,10 +6,11 @@
 #include <stdlib.h>
 
 enum { FEW_CONNS = 64, SLOTS_PER_SWEEP = 4 };
-enum { CLOSE_TRIES = 14, MOST_BACKOFF = 20 };
+enum { CLOSE_TRIES = 14, QUICK_CLOSE_TRIES = 12, MOST_BACKOFF = 20 };
 
 #define WATCH_INTERVAL SECOND
 #define LONGEST_TIMEOUT (250 * MILLISECOND)
+#define QUICK_CLOSE_INTERVAL (30 * MILLISECOND)
 
 struct conn *conn_create(struct ips *ips, struct psm2_epaddr *peer)
 {
@@ -151,6 +152,16 @@ void conn_destroy(struct conn *conn, psm2_error_t error)
     free(conn);
 }
 
+/* An endpoint stays only briefly once it has said CLOSE, and a peer that misses all of them waits
+ * in vain for its last acknowledgement.  So they come quickly, even if the round trip seems long.
+ */
+static uint64_t close_interval(const struct conn *conn, unsigned tries)
+{
+    uint64_t timeout = conn_timeout(conn, tries);
+
+    return tries < QUICK_CLOSE_TRIES ? MIN(timeout, QUICK_CLOSE_INTERVAL) : timeout;
+}
+
 static void send_close(struct conn *conn)
 {
     struct hal *hal = conn->ips->rails[0];
@@ -164,7 +175,7 @@ static void send_close(struct conn *conn)
     wire_set64(&header, WORD_EPID, conn->ips->host->epid);
     hal->ops->send(hal, conn->flows[0].route, &header, acks, conn->flow_count * sizeof(acks[0]));
     timer_set(&conn->ips->timers, &conn->timer,
-              conn->ips->now + conn_timeout(conn, conn->silence++));
+              conn->ips->now + close_interval(conn, conn->silence++));
 }
 
 void conn_close(struct conn *conn)

@@ -1,7 +1,7 @@
 /* Packets that belong nowhere, and the ways in which a connection ends. */
 #include "rig.h"
 
-#include "ptl_ips/wire.h"
+#include "ptl_ips/engine.h"
 
 #define REPAIR "a PROBE 1; b NAK 0; a TINY 0!; b ACK 1"
 
@@ -146,6 +146,18 @@ static void close__is_repeated_until_answered(void **state)
     rig_run_until_idle(rig);
     assert_string_equal(rig_log(rig), "a CLOSE lost; a CLOSE; b RESET lost; a CLOSE; b RESET");
     assert_true(ips_is_closed(rig->nodes[A].ips));
+}
+
+static void close__is_repeated_soon_however_slow_the_peer_was(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_connect(rig);
+    ((struct conn *)rig_peer(rig, A)->link)->round_trip = 200 * MILLISECOND / MICROSECOND;
+    rig_script(rig, "a CLOSE", FATE_LOST, RIG_ALWAYS);
+    begin_closing(rig, A);
+    rig_run(rig, 250 * MILLISECOND);
+    assert_int_equal(rig_count(rig, "a CLOSE"), 9);
 }
 
 static void close__gives_up_on_an_answer(void **state)
@@ -334,6 +346,7 @@ RIG_GROUP("endings", RIG_TEST(dispatch__drops_an_unknown_opcode),
           RIG_TEST(dispatch__closes_on_a_new_packet_with_a_past_message),
           RIG_TEST(close__tells_the_peer_and_is_answered),
           RIG_TEST(close__is_repeated_until_answered), RIG_TEST(close__gives_up_on_an_answer),
+          RIG_TEST(close__is_repeated_soon_however_slow_the_peer_was),
           RIG_TEST(close__carries_the_last_acknowledgement),
           RIG_TEST(close__declines_offers_and_refuses_calls),
           RIG_TEST(silence__an_idle_peer_is_never_probed),
