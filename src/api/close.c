@@ -8,6 +8,7 @@
 #define UNBOUNDED_GRACE (2 * SECOND) /* for sends not seen complete, when there is no timeout */
 #define LEAST_EXTENSION (250 * MILLISECOND)
 #define GRACEFUL_LINGER (250 * MILLISECOND)
+#define ADAPTER_LINGER (3 * SECOND)
 #define FORCED_LINGER (20 * MILLISECOND)
 
 struct settling {
@@ -93,6 +94,17 @@ static bool network_is_closed(void *ips)
     return ips_is_closed(ips);
 }
 
+/* An adapter bounces nothing, so a peer that misses the farewell in a reset or an outage would wait
+ * for us until its timeout. */
+static uint64_t graceful_linger(const struct psm2_ep *ep, uint64_t deadline)
+{
+    uint64_t now = clock_now(), allowed = deadline - MIN(now, deadline);
+
+    if (ep->rails[0]->caps.kind != HAL_GEN1)
+        return GRACEFUL_LINGER;
+    return MAX(GRACEFUL_LINGER, MIN(allowed, ADAPTER_LINGER));
+}
+
 /* Our last acknowledgements travel with the farewell, so it is worth repeating for a little while.
  */
 static void say_farewell(struct psm2_ep *ep, uint64_t linger)
@@ -130,7 +142,7 @@ psm2_error_t ep_close(struct psm2_ep *ep, int mode, uint64_t deadline)
     bool may_go = !graceful || drain(ep, deadline);
 
     if (may_go && ep->ips)
-        say_farewell(ep, graceful ? GRACEFUL_LINGER : FORCED_LINGER);
+        say_farewell(ep, graceful ? graceful_linger(ep, deadline) : FORCED_LINGER);
     if (may_go && ep->config.print_counters)
         diagnose_counters(ep);
     ep_unlock(ep);

@@ -111,17 +111,16 @@ static void identify(const struct psm2_ep *ep)
 {
     struct utsname host;
     Dl_info library = { .dli_fname = "?" };
+    char rails[HAL_MAX_RAILS * (sizeof(ep->rails[0]->description) + 2)] = "", *end = rails;
 
     uname(&host);
     dladdr(&default_options, &library);
-    flockfile(stdout);
-    printf("anypsm %s (%s) on %s, pid %d: self%s", ANYPSM_VERSION, library.dli_fname, host.nodename,
-           (int)getpid(), ep->shm ? ", shm" : "");
     for (unsigned rail = 0; rail < ep->rail_count; rail++)
-        printf(", %s", ep->rails[rail]->description);
-    printf("%s\n", ep->mq.gpu ? ", CUDA" : "");
+        end += sprintf(end, ", %s", ep->rails[rail]->description);
+    /* In one piece, so that the lines of ranks that share an unbuffered stdout do not mix. */
+    printf("anypsm %s (%s) on %s, pid %d: self%s%s%s\n", ANYPSM_VERSION, library.dli_fname,
+           host.nodename, (int)getpid(), ep->shm ? ", shm" : "", rails, ep->mq.gpu ? ", CUDA" : "");
     fflush(stdout);
-    funlockfile(stdout);
 }
 
 static psm2_error_t ep_create(const psm2_uuid_t job_key, const struct config *config, int unit,

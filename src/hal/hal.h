@@ -133,7 +133,7 @@ struct hal_ops {
      * told of any damaged one that reached the pages. */
     bool (*window_is_settled)(struct hal *hal, const struct hal_window *window);
 
-    /* Arms the window's flow again, in a fresh generation. */
+    /* Arms the window's flow again, in a fresh generation.  Its pages will then not be cached. */
     void (*window_rearm)(struct hal *hal, struct hal_window *window);
 
     /* How many packets of this generation the flow has accepted in sequence; 0 if the device does

@@ -70,7 +70,7 @@ enum { TID_FLOWS = 32 };
 #define HEAD_INTERRUPT_AT_ONCE BIT64(32)
 
 /* The RHF, which ends each entry of the header queue. */
-enum { RHF_TYPE_SHIFT = 12, RHF_EXPECTED = 0, RHF_EAGER = 1, RHF_SEQUENCES = 13 };
+enum { RHF_TYPE_SHIFT = 12, RHF_EAGER = 1, RHF_SEQUENCES = 13 };
 #define RHF_TYPE (UINT64_C(7) << RHF_TYPE_SHIFT)
 #define RHF_HAS_BUFFER BIT64(15)
 #define RHF_KDETH_LENGTH_ERROR BIT64(53)

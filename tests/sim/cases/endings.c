@@ -168,7 +168,7 @@ static void close__gives_up_on_an_answer(void **state)
     rig_script(rig, "a CLOSE", FATE_LOST, RIG_ALWAYS);
     begin_closing(rig, A);
     rig_run_until_idle(rig);
-    assert_int_equal(rig_count(rig, "a CLOSE"), 14);
+    assert_int_equal(rig_count(rig, "a CLOSE"), 24);
     assert_true(ips_is_closed(rig->nodes[A].ips));
 }
 
