@@ -18,6 +18,7 @@ struct psm2_ep {
     /* Progress.  The background thread reads and writes the atomic ones without the lock. */
     _Atomic uint32_t passes;
     _Atomic bool chores_due;
+    _Atomic bool has_yielded;  /* since the last chores */
     _Atomic bool has_lookout;  /* a waiter is asleep on the descriptors */
     bool has_sleepers;         /* a waiter has gone to sleep since the last waking */
     bool caller_is_away;       /* this pass is the background thread's */

@@ -54,6 +54,10 @@ static COLD unsigned do_chores(struct psm2_ep *ep)
     if (now < ep->next_chores)
         return 0;
     ep->next_chores = now + CHORES_INTERVAL;
+    /* Only a yield finds that a crowd has left, and none comes while answers are prompt. */
+    if (!load_relaxed(&ep->has_yielded))
+        store_relaxed(&ep->patience, PATIENCE_ALONE);
+    store_relaxed(&ep->has_yielded, false);
     unsigned done = ep->shm ? shm_chores(ep->shm, now) : 0;
 
     if (ep->config.stuck_s)
@@ -140,6 +144,7 @@ static NOINLINE void yield(struct psm2_ep *ep)
     if (!was_crowded)
         has_been_displaced();
     sched_yield();
+    store_relaxed(&ep->has_yielded, true);
     if (!was_crowded || ++yields % YIELDS_PER_CENSUS == 0)
         store_relaxed(&ep->patience, has_been_displaced() ? PATIENCE_IN_A_CROWD : PATIENCE_ALONE);
 }

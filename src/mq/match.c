@@ -30,10 +30,11 @@ static struct list *index_bucket(const struct match_index *index, const struct p
                                  uint64_t low, uint32_t high)
 {
     low &= index->selector.low;
-    uint64_t hash = ((uint32_t)low >> NEIGHBOUR_BITS) * 0x5678dde6e5fd29f1 +
-                    (low >> 32) * 0x6a09e667f3bcc909 +
-                    (high & index->selector.high) * 0xbb67ae8584caa73b +
-                    (index->selector.by_source ? (uintptr_t)source * 0x3c6ef372fe94f82b : 0);
+    uint64_t hash =
+        ((uint32_t)low >> NEIGHBOUR_BITS) * UINT64_C(0x5678dde6e5fd29f1) +
+        (low >> 32) * UINT64_C(0x6a09e667f3bcc909) +
+        (high & index->selector.high) * UINT64_C(0xbb67ae8584caa73b) +
+        (index->selector.by_source ? (uintptr_t)source * UINT64_C(0x3c6ef372fe94f82b) : 0);
     uint64_t neighbour = (low ^ hash >> (64 - NEIGHBOUR_BITS)) % (1 << NEIGHBOUR_BITS);
     uint64_t neighbourhood = hash << NEIGHBOUR_BITS >> 32 >> (32 + NEIGHBOUR_BITS - index->bits);
 
