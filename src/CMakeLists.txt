@@ -4,7 +4,8 @@ if(has_lto AND NOT ANYPSM_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)
 endif()
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_options(-fno-semantic-interposition -fno-plt -fno-tree-slp-vectorize)
+add_compile_options(-fno-semantic-interposition -fno-plt)
+add_compile_options(-fno-tree-slp-vectorize) # pairing a request's stores takes more instructions
 
 # Target names are global, and a project that encloses this one may have a `base` of its own.
 if(top_level)

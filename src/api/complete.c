@@ -45,7 +45,8 @@ static NOINLINE psm2_error_t peek_generally(psm2_mq_t mq, psm2_mq_req_t *handle,
                                             psm2_mq_status_t *status, psm2_mq_status2_t *status2)
 {
     if (!mq || !handle)
-        return BAD_ARGUMENT(mq ? ep_of_mq(mq) : NULL, "the queue or the handle is NULL");
+        return error_raise(mq ? ep_of_mq(mq) : NULL, PSM2_PARAM_ERR,
+                           "psm2_mq_ipeek: the queue or the handle is NULL");
     lock_acquire(&ep_of_mq(mq)->lock);
     return peek_and_unlock(ep_of_mq(mq), handle, status, status2);
 }
@@ -161,7 +162,9 @@ static NOINLINE FLATTEN psm2_error_t finish_and_unlock(psm2_mq_req_t *handle, bo
     if (request->state < REQUEST_COMPLETE) {
         if (!wait || unlikely(!is_in_flight(request))) {
             lock_release(&ep->lock);
-            return wait ? BAD_ARGUMENT(ep, "the request was given back, or has only been probed")
+            return wait ? error_raise(
+                              ep, PSM2_PARAM_ERR,
+                              "psm2_mq_wait: the request was given back, or has only been probed")
                         : PSM2_MQ_NO_COMPLETIONS;
         }
         ep_wait_for_request(ep, request, true);
@@ -175,7 +178,8 @@ static NOINLINE psm2_error_t finish_generally(psm2_mq_req_t *handle, bool wait,
                                               psm2_mq_status_t *status, psm2_mq_status2_t *status2)
 {
     if (!handle)
-        return BAD_ARGUMENT(NULL, "the pointer to the handle is NULL");
+        return error_raise(NULL, PSM2_PARAM_ERR, "psm2_mq_%s: the pointer to the handle is NULL",
+                           wait ? "wait" : "test");
     struct psm2_mq_req *request = *handle;
 
     if (!request)

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { WINDOW = 256 }; /* handshakes in flight */
+enum { WINDOW = 256 /* handshakes in flight */, MOST_PASSES_TO_CATCH_UP = 16 };
 
 #define LEAST_TIMEOUT SECOND
 #define FIRST_RETRY MILLISECOND
@@ -112,6 +112,7 @@ static bool all_settled(void *subject)
     uint64_t now = clock_now();
 
     if (advance(connecting) || now >= connecting->next_retry) {
+        /* The longer it has taken, the less often it is worth a look. */
         connecting->wait.recheck = MIN(FIRST_RETRY + (now - connecting->start) / 32, LONGEST_RETRY);
         connecting->next_retry = now + FIRST_RETRY;
         start_idle_peers(connecting);
@@ -175,6 +176,15 @@ static psm2_error_t report(const struct connecting *connecting, psm2_epid_t epid
     return error_explain(ep, error, &why, ep->config.quiet_errors);
 }
 
+/* So that a link which its peer has broken is not taken for good. */
+static void catch_up(struct psm2_ep *ep)
+{
+    for (unsigned passes = 0; passes < MOST_PASSES_TO_CATCH_UP; passes++) {
+        if (!ep_progress_thoroughly(ep))
+            return;
+    }
+}
+
 psm2_error_t psm2_ep_connect(psm2_ep_t ep, int num_of_epid, const psm2_epid_t *array_of_epid,
                              const int *array_of_epid_mask, psm2_error_t *array_of_errors,
                              psm2_epaddr_t *array_of_epaddr, int64_t timeout)
@@ -189,7 +199,7 @@ psm2_error_t psm2_ep_connect(psm2_ep_t ep, int num_of_epid, const psm2_epid_t *a
     int worst = -1;
 
     lock_visit(&ep->lock);
-    ep_progress_thoroughly(ep); /* so that a link which its peer has broken is not taken for good */
+    catch_up(ep);
     for (int i = 0; connecting.peers && i < num_of_epid; i++) {
         if (!array_of_epid_mask || array_of_epid_mask[i])
             connecting.peers[i] = take_peer(ep, array_of_epid[i]);

@@ -169,6 +169,7 @@ FLATTEN psm2_error_t psm2_mq_send2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t fl
                         : bad_post(mq);
 }
 
+/* With the very arguments of its caller, so that the call is a jump. */
 static NOINLINE psm2_error_t irecv_generally(psm2_mq_t mq, psm2_epaddr_t source, psm2_mq_tag_t *tag,
                                              psm2_mq_tag_t *mask, uint32_t flags, void *buffer,
                                              uint32_t length, void *context, psm2_mq_req_t *handle)

@@ -122,31 +122,29 @@ static bool has_lost_patience(struct psm2_ep *ep)
     return true;
 }
 
-/* Whether this thread has had to give up its CPU since it last asked.  Timing a yield would not
- * tell: on some machines one that switches to nobody takes longer than a switch does on others. */
-static bool has_been_displaced(void)
+/* How often this thread has had to give up its CPU.  Timing a yield would not tell: on some
+ * machines one that switches to nobody takes longer than a switch does on others. */
+static long count_displacements(void)
 {
-    static _Thread_local long switches;
-    long before = switches;
     struct rusage usage;
 
-    if (!getrusage(RUSAGE_THREAD, &usage))
-        switches = usage.ru_nivcsw;
-    return switches != before;
+    return getrusage(RUSAGE_THREAD, &usage) ? 0 : usage.ru_nivcsw;
 }
 
 /* Where another thread wants this CPU, it may well be the peer, and spinning only delays it. */
 static NOINLINE void yield(struct psm2_ep *ep)
 {
+    static _Thread_local long displacements;
     static _Thread_local unsigned yields;
     bool was_crowded = load_relaxed(&ep->patience) == PATIENCE_IN_A_CROWD;
+    long before = was_crowded ? displacements : count_displacements();
 
-    if (!was_crowded)
-        has_been_displaced();
     sched_yield();
     store_relaxed(&ep->has_yielded, true);
-    if (!was_crowded || ++yields % YIELDS_PER_CENSUS == 0)
-        store_relaxed(&ep->patience, has_been_displaced() ? PATIENCE_IN_A_CROWD : PATIENCE_ALONE);
+    if (was_crowded && ++yields % YIELDS_PER_CENSUS)
+        return;
+    displacements = count_displacements();
+    store_relaxed(&ep->patience, displacements != before ? PATIENCE_IN_A_CROWD : PATIENCE_ALONE);
 }
 
 void ep_unlock_idle(struct psm2_ep *ep)
@@ -342,7 +340,8 @@ static NOINLINE void wait_patiently(struct psm2_ep *ep, struct psm2_mq_req *requ
     ep->vigil.awaited = NULL;
 }
 
-/* Whether only shared memory is in use, and no other thread wants the lock or the CPU. */
+/* Whether only shared memory is in use, the caller owns the lock, nobody sleeps, and no other
+ * thread wants the CPU. */
 static ALWAYS_INLINE bool may_stare(struct psm2_ep *ep)
 {
     return ep->shm && ep->network_rest && !ep->network_heat && !ep->has_sleepers &&
@@ -351,12 +350,20 @@ static ALWAYS_INLINE bool may_stare(struct psm2_ep *ep)
 
 /* An answer that comes within a few microseconds is seen sooner, and handed over without the rest
  * of a pass, by staring at the hot lanes.  The pass before that keeps all else from starving. */
-void ep_wait_for_request(struct psm2_ep *ep, struct psm2_mq_req *request, bool cancellable)
+static ALWAYS_INLINE void pass_and_stare(struct psm2_ep *ep)
 {
-    if (may_stare(ep) && !ep_progress(ep) && shm_stare(ep->shm, STARE_LOOKS)) {
+    if (ep_progress(ep))
+        return;
+    if (shm_stare(ep->shm, STARE_LOOKS)) {
         ep->idleness = 0;
         ep->network_rest = NETWORK_REST;
     }
+}
+
+void ep_wait_for_request(struct psm2_ep *ep, struct psm2_mq_req *request, bool cancellable)
+{
+    if (!request_is_complete(request) && may_stare(ep))
+        pass_and_stare(ep);
     if (!request_is_complete(request))
         wait_patiently(ep, request, cancellable);
 }

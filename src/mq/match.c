@@ -36,6 +36,7 @@ static struct list *index_bucket(const struct match_index *index, const struct p
         (high & index->selector.high) * UINT64_C(0xbb67ae8584caa73b) +
         (index->selector.by_source ? (uintptr_t)source * UINT64_C(0x3c6ef372fe94f82b) : 0);
     uint64_t neighbour = (low ^ hash >> (64 - NEIGHBOUR_BITS)) % (1 << NEIGHBOUR_BITS);
+    /* In two shifts, since one could be of 64 bits. */
     uint64_t neighbourhood = hash << NEIGHBOUR_BITS >> 32 >> (32 + NEIGHBOUR_BITS - index->bits);
 
     return &index->buckets[index->bits ? neighbourhood << NEIGHBOUR_BITS | neighbour : 0];

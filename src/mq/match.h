@@ -85,10 +85,10 @@ static ALWAYS_INLINE struct psm2_mq_req *receive_queue_head(struct receive_queue
                                                             struct psm2_epaddr *source,
                                                             struct envelope envelope)
 {
-    struct psm2_mq_req *head = request_at(queue->fresh.next);
-
     if (unlikely(!list_is_empty(&queue->indexed)) || unlikely(list_is_empty(&queue->fresh)))
         return NULL;
+    struct psm2_mq_req *head = request_at(queue->fresh.next);
+
     return likely(receive_accepts(head, source, envelope)) ? head : NULL;
 }
 

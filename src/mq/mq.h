@@ -84,6 +84,7 @@ static ALWAYS_INLINE void mq_give_buffer(struct psm2_mq_req *receive, void *buff
     receive->msg.user.context = context;
 }
 
+/* For a new request with its buffer, which no waiting message matches. */
 void mq_post_receive(struct psm2_mq *mq, struct psm2_mq_req *receive, struct pattern pattern);
 
 /* Takes a message that arrival_queue_find() gave out of matching, for mq_receive_probed(). */

@@ -40,9 +40,10 @@ bool blocks_take(struct block_pool *pool, struct block_holder *holder);
  */
 enum block_end { BLOCK_BOTTOM, BLOCK_TOP };
 
-/* The pool offset that @bytes, at most a block, would get; or BLOCKS_NO_ROOM. */
-static inline int32_t blocks_find(struct block_pool *pool, struct block_holder *holder,
-                                  uint32_t bytes, enum block_end end)
+/* Moves on to a new block if @bytes, at most a block, do not fit.  Returns the pool offset that
+ * they would get, or BLOCKS_NO_ROOM. */
+static inline int32_t blocks_make_room(struct block_pool *pool, struct block_holder *holder,
+                                       uint32_t bytes, enum block_end end)
 {
     bytes = ALIGN_UP(bytes, CACHE_LINE);
     if (holder->room < bytes && !blocks_take(pool, holder))
@@ -54,7 +55,7 @@ static inline int32_t blocks_find(struct block_pool *pool, struct block_holder *
 static inline int32_t blocks_reserve(struct block_pool *pool, struct block_holder *holder,
                                      uint32_t bytes, enum block_end end, uint32_t until)
 {
-    int32_t where = blocks_find(pool, holder, bytes, end);
+    int32_t where = blocks_make_room(pool, holder, bytes, end);
 
     if (where == BLOCKS_NO_ROOM)
         return where;

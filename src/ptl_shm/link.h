@@ -137,8 +137,8 @@ static ALWAYS_INLINE bool link_has_arrivals(const struct shm_link *link)
     return (uint8_t)load_relaxed(&link->reading->control) == cell_lap(link->read);
 }
 
-/* Whether the two ends are taking turns, and it is the peer's. */
-static ALWAYS_INLINE bool link_awaits_answer(const struct shm_link *link)
+/* If so, a further message makes a burst, and one that arrives is likely to be an answer. */
+static ALWAYS_INLINE bool link_wrote_last(const struct shm_link *link)
 {
     return link->written != link->written_at_read;
 }
@@ -156,7 +156,7 @@ static ALWAYS_INLINE void link_warm_payload(const struct shm_link *link)
  * for it with the answer in hand.  This fetches it back while there is nothing else to do. */
 static ALWAYS_INLINE void link_warm_next(const struct shm_link *link)
 {
-    if (link_awaits_answer(link)) {
+    if (link_wrote_last(link)) {
         __builtin_prefetch(lane_cell(link->in, link->read + 1));
         link_warm_payload(link);
     }

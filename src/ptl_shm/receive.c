@@ -177,7 +177,7 @@ static ALWAYS_INLINE void expect_answer(struct shm_link *link)
 {
     uint32_t control = load_relaxed(&link->reading->control);
 
-    if (link_awaits_answer(link) && (uint16_t)control == (cell_lap(link->read) | CELL_INLINE << 8))
+    if (link_wrote_last(link) && (uint16_t)control == (cell_lap(link->read) | CELL_INLINE << 8))
         prefetch_for_write(lane_cell(link->out, link->written));
 }
 

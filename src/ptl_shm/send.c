@@ -94,9 +94,11 @@ static ALWAYS_INLINE void write_tiny(struct shm_link *link, struct envelope enve
         link->open_half = NULL;
         index--;
     } else {
+        bool is_burst = link_wrote_last(link);
+
         cell = lane_cell(link->out, index);
         link->written++;
-        if (index != link->written_at_read) {
+        if (is_burst) {
             claim_ahead(link);
             type |= CELL_HALF;
             link->open_half = cell_second_half(cell);
@@ -122,7 +124,7 @@ static bool write_inline(struct shm_link *link, struct envelope envelope, const 
     }
     struct shm_cell *cell = next_cell(link);
 
-    if (link_awaits_answer(link))
+    if (link_wrote_last(link))
         claim_ahead(link);
     fill_inline(cell, envelope, data);
     publish(link, cell, type, envelope.length);
@@ -173,7 +175,7 @@ static ALWAYS_INLINE void plan_claim(struct shm_link *link, uint32_t bytes)
 static ALWAYS_INLINE int32_t reserve_eager(struct shm_link *link, uint32_t bytes, uint32_t cells,
                                            bool is_start)
 {
-    bool is_lone = !link_awaits_answer(link);
+    bool is_lone = !link_wrote_last(link);
 
     if (!has_cells(link, cells))
         return BLOCKS_NO_ROOM;
@@ -193,7 +195,7 @@ static bool write_short(struct shm_link *link, struct envelope envelope, const v
     struct shm_cell *cell = next_cell(link);
     uint8_t *to = link->shm->home->pool + where;
 
-    if (link_awaits_answer(link)) {
+    if (link_wrote_last(link)) {
         claim_ahead(link);
         claim_lines((uintptr_t)to + CLAIM_BYTES, MIN(envelope.length, CLAIM_BYTES));
     }
@@ -214,6 +216,7 @@ static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, co
         return write_short(link, envelope, data, active) ? envelope.length : 0;
     uint32_t length = MIN(envelope.length - offset, SHM_BLOCK_BYTES);
     uint32_t fragment = fragment_size(link, envelope.length);
+    bool is_burst = link_wrote_last(link);
     int32_t where = reserve_eager(link, length, (length + fragment - 1) / fragment, !offset);
 
     if (where == BLOCKS_NO_ROOM)
@@ -230,7 +233,7 @@ static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, co
         publish(link, cell, offset + done ? CELL_MORE : CELL_EAGER | (active ? CELL_ACTIVE : 0),
                 bytes);
     }
-    if (!link->to_claim && !is_streamed(link, length))
+    if (is_burst && !is_streamed(link, length))
         claim_lines((uintptr_t)link->shm->home->pool + where + ALIGN_UP(length, CACHE_LINE),
                     CLAIM_BYTES);
     return length;
@@ -238,7 +241,7 @@ static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, co
 
 NOINLINE void link_claim_room(struct shm_link *link)
 {
-    int32_t where = blocks_find(&link->shm->pool, &link->blocks, link->to_claim, BLOCK_TOP);
+    int32_t where = blocks_make_room(&link->shm->pool, &link->blocks, link->to_claim, BLOCK_TOP);
 
     if (where == BLOCKS_NO_ROOM) {
         link->claimed = link->to_claim;

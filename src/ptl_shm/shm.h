@@ -36,7 +36,8 @@ void shm_handshake(struct shm *shm);
  * peer is asleep or stalled. */
 unsigned shm_progress(struct shm *shm);
 
-/* Takes so many @looks at the hot links and at nothing else, and reads the first cell to arrive. */
+/* Unless a link is busy, takes so many @looks at the hot links, and reads the first cell to arrive.
+ * Returns how much was done. */
 unsigned shm_stare(struct shm *shm, unsigned looks);
 
 /* Stops polling quiet links, and returns how many dead peers it found.  Wanted every 10 to 100 ms.

@@ -164,6 +164,8 @@ static void connect_after_a_break(struct rank *rank, bool was_connected)
         struct transfer *send = start_send(rank, 0, numbered(2, LARGE));
 
         barrier(rank);
+        send_blocking(rank, 0,
+                      numbered(5, SMALL)); /* so that the break is not the next to be read */
         OK(psm2_ep_disconnect2(rank->ep, 1, &rank->peers[0], NULL, &error, PSM2_EP_DISCONNECT_FORCE,
                                0));
         finish_unreachable(send);

@@ -82,8 +82,8 @@ static void blocks__never_overlap_what_is_unread(void **state)
             read_cells(lane, SHM_CELLS);
             blocks_release_all(&pool, &lane->holder);
         } else if (action < 10) {
-            blocks_find(&pool, &lane->holder, random_below(&random, SHM_BLOCK_BYTES) + 1,
-                        BLOCK_TOP);
+            blocks_make_room(&pool, &lane->holder, random_below(&random, SHM_BLOCK_BYTES) + 1,
+                             BLOCK_TOP);
         } else if (action < 35) {
             read_cells(lane, random_below(&random, 32));
         } else {
