@@ -174,6 +174,13 @@ void link_ring(struct shm_link *link)
     atomic_fetch_or(&home->doorbell_summary, UINT64_C(1) << link->peer_slot / 64);
 }
 
+NOINLINE void link_alert_reader(struct shm_link *link)
+{
+    if (!load_relaxed(&link->out->polled))
+        link_ring(link);
+    link_wake_peer(link);
+}
+
 void link_wake_peer(struct shm_link *link)
 {
     struct sockaddr_un address;

@@ -100,6 +100,9 @@ void link_break(struct shm_link *link);
 void link_ring(struct shm_link *link);
 void link_wake_peer(struct shm_link *link);
 
+/* Rings if the link is not polled, and wakes the peer if it sleeps. */
+void link_alert_reader(struct shm_link *link);
+
 static inline void link_mark_busy(struct shm_link *link)
 {
     if (list_is_empty(&link->busy))
@@ -111,6 +114,11 @@ static inline void link_mark_busy(struct shm_link *link)
 /* Writes what is waiting, as far as there is room, and returns how much. */
 unsigned link_push(struct shm_link *link);
 
+/* Completes the transfers that the peer has pulled by itself. */
+unsigned link_retire_pulled(struct shm_link *link);
+
+/* eager.c */
+
 static ALWAYS_INLINE bool link_has_room_to_claim(const struct shm_link *link)
 {
     return link->claimed != link->to_claim;
@@ -118,9 +126,6 @@ static ALWAYS_INLINE bool link_has_room_to_claim(const struct shm_link *link)
 
 /* Takes a little more of that room from the reader's cache, so that filling it will not miss. */
 void link_claim_room(struct shm_link *link);
-
-/* Completes the transfers that the peer has pulled by itself. */
-unsigned link_retire_pulled(struct shm_link *link);
 
 /* receive.c */
 
