@@ -23,13 +23,14 @@ enum { PAGE = 4096, BLOCK = 64, MAX_CREDITS = 1024, CALL_SLOTS = 64 };
 
 enum operation {
     /* On a short connection, answered by a struct reply. */
-    OP_BIND,     /* (wanted node or -1): the caller's node, or EAGAIN */
-    OP_OPEN,     /* (wanted node or -1, unit): the connection becomes a device descriptor */
-    OP_MAP,      /* (file, offset, length, protection, flags): where in the passed memory */
-    OP_VIEW,     /* (file): memory that begins with a struct context_view */
-    OP_SETTLE,   /* returns once the engine has seen every earlier close */
-    OP_UNMAPPED, /* (address, length, whether the kernel would tell the driver) */
-    OP_INJECT,   /* (event, LID or 0) */
+    OP_BIND,          /* (wanted node or -1): the caller's node, or EAGAIN */
+    OP_OPEN,          /* (wanted node or -1, unit): the connection becomes a device descriptor */
+    OP_MAP,           /* (file, offset, length, protection, flags): where in the passed memory */
+    OP_VIEW,          /* (file): memory that begins with a struct context_view */
+    OP_SETTLE,        /* returns once the engine has seen every earlier close */
+    OP_UNMAPPED,      /* (address, length, whether the kernel would tell the driver) */
+    OP_WERE_UNMAPPED, /* (address, length): the same, told afterwards */
+    OP_INJECT,        /* (event, LID or 0) */
     /* On a device descriptor. */
     OP_IOCTL,  /* (request, argument) */
     OP_WRITEV, /* (vectors, count) */

@@ -195,6 +195,9 @@ static int64_t serve(int socket, const struct request *request, pid_t pid, int *
     case OP_UNMAPPED:
         tids_lose_pages(pid, request->arg[0], request->arg[1], request->arg[2]);
         return 0;
+    case OP_WERE_UNMAPPED:
+        tids_have_lost_pages(pid, request->arg[0], request->arg[1]);
+        return 0;
     case OP_INJECT:
         return inject_serve(request->arg[0], request->arg[1]);
     default:

@@ -237,6 +237,31 @@ void tids_lose_pages(pid_t pid, uint64_t address, uint64_t length, bool reported
     }
 }
 
+/* The kernel raises the event before an address can be used again, but this comes late.  So the
+ * event goes up first, and an entry whose pages are back by then is spared: it may be in use. */
+static void lose_pages_late(struct tid_entry *entry, uint64_t address, uint64_t length)
+{
+    struct file *file = entry->file;
+
+    if (is_cached())
+        *file->events |= HFI1_EVENT_TID_MMU_NOTIFY;
+    if (!user_pages_exist(file->owner, entry->address, entry->pages))
+        lose_pages(entry, address, length, true);
+    if (!file->invalidated_count)
+        *file->events &= ~HFI1_EVENT_TID_MMU_NOTIFY;
+}
+
+void tids_have_lost_pages(pid_t pid, uint64_t address, uint64_t length)
+{
+    for (struct file *file = files_first(); file; file = file->next) {
+        for (unsigned i = 0; file->owner == pid && i < options.tids; i++) {
+            struct tid_entry *entry = &file->context->tids[i];
+            if (entry->file == file && !entry->invalidated && overlaps(entry, address, length))
+                lose_pages_late(entry, address, length);
+        }
+    }
+}
+
 static const struct tid_entry *first_entry(const struct context *context,
                                            const struct packet *packet)
 {

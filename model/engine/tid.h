@@ -22,6 +22,7 @@ int tids_read_invalidated(struct file *file, pid_t pid, struct hfi1_tid_info *in
 void tids_free_all(struct file *file);
 /* @pid gives up these pages; @reported tells whether the kernel informs the driver. */
 void tids_lose_pages(pid_t pid, uint64_t address, uint64_t length, bool reported);
+void tids_have_lost_pages(pid_t pid, uint64_t address, uint64_t length);
 
 /* Whether the entries that an expected packet names can take its payload. */
 bool tids_accept(const struct context *context, const struct packet *packet);

@@ -20,15 +20,25 @@ static bool is_pinned(uint64_t start, uint64_t length)
     return pinned;
 }
 
-/* @reported is false where the kernel replaces pages without invalidating their TIDs. */
-static void pages_leave(uint64_t start, uint64_t length, bool reported)
+static void tell_engine(struct request request)
 {
-    struct request request = { .operation = OP_UNMAPPED, .arg = { start, length, reported } };
+    uint64_t start = request.arg[0], length = request.arg[1];
     int saved = errno;
 
     if (length && start % PAGE == 0 && is_pinned(start, length))
         channel_ask(&request, NULL);
     errno = saved;
+}
+
+/* @reported is false where the kernel replaces pages without invalidating their TIDs. */
+static void pages_leave(uint64_t start, uint64_t length, bool reported)
+{
+    tell_engine((struct request){ .operation = OP_UNMAPPED, .arg = { start, length, reported } });
+}
+
+static void pages_have_left(uint64_t start, uint64_t length)
+{
+    tell_engine((struct request){ .operation = OP_WERE_UNMAPPED, .arg = { start, length } });
 }
 
 static void forget_mappings(uint64_t start, uint64_t length)
@@ -125,7 +135,7 @@ HOOK(void *, mremap, void *old, size_t old_length, size_t length, int flags, ...
     void *moved = NEXT(mremap)(old, old_length, length, flags, wanted);
     uint64_t kept = moved == old ? page_up(length) : 0;
     if (moved != MAP_FAILED && kept < old_length)
-        pages_leave((uintptr_t)old + kept, old_length - kept, true);
+        pages_have_left((uintptr_t)old + kept, old_length - kept);
     return moved;
 }
 
@@ -184,7 +194,7 @@ static void after_release(uint64_t block, size_t size)
 
     while (size && start > block && !is_mapped(start - PAGE))
         start -= PAGE;
-    pages_leave(start, end - start, true);
+    pages_have_left(start, end - start);
     if (size)
         releases--;
 }
