@@ -20,6 +20,8 @@ from players import Pair, PlayerError
 
 TWO_HOSTS = Path(__file__).resolve().parents[1] / "tests/support/two-hosts"
 CALIBRATION_ROUNDS = 3
+# Now and then a pair of processes is slow for all its life, whichever the library.
+ROUNDS_PER_LAUNCH = 20
 
 
 def parse_measures(text: str) -> list[Measure]:
@@ -78,19 +80,17 @@ def is_available(library: Library, build: Path) -> bool:
     return True
 
 
-def play_rounds(pairs: list[Pair], measures: list[Measure],
-                options: argparse.Namespace) -> report.Results:
-    results = report.Results([pair.library for pair in pairs], options.bounds)
-    for number in range(-CALIBRATION_ROUNDS, options.rounds):
+def play_rounds(pairs: list[Pair], measures: list[Measure], rounds: int, round_ms: float,
+                results: report.Results) -> None:
+    for number in range(-CALIBRATION_ROUNDS, rounds):
         first = number % len(pairs)
         for measure in measures:
             for pair in pairs[first:] + pairs[:first]:
                 if measure.kind == "match" and pair.library.role == "limit":
                     continue  # With no library there are no tags.
-                result = pair.play(measure, options.round_ms / 1e3)
+                result = pair.play(measure, round_ms / 1e3)
                 if number >= 0:
                     results.add(measure, pair.library, result)
-    return results
 
 
 def run_group(name: str, group: Group, options: argparse.Namespace) -> None:
@@ -100,12 +100,17 @@ def run_group(name: str, group: Group, options: argparse.Namespace) -> None:
     if not libraries:
         return
     measures = options.measures or group.measures
-    with ExitStack() as cleanup:
-        pairs = [Pair(library, options.build, options.cpus, group.two_hosts is not None, cleanup)
-                 for library in libraries]
-        for pair in pairs:
-            print(f"  {pair.library.name}: {pair.identity}", flush=True)
-        results = play_rounds(pairs, measures, options)
+    results = report.Results(libraries, options.bounds)
+    two_hosts = group.two_hosts is not None
+    for played in range(0, options.rounds, ROUNDS_PER_LAUNCH):
+        with ExitStack() as cleanup:
+            pairs = [Pair(library, options.build, options.cpus, two_hosts, cleanup)
+                     for library in libraries]
+            if not played:
+                for pair in pairs:
+                    print(f"  {pair.library.name}: {pair.identity}", flush=True)
+            rounds = min(ROUNDS_PER_LAUNCH, options.rounds - played)
+            play_rounds(pairs, measures, rounds, options.round_ms, results)
 
     rows = results.rows(measures)
     report.print_table(rows, libraries)
