@@ -53,7 +53,7 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=int, default=60, help="for each library and measure (%(default)s)")
     add("--round-ms", type=float, default=10, help="the length of a round (%(default)s)")
     add("--cpus", type=int, nargs=2, default=sorted(os.sched_getaffinity(0))[:2], metavar="CPU")
-    add("--bounds", type=float, nargs=2, default=[0.04, 0.2], metavar="US",
+    add("--bounds", type=float, nargs=2, default=[0.04, 0.12], metavar="US",
         help="the cache-line times that divide core, near and far placement (%(default)s)")
     add("--json", type=Path, metavar="FILE", help="append each row to FILE, as a line of JSON")
     add("--chart", type=Path, metavar="DIR", help="draw each group of a sweep as DIR/GROUP.svg")
