@@ -166,6 +166,11 @@ class Shim(Case):
                 self.assertEqual(self.call(ASK, call, question).returncode, 1)
                 self.assertEqual(self.output(PSM2_RUN, ASK, call, question), answer)
 
+    def test_answers_where_no_file_may_grow(self):
+        limited = ["sh", "-c", 'ulimit -f 0 && exec "$@"', "sh", PSM2_RUN, ASK]
+        for call in "open", "fopen":
+            self.assertEqual(self.output(*limited, call, f"{UNIT}/nctxts"), "256")
+
     def test_nothing_else_is_made_up(self):
         for question in ("open", "/dev/hfi1_0"), ("glob", "/dev/hfi*"), ("fopen", f"{UNIT}/uevent"):
             self.assertEqual(self.call(PSM2_RUN, ASK, *question).returncode, 1, question)

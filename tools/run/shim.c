@@ -16,7 +16,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 /* What fortified programs call for an open() without a mode. */
@@ -95,21 +94,28 @@ static const char *look_up(const struct answer *table, const char *question)
 DEFINE_GLOB(glob)
 DEFINE_GLOB(glob64)
 
+/* Returns a descriptor that reads as @text. Unlike a file, a pipe is not subject to ulimit -f. */
+static int open_text(const char *text, int flags)
+{
+    int ends[2];
+
+    if (pipe2(ends, flags & O_CLOEXEC))
+        return -1;
+    bool written = write(ends[1], text, strlen(text)) >= 0;
+    close(ends[1]);
+    if (written)
+        return ends[0];
+    close(ends[0]);
+    return -1;
+}
+
 /* Passes on the result @fd of an open(), unless that missed a file whose contents we know. */
 static int or_answer(int fd, const char *path, int flags)
 {
     if (fd >= 0 || errno != ENOENT || (flags & O_ACCMODE) != O_RDONLY)
         return fd;
     const char *text = look_up(contents, path);
-    if (!text)
-        return fd;
-
-    fd = memfd_create("psm2-run", flags & O_CLOEXEC ? MFD_CLOEXEC : 0);
-    if (fd >= 0 && pwrite(fd, text, strlen(text), 0) < 0) {
-        close(fd);
-        return -1;
-    }
-    return fd;
+    return text ? open_text(text, flags) : fd;
 }
 
 #define DEFINE_OPEN(name)                                                      \
