@@ -32,6 +32,7 @@ struct config {
     uint32_t hal;
     bool identify;
     bool quiet_errors;
+    bool warn_mpi; /* psm2-run's shim reads the variable itself */
     bool print_counters;
     uint32_t stuck_s;
     bool background_handlers;

@@ -7,6 +7,7 @@ goes in front of the script. Exits 77 if a program that it needs is missing.
 import argparse
 import os
 import re
+import sys
 from pathlib import Path
 
 import evidence
@@ -60,7 +61,21 @@ class Exercise:
         evidence.judge_ranks_passed(output, options.ranks)
 
 
-WORKLOADS = {"netpipe": NetPipe(), "hpcc": Hpcc(), "exercise": Exercise()}
+class Persistent(Exercise):
+    def command(self, options, directory):
+        return [built(options.persistent)]
+
+
+class PersistentByDlopen(Exercise):
+    """Loads libmpi with RTLD_LOCAL, as an interpreter's extension does."""
+
+    def command(self, options, directory):
+        script = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).main(0, None))"
+        return [sys.executable, "-c", script, built(options.module)]
+
+
+WORKLOADS = {"netpipe": NetPipe(), "hpcc": Hpcc(), "exercise": Exercise(),
+             "persistent": Persistent(), "persistent-dlopen": PersistentByDlopen()}
 
 
 def built(path):
@@ -73,6 +88,8 @@ def parse_options():
     evidence.add_options(parser)
     parser.add_argument("--program", help="the exercise's executable")
     parser.add_argument("--pairs", help="the library built from pairs.c")
+    parser.add_argument("--persistent", help="the executable built from persistent.c")
+    parser.add_argument("--module", help="the library built from persistent.c")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--form", choices=["outer", "inner", "alone"], default="outer",
                         help="psm2-run around mpirun, around each rank, or with no mpirun")

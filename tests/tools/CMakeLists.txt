@@ -12,6 +12,8 @@ add_library(tools-adapter MODULE adapter.c)
 add_library(tools-damage MODULE damage.c)
 target_link_libraries(tools-adapter PRIVATE ${CMAKE_DL_LIBS})
 target_link_libraries(tools-damage PRIVATE ${CMAKE_DL_LIBS})
+add_library(tools-libmpi MODULE libmpi.c)
+target_include_directories(tools-libmpi PRIVATE ${PROJECT_SOURCE_DIR}/tools/run)
 add_library(tools-rival SHARED rival.c)
 set_target_properties(tools-rival PROPERTIES OUTPUT_NAME psm2 SOVERSION 2)
 
@@ -27,6 +29,7 @@ set(paths
   TEST_DAMAGE=$<TARGET_FILE:tools-damage>
   TEST_HELLO=$<TARGET_FILE:hello>
   TEST_INFO=$<TARGET_FILE:psm2-info>
+  TEST_LIBMPI=$<TARGET_FILE:tools-libmpi>
   TEST_PERF=$<TARGET_FILE:psm2-perf>
   TEST_STUCK=$<TARGET_FILE:tools-stuck>
   TEST_LIBRARY_DIR=${library_dir}
@@ -53,6 +56,7 @@ set_tests_properties(examples.one_host examples.two_hosts bench PROPERTIES PROCE
 if(NOT ANYPSM_SANITIZE)
   add_script_test(psm2_run test_psm2_run.py CommandLine Loading Defaults)
   add_script_test(psm2_run.shim test_psm2_run.py Shim)
+  add_script_test(psm2_run.pml_cm test_psm2_run.py PmlCm)
   add_script_test(psm2_run.other_host test_psm2_run.py OtherHost)
   add_script_test(psm2_run.openmpi5 test_psm2_run.py OtherHostOfVersion5)
   add_script_test(support.two_hosts test_two_hosts.py)

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from common import TWO_HOSTS, need_two_hosts
 
-PSM2_RUN, LIBRARY_DIR, WHICH_LIBRARY, RIVAL, ADAPTER, ASK = (
+PSM2_RUN, LIBRARY_DIR, WHICH_LIBRARY, RIVAL, ADAPTER, ASK, LIBMPI = (
     Path(os.environ[f"TEST_{name}"]) for name in
-    ("PSM2_RUN", "LIBRARY_DIR", "WHICH_LIBRARY", "RIVAL", "ADAPTER", "ASK"))
+    ("PSM2_RUN", "LIBRARY_DIR", "WHICH_LIBRARY", "RIVAL", "ADAPTER", "ASK", "LIBMPI"))
 LIBRARY = (LIBRARY_DIR / "libpsm2.so.2").resolve()
 UNIT = "/sys/class/infiniband/hfi1_0"
 AGENTS = "OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"  # Open MPI 4's, and 5's
@@ -188,6 +188,42 @@ class Shim(Case):
         self.assertEqual(os.listdir(self.home), ["made"])
         self.assertEqual((self.home / "made").stat().st_mode & 0o777, 0o640)
         self.assertEqual(self.output(PSM2_RUN, ASK, "fopen", "made"), "text")
+
+
+class PmlCm(Case):
+    """Which releases of Open MPI the shim repairs, warns of, and leaves alone."""
+
+    def start(self, version, pml="cm", usual_layout=True, scope="RTLD_LOCAL", **variables):
+        script = (f"import ctypes, sys; ctypes.CDLL(sys.argv[1], ctypes.{scope})"
+                  f".add_peers(b'{pml}', {usual_layout})")
+        result = self.call(PSM2_RUN, sys.executable, "-c", script, LIBMPI,
+                           LIBMPI_VERSION=version, **variables)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        return result.stdout.strip(), result.stderr
+
+    def test_known_releases_are_repaired_in_silence(self):
+        for release in "4.0.1", "4.1.4, package: Debian", "4.1.5rc2":
+            for scope in "RTLD_LOCAL", "RTLD_GLOBAL":
+                self.assertEqual(self.start(f"Open MPI v{release}", scope=scope), ("replaced", ""))
+
+    def test_others_are_left_alone(self):
+        for version in "Open MPI v4.1.6", "Open MPI v4.1.10", "Open MPI v5.0.0", "MPICH 4.1.2":
+            self.assertEqual(self.start(version), ("untouched", ""), version)
+        for version in "Open MPI v3.1.6", "Open MPI v4.1.4":
+            self.assertEqual(self.start(version, pml="ob1"), ("untouched", ""), version)
+
+    def test_what_cannot_be_repaired_draws_one_warning(self):
+        for release, usual_layout in ("1.10.7", True), ("4.0.0", True), ("4.1.4", False):
+            table, warning = self.start(f"Open MPI v{release}", usual_layout=usual_layout)
+            self.assertEqual((table, warning.count("\n")), ("untouched", 1))
+            for part in release, "MPI_Alltoallw", "4.1.6", "--mca pml ob1", "PSM2_WARN_MPI=0":
+                self.assertIn(part, warning)
+
+    def test_only_the_first_rank_warns_unless_silenced(self):
+        for name, warns, is_quiet in [("OMPI_COMM_WORLD_RANK", "0", "1"), ("PMIX_RANK", "0", "10"),
+                                      ("PSM2_WARN_MPI", "1", "0"), ("PSM2_WARN_MPI", "", " No ")]:
+            self.assertIn("wrong data", self.start("Open MPI v3.1.6", **{name: warns})[1])
+            self.assertEqual(self.start("Open MPI v3.1.6", **{name: is_quiet})[1], "")
 
 
 class OtherHost(Case):

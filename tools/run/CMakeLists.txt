@@ -7,7 +7,7 @@ set(private_name anypsm)
 set(private_build_dir ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${private_name})
 set(private_install_dir ${CMAKE_INSTALL_LIBDIR}/${private_name})
 
-add_library(psm2-run-shim MODULE shim.c)
+add_library(psm2-run-shim MODULE shim.c pml_cm.c)
 set_target_properties(psm2-run-shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${private_build_dir})
 target_link_libraries(psm2-run-shim PRIVATE ${CMAKE_DL_LIBS})
 

@@ -1,0 +1,58 @@
+/* As much of the inside of libmpi as pml_cm.c needs. It holds for Open MPI 4.0.1 to 4.1.5, when
+ * built without --enable-debug, which makes every object's header longer. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { TYPE_IS_CONTIGUOUS = 0x10, TYPE_HAS_NO_GAPS = 0x20 };
+enum { SEND_BUFFERED = 2 };
+enum { REQUEST_ACTIVE = 2, REQUEST_COMPLETED = 1 };
+enum { OMPI_OUT_OF_RESOURCE = -2 };
+
+/* The start of what an MPI_Datatype points to. */
+struct datatype {
+    void *header[2];
+    uint16_t flags;
+    size_t size;
+    ptrdiff_t true_lb, true_ub;
+};
+
+struct request;
+struct request_methods {
+    int (*start)(size_t count, struct request **requests);
+    int (*free)(struct request **request);
+    int (*cancel)(struct request *request, int complete); /* may be NULL */
+};
+
+/* The start of what an MPI_Request points to. */
+struct request {
+    void *header[7];
+    int kind;
+    struct {
+        int source, tag, error, cancelled;
+        size_t bytes;
+    } status;
+    uintptr_t completion;
+    int state;
+    bool persistent;
+    int fortran_handle;
+    struct request_methods methods;
+    void *callback;
+    void *callback_data; /* unused while there is no callback */
+};
+
+/* The start of mca_pml, the table through which libmpi calls the chosen PML. */
+struct pml {
+    void *earlier[9];
+    int (*isend_init)(const void *buffer, size_t count, struct datatype *type, int peer, int tag,
+                      int mode, void *comm, struct request **request);
+    void *isend;
+    int (*send)(const void *buffer, size_t count, struct datatype *type, int peer, int tag,
+                int mode, void *comm);
+};
+
+/* Each PML calls this with its name when it is given peers, first of all within MPI_Init(). Every
+ * release has the same arguments. */
+int mca_pml_base_pml_check_selected(const char *name, void *peers, size_t count);
