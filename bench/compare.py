@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -46,6 +47,8 @@ def parse_options() -> argparse.Namespace:
     add("--libraries", type=lambda text: text.split(","),
         default="ours,intel,ucx,openmpi,bare,bare-nt,62-local,1-remote",
         help="whom to measure (%(default)s)")
+    add("--baseline", type=lambda path: Path(path).resolve(), metavar="DIR",
+        help="also measure the library of another build or installation")
     add("--measures", type=parse_measures,
         help="in place of each group's own, such as latency-8,rate-8,bandwidth-1M,match-8")
     add("--sweep", dest="measures", action="store_const", const=plan.SWEEP,
@@ -63,6 +66,8 @@ def parse_options() -> argparse.Namespace:
     libraries = {library.name for group in groups.values() for library in group.libraries}
     for unknown in (set(options.groups) - set(groups)) | (set(options.libraries) - libraries):
         parser.error(f"no such group or library: {unknown}")
+    if options.baseline and not (options.baseline / "bin/psm2-run").exists():
+        parser.error(f"--baseline: {options.baseline} has no bin/psm2-run")
     if len(set(options.cpus)) != 2:
         parser.error("the benchmark needs two CPUs")
     if options.chart and (options.measures is not plan.SWEEP or not options.chart.is_dir()):
@@ -99,6 +104,9 @@ def run_group(name: str, group: Group, options: argparse.Namespace) -> None:
                  if library.name in options.libraries and is_available(library, options.build)]
     if not libraries:
         return
+    if options.baseline:
+        libraries.append(replace(group.libraries[0], name="baseline", role="variant",
+                                 build=options.baseline))
     measures = options.measures or group.measures
     results = report.Results(libraries, options.bounds)
     two_hosts = group.two_hosts is not None

@@ -49,6 +49,7 @@ class Library:
     mca: dict[str, str] = field(default_factory=dict)  # for the MPI player
     psm2_run: bool = False
     needs: tuple[Path, ...] = ()
+    build: Path | None = None  # whose psm2-run starts it, if not the one being measured
 
 
 @dataclass(frozen=True)

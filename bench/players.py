@@ -33,7 +33,7 @@ class Round:
 def commands(library: Library, build: Path, arguments: list[str],
              two_hosts: bool) -> list[list[str]]:
     player = ["env", *(f"{name}={value}" for name, value in library.environment.items()),
-              *([str(build / "bin/psm2-run")] if library.psm2_run else []),
+              *([str((library.build or build) / "bin/psm2-run")] if library.psm2_run else []),
               str(build / f"bench/bench-{library.player}"), *arguments]
     if library.player != "mpi":
         second = [*player, "1"]
