@@ -168,9 +168,11 @@ psm2_error_t psm2_init(int *api_verno_major, int *api_verno_minor);
 
 /** Undo one psm2_init().
  *
- * The last call closes the endpoints that are still open, and leaves no thread running.
+ * The last call closes the endpoints that are still open, and leaves no thread running. It first
+ * delivers the sends that have completed, unless their receiver takes nothing for 5 seconds.
  *
- * Returns: PSM2_OK, or PSM2_INIT_NOT_INIT if the library is not started.
+ * Returns: PSM2_OK; PSM2_INIT_NOT_INIT if the library is not started; or PSM2_EP_CLOSE_TIMEOUT if
+ * completed sends had to be dropped, as a line on stderr then says. The library is stopped even so.
  */
 psm2_error_t psm2_finalize(void);
 
@@ -250,23 +252,25 @@ psm2_error_t psm2_ep_open(const psm2_uuid_t unique_job_key, const struct psm2_ep
                           psm2_ep_t *ep, psm2_epid_t *epid);
 
 #define PSM2_EP_CLOSE_GRACEFUL 0 /**< First deliver what has been sent. */
-#define PSM2_EP_CLOSE_FORCE 1    /**< Wait for nothing. */
+#define PSM2_EP_CLOSE_FORCE 1    /**< Close even if that fails. */
 
 /** Close an endpoint.
  *
  * Its queue, addresses and requests go with it; receives may still be posted. Peers' requests that
  * depend on it end with PSM2_EPID_UNREACHABLE. A handler may not close its own endpoint.
  *
- * A graceful close first delivers every send that has completed. Those that have not get until the
- * timeout, or 2 seconds if there is no limit, and are then given up without an error. The wait
- * starts over for as long as completed sends are being taken.
+ * Either mode first delivers every send that has completed, whether or not it has been matched. In
+ * a graceful close, those that have not completed get the timeout too, or 2 seconds if there is no
+ * limit, and are then given up without an error.
  *
  * @param mode PSM2_EP_CLOSE_GRACEFUL or PSM2_EP_CLOSE_FORCE.
- * @param timeout The longest wait for delivery; 0 for no limit, and negative for 10 seconds.
- * PSM2_CLOSE_TIMEOUT, if set, replaces it.
+ * @param timeout How long to wait with no send delivered; 0 for no limit, negative for 10 seconds.
+ * PSM2_CLOSE_TIMEOUT, if set, replaces it. Completed sends get at least 1 second, and in a forced
+ * close just that.
  *
  * Returns: PSM2_OK; PSM2_EP_WAS_CLOSED; or PSM2_EP_CLOSE_TIMEOUT if a completed send is still not
- * delivered, in which case the endpoint remains, and must be closed again.
+ * delivered. After a graceful close the endpoint then remains, and must be closed again. After a
+ * forced one it is gone, and a line on stderr says what was dropped.
  */
 psm2_error_t psm2_ep_close(psm2_ep_t ep, int mode, int64_t timeout);
 
@@ -370,7 +374,7 @@ psm2_error_t psm2_ep_connect(psm2_ep_t ep, int num_of_epid, const psm2_epid_t *a
                              psm2_epaddr_t *array_of_epaddr, int64_t timeout);
 
 #define PSM2_EP_DISCONNECT_GRACEFUL PSM2_EP_CLOSE_GRACEFUL /**< First deliver what was sent. */
-#define PSM2_EP_DISCONNECT_FORCE PSM2_EP_CLOSE_FORCE       /**< Wait for nothing. */
+#define PSM2_EP_DISCONNECT_FORCE PSM2_EP_CLOSE_FORCE       /**< Fail the sends under way. */
 
 /** Disconnect from peers gracefully.
  *
@@ -388,17 +392,20 @@ psm2_error_t psm2_ep_disconnect(psm2_ep_t ep, int num_of_epaddr, psm2_epaddr_t *
  * Receives that name the peer end with PSM2_EPID_UNREACHABLE, and its label and context pointer are
  * forgotten. A peer may be the endpoint itself, or already gone.
  *
- * A graceful disconnect first waits for the sends to the peer. If a forced one finds any under way
- * it breaks the connection, and requests that depend on it fail at both ends.
+ * A graceful disconnect first waits for the sends to the peer. A forced one fails those that are
+ * not complete. If any of them has begun it breaks the connection, and requests that depend on it
+ * fail at both ends. Sends that have completed, at either end, are delivered in every case, unless
+ * the connection has to be broken and the peer takes nothing for 1 second.
  *
  * @param num_of_epaddr The length of each array.
  * @param array_of_epaddr The peers. Each one that is disconnected is set to NULL.
  * @param array_of_epaddr_mask Zero for each entry to skip; NULL skips none.
  * @param array_of_errors Receives the result for each peer.
  * @param mode PSM2_EP_DISCONNECT_GRACEFUL or PSM2_EP_DISCONNECT_FORCE.
- * @param timeout The longest wait; 0 for no limit. A negative one forces.
+ * @param timeout How long to wait with no send delivered; 0 for no limit. A negative one forces.
  *
- * Returns: PSM2_OK, or PSM2_TIMEOUT if sends to some peer are still under way; it stays connected.
+ * Returns: PSM2_OK, or PSM2_TIMEOUT. In a graceful disconnect that means that sends to some peer
+ * are still under way, and it stays connected; in a forced one, that completed sends were dropped.
  */
 psm2_error_t psm2_ep_disconnect2(psm2_ep_t ep, int num_of_epaddr, psm2_epaddr_t *array_of_epaddr,
                                  const int *array_of_epaddr_mask, psm2_error_t *array_of_errors,
@@ -419,6 +426,9 @@ typedef struct psm2_epconn {
 psm2_error_t psm2_ep_epid_lookup(psm2_epid_t epid, psm2_epconn_t *epconn);
 
 /** Find one endpoint's connection to a peer.
+ *
+ * A connection that has ended is not found, so that the caller connects again. The exception is a
+ * peer that has closed or died, and that the caller had not connected to: its messages may wait.
  *
  * Returns: PSM2_OK, PSM2_EP_WAS_CLOSED, or PSM2_EPID_UNKNOWN, which does not reach the error
  * handler.

@@ -151,8 +151,9 @@ psm2_error_t psm2_mq_send(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, uint
 /** Send a message, and wait until its buffer is free.
  *
  * A message above the rendezvous size waits for a matching receive, unless it goes to the endpoint
- * itself; a synchronous one always does. Meanwhile the call makes progress on everything else, and
- * lets other threads in. It adds nothing to the completed queue.
+ * itself; a synchronous one always does. A smaller one waits only while its receiver holds
+ * PSM2_UNEXPECTED_MB of messages that it has not asked for. Meanwhile the call makes progress on
+ * everything else, and lets other threads in. It adds nothing to the completed queue.
  *
  * @param flags 0 or PSM2_MQ_FLAG_SENDSYNC.
  * @param stag The message's tag.

@@ -5,6 +5,8 @@
 /* A bound on one run, which handlers that send to themselves could otherwise prolong for ever. */
 enum { RUN_LIMIT = 64 * KIB };
 
+enum { MOST_WAITING_REPLIES = 256, TICKS_TO_WAIT_FOR_REPLIES = 10 };
+
 enum am_kind { AM_REQUEST, AM_ONE_WAY, AM_HANDLED };
 
 /* The low 64 bits of the tag. */
@@ -67,7 +69,9 @@ static void forget_completion(struct am *am, struct completion *completion)
 
 static void run_completion(struct am *am, struct completion *completion)
 {
+    am->is_in_user_code = true;
     completion->function(completion->context);
+    am->is_in_user_code = false;
     forget_completion(am, completion);
 }
 
@@ -173,15 +177,32 @@ static void run_handler(struct am *am, const struct psm2_mq_req_user *message,
 
     am->source = message->peer;
     am->may_reply = header.kind == AM_REQUEST;
+    am->is_in_user_code = true;
     if (handler->plain)
         handler->plain(am, args, header.nargs, payload, length);
     else if (handler->with_context)
         handler->with_context(am, args, header.nargs, payload, length, handler->context);
+    am->is_in_user_code = false;
     am->source = NULL;
     am->may_reply = false;
 }
 
-/* False if the notice that the handler has run found no memory, and must be tried again. */
+/* A reply is never refused, so requests wait while many replies to their sender do.  If those stand
+ * still the sender is stopped, or waits for us in the same way, and then the requests must run. */
+static bool waits_for_replies(struct am *am, struct psm2_epaddr *peer)
+{
+    bool has_backlog = peer->active_backlog >= MOST_WAITING_REPLIES;
+
+    if (!am->is_waiting)
+        am->waiting_since = am->mq->ticks;
+    peer->takes_no_replies =
+        has_backlog &&
+        (peer->takes_no_replies || am->mq->ticks - am->waiting_since >= TICKS_TO_WAIT_FOR_REPLIES);
+    am->is_waiting = has_backlog && !peer->takes_no_replies;
+    return am->is_waiting;
+}
+
+/* False if it must be tried again: it waits, or the notice that it was handled found no memory. */
 static bool dispatch(struct am *am, struct psm2_mq_req *message)
 {
     struct psm2_mq_req_user *user = &message->msg.user;
@@ -195,6 +216,8 @@ static bool dispatch(struct am *am, struct psm2_mq_req *message)
             run_completion(am, container_of(id, struct completion, id));
         return true;
     }
+    if (!message->is_handled && waits_for_replies(am, user->peer))
+        return false;
     if (!message->is_handled)
         run_handler(am, user, header);
     message->is_handled = true;

@@ -34,6 +34,9 @@ struct am {
     struct psm2_epaddr *source; /* of the message whose handler is running, or NULL */
     bool may_reply;
     bool running;
+    bool is_in_user_code;   /* a handler or a completion function */
+    bool is_waiting;        /* the next message, for replies to its sender to leave */
+    uint64_t waiting_since; /* in mq.ticks */
     struct list completions;
     struct ids completion_ids;
     struct pool completion_pool;

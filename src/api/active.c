@@ -94,6 +94,8 @@ psm2_error_t psm2_am_request_short(psm2_epaddr_t epaddr, psm2_handler_t handler,
 
     if (epaddr->kind == PTL_SELF)
         ep_run_handlers(ep);
+    else if (ep->mq.host.deferred && !ep->am.running)
+        burst_complete_send(ep, epaddr, true);
     ep_unlock(ep);
     if (!error)
         return PSM2_OK;

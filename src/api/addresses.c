@@ -73,13 +73,23 @@ struct lookup {
     bool any_open;
 };
 
+/* Clients connect only if a look-up fails, so it fails for a link that is down.  But a peer that
+ * has come, sent and gone for good is found: a connect could only fail, and its messages need it.
+ */
+static bool can_be_looked_up(const struct psm2_epaddr *peer)
+{
+    if (!peer->session || peer->released)
+        return false;
+    return peer->state == PEER_UP || (peer->loss <= LOSS_DIED && !peer->connected);
+}
+
 static bool look_up(struct psm2_ep *ep, void *argument)
 {
     struct lookup *lookup = argument;
 
     lock_visit(&ep->lock);
     struct psm2_epaddr *peer = peer_find(&ep->mq.host, lookup->epid);
-    bool found = peer && peer->session && !peer->released;
+    bool found = peer && can_be_looked_up(peer);
 
     lock_release(&ep->lock);
     if (found)

@@ -65,7 +65,9 @@ static void look(struct watch *watch)
         watch->alert_looks = ALERT_LOOKS;
     else if (watch->alert_looks)
         watch->alert_looks--;
-    store_relaxed(&ep->background.alert, watch->alert_looks != 0);
+    /* A caller has no fence, and may see the flag raised after it has fallen.  So it falls one look
+     * early, and that look finds what the caller wanted. */
+    store_relaxed(&ep->background.alert, watch->alert_looks > 1);
     watch->covering = caller_is_away(watch);
     if (watch->covering) {
         pause = cover(watch);
@@ -121,18 +123,30 @@ static void *run(void *argument)
     return NULL;
 }
 
+/* The thread touches the user's buffers and runs its handlers.  If that raised a signal that was
+ * blocked, the kernel would end the process without calling the program's handler. */
+static sigset_t signals_to_block(void)
+{
+    static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
+    sigset_t blocked;
+
+    sigfillset(&blocked);
+    for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
+        sigdelset(&blocked, faults[i]);
+    return blocked;
+}
+
 psm2_error_t background_start(struct psm2_ep *ep, struct failure *why)
 {
     struct background *background = &ep->background;
-    sigset_t all, before;
+    sigset_t blocked = signals_to_block(), before;
 
     background->bell = fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if (background->bell < 0)
         return fail_errno(why, PSM2_EP_NO_RESOURCES, "cannot start the background thread");
     store_relaxed(&background->wanted, true); /* calls are likeliest just after opening */
     sem_init(&background->running, 0, 0);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
     int error = pthread_create(&background->thread, NULL, run, ep);
 
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -1,4 +1,5 @@
 /* Closing an endpoint without losing what it has sent. */
+#include "api/delivery.h"
 #include "api/library.h"
 #include "api/progress.h"
 
@@ -6,87 +7,25 @@
 
 #define DEFAULT_TIMEOUT (10 * SECOND)
 #define UNBOUNDED_GRACE (2 * SECOND) /* for sends not seen complete, when there is no timeout */
-#define LEAST_EXTENSION (250 * MILLISECOND)
 #define GRACEFUL_LINGER (250 * MILLISECOND)
 #define ADAPTER_LINGER (3 * SECOND)
 #define FORCED_LINGER (20 * MILLISECOND)
 
-struct settling {
-    struct ptl_host *host;
-    bool with_unfinished_sends;
-    psm2_epid_t laggard; /* asked first, so that a pass seldom walks all peers */
-};
-
-bool peer_is_owed_nothing(const struct psm2_epaddr *peer)
-{
-    return !peer->copies && (!peer->ops->is_flushed || peer->ops->is_flushed(peer));
-}
-
-static bool lags(const struct settling *settling, const struct psm2_epaddr *peer)
-{
-    return !peer_is_owed_nothing(peer) || (settling->with_unfinished_sends && peer->sends);
-}
-
-static bool is_settled(void *subject)
-{
-    struct settling *settling = subject;
-    const struct psm2_epaddr *peer = peer_find(settling->host, settling->laggard);
-
-    if (peer && lags(settling, peer))
-        return false;
-    for (uint32_t cursor = 0; (peer = peer_next(settling->host, &cursor));) {
-        settling->laggard = peer->epid;
-        if (lags(settling, peer))
-            return false;
-    }
-    return true;
-}
-
-static uint64_t count_copies(const struct ptl_host *host)
-{
-    const struct psm2_epaddr *peer;
-    uint64_t copies = 0;
-
-    for (uint32_t cursor = 0; (peer = peer_next(host, &cursor));)
-        copies += peer->copies;
-    return copies;
-}
-
-/* The user cannot know how many of its completed sends were kept back, and so how long to allow.
- * The wait therefore starts over for as long as their number falls. */
-static bool settle(struct psm2_ep *ep, bool with_unfinished_sends, uint64_t deadline)
-{
-    struct settling settling = { &ep->mq.host, with_unfinished_sends, 0 };
-    struct wait wait = { is_settled, &settling, deadline, .visiting = true };
-    uint64_t start = clock_now(), copies = count_copies(settling.host);
-
-    while (!ep_wait(ep, &wait)) {
-        uint64_t before = copies;
-
-        copies = count_copies(settling.host);
-        if (copies >= before)
-            return false;
-        wait.deadline = clock_now() + (MAX(deadline, start + LEAST_EXTENSION) - start);
-    }
-    return true;
-}
-
-bool ep_settle(struct psm2_ep *ep, uint64_t deadline)
-{
-    return settle(ep, false, deadline);
-}
-
 /* Sends that the user never saw complete get their chance too, but are not missed if it passes. */
-static bool drain(struct psm2_ep *ep, uint64_t deadline)
+static bool drain(struct psm2_ep *ep, struct closing *closing)
 {
     struct psm2_epaddr *peer;
 
     for (uint32_t cursor = 0; (peer = peer_next(&ep->mq.host, &cursor));) {
         if ((peer->sends || peer->copies) && peer->ops->watch)
             peer->ops->watch(peer);
+        if (!closing->grace)
+            mq_fail_held(peer);
     }
-    settle(ep, true, deadline == NEVER ? clock_now() + UNBOUNDED_GRACE : deadline);
-    return ep_settle(ep, deadline);
+    delivery_begin(ep);
+    if (closing->grace && delivery_await(ep, NULL, OWED_SENDS, &closing->moved_at, closing->grace))
+        return true;
+    return delivery_await(ep, NULL, OWED_MESSAGES, &closing->moved_at, closing->patience);
 }
 
 static bool network_is_closed(void *ips)
@@ -96,10 +35,13 @@ static bool network_is_closed(void *ips)
 
 /* An adapter bounces nothing, so a peer that misses the farewell in a reset or an outage would wait
  * for us until its timeout. */
-static uint64_t graceful_linger(const struct psm2_ep *ep, uint64_t deadline)
+static uint64_t linger_for(const struct psm2_ep *ep, struct closing *closing)
 {
-    uint64_t now = clock_now(), allowed = deadline - MIN(now, deadline);
+    uint64_t spent = clock_now() - closing->moved_at;
+    uint64_t allowed = closing->patience - MIN(spent, closing->patience);
 
+    if (!closing->grace)
+        return FORCED_LINGER;
     if (ep->rails[0]->caps.kind != HAL_GEN1)
         return GRACEFUL_LINGER;
     return MAX(GRACEFUL_LINGER, MIN(allowed, ADAPTER_LINGER));
@@ -132,17 +74,19 @@ void ep_destroy(struct psm2_ep *ep)
     free(ep);
 }
 
-psm2_error_t ep_close(struct psm2_ep *ep, int mode, uint64_t deadline)
+psm2_error_t ep_close(struct psm2_ep *ep, struct closing *closing)
 {
-    bool graceful = mode == PSM2_EP_CLOSE_GRACEFUL;
     int cancel_state = cancel_disable();
 
     lock_visit(&ep->lock);
+    uint32_t drops = ep->mq.drops;
+
     mq_begin_closing(&ep->mq);
-    bool may_go = !graceful || drain(ep, deadline);
+    bool is_whole = drain(ep, closing) && ep->mq.drops == drops;
+    bool may_go = is_whole || closing->may_drop;
 
     if (may_go && ep->ips)
-        say_farewell(ep, graceful ? graceful_linger(ep, deadline) : FORCED_LINGER);
+        say_farewell(ep, linger_for(ep, closing));
     if (may_go && ep->config.print_counters)
         diagnose_counters(ep);
     ep_unlock(ep);
@@ -151,7 +95,18 @@ psm2_error_t ep_close(struct psm2_ep *ep, int mode, uint64_t deadline)
         ep_destroy(ep);
     }
     cancel_restore(cancel_state);
-    return may_go ? PSM2_OK : PSM2_EP_CLOSE_TIMEOUT;
+    return is_whole ? PSM2_OK : PSM2_EP_CLOSE_TIMEOUT;
+}
+
+static struct closing graceful_closing(const struct psm2_ep *ep, int64_t timeout)
+{
+    uint64_t now = clock_now();
+    uint64_t deadline = deadline_after(timeout < 0 ? DEFAULT_TIMEOUT : (uint64_t)timeout,
+                                       ep->config.close_timeout_s);
+
+    if (deadline == NEVER)
+        return (struct closing){ now, UNBOUNDED_GRACE, NEVER, false };
+    return (struct closing){ now, deadline - now, MAX(deadline - now, FORCED_PATIENCE), false };
 }
 
 psm2_error_t psm2_ep_close(psm2_ep_t ep, int mode, int64_t timeout)
@@ -165,7 +120,9 @@ psm2_error_t psm2_ep_close(psm2_ep_t ep, int mode, int64_t timeout)
         return BAD_ARGUMENT(ep, "the mode is neither graceful nor force");
     if (lock_is_held_by_me(&ep->lock))
         return BAD_ARGUMENT(ep, "an endpoint cannot be closed from its own handler");
-    return ep_close(ep, mode,
-                    deadline_after(timeout < 0 ? DEFAULT_TIMEOUT : (uint64_t)timeout,
-                                   ep->config.close_timeout_s));
+    struct closing closing = mode == PSM2_EP_CLOSE_FORCE
+                                 ? (struct closing){ clock_now(), 0, FORCED_PATIENCE, true }
+                                 : graceful_closing(ep, timeout);
+
+    return ep_close(ep, &closing);
 }

@@ -12,14 +12,23 @@ static ALWAYS_INLINE void report(const struct psm2_mq_req *request, psm2_mq_stat
     status2_fill(status2, user, user->recv_msglen, user->error_code);
 }
 
+/* Before the user learns of a complete request. */
+static ALWAYS_INLINE void flush_for(struct psm2_ep *ep, const struct psm2_mq_req *request)
+{
+    if (unlikely(ep->mq.host.deferred) && request->msg.is_send)
+        burst_complete_send(ep, request->msg.user.peer, false);
+}
+
 /* Returns the oldest completion, making a pass if there is none.  With NULL it has unlocked. */
 static ALWAYS_INLINE struct psm2_mq_req *first_completion(struct psm2_ep *ep)
 {
     struct list *completed = &ep->mq.completed;
     unsigned done = list_is_empty(completed) ? ep_progress(ep) : 0;
 
-    if (!list_is_empty(completed))
+    if (!list_is_empty(completed)) {
+        flush_for(ep, request_at(completed->next));
         return request_at(completed->next);
+    }
     if (done)
         ep_unlock(ep);
     else
@@ -56,7 +65,7 @@ static ALWAYS_INLINE psm2_error_t peek(psm2_mq_t mq, psm2_mq_req_t *handle,
 {
     if (unlikely(!mq) || unlikely(!handle) || !lock_enter_quickly(&ep_of_mq(mq)->lock))
         return peek_generally(mq, handle, status, status2);
-    if (list_is_empty(&mq->completed))
+    if (list_is_empty(&mq->completed) || unlikely(mq->host.deferred))
         return peek_and_unlock(ep_of_mq(mq), handle, status, status2);
     struct psm2_mq_req *request = request_at(mq->completed.next);
 
@@ -85,7 +94,7 @@ psm2_error_t psm2_mq_ipeek_dequeue(psm2_mq_t mq, psm2_mq_req_t *req)
 
     if (!request)
         return PSM2_MQ_NO_COMPLETIONS;
-    list_pop(&mq->completed);
+    list_move(&mq->dequeued, &request->msg.link);
     request->state = REQUEST_DEQUEUED;
     *req = request;
     ep_unlock(ep_of_mq(mq));
@@ -94,8 +103,7 @@ psm2_error_t psm2_mq_ipeek_dequeue(psm2_mq_t mq, psm2_mq_req_t *req)
 
 static ALWAYS_INLINE void give_back(struct psm2_mq_req *request)
 {
-    if (likely(request->state == REQUEST_COMPLETE))
-        list_remove(&request->msg.link);
+    list_remove(&request->msg.link);
     mq_free_request(request);
 }
 
@@ -169,6 +177,7 @@ static NOINLINE FLATTEN psm2_error_t finish_and_unlock(psm2_mq_req_t *handle, bo
         }
         ep_wait_for_request(ep, request, true);
     }
+    flush_for(ep, request);
     hand_over(handle, request, status, status2);
     ep_unlock(ep);
     return PSM2_OK;
@@ -198,7 +207,7 @@ static ALWAYS_INLINE psm2_error_t finish(psm2_mq_req_t *handle, bool wait, psm2_
 
     if (!lock_enter_quickly(lock))
         return finish_generally(handle, wait, status, status2);
-    if (unlikely(request->state != REQUEST_COMPLETE))
+    if (unlikely(request->state != REQUEST_COMPLETE) || unlikely(request->mq->host.deferred))
         return finish_and_unlock(handle, wait, status, status2, request);
     hand_over(handle, request, status, status2);
     lock_leave_quickly(lock);

@@ -142,7 +142,7 @@ static psm2_error_t outcome(const struct psm2_epaddr *peer)
 static void let_go(struct psm2_epaddr *peer, bool connected)
 {
     if (connected) {
-        peer->claimed = true;
+        peer->claimed = peer->connected = true;
         peer->released = false;
     }
     if (peer->callers == 1 && peer->state == PEER_CONNECTING) {

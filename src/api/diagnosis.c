@@ -1,4 +1,4 @@
-#include "api/endpoint.h"
+#include "api/delivery.h"
 #include "base/timer.h"
 
 #include <inttypes.h>
@@ -26,12 +26,13 @@ static void report_link(const struct psm2_epaddr *peer)
 
     if (peer->ops->describe)
         peer->ops->describe(peer, state, sizeof(state));
-    log_warning("  %s, by %s: %s", name_of(peer, name), transport_names[peer->kind], state);
+    log_warning("  %s, by %s: %s%s", name_of(peer, name), transport_names[peer->kind], state,
+                mq_describe_flow_control(peer));
 }
 
 static bool is_in_trouble(const struct psm2_epaddr *peer)
 {
-    return peer->state != PEER_UP || peer->sends || !peer_is_owed_nothing(peer);
+    return peer->state != PEER_UP || peer_is_owed(peer, OWED_SENDS);
 }
 
 /* For a receive from anyone: a few peers, those first that are gone or have not taken our sends. */

@@ -3,6 +3,7 @@
 
 #include "am/am.h"
 #include "api/background.h"
+#include "api/burst.h"
 #include "api/diagnosis.h"
 #include "api/error.h"
 #include "base/lock.h"
@@ -30,6 +31,7 @@ struct psm2_ep {
     uint64_t next_chores;
     int lookout_bell;
     struct vigil vigil;
+    struct burst burst;
 
     struct psm2_mq mq;
     struct background background;
@@ -73,14 +75,16 @@ static ALWAYS_INLINE void ep_leave_quickly(struct psm2_ep *ep)
 
 /* close.c */
 
-/* Whether leaving now would lose none of the sends to @peer that the user has seen complete. */
-bool peer_is_owed_nothing(const struct psm2_epaddr *peer);
+/* How long a close waits.  Each wait starts over for as long as what it waits for is moving. */
+struct closing {
+    uint64_t moved_at; /* when that was last seen; at first, now */
+    uint64_t grace;    /* for sends that are not complete, and for acknowledgements; may be 0 */
+    uint64_t patience; /* for completed sends; may be NEVER */
+    bool may_drop;     /* those, when it is over; otherwise the endpoint stays open */
+};
 
-/* Waits, until @deadline, for that to hold of every peer.  The caller has the lock as a visitor. */
-bool ep_settle(struct psm2_ep *ep, uint64_t deadline);
-
-/* For an endpoint that is in the library's list.  After an error it still is. */
-psm2_error_t ep_close(struct psm2_ep *ep, int mode, uint64_t deadline);
+/* For an endpoint that is in the library's list.  It still is after an error, unless `may_drop`. */
+psm2_error_t ep_close(struct psm2_ep *ep, struct closing *closing);
 
 /* For one that is not, however far it was opened. */
 void ep_destroy(struct psm2_ep *ep);

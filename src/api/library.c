@@ -1,5 +1,6 @@
 #include "api/library.h"
 
+#include "api/delivery.h"
 #include "base/system.h"
 
 #include <stdio.h>
@@ -122,8 +123,10 @@ psm2_error_t psm2_init(int *api_verno_major, int *api_verno_minor)
                            "API version %d was asked for, and this is %d.%d", asked,
                            PSM2_VERNO_MAJOR, PSM2_VERNO_MINOR);
     struct failure why;
+    unsigned plugs = stdio_plug();
     psm2_error_t error = config_is_on("PSM2_CUDA") ? gpu_load_driver(&why) : PSM2_OK;
 
+    stdio_unplug(plugs);
     if (error)
         return error_explain(NULL, error, &why, config_is_on("PSM2_NO_VERBOSE_ERRORS"));
     pthread_once(&library.once, watch_forks);
@@ -140,6 +143,24 @@ static void forget_host_names(void)
     map_fini(&library.host_names);
 }
 
+/* All endpoints begin to deliver before any is waited for, so that their waits overlap. */
+static psm2_error_t close_all(struct list *endpoints)
+{
+    struct closing closing = { clock_now(), FINALIZE_GRACE, EXIT_PATIENCE, true };
+    psm2_error_t worst = PSM2_OK;
+
+    list_for_each(at, endpoints) {
+        lock_visit(&ep_at(at)->lock);
+        delivery_begin(ep_at(at));
+        ep_unlock(ep_at(at));
+    }
+    list_for_each_safe(at, endpoints) {
+        if (ep_close(ep_at(at), &closing))
+            worst = PSM2_EP_CLOSE_TIMEOUT;
+    }
+    return worst;
+}
+
 psm2_error_t psm2_finalize(void)
 {
     struct list left_open;
@@ -153,22 +174,39 @@ psm2_error_t psm2_finalize(void)
         forget_host_names();
     }
     unlock_library();
-    uint64_t deadline = clock_now() + FINALIZE_GRACE;
-
-    list_for_each_safe(at, &left_open) {
-        if (ep_close(ep_at(at), PSM2_EP_CLOSE_GRACEFUL, deadline))
-            ep_close(ep_at(at), PSM2_EP_CLOSE_FORCE, deadline);
-    }
-    return was_started ? PSM2_OK : NOT_STARTED();
+    return was_started ? close_all(&left_open) : NOT_STARTED();
 }
 
-static bool settle_for_exit(struct psm2_ep *ep, void *deadline)
+/* exit() may come from a message's handler, between two steps of the library's; or from a signal's,
+ * in the middle of one, and then nothing can be done. */
+static bool enter_at_exit(struct psm2_ep *ep)
 {
-    if (lock_is_held_by_me(&ep->lock))
-        return false; /* exit() from a handler, of a signal or of a message */
+    if (lock_depth(&ep->lock) > (ep->am.is_in_user_code ? 1 : 0))
+        return false;
     lock_visit(&ep->lock);
-    am_remove_handlers(&ep->am);
-    ep_settle(ep, *(uint64_t *)deadline);
+    return true;
+}
+
+static bool begin_exit(struct psm2_ep *ep, void *unused)
+{
+    (void)unused;
+    if (enter_at_exit(ep)) {
+        am_remove_handlers(&ep->am);
+        delivery_begin(ep);
+        ep_unlock(ep);
+    }
+    return false;
+}
+
+static bool deliver_at_exit(struct psm2_ep *ep, void *moved_at)
+{
+    if (!enter_at_exit(ep))
+        return false;
+    if (!delivery_await(ep, NULL, OWED_ANSWERS, moved_at, EXIT_GRACE) &&
+        !delivery_await(ep, NULL, OWED_MESSAGES, moved_at, EXIT_PATIENCE))
+        delivery_give_up(ep);
+    if (ep->ips)
+        delivery_confirm_receipts(ep, clock_now() + EXIT_GRACE);
     ep_unlock(ep);
     return false;
 }
@@ -177,16 +215,17 @@ static bool settle_for_exit(struct psm2_ep *ep, void *deadline)
  * library is never unmapped, so this runs at exit and not at dlclose(). */
 __attribute__((destructor)) static void settle_at_exit(void)
 {
-    uint64_t deadline = clock_now() + EXIT_GRACE;
+    uint64_t start = clock_now();
 
     /* A signal handler may have interrupted this very thread while it held the mutex. */
     while (pthread_mutex_trylock(&library.mutex)) {
-        if (clock_now() > deadline)
+        if (clock_now() > start + EXIT_GRACE)
             return;
         fd_wait(NULL, 0, 10 * MICROSECOND);
     }
     unlock_library();
-    library_search(settle_for_exit, &deadline);
+    library_search(begin_exit, NULL);
+    library_search(deliver_at_exit, &start);
 }
 
 uint64_t psm2_get_capability_mask(uint64_t req_cap_mask)

@@ -51,13 +51,15 @@ psm2_error_t network_open(struct psm2_ep *ep, int unit, struct failure *why)
 void network_close(struct psm2_ep *ep)
 {
     if (ep->ips)
-        ips_destroy(ep->ips);
-    ep->ips = NULL;
+        ips_stop(ep->ips);
     while (ep->rail_count) {
         struct hal *hal = ep->rails[--ep->rail_count];
 
         hal->ops->close(hal);
     }
+    if (ep->ips)
+        ips_destroy(ep->ips);
+    ep->ips = NULL;
 }
 
 /* A malformed setting is left for psm2_ep_open() to report. */

@@ -1,4 +1,5 @@
 /* Opening an endpoint. */
+#include "api/delivery.h"
 #include "api/library.h"
 #include "api/progress.h"
 #include "base/proof.h"
@@ -136,6 +137,7 @@ static psm2_error_t ep_create(const psm2_uuid_t job_key, const struct config *co
     lock_init(&ep->lock);
     progress_init(ep);
     mq_init(&ep->mq, config, job_key, system_random());
+    ep->mq.reports = delivery_reports;
     am_init(&ep->am, &ep->mq);
     ep->mq.host.service_level = config->service_level;
 
@@ -165,12 +167,14 @@ psm2_error_t psm2_ep_open(const psm2_uuid_t unique_job_key, const struct psm2_ep
     if (!opts)
         opts = &default_options;
     int cancel_state = cancel_disable();
+    unsigned plugs = stdio_plug();
     psm2_error_t error = config_read(&config, &why);
 
     if (!error)
         error = merge_options(&config, opts, &why);
     if (!error)
         error = ep_create(unique_job_key, &config, opts->unit, ep, &why);
+    stdio_unplug(plugs);
     cancel_restore(cancel_state);
     if (error)
         return error_explain(NULL, error, &why, config.quiet_errors);

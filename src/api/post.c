@@ -152,6 +152,8 @@ static ALWAYS_INLINE psm2_error_t send_blocking(psm2_mq_t mq, psm2_epaddr_t peer
         error = pending->msg.user.error_code;
         mq_free_request(pending);
     }
+    if (unlikely(mq->host.deferred))
+        burst_complete_send(ep, peer, !ep->am.running);
     ep_unlock(ep);
     return likely(!error) ? PSM2_OK : send_failed(peer, error);
 }
@@ -227,6 +229,15 @@ psm2_error_t psm2_mq_fp_msg(psm2_ep_t ep, psm2_mq_t mq, psm2_epaddr_t addr, psm2
     return BAD_ARGUMENT(ep, "the operation is neither a send nor a receive");
 }
 
+static unsigned progress_for_probe(struct psm2_ep *ep, const struct pattern *pattern)
+{
+    ep->mq.failed_probe = pattern;
+    unsigned done = ep_progress(ep);
+
+    ep->mq.failed_probe = NULL;
+    return done;
+}
+
 /* With @handle, the message is taken out of matching. */
 static psm2_error_t probe(psm2_mq_t mq, struct pattern pattern, psm2_mq_req_t *handle,
                           psm2_mq_status_t *status, psm2_mq_status2_t *status2)
@@ -238,7 +249,7 @@ static psm2_error_t probe(psm2_mq_t mq, struct pattern pattern, psm2_mq_req_t *h
     lock_acquire(&ep->lock);
     struct psm2_mq_req *message = arrival_queue_find(&mq->unexpected, &pattern);
 
-    if (!message && !ep_progress(ep)) {
+    if (!message && !progress_for_probe(ep, &pattern)) {
         ep_unlock_idle(ep);
         return PSM2_MQ_NO_COMPLETIONS;
     }

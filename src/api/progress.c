@@ -33,6 +33,7 @@ void progress_init(struct psm2_ep *ep)
 static NOINLINE unsigned poll_network(struct psm2_ep *ep)
 {
     bool was_busy = ips_is_busy(ep->ips);
+    uint32_t finished = ep->mq.finished;
     unsigned packets = ips_progress(ep->ips, clock_now());
 
     if (packets || was_busy)
@@ -42,7 +43,7 @@ static NOINLINE unsigned poll_network(struct psm2_ep *ep)
     if (!ep->network_heat && !ips_has_connections(ep->ips))
         ep->network_rest = NETWORK_REST;
     ep->idleness += ep->rails[0]->caps.has_costly_sends ? SYSTEM_CALL_IDLENESS : 4;
-    return packets;
+    return packets + (ep->mq.finished != finished); /* a timer may end requests too */
 }
 
 static COLD unsigned do_chores(struct psm2_ep *ep)
@@ -58,6 +59,7 @@ static COLD unsigned do_chores(struct psm2_ep *ep)
     if (!load_relaxed(&ep->has_yielded))
         store_relaxed(&ep->patience, PATIENCE_ALONE);
     store_relaxed(&ep->has_yielded, false);
+    mq_tick(&ep->mq, now);
     unsigned done = ep->shm ? shm_chores(ep->shm, now) : 0;
 
     if (ep->config.stuck_s)
@@ -65,14 +67,28 @@ static COLD unsigned do_chores(struct psm2_ep *ep)
     return done;
 }
 
-/* Replies leave before the caller does, since this may be its last call. */
-NOINLINE void ep_run_handlers(struct psm2_ep *ep)
+/* What a pass has sent leaves before the caller does, since this may be its last call. */
+static void flush_network(struct psm2_ep *ep)
 {
-    am_run(&ep->am);
     if (ep->ips && ips_is_busy(ep->ips)) {
         ips_flush(ep->ips, clock_now());
         ep->network_heat = NETWORK_HEAT;
     }
+}
+
+NOINLINE void ep_run_handlers(struct psm2_ep *ep)
+{
+    am_run(&ep->am);
+    flush_network(ep);
+}
+
+static NOINLINE unsigned control_flow(struct psm2_ep *ep)
+{
+    unsigned done = mq_progress(&ep->mq, ep->caller_is_away);
+
+    if (done)
+        flush_network(ep);
+    return done;
 }
 
 static ALWAYS_INLINE bool network_is_due(struct psm2_ep *ep, uint32_t passes)
@@ -100,6 +116,8 @@ NOINLINE FLATTEN unsigned ep_progress(struct psm2_ep *ep)
         done += do_chores(ep);
     if (ep->ips && network_is_due(ep, passes))
         done += poll_network(ep);
+    if (unlikely(mq_has_work(&ep->mq)))
+        done += control_flow(ep);
     if (unlikely(am_has_work(&ep->am)) && may_run_handlers(ep)) {
         ep_run_handlers(ep);
         done++;
@@ -158,10 +176,8 @@ void ep_unlock_idle(struct psm2_ep *ep)
 
 NOINLINE void ep_tell_others(struct psm2_ep *ep)
 {
-    if (ep->mq.host.deferred) {
-        ep->mq.host.deferred = false;
+    if (ep->mq.host.deferred)
         background_alert(&ep->background);
-    }
     if (!ep->has_sleepers)
         return;
     ep->has_sleepers = false;

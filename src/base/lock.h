@@ -85,8 +85,15 @@ static ALWAYS_INLINE void lock_leave_quickly(struct lock *lock)
     store_release(&lock->depth, 0);
 }
 
+/* How many times over this thread holds the lock. */
+static inline unsigned lock_depth(struct lock *lock)
+{
+    if (load_relaxed(&lock->holder) == &lock_thread)
+        return lock->holder_depth;
+    return load_relaxed(&lock->owner) == &lock_thread ? load_relaxed(&lock->depth) : 0;
+}
+
 static inline bool lock_is_held_by_me(struct lock *lock)
 {
-    return load_relaxed(&lock->holder) == &lock_thread ||
-           (load_relaxed(&lock->owner) == &lock_thread && load_relaxed(&lock->depth));
+    return lock_depth(lock) != 0;
 }

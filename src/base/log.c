@@ -30,6 +30,9 @@ psm2_error_t fail_errno(struct failure *why, psm2_error_t code, const char *form
     if (cause == EMFILE || cause == ENFILE)
         return fail(why, PSM2_EP_NO_RESOURCES, "%s: out of file descriptors (see ulimit -n)",
                     action);
+    if (cause == EFBIG)
+        return fail(why, code, "%s: the limit on the size of files is too low (see ulimit -f)",
+                    action);
     if (cause == ENOMEM)
         return fail(why, PSM2_NO_MEMORY, "%s: out of memory", action);
     return fail(why, code, "%s: %s", action, strerror_r(cause, meaning, sizeof(meaning)));

@@ -42,9 +42,14 @@ uint64_t *map_find(const struct map *map, uint64_t key)
     return map->size ? *probe(map, key) : NULL;
 }
 
+bool map_reserve(struct map *map)
+{
+    return 2 * map->count < map->size || grow(map);
+}
+
 bool map_add(struct map *map, uint64_t *key)
 {
-    if (2 * map->count >= map->size && !grow(map))
+    if (!map_reserve(map))
         return false;
     *probe(map, *key) = key;
     map->count++;

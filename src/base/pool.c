@@ -10,7 +10,7 @@ static size_t objects_per_slab(const struct pool *pool)
     return MAX(SLAB_BYTES / pool->object_size, 1);
 }
 
-static size_t chain_length(void *chain)
+__attribute__((no_sanitize_address)) static size_t chain_length(void *chain)
 {
     size_t length = 0;
 

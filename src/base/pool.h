@@ -1,7 +1,15 @@
-/* Objects of one size, cut from slabs that are kept until the pool is finished. */
+/* Objects of one size, cut from slabs that are kept until the pool is finished.  AddressSanitizer
+ * reports any use of one that is free. */
 #pragma once
 
 #include "base/compiler.h"
+
+#if HAS_ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)0)
+#endif
 
 struct pool {
     void *free;  /* chained through each object's first word */
@@ -30,6 +38,7 @@ static inline void *pool_get(struct pool *pool)
         return NULL;
     void **object = pool->free;
 
+    ASAN_UNPOISON_MEMORY_REGION(object, pool->object_size);
     pool->free = *object;
     return object;
 }
@@ -38,4 +47,5 @@ static inline void pool_put(struct pool *pool, void *object)
 {
     *(void **)object = pool->free;
     pool->free = object;
+    ASAN_POISON_MEMORY_REGION(object, pool->object_size);
 }

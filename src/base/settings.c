@@ -32,7 +32,7 @@ const struct setting settings[] = {
     { "PSM2_CLOSE_TIMEOUT", NUMBER(close_timeout_s, 0, DAY_S),
       .help = "Seconds that replace the caller's timeout for closing; 0 is none." },
     { "PSM2_UNEXPECTED_MB", NUMBER(unexpected_mib, 0, MIB), .preset = "64",
-      .help = "MiB of unexpected data past which senders are told to keep theirs." },
+      .help = "MiB of messages that nobody has asked for, past which their senders wait." },
 
     { "PSM2_CUDA", SWITCH(cuda), .preset = "0",
       .help = "Load NVIDIA's driver, and accept buffers in GPU memory." },

@@ -3,6 +3,7 @@
 #include "base/proof.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -97,8 +98,40 @@ static bool make_room_for(size_t fd)
     return true;
 }
 
+unsigned stdio_plug(void)
+{
+    int state = cancel_disable(), saved_errno = errno, fd;
+    unsigned plugs = 0;
+
+    while ((fd = open("/", O_PATH | O_CLOEXEC)) >= 0 && fd <= STDERR_FILENO)
+        plugs |= 1U << fd;
+    if (fd >= 0)
+        close(fd);
+    errno = saved_errno;
+    cancel_restore(state);
+    return plugs;
+}
+
+void stdio_unplug(unsigned plugs)
+{
+    int saved_errno = errno;
+
+    for (; plugs; plugs &= plugs - 1) {
+        /* The program may have put a file of its own there meanwhile. */
+        if (fcntl(__builtin_ctz(plugs), F_GETFL) & O_PATH)
+            close_quietly(__builtin_ctz(plugs));
+    }
+    errno = saved_errno;
+}
+
 int fd_adopt(int fd)
 {
+    if (fd >= 0 && fd <= STDERR_FILENO) {
+        int low = fd;
+
+        fd = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        close_quietly(low);
+    }
     if (fd < 0)
         return -1;
     pthread_once(&adopted.once, watch_forks);

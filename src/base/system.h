@@ -14,6 +14,16 @@ static inline uint64_t clock_now(void)
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
+/* For short intervals, at a third of the cost; it may run twice too fast or too slow. */
+static inline uint64_t clock_rough(void)
+{
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc() / 3;
+#else
+    return clock_now();
+#endif
+}
+
 static inline struct timespec to_timespec(uint64_t ns)
 {
     return (struct timespec){ .tv_sec = (time_t)(ns / SECOND), .tv_nsec = (long)(ns % SECOND) };
@@ -26,8 +36,15 @@ uint64_t system_random(void);
 int cancel_disable(void);
 void cancel_restore(int state);
 
-/* Marks @fd, which must be close-on-exec, to be closed in a forked child as well.  Returns @fd, or
- * -1 with errno set: also if @fd is -1, so that it can wrap the call that opens it. */
+/* A program may go on logging to a standard descriptor that it has closed.  Between these two, each
+ * such number is taken by a plug that can be neither read nor written, so that nothing opened
+ * meanwhile gets it, even for an instant.  Neither changes errno, or is a cancellation point. */
+unsigned stdio_plug(void);
+void stdio_unplug(unsigned plugs);
+
+/* Marks @fd, which must be close-on-exec, to be closed in a forked child as well, and moves it if
+ * it is a standard descriptor.  Returns its number, or -1 with errno set: also if @fd is -1, so
+ * that it can wrap the call that opens it. */
 int fd_adopt(int fd);
 
 /* Closes an adopted descriptor; -1 is ignored.  Keeps errno, and is no cancellation point. */

@@ -1,4 +1,4 @@
-#include "mq/mq.h"
+#include "mq/throttle.h"
 
 #include <stdlib.h>
 
@@ -13,9 +13,12 @@ void mq_init(struct psm2_mq *mq, const struct config *config, const psm2_uuid_t 
     };
     list_init(&mq->completed);
     list_init(&mq->probed);
+    list_init(&mq->dequeued);
     list_init(&mq->active);
+    list_init(&mq->throttles);
     pool_init(&mq->requests, sizeof(struct psm2_mq_req));
     ptl_host_init(&mq->host, job_key, seed);
+    mq->host.quota_window = THROTTLE_WINDOW;
     receive_queue_init(&mq->posted);
     arrival_queue_init(&mq->unexpected);
 }
@@ -48,6 +51,20 @@ void mq_get_stats(const struct psm2_mq *mq, psm2_mq_stats_t *stats)
     stats->rx_shm_num = mq->received[PTL_SHM].messages;
 }
 
+static void pin_named_in(struct list *requests)
+{
+    list_for_each(at, requests) {
+        if (ptl_msg_of(at)->user.peer)
+            ptl_msg_of(at)->user.peer->pinned = true;
+    }
+}
+
+void mq_pin_named_peers(struct psm2_mq *mq)
+{
+    pin_named_in(&mq->completed);
+    pin_named_in(&mq->dequeued);
+}
+
 /* A few bytes fit where a client may write only once the request is its own. */
 bool mq_attach_buffer(struct psm2_mq_req *request)
 {
@@ -77,14 +94,38 @@ void ptl_up_done(struct ptl_msg *msg, psm2_error_t error)
 
     ids_release(&request->mq->host.transfers, &msg->id);
     msg->moved = msg->granted = 0;
+    request->mq->finished++;
     if (msg->is_send)
         mq_finish_send(request, error);
     else
         mq_finish_receive(request, error);
 }
 
+struct traffic mq_undelivered(const struct psm2_epaddr *peer)
+{
+    struct traffic undelivered = { 0 };
+
+    if (peer->ops->unacknowledged)
+        undelivered = peer->ops->unacknowledged(peer);
+    undelivered.messages += peer->copies;
+    return undelivered;
+}
+
+void ptl_up_losing(struct psm2_epaddr *peer, enum loss loss)
+{
+    struct psm2_mq *mq = mq_of(peer);
+    struct traffic undelivered = mq_undelivered(peer);
+
+    peer->loss = loss;
+    mq->drops += loss >= LOSS_RESET && undelivered.messages;
+    if (mq->reports.losing)
+        mq->reports.losing(peer, undelivered);
+}
+
 void ptl_up_peer_lost(struct psm2_epaddr *peer)
 {
     mq_of(peer)->peer_was_lost = true;
+    mq_of(peer)->finished++;
+    throttle_end(peer);
     mq_withdraw_from(peer);
 }

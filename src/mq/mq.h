@@ -5,31 +5,40 @@
 #include "base/config.h"
 #include "mq/match.h"
 
-struct traffic {
-    uint64_t messages, bytes;
+/* What people may need to be told.  Either may be NULL. */
+struct mq_reports {
+    void (*held_for_long)(struct psm2_epaddr *receiver);
+    void (*losing)(struct psm2_epaddr *peer, struct traffic undelivered);
 };
-
-static inline void traffic_add(struct traffic *traffic, uint32_t bytes)
-{
-    traffic->messages++;
-    traffic->bytes += bytes;
-}
 
 struct psm2_mq {
     struct list completed;
     struct pool requests;
     struct gpu *gpu; /* for src/gpu; NULL without PSM2_CUDA */
     uint32_t eager_limit[PTL_KINDS];
+    uint32_t wildcards; /* posted receives that name no source */
     bool closing;
-    bool peer_was_lost; /* for src/am, which clears it */
-    struct list active; /* active messages that have arrived whole, for src/am */
+    bool peer_was_lost;    /* for src/am, which clears it */
+    struct list active;    /* active messages that have arrived whole, for src/am */
+    struct list throttles; /* those that the next pass must serve */
     struct ptl_host host;
     struct traffic sent[PTL_KINDS], received[PTL_KINDS], sent_active[PTL_KINDS];
     psm2_mq_stats_t stats; /* less what can be derived from those */
     struct receive_queue posted;
     struct arrival_queue unexpected;
     struct list probed;
+    struct list dequeued; /* complete requests that the user has taken, and not yet freed */
     uint64_t unexpected_bytes, unexpected_budget, active_bytes;
+    uint32_t finished; /* counts the requests and messages that did not end on a fast path */
+    uint32_t drops;    /* counts the peers that were given up with completed sends undelivered */
+
+    /* Whether this endpoint is waiting for something, so that its budget must give way. */
+    const struct pattern *failed_probe;    /* during the pass that the probe makes */
+    uint32_t held_sends, rendezvous_sends; /* not yet complete */
+    uint32_t young_sends[2]; /* the rendezvous that began since the last tick, and the one before */
+    uint64_t ticks;
+
+    struct mq_reports reports;
 };
 
 void mq_init(struct psm2_mq *mq, const struct config *config, const psm2_uuid_t job_key,
@@ -87,6 +96,9 @@ static ALWAYS_INLINE void mq_give_buffer(struct psm2_mq_req *receive, void *buff
 /* For a new request with its buffer, which no waiting message matches. */
 void mq_post_receive(struct psm2_mq *mq, struct psm2_mq_req *receive, struct pattern pattern);
 
+/* Sets `pinned` in the peer of every complete request that has yet to be freed. */
+void mq_pin_named_peers(struct psm2_mq *mq);
+
 /* Takes a message that arrival_queue_find() gave out of matching, for mq_receive_probed(). */
 void mq_claim(struct psm2_mq_req *message);
 void mq_receive_probed(struct psm2_mq_req *message, void *buffer, uint32_t length, void *context);
@@ -136,3 +148,32 @@ void mq_release_buffer(struct psm2_mq_req *request);
 /* The halves of ptl_up_done(). */
 void mq_finish_send(struct psm2_mq_req *send, psm2_error_t error);
 void mq_finish_receive(struct psm2_mq_req *receive, psm2_error_t error);
+
+/* Flow control; mq/throttle.h explains it. */
+
+static inline bool mq_has_work(const struct psm2_mq *mq)
+{
+    return !list_is_empty(&mq->throttles);
+}
+
+/* Follows each pass over the transports, and returns how much it has sent or completed. */
+unsigned mq_progress(struct psm2_mq *mq, bool caller_is_away);
+
+/* Wanted every 10 to 100 ms, before a pass. */
+void mq_tick(struct psm2_mq *mq, uint64_t now);
+
+/* The sends to @peer that the user may have seen complete, and that would be lost if we left now.
+ * The bytes are only those that the transport has taken. */
+struct traffic mq_undelivered(const struct psm2_epaddr *peer);
+
+/* Has @peer take all that waits for it here, whatever its budget. */
+void mq_begin_leaving(struct psm2_epaddr *peer);
+
+/* Fails the sends to @peer that are still held. */
+void mq_fail_held(struct psm2_epaddr *peer);
+
+/* Breaks the link, in later passes, once neither end has a completed send left to deliver. */
+void mq_begin_breaking(struct psm2_epaddr *peer);
+
+/* For the state of a link, for people: a clause to append, or "". */
+const char *mq_describe_flow_control(const struct psm2_epaddr *peer);

@@ -1,4 +1,5 @@
 #include "mq/stage.h"
+#include "mq/throttle.h"
 
 #include <stdlib.h>
 
@@ -21,6 +22,8 @@ static ALWAYS_INLINE void assign(struct psm2_mq *mq, struct psm2_mq_req *receive
 {
     if (receive->msg.user.peer)
         peer->awaited--;
+    else
+        mq->wildcards--;
     describe_arrival(receive, peer, envelope);
     receive->msg.user.recv_msglen = wanted;
     traffic_add(&mq->received[peer->kind], wanted);
@@ -56,19 +59,16 @@ static ALWAYS_INLINE void complete_receive(struct psm2_mq *mq, struct psm2_mq_re
 static void account(struct psm2_mq_req *message, int sign)
 {
     struct psm2_mq *mq = message->mq;
-    int64_t bytes = sign * (int64_t)message->msg.user.buf_len;
+    struct psm2_epaddr *peer = message->msg.user.peer;
+    int64_t cost = sign * (int64_t)throttle_cost(message->msg.user.buf_len);
 
-    message->msg.user.peer->unclaimed += sign;
+    peer->unclaimed += sign;
     if (message->msg.is_active) {
-        mq->active_bytes += bytes + sign * (int64_t)sizeof(*message);
-        return;
+        mq->active_bytes += cost;
+    } else {
+        mq->unexpected_bytes += cost;
+        peer->backlog += cost;
     }
-    mq->unexpected_bytes += bytes;
-    uint32_t over_budget = mq->unexpected_bytes > mq->unexpected_budget;
-
-    /* Peers read this for every large send, so it is not written unless it changes. */
-    if (load_relaxed(mq->host.throttle) != over_budget)
-        store_relaxed(mq->host.throttle, over_budget);
 }
 
 enum arrival { ARRIVAL_EAGER, ARRIVAL_ACTIVE, ARRIVAL_OFFER };
@@ -120,6 +120,8 @@ static void abandon(struct psm2_mq_req *message)
     message->msg.is_declined = true;
     if (message->msg.is_rendezvous)
         accept_offer(message);
+    else if (message->awaits_payload)
+        buffered_fail(message);
     else if (message->is_whole)
         mq_discard(message);
 }
@@ -155,9 +157,53 @@ static struct psm2_mq_req *begin_unmatched(struct psm2_epaddr *peer, struct enve
     return message;
 }
 
+bool receive_make_room(struct psm2_mq_req *message)
+{
+    account(message, -1);
+    bool has_room = mq_attach_buffer(message);
+
+    if (!has_room)
+        mq_release_buffer(message);
+    account(message, +1);
+    return has_room;
+}
+
+struct psm2_mq_req *receive_new_control(struct psm2_epaddr *peer, struct envelope envelope)
+{
+    bool was_released = peer->released;
+    struct psm2_mq_req *control = new_message(peer, envelope, ARRIVAL_ACTIVE);
+
+    peer->released = was_released;
+    return control;
+}
+
+struct psm2_mq_req *receive_match_envelope(struct psm2_epaddr *peer, struct envelope envelope)
+{
+    struct psm2_mq_req *receive = match_arrival(mq_of(peer), peer, envelope);
+
+    if (!receive)
+        return NULL;
+    receive->state = REQUEST_MOVING;
+    if (receive->stage)
+        mq_stage_receive(receive, NULL);
+    return receive;
+}
+
+void receive_queue_envelope(struct psm2_mq_req *control, struct envelope envelope)
+{
+    account(control, -1);
+    mq_release_buffer(control);
+    control->msg.is_active = false;
+    describe_arrival(control, control->msg.user.peer, envelope);
+    account(control, +1);
+    queue_unexpected(control);
+}
+
 static NOINLINE bool keep_unmatched(struct psm2_epaddr *peer, struct envelope envelope,
                                     const void *data, bool active)
 {
+    if (unlikely(active && envelope.high & PTL_CONTROL))
+        return throttle_receive(peer, envelope, data);
     struct psm2_mq_req *message = begin_unmatched(peer, envelope, active);
 
     if (!message)
@@ -202,14 +248,12 @@ bool ptl_up_message(struct psm2_epaddr *peer, struct envelope envelope, const vo
 
 struct ptl_msg *ptl_up_begin(struct psm2_epaddr *peer, struct envelope envelope, bool active)
 {
-    struct psm2_mq_req *request = active ? NULL : match_arrival(mq_of(peer), peer, envelope);
+    struct psm2_mq_req *request = active ? NULL : receive_match_envelope(peer, envelope);
 
-    if (request)
-        request->state = REQUEST_MOVING;
-    else
+    if (unlikely(active && envelope.high & PTL_CONTROL))
+        request = throttle_begin_receive(peer, envelope);
+    else if (!request)
         request = begin_unmatched(peer, envelope, active);
-    if (request && request->stage)
-        mq_stage_receive(request, NULL);
     return request ? &request->msg : NULL;
 }
 
@@ -264,9 +308,12 @@ void mq_finish_receive(struct psm2_mq_req *receive, psm2_error_t error)
         receive->msg.user.error_code = error;
     } else if (receive->audience == AUDIENCE_NOBODY || (receive->msg.is_active && error)) {
         mq_discard(receive);
+    } else if (receive->msg.is_active && receive->msg.user.tag.tag2 & PTL_CONTROL) {
+        buffered_take_envelope(receive);
     } else if (receive->msg.is_active) {
         list_append(&receive->mq->active, &receive->msg.link);
     } else {
+        receive->msg.user.peer->pinned = true;
         complete_receive(receive->mq, receive, error);
     }
 }
@@ -298,6 +345,7 @@ static void receive_message(struct psm2_mq_req *message, void *buffer, uint32_t 
     struct psm2_mq_req_user *user = &message->msg.user;
     uint32_t wanted = MIN(length, user->send_msglen);
     uint32_t arrived = message->is_whole ? user->send_msglen : message->msg.moved;
+    uint64_t cost = throttle_cost(user->buf_len);
 
     if (unlikely(message->stage))
         buffer = stage_message(message, &wanted);
@@ -307,11 +355,16 @@ static void receive_message(struct psm2_mq_req *message, void *buffer, uint32_t 
     mq_release_buffer(message);
     mq_give_buffer(message, buffer, length, context);
     user->recv_msglen = wanted;
+    user->peer->pinned = true;
     message->state = REQUEST_MOVING;
     if (message->msg.is_rendezvous)
         accept_offer(message);
+    else if (unlikely(message->awaits_payload))
+        buffered_want(message);
     else if (message->is_whole)
         complete_receive(message->mq, message, user->error_code);
+    if (unlikely(user->peer->throttle))
+        throttle_note_taken(user->peer->throttle, cost);
 }
 
 static NOINLINE struct psm2_mq_req *receive_unexpected(struct psm2_mq *mq, struct pattern pattern,
@@ -348,6 +401,8 @@ void mq_post_receive(struct psm2_mq *mq, struct psm2_mq_req *receive, struct pat
     list_append(&mq->posted.fresh, &receive->msg.link);
     if (pattern.source)
         pattern.source->awaited++;
+    else
+        mq->wildcards++;
 }
 
 struct psm2_mq_req *mq_irecv(struct psm2_mq *mq, struct pattern pattern, void *buffer,
@@ -389,6 +444,8 @@ void mq_withdraw(struct psm2_mq_req *receive, psm2_error_t error)
     receive_queue_remove(&receive->mq->posted, receive);
     if (user->peer)
         user->peer->awaited--;
+    else
+        receive->mq->wildcards--;
     user->send_msglen = user->recv_msglen = 0;
     complete_receive(receive->mq, receive, error);
 }

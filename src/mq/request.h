@@ -12,7 +12,7 @@ enum request_state {
     REQUEST_PROBED,     /* a message that a matched probe has taken */
     REQUEST_MOVING,     /* with a transport */
     REQUEST_COMPLETE,   /* in the queue of completions */
-    REQUEST_DEQUEUED,   /* complete, and in no queue */
+    REQUEST_DEQUEUED,   /* complete: a blocking send's, or in mq.dequeued */
 };
 
 enum request_audience {
@@ -26,13 +26,18 @@ enum request_audience {
 struct psm2_mq_req {
     struct ptl_msg msg;
     struct psm2_mq *mq;
-    uint8_t state;    /* enum request_state */
-    uint8_t audience; /* enum request_audience */
-    uint8_t index;    /* for src/mq/match.c: 0 while not indexed */
-    bool is_whole;    /* an unexpected eager message that the transport has finished with */
-    bool is_handled;  /* an active message whose handler has run */
-    bool is_suspect;  /* of being stuck; for src/api */
-    uint64_t order;   /* among indexed receives */
+    uint8_t state;       /* enum request_state */
+    uint8_t audience;    /* enum request_audience */
+    uint8_t index;       /* for src/mq/match.c: 0 while not indexed */
+    bool is_whole;       /* an unexpected eager message that the transport has finished with */
+    bool is_handled;     /* an active message whose handler has run */
+    bool is_suspect;     /* of being stuck; for src/api */
+    bool awaits_payload; /* its sender has buffered it, and only the envelope has come */
+    union {
+        uint64_t order;  /* among indexed receives */
+        uint64_t number; /* among the messages that one sender has buffered */
+        uint64_t tick;   /* at which a rendezvous send began */
+    };
 
     struct stage *stage; /* NULL unless the CPU must keep off the buffer */
     alignas(CACHE_LINE) struct list buckets[MATCH_ARRIVAL_INDEXES];

@@ -1,4 +1,5 @@
 #include "mq/stage.h"
+#include "mq/throttle.h"
 
 static ALWAYS_INLINE void describe_send(struct psm2_mq_req *send, struct psm2_epaddr *peer,
                                         struct envelope envelope, const void *data, void *context)
@@ -20,39 +21,85 @@ static ALWAYS_INLINE bool is_eager(const struct psm2_epaddr *peer, uint32_t leng
     return !synchronous && length <= mq_of(peer)->eager_limit[peer->kind];
 }
 
-static ALWAYS_INLINE bool send_at_once(struct psm2_epaddr *peer, struct envelope envelope,
-                                       const void *data, bool synchronous)
+/* The fast path is for an eager message within the quota. */
+static ALWAYS_INLINE bool enter_fast_path(struct psm2_epaddr *peer, uint32_t length,
+                                          bool synchronous)
 {
-    struct psm2_mq *mq = mq_of(peer);
-
-    if (unlikely(!is_eager(peer, envelope.length, synchronous) ||
-                 !peer->ops->try_send(peer, envelope, data, false)))
-        return false;
-    traffic_add(&mq->sent[peer->kind], envelope.length);
-    return true;
+    return likely(is_eager(peer, length, synchronous)) && likely(throttle_spend(peer, length));
 }
 
+bool send_read_stage(struct psm2_mq_req *send)
+{
+    uint32_t length = send->msg.user.send_msglen;
+
+    if (likely(!send->stage))
+        return true;
+    /* A rendezvous is read as it goes, but on the network it starts now: once the offer is made,
+     * there must be memory to send from. */
+    if (!send->msg.is_rendezvous)
+        ptl_up_read(&send->msg, length);
+    else if (send->msg.user.peer->kind == PTL_IPS)
+        ptl_up_read(&send->msg, MIN(length, 4 * KIB));
+    return !send->stage->error;
+}
+
+bool send_transmit(struct psm2_mq_req *send)
+{
+    struct ptl_msg *msg = &send->msg;
+    struct psm2_epaddr *peer = msg->user.peer;
+    bool is_done = !send_read_stage(send) ||
+                   (!msg->is_rendezvous &&
+                    peer->ops->try_send(peer, ptl_envelope(msg), msg->user.buf, msg->is_active));
+
+    if (is_done)
+        ptl_up_done(msg, PSM2_OK);
+    else
+        peer->ops->send(msg);
+    return is_done;
+}
+
+/* One that lasts may be what this endpoint is stuck in; see mq/budget.c. */
+static void begin_rendezvous(struct psm2_mq_req *send)
+{
+    struct psm2_mq *mq = send->mq;
+
+    send->msg.is_rendezvous = true;
+    send->tick = mq->ticks;
+    mq->rendezvous_sends++;
+    mq->young_sends[0]++;
+    mq->stats.tx_rndv_num++;
+    mq->stats.tx_rndv_bytes += send->msg.user.send_msglen;
+}
+
+static void end_rendezvous(const struct psm2_mq_req *send)
+{
+    struct psm2_mq *mq = send->mq;
+    uint64_t age = mq->ticks - send->tick;
+
+    mq->rendezvous_sends--;
+    if (age < ARRAY_SIZE(mq->young_sends))
+        mq->young_sends[age]--;
+}
+
+static NOINLINE void send_slowly(struct psm2_mq_req *send, bool synchronous)
+{
+    struct psm2_epaddr *peer = send->msg.user.peer;
+
+    if (!is_eager(peer, send->msg.user.send_msglen, synchronous))
+        begin_rendezvous(send);
+    send->state = REQUEST_MOVING;
+    peer->sends++;
+    throttle_send(send);
+}
+
+/* For a send of the fast path, for which the transport had no room. */
 static NOINLINE void queue_send(struct psm2_mq_req *send)
 {
     struct psm2_epaddr *peer = send->msg.user.peer;
-    struct psm2_mq *mq = send->mq;
 
-    if (send->msg.is_rendezvous) {
-        mq->stats.tx_rndv_num++;
-        mq->stats.tx_rndv_bytes += send->msg.user.send_msglen;
-    }
     send->state = REQUEST_MOVING;
     peer->sends++;
     peer->ops->send(&send->msg);
-}
-
-static void count_and_queue(struct psm2_mq_req *send, bool synchronous)
-{
-    const struct psm2_mq_req_user *user = &send->msg.user;
-
-    traffic_add(&send->mq->sent[user->peer->kind], user->send_msglen);
-    send->msg.is_rendezvous = !is_eager(user->peer, user->send_msglen, synchronous);
-    queue_send(send);
 }
 
 void mq_start_send(struct psm2_mq_req *send, struct psm2_epaddr *peer, struct envelope envelope,
@@ -60,14 +107,12 @@ void mq_start_send(struct psm2_mq_req *send, struct psm2_epaddr *peer, struct en
 {
     describe_send(send, peer, envelope, data, context);
     traffic_add(&send->mq->sent[peer->kind], envelope.length);
-    if (unlikely(!is_eager(peer, envelope.length, synchronous))) {
-        send->msg.is_rendezvous = true;
-        queue_send(send);
-    } else if (likely(peer->ops->try_send(peer, envelope, data, false))) {
+    if (!enter_fast_path(peer, envelope.length, synchronous))
+        send_slowly(send, synchronous);
+    else if (likely(peer->ops->try_send(peer, envelope, data, false)))
         mq_queue_completion(send->mq, send);
-    } else {
+    else
         queue_send(send);
-    }
 }
 
 struct psm2_mq_req *mq_isend(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
@@ -83,21 +128,26 @@ struct psm2_mq_req *mq_isend(struct psm2_epaddr *peer, struct envelope envelope,
 psm2_error_t mq_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
                      bool synchronous, struct psm2_mq_req **pending)
 {
-    if (likely(send_at_once(peer, envelope, data, synchronous)))
-        return PSM2_OK;
-    struct psm2_mq_req *send = mq_new_request(mq_of(peer));
+    struct psm2_mq *mq = mq_of(peer);
+    bool is_fast = enter_fast_path(peer, envelope.length, synchronous);
 
-    if (!send)
-        return PSM2_NO_MEMORY;
-    describe_send(send, peer, envelope, data, NULL);
-    send->audience = AUDIENCE_CALLER;
-    count_and_queue(send, synchronous);
-    *pending = send;
+    if (unlikely(!is_fast || !peer->ops->try_send(peer, envelope, data, false))) {
+        struct psm2_mq_req *send = mq_new_request(mq);
+
+        if (!send)
+            return PSM2_NO_MEMORY;
+        describe_send(send, peer, envelope, data, NULL);
+        send->audience = AUDIENCE_CALLER;
+        if (is_fast)
+            queue_send(send);
+        else
+            send_slowly(send, synchronous);
+        *pending = send;
+    }
+    traffic_add(&mq->sent[peer->kind], envelope.length);
     return PSM2_OK;
 }
 
-/* An eager message is read whole.  A rendezvous is read as it goes, but on the network it starts
- * now: once the offer is made, there must be memory to send from. */
 struct psm2_mq_req *mq_isend_staged(struct psm2_epaddr *peer, struct envelope envelope,
                                     struct stage *stage, bool synchronous, void *context,
                                     enum request_audience audience)
@@ -111,22 +161,25 @@ struct psm2_mq_req *mq_isend_staged(struct psm2_epaddr *peer, struct envelope en
     describe_send(send, peer, envelope, NULL, context);
     send->stage = stage;
     send->audience = audience;
-    if (is_eager(peer, envelope.length, synchronous))
-        ptl_up_read(&send->msg, envelope.length);
-    else if (peer->kind == PTL_IPS)
-        ptl_up_read(&send->msg, MIN(envelope.length, 4 * KIB));
-    if (stage->error || send_at_once(peer, envelope, stage->host, synchronous)) {
-        peer->sends++;
-        mq_finish_send(send, PSM2_OK);
-    } else {
-        count_and_queue(send, synchronous);
-    }
+    traffic_add(&send->mq->sent[peer->kind], envelope.length);
+    send_slowly(send, synchronous);
     return send;
 }
 
-/* A send that owns a copy of its data, or NULL. */
-static struct psm2_mq_req *new_copy(struct psm2_epaddr *peer, struct envelope envelope,
-                                    const void *data)
+/* Adds @sign to the counts that a copy is in. */
+static void count_copy(const struct psm2_mq_req *copy, int sign)
+{
+    struct psm2_epaddr *peer = copy->msg.user.peer;
+    struct envelope envelope = ptl_envelope(&copy->msg);
+
+    if (ptl_has_user_data(envelope, true))
+        peer->copies += sign;
+    if (!(envelope.high & PTL_CONTROL))
+        peer->active_backlog += sign;
+}
+
+struct psm2_mq_req *send_new_copy(struct psm2_epaddr *peer, struct envelope envelope,
+                                  const void *data)
 {
     struct psm2_mq_req *copy = mq_new_request(mq_of(peer));
 
@@ -140,39 +193,32 @@ static struct psm2_mq_req *new_copy(struct psm2_epaddr *peer, struct envelope en
     copy_bytes(copy->msg.user.buf, data, envelope.length);
     copy->state = REQUEST_MOVING;
     copy->audience = AUDIENCE_NOBODY;
-    peer->copies++;
+    copy->msg.is_active = true;
+    count_copy(copy, +1);
     return copy;
 }
 
-psm2_error_t mq_send_active(struct psm2_epaddr *peer, struct envelope envelope, const void *data)
+psm2_error_t send_unmatched(struct psm2_epaddr *peer, struct envelope envelope, const void *data)
 {
-    traffic_add(&mq_of(peer)->sent_active[peer->kind], envelope.length);
     if (peer->ops->try_send(peer, envelope, data, true))
         return PSM2_OK;
     if (peer->state != PEER_UP)
         return PSM2_EPID_UNREACHABLE;
     /* To oneself nothing is queued, so a refusal can only mean that memory has run out. */
-    struct psm2_mq_req *copy = peer->kind == PTL_SELF ? NULL : new_copy(peer, envelope, data);
+    struct psm2_mq_req *copy = peer->kind == PTL_SELF ? NULL : send_new_copy(peer, envelope, data);
 
     if (!copy)
         return PSM2_NO_MEMORY;
-    copy->msg.is_active = true;
-    peer->active_backlog++;
     peer->ops->send(&copy->msg);
     return PSM2_OK;
 }
 
-struct ptl_msg *ptl_up_keep_back(struct ptl_msg *msg)
+psm2_error_t mq_send_active(struct psm2_epaddr *peer, struct envelope envelope, const void *data)
 {
-    struct psm2_mq_req *copy = new_copy(msg->user.peer, ptl_envelope(msg), msg->user.buf);
-
-    if (copy) {
-        list_append(&msg->link, &copy->msg.link);
-        ptl_finish(msg, PSM2_OK);
-        msg = &copy->msg;
-    }
-    msg->is_rendezvous = true;
-    return msg;
+    if (unlikely(throttle_has_said_break(peer)))
+        return PSM2_EPID_UNREACHABLE;
+    traffic_add(&mq_of(peer)->sent_active[peer->kind], envelope.length);
+    return send_unmatched(peer, envelope, data);
 }
 
 void mq_finish_send(struct psm2_mq_req *send, psm2_error_t error)
@@ -180,14 +226,17 @@ void mq_finish_send(struct psm2_mq_req *send, psm2_error_t error)
     struct psm2_mq_req_user *user = &send->msg.user;
 
     if (send->audience == AUDIENCE_NOBODY) {
-        user->peer->copies--;
-        user->peer->active_backlog -= send->msg.is_active;
+        count_copy(send, -1);
         mq_release_buffer(send);
         mq_free_request(send);
         return;
     }
     if (unlikely(send->stage))
         error = mq_unstage(send, error);
+    if (unlikely(throttle_has_said_break(user->peer)) && !error)
+        error = PSM2_EPID_UNREACHABLE;
+    if (send->msg.is_rendezvous)
+        end_rendezvous(send);
     user->peer->sends--;
     user->error_code = error;
     user->recv_msglen = error ? 0 : user->send_msglen;

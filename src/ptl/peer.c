@@ -22,7 +22,7 @@ static const struct ptl_ops absent_ops = {
 
 void ptl_host_init(struct ptl_host *host, const psm2_uuid_t job_key, uint64_t seed)
 {
-    *host = (struct ptl_host){ .throttle = &host->private_throttle, .transfers.random = seed };
+    *host = (struct ptl_host){ .transfers.random = seed };
     memcpy(host->job_key, job_key, sizeof(host->job_key));
     pool_init(&host->peer_pool, sizeof(struct psm2_epaddr));
 }
@@ -71,7 +71,7 @@ void peer_collect(struct psm2_epaddr *peer)
     bool in_use = peer->callers || peer->awaited || peer->unclaimed || peer->sends || peer->copies;
     bool unlinked = peer->state == PEER_IDLE || peer->state == PEER_DOWN;
 
-    if (in_use || !unlinked || (peer->session && !peer->released))
+    if (in_use || !unlinked || peer->pinned || (peer->session && !peer->released))
         return;
     map_remove(&peer->host->peers, &peer->epid);
     pool_put(&peer->host->peer_pool, peer);
@@ -112,6 +112,9 @@ void peer_set_up(struct psm2_epaddr *peer, enum ptl_kind kind, const struct ptl_
     peer->unwatched = ops->watch != NULL;
     peer->released = false;
     peer->session++;
+    peer->quota = peer->host->quota_window;
+    peer->has_reserve = true;
+    peer->asked = peer->grants_heard = peer->grants_given = 0;
 }
 
 void peer_set_down(struct psm2_epaddr *peer, psm2_error_t error)

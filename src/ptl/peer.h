@@ -15,8 +15,19 @@ enum peer_state {
     PEER_DOWN, /* the handshake failed or the peer was lost; `error` says why */
 };
 
+/* Why a link has ended. */
+enum loss {
+    LOSS_CLOSED,  /* the peer closed its endpoint */
+    LOSS_DIED,    /* its process ended without doing so */
+    LOSS_RESET,   /* it broke the link, or has forgotten it */
+    LOSS_LEAVING, /* from here on we ended it: by closing, exiting or a forced disconnect */
+    LOSS_SILENT,
+    LOSS_RULES, /* the peer broke those of the protocol */
+    LOSS_DEVICE,
+};
+
 /* A peer outlives its link, because users hold its address.  It is freed with the endpoint, or when
- * it is down, the user has disconnected, and no message names it. */
+ * it is down, the user has disconnected, and no request or status can name it. */
 struct psm2_epaddr {
     void *link;                /* the transport's own */
     const struct ptl_ops *ops; /* unless PEER_UP, a transport that fails everything */
@@ -25,18 +36,34 @@ struct psm2_epaddr {
     uint8_t state; /* enum peer_state */
     uint8_t error; /* psm2_error_t */
     uint8_t service_level;
-    bool unwatched;   /* its death would go unnoticed; see ptl_ops.watch */
-    bool claimed;     /* by a connect of the user's, ever */
-    bool released;    /* by the user's disconnect */
-    uint32_t callers; /* threads that are connecting to it or disconnecting from it */
+    bool unwatched;            /* its death would go unnoticed; see ptl_ops.watch */
+    bool released;             /* by the user's disconnect, and not handed out since */
+    uint8_t loss;              /* enum loss, of its last link */
+    bool claimed : 1;          /* by a connect or disconnect of the user's, ever */
+    bool connected : 1;        /* by a connect of the user's, since the last disconnect */
+    bool pinned : 1;           /* a status may name it after the last disconnect */
+    bool takes_no_replies : 1; /* for src/am */
+    uint32_t callers;          /* threads that are connecting to it or disconnecting from it */
 
     uint32_t awaited;        /* posted receives that name it, and completions that it owes */
     uint32_t unclaimed;      /* its messages that wait for a receive or a handler */
     uint32_t sends;          /* of the user's, not yet complete */
-    uint32_t copies;         /* sends that the user has seen complete, still with the transport */
+    uint32_t copies;         /* sends that the user has seen complete, and that wait in a copy */
     uint32_t active_backlog; /* those of them that are active messages */
     uint32_t session;        /* counts the links that it has had */
-    uint64_t session_start;  /* by the transport's clock */
+
+    /* Flow control; see mq/throttle.h. */
+    uint32_t quota;   /* what may be sent to it before the reserve is needed */
+    uint32_t backlog; /* what its unexpected messages cost, modulo 2^32 */
+    bool has_reserve : 1;
+    unsigned asked : 2;        /* enum urgency, since its last grant */
+    unsigned grants_heard : 1; /* these two count modulo 2 */
+    unsigned grants_given : 1;
+    unsigned burst_length : 4; /* for api/burst.c: its flushes in the burst of this number */
+    unsigned burst_number : 23;
+    struct throttle *throttle; /* NULL while flow control has nothing more to remember */
+
+    uint64_t session_start; /* by the transport's clock */
 
     psm2_epid_t epid;
     _Atomic(void *) context; /* the user sets and reads these two without the lock */
@@ -44,9 +71,8 @@ struct psm2_epaddr {
 };
 
 struct ptl_host {
-    /* Raised while too much unexpected data is held.  A transport may point it at shared memory. */
-    _Atomic uint32_t *throttle;
-    /* Set by a transport that has put work off until the next pass, which may never come. */
+    /* Set by a transport that has put work off until the next pass, which may never come.  That
+     * pass clears it. */
     bool deferred;
     psm2_epid_t epid;
     psm2_uuid_t job_key;
@@ -54,7 +80,7 @@ struct ptl_host {
     struct map peers;
     struct pool peer_pool;
     uint8_t service_level; /* for new peers */
-    _Atomic uint32_t private_throttle;
+    uint32_t quota_window; /* what a new link may send, and each grant adds */
 };
 
 void ptl_host_init(struct ptl_host *host, const psm2_uuid_t job_key, uint64_t seed);

@@ -12,15 +12,32 @@
 
 #include <psm2_mq.h>
 
-/* Keeping back a message this small would save its receiver nothing. */
-enum { PTL_THROTTLE_EXEMPT = 256 };
-
 /* A message's 96-bit tag and length, in two registers. */
 struct envelope {
     uint64_t low;
     uint32_t high;
     uint32_t length;
 };
+
+/* An active message with the first bit in envelope.high is the message queue's own; see
+ * mq/throttle.h.  Only with the second does it carry any of the user's data. */
+#define PTL_CONTROL (UINT32_C(1) << 31)
+#define PTL_CONTROL_WITH_DATA (UINT32_C(1) << 30)
+
+static inline bool ptl_has_user_data(struct envelope envelope, bool active)
+{
+    return !active || (envelope.high & (PTL_CONTROL | PTL_CONTROL_WITH_DATA)) != PTL_CONTROL;
+}
+
+struct traffic {
+    uint64_t messages, bytes;
+};
+
+static inline void traffic_add(struct traffic *traffic, uint32_t bytes)
+{
+    traffic->messages++;
+    traffic->bytes += bytes;
+}
 
 /* A message in motion.  Of `user`, a transport reads peer, tag, buf, send_msglen (the length as
  * sent) and recv_msglen (the bytes that the receiver wants, which it sets on the sending side). */
@@ -59,6 +76,15 @@ struct ptl_ops {
 
     /* Optional: whether all that is done on our side would reach the peer even if we left now. */
     bool (*is_flushed)(const struct psm2_epaddr *peer);
+
+    /* Optional: the user's messages among that, and the bytes of them that have yet to arrive. */
+    struct traffic (*unacknowledged)(const struct psm2_epaddr *peer);
+
+    /* Optional: sends at once what has been put off; see ptl_host.deferred. */
+    void (*flush)(struct psm2_epaddr *peer);
+
+    /* With flush(): whether any message that is done on our side has yet to leave this process. */
+    bool (*has_unsent)(const struct psm2_epaddr *peer);
 
     /* Optional: breaks the link at once.  The peer is down on return. */
     void (*reset)(struct psm2_epaddr *peer);
@@ -100,10 +126,8 @@ void ptl_up_stored(struct ptl_msg *receive, uint32_t offset, uint32_t length);
 /* Ends the transport's part in @msg, which must be in none of its lists. */
 void ptl_up_done(struct ptl_msg *msg, psm2_error_t error);
 
-/* Turns a queued eager send into a rendezvous, for a throttled peer.  The user's send is done, and
- * a copy takes its place in its list; without memory for that, it stays and waits for its match. */
-struct ptl_msg *ptl_up_keep_back(struct ptl_msg *msg);
-
+/* A link that is up is about to end: before its messages are failed, and then after. */
+void ptl_up_losing(struct psm2_epaddr *peer, enum loss loss);
 void ptl_up_peer_lost(struct psm2_epaddr *peer);
 
 static inline struct ptl_msg *ptl_msg_of(struct list *link)
@@ -137,11 +161,6 @@ static inline void ptl_fail_all(struct list *list)
 {
     list_for_each_safe(at, list)
         ptl_finish(ptl_msg_of(at), PSM2_EPID_UNREACHABLE);
-}
-
-static inline bool ptl_can_keep_back(uint32_t length, bool active)
-{
-    return length > PTL_THROTTLE_EXEMPT && !active;
 }
 
 static inline uint64_t tag_low(const psm2_mq_tag_t *tag)

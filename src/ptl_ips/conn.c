@@ -152,6 +152,13 @@ void conn_destroy(struct conn *conn, psm2_error_t error)
     free(conn);
 }
 
+void conn_drop(struct conn *conn, enum loss loss)
+{
+    if (conn->state == CONN_UP)
+        ptl_up_losing(conn->peer, loss);
+    conn_destroy(conn, PSM2_EPID_UNREACHABLE);
+}
+
 /* An endpoint stays only briefly once it has said CLOSE, and a peer that misses all of them waits
  * in vain for its last acknowledgement.  So they come quickly, even if the round trip seems long.
  */
@@ -171,6 +178,7 @@ static void send_close(struct conn *conn)
     for (unsigned i = 0; i < conn->flow_count; i++)
         acks[i] = conn->flows[i].expected;
     flow_address(&conn->flows[0], &header, OP_CLOSE);
+    header.word[WORD_FOR_GOOD] = conn->ips->closing;
     header.word[WORD_SENDER_ID] = conn->id;
     wire_set64(&header, WORD_EPID, conn->ips->host->epid);
     hal->ops->send(hal, conn->flows[0].route, &header, acks, conn->flow_count * sizeof(acks[0]));
@@ -178,11 +186,12 @@ static void send_close(struct conn *conn)
               conn->ips->now + close_interval(conn, conn->silence++));
 }
 
-void conn_close(struct conn *conn)
+void conn_close(struct conn *conn, enum loss loss)
 {
     if (conn->state == CONN_CONNECTING) {
         conn_destroy(conn, PSM2_EP_WAS_CLOSED);
     } else if (conn->state == CONN_UP) {
+        ptl_up_losing(conn->peer, loss);
         part_from_peer(conn, PSM2_EPID_UNREACHABLE);
         conn->state = CONN_CLOSING;
         conn->silence = 0;
@@ -278,7 +287,8 @@ void conn_sweep(struct ips *ips)
 
 static bool is_depended_on(const struct conn *conn)
 {
-    bool depended = conn->peer->awaited || conn_has_transfers(conn);
+    const struct psm2_epaddr *peer = conn->peer;
+    bool depended = peer->awaited || peer->sends || peer->copies || conn_has_transfers(conn);
 
     for (unsigned i = 0; i < conn->flow_count; i++)
         depended |= conn->flows[i].arriving || conn->flows[i].queue.first;
@@ -315,7 +325,7 @@ void conn_expire(struct conn *conn)
         else
             conn_destroy(conn, PSM2_OK);
     } else if (conn->watch_due <= conn->ips->now && !look_at_peer(conn)) {
-        conn_close(conn);
+        conn_close(conn, LOSS_SILENT);
     } else {
         for (unsigned i = 0; i < conn->flow_count; i++) {
             if (conn_deadline_has_passed(conn, conn->flows[i].deadline))

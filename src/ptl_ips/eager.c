@@ -84,6 +84,33 @@ bool eager_queue(struct conn *conn, struct envelope envelope, const void *data, 
     return true;
 }
 
+void eager_count(const struct flow *flow, const struct send *send, struct traffic *total)
+{
+    const struct hal_header *header = &send->header;
+
+    if (header->opcode > OP_EAGER)
+        return;
+    bool is_begun = send->packets && serial_before(send->first, flow->acked);
+    uint64_t acked = is_begun ? (uint64_t)(flow->acked - send->first) * flow->fragment : 0;
+    struct envelope envelope = wire_envelope(header);
+    bool active = header->kdeth & BIT_ACTIVE;
+
+    if (header->opcode == OP_TINY)
+        envelope.length = header->kdeth >> BITS_TINY_SHIFT & 15;
+    for (uint64_t start = 0;; start += sizeof(envelope)) {
+        uint64_t end = start + envelope.length;
+
+        if (ptl_has_user_data(envelope, active) && (!is_begun || end > acked))
+            traffic_add(total, end - MAX(start, acked));
+        start = ALIGN_UP(end, WIRE_RECORD_ALIGN);
+        if (start >= send->length)
+            return;
+        memcpy(&envelope, send->copy + start, sizeof(envelope));
+        active = envelope.length & WIRE_RECORD_ACTIVE;
+        envelope.length &= ~WIRE_RECORD_ACTIVE;
+    }
+}
+
 enum verdict eager_receive_tiny(struct flow *flow, const struct hal_header *header)
 {
     struct envelope envelope = wire_envelope(header);

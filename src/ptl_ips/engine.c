@@ -103,20 +103,31 @@ static void for_each_conn(struct ips *ips, void (*action)(struct conn *conn))
     }
 }
 
-static void drop_conn(struct conn *conn)
+static void drop_on_leaving(struct conn *conn)
 {
-    conn_destroy(conn, PSM2_EPID_UNREACHABLE);
+    conn_drop(conn, LOSS_LEAVING);
+}
+
+static void close_on_leaving(struct conn *conn)
+{
+    conn_close(conn, LOSS_LEAVING);
+}
+
+void ips_stop(struct ips *ips)
+{
+    for_each_conn(ips, drop_on_leaving);
+    for (unsigned rail = 0; rail < ips->rail_count; rail++)
+        filters_close(ips->rails[rail]);
+    ips->rail_count = 0;
 }
 
 void ips_destroy(struct ips *ips)
 {
-    for_each_conn(ips, drop_conn);
+    ips_stop(ips);
     ips_reap_lingering(ips, true);
     send_pools_fini(ips);
     pool_fini(&ips->window_pool);
     ids_fini(&ips->conns);
-    for (unsigned rail = 0; rail < ips->rail_count; rail++)
-        filters_close(ips->rails[rail]);
     free(ips->padded);
     free(ips);
 }
@@ -144,7 +155,38 @@ void ips_begin_closing(struct ips *ips, uint64_t now)
 {
     ips->now = now;
     ips->closing = true;
-    for_each_conn(ips, conn_close);
+    for_each_conn(ips, close_on_leaving);
+}
+
+static void forget_hearing(struct conn *conn)
+{
+    conn->heard = false;
+}
+
+void ips_begin_confirming(struct ips *ips)
+{
+    for_each_conn(ips, forget_hearing);
+}
+
+/* A probe carries the acknowledgement, and is answered. */
+bool ips_confirm(struct ips *ips, bool probing)
+{
+    bool is_confirmed = true;
+
+    for (uint32_t slot = 0; slot < ips->conns.size; slot++) {
+        uint32_t *id = ips->conns.slots[slot];
+        struct conn *conn = id ? container_of(id, struct conn, id) : NULL;
+
+        for (unsigned i = 0; conn && conn->state == CONN_UP && !conn->heard && i < conn->flow_count;
+             i++) {
+            bool has_received = conn->flows[i].expected != WIRE_FIRST_PSN;
+
+            if (has_received && probing)
+                flow_probe(&conn->flows[i]);
+            is_confirmed &= !has_received;
+        }
+    }
+    return is_confirmed;
 }
 
 bool ips_is_closed(const struct ips *ips)
@@ -189,7 +231,7 @@ static void take_close(struct conn *conn, unsigned rail, const struct hal_packet
         flow_take_ack(&conn->flows[i], ack);
     }
     send_reset(conn->ips, rail, packet);
-    drop_conn(conn);
+    conn_drop(conn, packet->header->word[WORD_FOR_GOOD] ? LOSS_CLOSED : LOSS_RESET);
 }
 
 /* Takes what every packet of a flow carries. */
@@ -198,7 +240,6 @@ static ALWAYS_INLINE void hear_on_flow(struct flow *flow, const struct hal_heade
     struct conn *conn = conn_of(flow);
 
     conn->heard = true;
-    conn->throttled = header->kdeth & BIT_THROTTLE;
     if (unlikely(!conn->peer_is_ready)) {
         conn->peer_is_ready = true;
         conn_mark_ready(conn);
@@ -289,7 +330,7 @@ static void take_for_connection(struct ips *ips, unsigned rail, struct conn *con
     } else if (header->opcode == OP_CLOSE) {
         take_close(conn, rail, packet);
     } else if (header->opcode == OP_RESET) {
-        drop_conn(conn);
+        conn_drop(conn, LOSS_RESET);
     } else {
         ips->counters.strays++;
     }
@@ -300,7 +341,7 @@ static void take_bounce(struct ips *ips, const struct hal_header *ours)
     struct conn *conn = conn_find(ips, ours->sender);
 
     if (conn && header_cookie(ours) == conn->cookie)
-        drop_conn(conn);
+        conn_drop(conn, LOSS_DIED);
 }
 
 /* A packet whose header can be trusted. */
@@ -367,6 +408,11 @@ static FLATTEN unsigned receive(struct ips *ips, unsigned rail)
     return total;
 }
 
+static void lose_with_device(struct conn *conn)
+{
+    conn_drop(conn, LOSS_DEVICE);
+}
+
 static COLD void service(struct ips *ips, unsigned rail)
 {
     struct hal *hal = ips->rails[rail];
@@ -381,7 +427,7 @@ static COLD void service(struct ips *ips, unsigned rail)
         for_each_conn(ips, conn_reroute);
     if (events & HAL_EVENT_DEAD) {
         ips->dead_rails |= 1 << rail;
-        for_each_conn(ips, drop_conn);
+        for_each_conn(ips, lose_with_device);
     }
 }
 
@@ -395,7 +441,7 @@ static void push_ready(struct ips *ips)
         struct conn *conn = container_of(ready.next, struct conn, ready);
 
         if (unlikely(conn->broken)) {
-            conn_close(conn);
+            conn_close(conn, LOSS_RULES);
             continue;
         }
         bool finished = conn_push(conn);
@@ -412,6 +458,7 @@ void ips_flush(struct ips *ips, uint64_t now)
 {
     ips->now = now;
     ips->in_pass = true;
+    ips->host->deferred = false;
     if (!list_is_empty(&ips->ready))
         push_ready(ips);
     ips->in_pass = false;

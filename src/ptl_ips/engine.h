@@ -94,7 +94,6 @@ struct conn {
     uint8_t rnr_code;    /* that makes the peer pause long enough, by its timer */
     bool peer_is_ready;  /* it has been heard since the handshake, so credits may be spent */
     bool heard;          /* since the last look */
-    bool throttled;      /* the peer wants envelopes only */
     bool sent_this_pass; /* further small messages wait for company */
     bool broken;         /* the peer broke a rule; the next push ends the connection */
     struct flow flows[]; /* then the locators of the peer's rails after the first */
@@ -210,8 +209,6 @@ static inline void flow_address(struct flow *flow, struct hal_header *header,
 static inline void flow_stamp(struct flow *flow, struct hal_header *header)
 {
     header->word[WORD_ACK] = flow->expected;
-    if (unlikely(load_relaxed(conn_of(flow)->ips->host->throttle)))
-        header->kdeth |= BIT_THROTTLE;
 }
 
 /* Takes @msg out of @chain, and ends the engine's part in it. */
@@ -242,11 +239,14 @@ struct conn *conn_find(const struct ips *ips, uint32_t id);
 void conn_bring_up(struct conn *conn, const struct wire_greeting *theirs, uint64_t cookie);
 void conn_reroute(struct conn *conn);
 
-/* Ends the connection without a word.  What depends on it fails, and its peer goes down. */
+/* Ends a connection that is not up.  If it is a call, its peer goes down with @error. */
 void conn_destroy(struct conn *conn, psm2_error_t error);
 
+/* Ends any connection without a word.  What depends on it fails, and its peer goes down. */
+void conn_drop(struct conn *conn, enum loss loss);
+
 /* The same, but it lives on for a while to tell the peer. */
-void conn_close(struct conn *conn);
+void conn_close(struct conn *conn, enum loss loss);
 
 /* Sends what can be sent.  False if something must wait for the device or for memory. */
 bool conn_push(struct conn *conn);
@@ -370,6 +370,10 @@ void flow_drop_held(struct flow *flow);
 
 /* Queues a copy of the message.  False without memory. */
 bool eager_queue(struct conn *conn, struct envelope envelope, const void *data, bool active);
+
+/* Adds to @total the user's messages in a send of the flow's, and their unacknowledged bytes. */
+void eager_count(const struct flow *flow, const struct send *send, struct traffic *total);
+
 enum verdict eager_receive_tiny(struct flow *flow, const struct hal_header *header);
 enum verdict eager_receive(struct flow *flow, const struct hal_packet *packet);
 

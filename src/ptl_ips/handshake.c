@@ -168,7 +168,7 @@ static void accept_call(struct ips *ips, const struct wire_greeting *call)
     if (conn) {
         peer->callers++;
         if (peer->link)
-            conn_destroy(peer->link, PSM2_EPID_UNREACHABLE);
+            conn_drop(peer->link, LOSS_RESET);
         peer->callers--;
         conn_bring_up(conn, call, cookie_of_call(conn, call));
         send_accept(conn, call);

@@ -53,8 +53,12 @@ struct ips_params {
 
 struct ips;
 
-/* NULL when memory has run out.  The rails stay the caller's, and must outlive the engine. */
+/* NULL when memory has run out.  The rails stay the caller's. */
 struct ips *ips_create(const struct ips_params *params, uint64_t now);
+
+/* Ends every connection without a word, and makes the last use of the rails.  A rail may still be
+ * reading the data of sends, so it is to be closed before ips_destroy() lets go of that. */
+void ips_stop(struct ips *ips);
 void ips_destroy(struct ips *ips);
 
 /* Starts to connect to a peer that is PEER_IDLE. */
@@ -62,6 +66,12 @@ psm2_error_t ips_connect(struct ips *ips, struct psm2_epaddr *peer, uint64_t now
 
 /* Gives up on a peer that is PEER_CONNECTING. */
 void ips_abandon_connect(struct psm2_epaddr *peer);
+
+/* For a process that is about to end without closing, so that no peer takes its last messages for
+ * lost.  After the first, the second returns whether every peer that has sent anything has been
+ * heard again, and if @probing tells the others how much has come. */
+void ips_begin_confirming(struct ips *ips);
+bool ips_confirm(struct ips *ips, bool probing);
 
 /* Breaks every connection and tells the peers, again and again until ips_is_closed(). */
 void ips_begin_closing(struct ips *ips, uint64_t now);

@@ -4,16 +4,6 @@
 /* A message up to this size may wait to share a system call with the next. */
 enum { PATIENT_BYTES = 16 * KIB };
 
-static bool is_kept_back(const struct conn *conn, uint32_t length, bool active)
-{
-    return conn->throttled && ptl_can_keep_back(length, active);
-}
-
-static void keep_back_first(struct chain *pending)
-{
-    pending->first = &ptl_up_keep_back(ptl_msg_of(pending->first))->link;
-}
-
 /* False without memory. */
 static NOINLINE bool admit_pending(struct conn *conn)
 {
@@ -23,8 +13,6 @@ static NOINLINE bool admit_pending(struct conn *conn)
         if (msg->is_rendezvous) {
             if (!rendezvous_offer(conn, msg))
                 return false;
-        } else if (is_kept_back(conn, msg->user.send_msglen, msg->is_active)) {
-            keep_back_first(&conn->pending);
         } else {
             if (!eager_queue(conn, ptl_envelope(msg), msg->user.buf, msg->is_active))
                 return false;
@@ -64,13 +52,29 @@ bool conn_push(struct conn *conn)
     return conn_has_transfers(conn) ? push_with_transfers(conn) : push_flows(conn);
 }
 
+static bool ips_has_unsent(const struct psm2_epaddr *peer)
+{
+    const struct conn *conn = peer->link;
+
+    for (unsigned i = 0; i < conn->flow_count; i++) {
+        if (conn->flows[i].unsent)
+            return true;
+    }
+    return false;
+}
+
 /* In a pass, its end does the sending.  Outside one, the next pass is still needed for the timer.
  */
 static NOINLINE void push_soon(struct conn *conn)
 {
     conn_mark_ready(conn);
-    if (!conn->ips->in_pass && !conn_push(conn))
+    if (!conn->ips->in_pass && (!conn_push(conn) || ips_has_unsent(conn->peer)))
         conn->ips->host->deferred = true;
+}
+
+static void ips_flush_peer(struct psm2_epaddr *peer)
+{
+    push_soon(peer->link);
 }
 
 static FLATTEN bool ips_try_send(struct psm2_epaddr *peer, struct envelope envelope,
@@ -80,7 +84,6 @@ static FLATTEN bool ips_try_send(struct psm2_epaddr *peer, struct envelope envel
     bool was_behind = conn->flows[0].unsent;
 
     if (unlikely(conn->pending.first || !conn_has_queue_room(conn) ||
-                 is_kept_back(conn, envelope.length, active) ||
                  !eager_queue(conn, envelope, data, active)))
         return false;
     if (conn->sent_this_pass && envelope.length <= PATIENT_BYTES) {
@@ -137,9 +140,21 @@ static bool ips_is_flushed(const struct psm2_epaddr *peer)
     return true;
 }
 
+static struct traffic ips_unacknowledged(const struct psm2_epaddr *peer)
+{
+    const struct conn *conn = peer->link;
+    struct traffic total = { 0 };
+
+    for (unsigned i = 0; i < conn->flow_count; i++) {
+        chain_for_each(at, &conn->flows[i].queue)
+            eager_count(&conn->flows[i], send_at(at), &total);
+    }
+    return total;
+}
+
 static void ips_reset(struct psm2_epaddr *peer)
 {
-    conn_close(peer->link);
+    conn_close(peer->link, LOSS_LEAVING);
 }
 
 const struct ptl_ops ips_ops = {
@@ -148,6 +163,9 @@ const struct ptl_ops ips_ops = {
     .accept = ips_accept,
     .watch = ips_watch,
     .is_flushed = ips_is_flushed,
+    .unacknowledged = ips_unacknowledged,
+    .flush = ips_flush_peer,
+    .has_unsent = ips_has_unsent,
     .reset = ips_reset,
     .describe = conn_describe,
 };

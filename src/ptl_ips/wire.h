@@ -5,7 +5,7 @@
 #include "ptl/ptl.h"
 
 enum {
-    WIRE_VERSION = 1,
+    WIRE_VERSION = 2,
     WIRE_MAX_WINDOW = 2048, /* packets in flight on a flow, and so bits in a bitmap */
     WIRE_MAX_FLOWS = 1 + HAL_MAX_RAILS,
     WIRE_MIN_MTU = 256,
@@ -92,6 +92,7 @@ enum {
     WORD_TIME = 3,      /* PROBE: microseconds by the sender's clock.  Its answer repeats it */
     WORD_SEEN = 4,      /* ACK, NAK, RNR: the PSN after the last that is known to have been sent */
     WORD_RNR_CODE = 5,  /* RNR */
+    WORD_FOR_GOOD = 2,  /* CLOSE: 1 if the whole endpoint is closing */
     WORD_SENDER_ID = 4, /* PROBE, CLOSE, RESET: its sender's id for the connection */
     WORD_EPID = 5,      /* PROBE, CLOSE: two words, its sender's */
 };
@@ -99,11 +100,10 @@ enum {
 /* The engine's bits of hal_header.kdeth. */
 enum {
     BITS_ORDER = 0xffff, /* TINY, EAGER, OFFER: the order among messages.  GRANT: the data's flow */
-    BITS_FLOW_SHIFT = 16,   /* three bits */
-    BIT_THROTTLE = 1 << 19, /* the packet's sender holds too much unexpected data */
-    BIT_ACTIVE = 1 << 20,   /* TINY, EAGER: the first message is an active one */
-    BIT_ANSWER = 1 << 20,   /* ACK, NAK: it answers a PROBE */
-    BIT_STAGED = 1 << 20,   /* OFFER: reading it may fail, so its last byte must go as DATA */
+    BITS_FLOW_SHIFT = 16,  /* three bits */
+    BIT_ACTIVE = 1 << 20,  /* TINY, EAGER: the first message is an active one */
+    BIT_ANSWER = 1 << 20,  /* ACK, NAK: it answers a PROBE */
+    BIT_STAGED = 1 << 20,  /* OFFER: reading it may fail, so its last byte must go as DATA */
     BIT_SPOILED = 1 << 20, /* DATA of the last grant: reading has failed, and so must the receive */
     BITS_TINY_SHIFT = 21,  /* four bits of length */
 };

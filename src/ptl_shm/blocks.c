@@ -1,6 +1,6 @@
 #include "ptl_shm/blocks.h"
 
-enum { WORKING_SET = 64, MOST_PER_HOLDER = 48, HOLDERS_PER_SWEEP = 4 };
+enum { LARGEST_WORKING_SET = 64, HOLDERS_PER_SWEEP = 4 };
 
 static void push(struct block_pool *pool, struct block_queue *queue, uint16_t block)
 {
@@ -20,9 +20,9 @@ static uint16_t pop(struct block_pool *pool, struct block_queue *queue)
     return block;
 }
 
-void block_pool_init(struct block_pool *pool)
+void block_pool_init(struct block_pool *pool, uint16_t size)
 {
-    *pool = (struct block_pool){ 0 };
+    *pool = (struct block_pool){ .size = size };
     list_init(&pool->holders);
 }
 
@@ -64,14 +64,16 @@ static void reclaim_from_others(struct block_pool *pool)
 
 NOINLINE bool blocks_take(struct block_pool *pool, struct block_holder *holder)
 {
+    unsigned working_set = MIN(pool->size / 2, LARGEST_WORKING_SET);
+
     reclaim(pool, holder);
-    if (holder->held.count >= MOST_PER_HOLDER)
+    if (holder->held.count >= working_set * 3 / 4)
         return false;
-    bool grow = pool->touched < WORKING_SET;
+    bool grow = pool->touched < working_set;
 
     if (!grow && !pool->free.count) {
         reclaim_from_others(pool);
-        grow = !pool->free.count && !holder->held.count && pool->touched < SHM_BLOCKS;
+        grow = !pool->free.count && !holder->held.count && pool->touched < pool->size;
     }
     if (!grow && !pool->free.count)
         return false;

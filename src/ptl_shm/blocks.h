@@ -14,10 +14,10 @@ struct block_queue {
 
 struct block_pool {
     struct block_queue free;
-    uint16_t touched;
+    uint16_t size, touched;
     struct list holders;
-    uint16_t next[SHM_BLOCKS];
-    uint32_t needed_until[SHM_BLOCKS]; /* the cell after the last that points into the block */
+    uint16_t next[SHM_MOST_BLOCKS];
+    uint32_t needed_until[SHM_MOST_BLOCKS]; /* the cell after the last that points into the block */
 };
 
 /* One link's blocks. */
@@ -30,7 +30,7 @@ struct block_holder {
 
 enum { BLOCKS_NO_ROOM = -1 };
 
-void block_pool_init(struct block_pool *pool);
+void block_pool_init(struct block_pool *pool, uint16_t size);
 void block_holder_init(struct block_holder *holder, const _Atomic uint32_t *consumed);
 void blocks_release_all(struct block_pool *pool, struct block_holder *holder);
 bool blocks_take(struct block_pool *pool, struct block_holder *holder);

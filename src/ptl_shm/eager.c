@@ -186,8 +186,7 @@ static NOINLINE FLATTEN bool try_send_generally(struct shm_link *link, struct en
         return false;
     if (envelope.length <= SHM_INLINE_BYTES)
         return write_inline(link, envelope, data, active);
-    return envelope.length <= SHM_BLOCK_BYTES && !is_kept_back(link, envelope.length, active) &&
-           write_pooled(link, envelope, data, 0, active);
+    return envelope.length <= SHM_BLOCK_BYTES && write_pooled(link, envelope, data, 0, active);
 }
 
 bool shm_try_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data, bool active)

@@ -10,7 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 enum {
@@ -25,8 +24,10 @@ struct greeting {
     uint32_t version;
     uint32_t verdict; /* in an answer: a psm2_error_t, or TRY_AGAIN */
     psm2_epid_t from, to;
-    uint64_t slot;
-    uint64_t proof; /* of the job key, over all that is before it */
+    uint32_t slot;
+    uint32_t blocks;                        /* in its sender's pool */
+    uint64_t token_address, inverted_token; /* see struct shm_process */
+    uint64_t proof;                         /* of the job key, over all that is before it */
 };
 
 struct shm_socket {
@@ -70,6 +71,9 @@ static bool send_greeting(struct shm *shm, int socket, struct greeting greeting,
     greeting.version = SHM_VERSION;
     greeting.from = shm->host->epid;
     if (fd_count) {
+        greeting.blocks = shm->pool.size;
+        greeting.token_address = (uintptr_t)&shm->token;
+        greeting.inverted_token = ~shm->token;
         greeting.proof = prove(shm, &greeting);
         message.msg_control = &space;
         message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
@@ -117,7 +121,8 @@ static psm2_error_t check_letter(const struct shm *shm, const struct letter *let
         return greeting->verdict < PSM2_ERROR_LAST ? greeting->verdict : PSM2_EPID_INVALID_CONNECT;
     if (greeting->proof != prove(shm, greeting))
         return PSM2_EPID_INVALID_UUID_KEY;
-    if (greeting->to != shm->host->epid || greeting->slot >= SHM_MAX_LINKS)
+    if (greeting->to != shm->host->epid || greeting->slot >= SHM_MAX_LINKS ||
+        greeting->blocks < SHM_LEAST_BLOCKS || greeting->blocks > SHM_MOST_BLOCKS)
         return PSM2_EPID_INVALID_CONNECT;
     return letter->fds[fd_count - 1] < 0 ? PSM2_EP_NO_RESOURCES : PSM2_OK;
 }
@@ -217,8 +222,10 @@ static bool call(struct shm *shm, struct psm2_epaddr *peer)
 psm2_error_t shm_connect(struct shm *shm, struct psm2_epaddr *peer, struct failure *why)
 {
     int state = cancel_disable();
+    unsigned plugs = stdio_plug();
     bool started = shm->calls >= MAX_CALLS || call(shm, peer);
 
+    stdio_unplug(plugs);
     cancel_restore(state);
     if (started || errno == EAGAIN || errno == ETOOMANYREFS)
         return PSM2_OK;
@@ -239,17 +246,30 @@ void shm_abandon_connect(struct psm2_epaddr *peer)
     end_call(peer->link, PSM2_TIMEOUT);
 }
 
+/* Maps the home of a peer whose letter is in order.  False when memory has run out. */
+static bool meet_peer(struct shm_link *link, const struct shm_socket *socket,
+                      const struct letter *letter)
+{
+    const struct greeting *greeting = &letter->greeting;
+
+    link->peer_slot = greeting->slot;
+    link->process = (struct shm_process){ link->shm->may_pull ? socket->pid : 0, false,
+                                          greeting->token_address, greeting->inverted_token };
+    link->peer_pool_bytes = greeting->blocks * SHM_BLOCK_BYTES;
+    link->peer_home = shm_memory_map(letter->fds[0], shm_home_size(link->peer_pool_bytes));
+    return link->peer_home;
+}
+
 static void take_answer(struct shm *shm, struct shm_socket *socket, const struct letter *letter)
 {
     struct shm_link *link = socket->call;
     psm2_error_t error = check_letter(shm, letter, 1);
-    struct shm_home *home = error ? NULL : shm_memory_map(letter->fds[0], sizeof(*home));
 
-    if (!home) {
+    if (error || !meet_peer(link, socket, letter)) {
         end_call(link, error ? error : PSM2_NO_MEMORY);
         return;
     }
-    link_bring_up(link, home, letter->greeting.slot, socket->pid);
+    link_bring_up(link);
     close_socket(shm, socket);
 }
 
@@ -278,17 +298,15 @@ static psm2_error_t welcome(struct shm *shm, struct shm_socket *socket, const st
 
     if (!link)
         return errno == EUSERS ? PSM2_EP_NO_RESOURCES : PSM2_NO_MEMORY;
-    struct shm_home *home = shm_memory_map(letter->fds[0], sizeof(*home));
+    bool is_mapped = meet_peer(link, socket, letter);
     struct greeting answer = { .to = peer->epid, .slot = link->slot };
 
-    if (home && send_greeting(shm, socket->fd, answer, &shm->home_fd, 1)) {
-        link_bring_up(link, home, letter->greeting.slot, socket->pid);
+    if (is_mapped && send_greeting(shm, socket->fd, answer, &shm->home_fd, 1)) {
+        link_bring_up(link);
         return PSM2_OK;
     }
     link_destroy(link);
-    if (home)
-        munmap(home, sizeof(*home));
-    return home ? TRY_AGAIN : PSM2_NO_MEMORY;
+    return is_mapped ? TRY_AGAIN : PSM2_NO_MEMORY;
 }
 
 static void take_call(struct shm *shm, struct shm_socket *socket, const struct letter *letter)
@@ -354,6 +372,7 @@ int shm_handshake_fd(const struct shm *shm)
 void shm_handshake(struct shm *shm)
 {
     int state = cancel_disable();
+    unsigned plugs = stdio_plug();
     struct epoll_event event;
 
     /* One event at a time, because handling one may close the socket of another. */
@@ -363,6 +382,7 @@ void shm_handshake(struct shm *shm)
         else
             accept_call(shm);
     }
+    stdio_unplug(plugs);
     cancel_restore(state);
 }
 

@@ -10,13 +10,14 @@
 #include <pthread.h>
 
 enum {
-    SHM_VERSION = 3,
+    SHM_VERSION = 4,
     SHM_MAX_LINKS = 64 * 64,
     SHM_CELLS = 256,
     SHM_INLINE_BYTES = 48,
     SHM_HALF_BYTES = 16,
     SHM_BLOCK_BYTES = 32 * KIB,
-    SHM_BLOCKS = 512,
+    SHM_MOST_BLOCKS = 512,
+    SHM_LEAST_BLOCKS = 8,
     SHM_APART = 2 * CACHE_LINE, /* CPUs fetch lines in pairs */
 };
 
@@ -79,7 +80,8 @@ struct shm_lane {
     alignas(
         SHM_APART) _Atomic uint32_t consumed; /* releases the cells before it, and their blocks */
     _Atomic uint32_t read_cost;               /* see struct store_choice */
-    _Atomic uint64_t fetched; /* the transfer that it is at, above the bytes that it has of it */
+    _Atomic uint8_t next_cell; /* the low byte of its address, which tells a second half */
+    _Atomic uint64_t fetched;  /* the transfer that it is at, above the bytes that it has of it */
 
     /* The reader's, changing seldom. */
     alignas(SHM_APART) _Atomic bool polled; /* no doorbell is needed */
@@ -105,14 +107,19 @@ struct shm_segment {
 
 struct shm_home {
     alignas(SHM_APART) _Atomic bool asleep; /* whoever clears it sends a datagram to the bell */
-    _Atomic uint32_t throttle;
 
     alignas(SHM_APART) pthread_mutex_t life; /* robust, and held while the endpoint lives */
     _Atomic bool gone;
+    _Atomic bool has_closed; /* set before `gone`, unless it died */
 
     /* A bit for each link, and a summary bit for each word of those. */
     alignas(SHM_APART) _Atomic uint64_t doorbell_summary;
     _Atomic uint64_t doorbell[SHM_MAX_LINKS / 64];
 
-    alignas(4 * KIB) uint8_t pool[SHM_BLOCKS * SHM_BLOCK_BYTES];
+    alignas(4 * KIB) uint8_t pool[]; /* as many blocks as the owner's `ulimit -f` allows */
 };
+
+static inline size_t shm_home_size(uint32_t pool_bytes)
+{
+    return sizeof(struct shm_home) + pool_bytes;
+}

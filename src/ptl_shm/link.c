@@ -53,11 +53,8 @@ struct shm_link *link_create(struct shm *shm, struct psm2_epaddr *peer, struct s
     return link;
 }
 
-void link_bring_up(struct shm_link *link, struct shm_home *peer_home, uint16_t peer_slot, pid_t pid)
+void link_bring_up(struct shm_link *link)
 {
-    link->peer_home = peer_home;
-    link->peer_slot = peer_slot;
-    link->pid = link->shm->may_pull ? pid : 0;
     link->state = LINK_UP;
     peer_set_up(link->peer, PTL_SHM, &shm_ops, link);
     link_mark_busy(link); /* the peer may have rung already */
@@ -97,12 +94,13 @@ void link_destroy(struct shm_link *link)
     list_remove(&link->all);
     munmap(link->segment, sizeof(*link->segment));
     if (link->peer_home)
-        munmap(link->peer_home, sizeof(*link->peer_home));
+        munmap(link->peer_home, shm_home_size(link->peer_pool_bytes));
     free(link);
 }
 
-void link_break(struct shm_link *link)
+void link_break(struct shm_link *link, enum loss loss)
 {
+    ptl_up_losing(link->peer, loss);
     announce_close(link);
     stop_polling(link);
     link_retire_pulled(link);
@@ -134,22 +132,36 @@ bool link_peer_is_alive(const struct shm_link *link)
     return false;
 }
 
+static void break_and_collect(struct shm_link *link, enum loss loss)
+{
+    struct psm2_epaddr *peer = link->peer;
+
+    link_break(link, loss);
+    peer_collect(peer);
+}
+
+enum loss link_why_peer_ended(const struct shm_link *link)
+{
+    if (link_peer_is_alive(link))
+        return LOSS_RESET;
+    return load_relaxed(&link->peer_home->has_closed) ? LOSS_CLOSED : LOSS_DIED;
+}
+
 bool link_reap(struct shm_link *link)
 {
     if (link->state == LINK_CONNECTING)
         return false;
+    if (link->state == LINK_CORRUPT)
+        break_and_collect(link, LOSS_RULES);
     if (!load_acquire(&link->in->closed) && link_peer_is_alive(link))
         return false;
     if (link->state != LINK_ORPHANED) {
-        struct psm2_epaddr *peer = link->peer;
-
         link->state = LINK_ENDING;
         while (link_drain(link))
             continue;
         if (link_has_arrivals(link))
             return false; /* no room for them yet; the link is busy, and will be reaped again */
-        link_break(link);
-        peer_collect(peer);
+        break_and_collect(link, link_why_peer_ended(link));
     }
     link_destroy(link);
     return true;
@@ -159,11 +171,9 @@ void link_describe(const struct psm2_epaddr *peer, char *text, size_t size)
 {
     const struct shm_link *link = peer->link;
 
-    snprintf(text, size, "it is %s, and has %u cells of ours to read%s",
+    snprintf(text, size, "it is %s, and has %u cells of ours to read",
              link_peer_is_alive(link) ? "alive" : "gone",
-             link->written - load_relaxed(&link->out->consumed),
-             load_relaxed(&link->peer_home->throttle) ? "; it holds too many unexpected messages"
-                                                      : "");
+             link->written - load_relaxed(&link->out->consumed));
 }
 
 void link_ring(struct shm_link *link)
@@ -181,15 +191,27 @@ NOINLINE void link_alert_reader(struct shm_link *link)
     link_wake_peer(link);
 }
 
-void link_wake_peer(struct shm_link *link)
+static bool ring_bell(int from, psm2_epid_t epid)
 {
     struct sockaddr_un address;
+    socklen_t length = shm_address(epid, SHM_BELL, &address);
 
+    return sendto(from, "", 1, MSG_NOSIGNAL, (struct sockaddr *)&address, length) >= 0 ||
+           errno != EAGAIN;
+}
+
+void link_wake_peer(struct shm_link *link)
+{
     if (!atomic_load(&link->peer_home->asleep) || !atomic_exchange(&link->peer_home->asleep, false))
         return;
-    socklen_t length = shm_address(link->epid, SHM_BELL, &address);
     int state = cancel_disable();
 
-    sendto(link->shm->bell, "", 1, MSG_NOSIGNAL, (struct sockaddr *)&address, length);
+    /* A datagram counts against its sender until it is read, so stopped peers may fill our bell. */
+    if (!ring_bell(link->shm->bell, link->epid)) {
+        int spare = fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+
+        ring_bell(spare, link->epid);
+        fd_close(spare);
+    }
     cancel_restore(state);
 }

@@ -14,7 +14,17 @@ enum link_state {
     LINK_CONNECTING,
     LINK_UP,
     LINK_ENDING,   /* the peer has closed or died; what it sent is still being delivered */
+    LINK_CORRUPT,  /* the peer has written a cell that makes no sense; nothing after it is read */
     LINK_ORPHANED, /* we broke it, and the peer may still be reading our blocks */
+};
+
+/* Whose memory holds a peer's buffers.  The kernel's word for the pid is not taken, since some
+ * sandboxes give a wrong one: the process must show the peer's token at the peer's address. */
+struct shm_process {
+    pid_t pid; /* 0 if its memory cannot be read */
+    bool is_proved;
+    uint64_t token_address;
+    uint64_t inverted_token; /* so that no copy of ours can be mistaken for it */
 };
 
 struct shm_link {
@@ -22,6 +32,7 @@ struct shm_link {
     struct shm *shm;
     struct shm_lane *out, *in;
     struct shm_home *peer_home;
+    uint32_t peer_pool_bytes;
     struct shm_cell *reading;   /* the cell that is to come: number `read`, or its second half */
     struct shm_cell *open_half; /* the second half of the last cell written, until it is filled */
     uint32_t written, writable; /* cells: the next, and the first that may not yet be free */
@@ -47,7 +58,7 @@ struct shm_link {
     struct list all;
     enum link_state state;
     uint16_t slot, peer_slot; /* doorbell bits: the peer's at our home, and ours at the peer's */
-    pid_t pid;                /* 0 if its memory cannot be read */
+    struct shm_process process;
     struct shm_segment *segment;
     struct shm_socket *socket; /* while connecting */
     psm2_epid_t epid;
@@ -65,6 +76,7 @@ struct shm {
     struct shm_link **slots; /* SHM_MAX_LINKS of them */
     uint64_t next_roll_call;
     bool may_pull;
+    uint64_t token; /* random; see struct shm_process */
 
     int home_fd, bell, listener, epoll;
     struct list sockets;
@@ -75,6 +87,9 @@ struct shm {
 extern const struct ptl_ops shm_ops;
 
 /* memory.c */
+
+/* The size of the largest: a memfd is a file, and subject to `ulimit -f`. */
+size_t shm_memory_limit(void);
 
 /* A sealed memfd of @size bytes, or -1. */
 int shm_memory_create(size_t size);
@@ -87,16 +102,18 @@ void *shm_memory_map(int fd, size_t size);
 /* Takes over @segment.  NULL, with errno set, if memory or slots have run out. */
 struct shm_link *link_create(struct shm *shm, struct psm2_epaddr *peer, struct shm_segment *segment,
                              bool is_caller);
-void link_bring_up(struct shm_link *link, struct shm_home *peer_home, uint16_t peer_slot,
-                   pid_t pid);
+
+/* Once the link has its peer's home, slot and process. */
+void link_bring_up(struct shm_link *link);
 void link_destroy(struct shm_link *link);
 bool link_peer_is_alive(const struct shm_link *link);
+enum loss link_why_peer_ended(const struct shm_link *link);
 
 /* If the peer has closed or died, delivers what it sent and destroys the link: returns whether. */
 bool link_reap(struct shm_link *link);
 
 void link_describe(const struct psm2_epaddr *peer, char *text, size_t size);
-void link_break(struct shm_link *link);
+void link_break(struct shm_link *link, enum loss loss);
 void link_ring(struct shm_link *link);
 void link_wake_peer(struct shm_link *link);
 

@@ -5,11 +5,23 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+size_t shm_memory_limit(void)
+{
+    struct rlimit limit;
+
+    return getrlimit(RLIMIT_FSIZE, &limit) ? SIZE_MAX : limit.rlim_cur;
+}
+
 int shm_memory_create(size_t size)
 {
+    if (size > shm_memory_limit()) {
+        errno = EFBIG; /* the kernel would raise SIGXFSZ as well */
+        return -1;
+    }
     int fd = fd_adopt(memfd_create("anypsm", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 
     if (fd < 0)

@@ -55,8 +55,8 @@ static bool waits_for_room(const struct shm_link *link)
 
 static unsigned serve(struct shm_link *link)
 {
-    if (link->state == LINK_ENDING || load_acquire(&link->in->closed))
-        return link_reap(link);
+    if (link->state != LINK_UP || load_acquire(&link->in->closed))
+        return link_reap(link) || link->state == LINK_ORPHANED;
     unsigned done = link_drain(link);
 
     done += link_push(link);
@@ -171,7 +171,7 @@ uint64_t shm_prepare_sleep(struct shm *shm, int *fd)
 
         if (waits_for_room(link))
             unsettled |= !atomic_exchange(&link->out->wants_room, true);
-        may_pull |= link->pid && !list_is_empty(&link->fetching) &&
+        may_pull |= link->process.pid && !list_is_empty(&link->fetching) &&
                     ptl_first(&link->fetching)->remote_address;
     }
     unsettled |= !atomic_exchange(&shm->home->asleep, true);

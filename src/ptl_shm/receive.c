@@ -1,4 +1,5 @@
-/* The reading end of a lane. */
+/* The reading end of a lane.  The peer can write anything there at any time, so each field is read
+ * once, and checked before it becomes an offset or a length. */
 #include "base/system.h"
 #include "ptl_shm/link.h"
 
@@ -12,6 +13,25 @@ enum {
     PULL_BYTES = 256 * KIB,
 };
 
+/* Returns 0, as for a cell that must wait. */
+static COLD unsigned refuse(struct shm_link *link)
+{
+    link->state = LINK_CORRUPT;
+    link_mark_busy(link);
+    return 0;
+}
+
+static ALWAYS_INLINE bool is_in_pool(const struct shm_link *link, uint32_t where, uint32_t bytes)
+{
+    return (uint64_t)where + bytes <= link->peer_pool_bytes;
+}
+
+static ALWAYS_INLINE bool is_in_line(const struct shm_cell *cell, uint32_t bytes)
+{
+    return likely(bytes <= SHM_HALF_BYTES) ||
+           (bytes <= SHM_INLINE_BYTES && (uintptr_t)cell % CACHE_LINE == 0);
+}
+
 static const uint8_t *payload_of(const struct shm_link *link, const struct shm_cell *cell)
 {
     return link->peer_home->pool + cell->where;
@@ -22,6 +42,8 @@ static bool read_eager(struct shm_link *link, const struct shm_cell *cell, uint3
 {
     struct envelope envelope = { cell->tag_low, cell->tag_high, cell->length };
 
+    if (unlikely(bytes > envelope.length || link->arriving))
+        return refuse(link);
     if (bytes == envelope.length)
         return ptl_up_message(link->peer, envelope, payload_of(link, cell), active);
     link->arriving = ptl_up_begin(link->peer, envelope, active);
@@ -31,28 +53,40 @@ static bool read_eager(struct shm_link *link, const struct shm_cell *cell, uint3
     return true;
 }
 
+static bool read_more(struct shm_link *link, const struct shm_cell *cell, uint32_t bytes)
+{
+    if (unlikely(!link->arriving || bytes > ptl_bytes_to_come(link->arriving)))
+        return refuse(link);
+    ptl_append(&link->arriving, payload_of(link, cell), bytes);
+    return true;
+}
+
 static COLD bool read_loan(struct shm_link *link, const struct shm_cell *cell,
                            struct envelope envelope)
 {
     struct ptl_ticket ticket;
 
+    if (!is_in_pool(link, cell->where, sizeof(ticket)))
+        return refuse(link);
     memcpy(&ticket, payload_of(link, cell), sizeof(ticket));
     return ptl_up_lent_offer(link->peer, envelope, cell->id, 0, &ticket);
 }
 
-static void read_answer(struct shm_link *link, const struct shm_cell *cell, bool declined)
+/* A send's `granted` is 0 until it has been accepted. */
+static bool read_answer(struct shm_link *link, const struct shm_cell *cell, bool declined)
 {
     struct ptl_msg *msg = ptl_find(link->peer, cell->id, true);
 
-    if (!msg)
-        return;
+    if (unlikely(!msg || msg->granted || cell->length > msg->user.send_msglen))
+        return refuse(link);
     if (declined || !cell->length) {
         ptl_finish(msg, declined ? PSM2_EPID_UNREACHABLE : PSM2_OK);
-        return;
+        return true;
     }
-    msg->user.recv_msglen = MIN(cell->length, msg->user.send_msglen);
+    msg->granted = msg->user.recv_msglen = cell->length;
     list_move(&link->streaming, &msg->link);
     link_mark_busy(link);
+    return true;
 }
 
 static void end_transfer(struct shm_link *link, struct ptl_msg *msg, psm2_error_t error)
@@ -72,58 +106,75 @@ static void advance_transfer(struct shm_link *link, struct ptl_msg *msg, uint32_
     }
 }
 
-static void read_chunk(struct shm_link *link, const struct shm_cell *cell, uint32_t bytes)
+static bool read_chunk(struct shm_link *link, const struct shm_cell *cell, uint32_t bytes)
 {
     struct ptl_msg *msg = ptl_first(&link->fetching);
+    uint64_t end = (uint64_t)cell->offset + bytes;
 
     link->stalled_since = 0;
-    if (!msg || cell->id != link->fetched || (bytes && cell->offset + bytes <= msg->moved))
-        return; /* it was pulled meanwhile */
+    if (serial_before(cell->id, link->fetched))
+        return true; /* it was pulled meanwhile */
+    if (unlikely(!msg || cell->id != link->fetched))
+        return refuse(link);
     if (unlikely(!bytes)) {
         end_transfer(link, msg, PSM2_EP_DEVICE_FAILURE);
-        return;
+    } else if (unlikely(cell->offset > msg->moved || end > msg->user.recv_msglen)) {
+        return refuse(link);
+    } else if (end > msg->moved) {
+        ptl_store(msg, cell->offset, payload_of(link, cell), bytes);
+        advance_transfer(link, msg, end);
     }
-    ptl_store(msg, cell->offset, payload_of(link, cell), bytes);
-    advance_transfer(link, msg, cell->offset + bytes);
+    return true;
+}
+
+/* The types that have more than a tag and inline bytes.  @cell is our own copy. */
+static unsigned read_described(struct shm_link *link, const struct shm_cell *cell,
+                               enum cell_type type, uint32_t bytes, bool active)
+{
+    struct envelope envelope = { cell->tag_low, cell->tag_high, cell->length };
+
+    if (unlikely(bytes && !is_in_pool(link, cell->where, bytes)))
+        return refuse(link);
+    switch (type) {
+    case CELL_SHORT:
+        envelope.length = bytes;
+        return ptl_up_message(link->peer, envelope, payload_of(link, cell), active);
+    case CELL_EAGER:
+        return read_eager(link, cell, bytes, active);
+    case CELL_MORE:
+        return read_more(link, cell, bytes);
+    case CELL_OFFER:
+        return ptl_up_offer(link->peer, envelope, cell->id, cell->address);
+    case CELL_LOAN:
+        return read_loan(link, cell, envelope);
+    case CELL_ACCEPT:
+    case CELL_DECLINE:
+        return read_answer(link, cell, type == CELL_DECLINE);
+    case CELL_CHUNK:
+        return read_chunk(link, cell, bytes) * CHUNK_WEIGHT;
+    default:
+        return refuse(link);
+    }
 }
 
 /* Returns the cell's share of DRAIN_BUDGET, or 0 if there is no room for it yet. */
 static unsigned read_by_type(struct shm_link *link, const struct shm_cell *cell, uint32_t control)
 {
+    enum cell_type type = control >> 8 & CELL_TYPE_MASK;
     uint32_t bytes = control >> 16;
     bool active = control >> 8 & CELL_ACTIVE;
-    struct envelope envelope = { cell->tag_low, cell->tag_high, bytes };
+    struct shm_cell copy;
 
-    switch ((enum cell_type)(control >> 8 & CELL_TYPE_MASK)) {
-    case CELL_INLINE:
-        return ptl_up_message(link->peer, envelope, cell->bytes, active);
-    case CELL_SHORT:
-        return ptl_up_message(link->peer, envelope, payload_of(link, cell), active);
-    case CELL_EAGER:
-        return read_eager(link, cell, bytes, active);
-    case CELL_MORE:
-        if (link->arriving)
-            ptl_append(&link->arriving, payload_of(link, cell), bytes);
+    if (type == CELL_NOTHING)
         return 1;
-    case CELL_OFFER:
-        envelope.length = cell->length;
-        return ptl_up_offer(link->peer, envelope, cell->id, cell->address);
-    case CELL_LOAN:
-        envelope.length = cell->length;
-        return read_loan(link, cell, envelope);
-    case CELL_ACCEPT:
-        read_answer(link, cell, false);
-        return 1;
-    case CELL_DECLINE:
-        read_answer(link, cell, true);
-        return 1;
-    case CELL_CHUNK:
-        read_chunk(link, cell, bytes);
-        return CHUNK_WEIGHT;
-    case CELL_NOTHING:
-        break;
-    }
-    return 1;
+    if (unlikely(!is_in_line(cell, type == CELL_INLINE ? bytes : SHM_INLINE_BYTES)))
+        return refuse(link);
+    if (type == CELL_INLINE)
+        return ptl_up_message(link->peer, (struct envelope){ cell->tag_low, cell->tag_high, bytes },
+                              cell->bytes, active);
+    memcpy(&copy, cell, sizeof(copy));
+    atomic_signal_fence(memory_order_seq_cst); /* or the compiler may read the original again */
+    return read_described(link, &copy, type, bytes, active);
 }
 
 static NOINLINE unsigned read_other(struct shm_link *link, const struct shm_cell *cell,
@@ -151,7 +202,7 @@ static void wake_writer(struct shm_link *link)
 /* Moves on from the cell that has been read, and returns whether it has left the line. */
 static ALWAYS_INLINE bool advance(struct shm_link *link, uint32_t control)
 {
-    if (control >> 8 & CELL_HALF) {
+    if (control >> 8 & CELL_HALF && (uintptr_t)link->reading % CACHE_LINE == 0) {
         link->reading = cell_second_half(link->reading);
         return false;
     }
@@ -195,15 +246,18 @@ static ALWAYS_INLINE unsigned read_cell(struct shm_link *link, const struct shm_
                                         uint32_t control)
 {
     uint8_t type = control >> 8 & ~CELL_HALF;
+    uint32_t bytes = control >> 16;
     const uint8_t *data = cell->bytes;
 
-    if (unlikely(type != CELL_INLINE)) {
-        if (type != CELL_SHORT)
+    if (unlikely(type != CELL_INLINE) || unlikely(!is_in_line(cell, bytes))) {
+        uint32_t where = *(const volatile uint32_t *)&cell->where;
+
+        if (type != CELL_SHORT || unlikely(!is_in_pool(link, where, bytes)))
             return read_other(link, cell, control);
-        data = payload_of(link, cell);
-        guess_next_payload(link, cell->where, control >> 16);
+        data = link->peer_home->pool + where;
+        guess_next_payload(link, where, bytes);
     }
-    struct envelope envelope = { cell->tag_low, cell->tag_high, control >> 16 };
+    struct envelope envelope = { cell->tag_low, cell->tag_high, bytes };
 
     return ptl_up_message(link->peer, envelope, data, false);
 }
@@ -211,6 +265,7 @@ static ALWAYS_INLINE unsigned read_cell(struct shm_link *link, const struct shm_
 static ALWAYS_INLINE void release_cells(struct shm_link *link)
 {
     link->written_at_read = link->written;
+    store_relaxed(&link->in->next_cell, (uintptr_t)link->reading);
     store_release(&link->in->consumed, link->read);
     wake_writer(link);
 }
@@ -271,6 +326,28 @@ static bool is_still_lent(const struct shm_link *link)
            !load_acquire(&link->in->closed);
 }
 
+static ssize_t read_process(const struct shm_process *process, void *to, uint64_t from,
+                            size_t bytes)
+{
+    struct iovec local = { to, bytes }, remote = { (void *)(uintptr_t)from, bytes };
+
+    return process_vm_readv(process->pid, &local, 1, &remote, 1, 0);
+}
+
+static bool prove_process(struct shm_process *process)
+{
+    uint64_t token;
+
+    if (process->is_proved)
+        return true;
+    process->is_proved =
+        read_process(process, &token, process->token_address, sizeof(token)) == sizeof(token) &&
+        ~token == process->inverted_token;
+    if (!process->is_proved)
+        process->pid = 0;
+    return process->is_proved;
+}
+
 /* The sender may finish the transfer at any moment, and its user then reuse the buffer.  So what
  * was read counts only if the buffer is still lent afterwards; otherwise chunks will overwrite it.
  */
@@ -280,18 +357,18 @@ unsigned link_pull(struct shm_link *link)
 
     if (!msg)
         link->stalled_since = 0;
-    if (!msg || !msg->remote_address || !link->pid || !has_stalled(link) || !is_still_lent(link))
+    if (!msg || !msg->remote_address || !link->process.pid || !has_stalled(link) ||
+        !is_still_lent(link) || !prove_process(&link->process))
         return 0;
-    size_t bytes = MIN(msg->user.recv_msglen - msg->moved, PULL_BYTES);
-    struct iovec local = { msg->user.buf + msg->moved, bytes };
-    struct iovec remote = { (void *)(uintptr_t)(msg->remote_address + msg->moved), bytes };
-    ssize_t got = process_vm_readv(link->pid, &local, 1, &remote, 1, 0);
+    ssize_t got =
+        read_process(&link->process, msg->user.buf + msg->moved, msg->remote_address + msg->moved,
+                     MIN(msg->user.recv_msglen - msg->moved, PULL_BYTES));
 
     atomic_thread_fence(memory_order_acquire);
     if (!is_still_lent(link))
         return 0;
     if (got <= 0 || !link_peer_is_alive(link)) {
-        link->pid = 0;
+        link->process.pid = 0;
         return 0;
     }
     if (msg->moved + got < msg->user.recv_msglen)

@@ -7,12 +7,26 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 
+static uint16_t choose_pool_size(void)
+{
+    size_t limit = shm_memory_limit(), blocks = SHM_MOST_BLOCKS;
+
+    while (blocks > SHM_LEAST_BLOCKS && shm_home_size(blocks * SHM_BLOCK_BYTES) > limit)
+        blocks--;
+    return blocks;
+}
+
+static size_t own_home_size(const struct shm *shm)
+{
+    return shm_home_size(shm->pool.size * SHM_BLOCK_BYTES);
+}
+
 static bool create_home(struct shm *shm)
 {
     pthread_mutexattr_t attributes;
 
-    shm->home_fd = shm_memory_create(sizeof(*shm->home));
-    shm->home = shm->home_fd < 0 ? NULL : shm_memory_map(shm->home_fd, sizeof(*shm->home));
+    shm->home_fd = shm_memory_create(own_home_size(shm));
+    shm->home = shm->home_fd < 0 ? NULL : shm_memory_map(shm->home_fd, own_home_size(shm));
     if (!shm->home)
         return false;
     pthread_mutexattr_init(&attributes);
@@ -51,6 +65,7 @@ psm2_error_t shm_create(struct ptl_host *host, const struct config *config, stru
         .host = host,
         .slots = calloc(SHM_MAX_LINKS, sizeof(*shm->slots)),
         .may_pull = config->kassist != KASSIST_NONE,
+        .token = system_random(),
         .home_fd = -1,
         .bell = -1,
         .listener = -1,
@@ -59,7 +74,7 @@ psm2_error_t shm_create(struct ptl_host *host, const struct config *config, stru
     list_init(&shm->busy);
     list_init(&shm->links);
     list_init(&shm->sockets);
-    block_pool_init(&shm->pool);
+    block_pool_init(&shm->pool, choose_pool_size());
     if (!shm->slots || !create_home(shm) || !create_sockets(shm)) {
         psm2_error_t error = fail_errno(
             why, errno == EADDRINUSE ? PSM2_EPID_ALREADY_CONNECTED : PSM2_SHMEM_SEGMENT_ERR,
@@ -68,7 +83,6 @@ psm2_error_t shm_create(struct ptl_host *host, const struct config *config, stru
         shm_destroy(shm);
         return error;
     }
-    host->throttle = &shm->home->throttle;
     *out = shm;
     return PSM2_OK;
 }
@@ -80,12 +94,12 @@ void shm_destroy(struct shm *shm)
         struct shm_link *link = container_of(at, struct shm_link, all);
 
         if (link->peer)
-            link_break(link);
+            link_break(link,
+                       load_acquire(&link->in->closed) ? link_why_peer_ended(link) : LOSS_LEAVING);
         link_destroy(link);
     }
-    shm->host->throttle = &shm->host->private_throttle;
     if (shm->home)
-        munmap(shm->home, sizeof(*shm->home));
+        munmap(shm->home, own_home_size(shm));
     fd_close(shm->home_fd);
     fd_close(shm->bell);
     fd_close(shm->listener);
@@ -101,6 +115,7 @@ void shm_begin_life(struct shm *shm)
 
 void shm_end_life(struct shm *shm)
 {
+    store_relaxed(&shm->home->has_closed, true);
     store_release(&shm->home->gone, true);
     pthread_mutex_unlock(&shm->home->life);
 }

@@ -70,11 +70,6 @@ static ALWAYS_INLINE void plan_claim(struct shm_link *link, uint32_t bytes)
     link->claimed = 0;
 }
 
-static inline bool is_kept_back(const struct shm_link *link, uint32_t length, bool active)
-{
-    return ptl_can_keep_back(length, active) && load_relaxed(&link->peer_home->throttle);
-}
-
 /* eager.c */
 
 bool shm_try_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,

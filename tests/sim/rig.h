@@ -119,6 +119,8 @@ struct request *rig_receive_at(struct rig *rig, enum side side, uint32_t length,
 
 /* The same, but it names the other side as its source. */
 struct request *rig_receive_from_peer(struct rig *rig, enum side side, uint32_t length);
+struct request *rig_receive_matching(struct rig *rig, enum side side, uint32_t length,
+                                     struct pattern pattern);
 
 /* Posts a receive at b and its send at a, and returns the receive. */
 struct request *rig_transfer(struct rig *rig, uint32_t length);

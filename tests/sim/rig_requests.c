@@ -96,11 +96,10 @@ struct request *rig_send_synchronously(struct rig *rig, enum side side, uint32_t
 }
 
 static struct request *post_receive(struct node *node, struct request *receive,
-                                    struct psm2_epaddr *source)
+                                    struct pattern pattern)
 {
     return posted(node, receive,
-                  mq_irecv(&node->mq, (struct pattern){ .source = source }, receive->buffer,
-                           receive->length, receive));
+                  mq_irecv(&node->mq, pattern, receive->buffer, receive->length, receive));
 }
 
 struct request *rig_receive_at(struct rig *rig, enum side side, uint32_t length, uint32_t offset)
@@ -108,7 +107,7 @@ struct request *rig_receive_at(struct rig *rig, enum side side, uint32_t length,
     struct request *receive = new_request(rig, length, offset);
 
     receive->side = side;
-    return post_receive(&rig->nodes[side], receive, NULL);
+    return post_receive(&rig->nodes[side], receive, (struct pattern){ 0 });
 }
 
 struct request *rig_receive(struct rig *rig, enum side side, uint32_t length)
@@ -121,7 +120,17 @@ struct request *rig_receive_from_peer(struct rig *rig, enum side side, uint32_t 
     struct request *receive = new_request(rig, length, 0);
 
     receive->side = side;
-    return post_receive(&rig->nodes[side], receive, rig_peer(rig, side));
+    return post_receive(&rig->nodes[side], receive,
+                        (struct pattern){ .source = rig_peer(rig, side) });
+}
+
+struct request *rig_receive_matching(struct rig *rig, enum side side, uint32_t length,
+                                     struct pattern pattern)
+{
+    struct request *receive = new_request(rig, length, 0);
+
+    receive->side = side;
+    return post_receive(&rig->nodes[side], receive, pattern);
 }
 
 struct request *rig_transfer(struct rig *rig, uint32_t length)

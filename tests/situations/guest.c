@@ -5,6 +5,8 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -174,4 +176,102 @@ CASE(guest_timer_signal_breaks_no_call, 2, BARE)
     }
     EQUAL(timer_delete(timer), 0);
     CHECK(ticks > 20);
+}
+
+static int log_to_closed_descriptors(void)
+{
+    static const char line[] = "a line that must go nowhere\n";
+    int written = 0;
+
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        written += write(fd, line, sizeof(line)) > 0;
+    return written;
+}
+
+static void *keep_logging(void *stop)
+{
+    while (!*(atomic_bool *)stop)
+        EQUAL(log_to_closed_descriptors(), 0);
+    return NULL;
+}
+
+/* The descriptors that come with a peer's call arrive in the background, at any moment. */
+CASE(guest_takes_no_standard_descriptor_that_is_closed, 2, BARE)
+{
+    static atomic_bool stop;
+    pthread_t logger;
+
+    check_output = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        close(fd);
+    EQUAL(pthread_create(&logger, NULL, keep_logging, &stop), 0);
+    join(rank);
+    exchange_all_kinds(rank, 1);
+    stop = true;
+    EQUAL(pthread_join(logger, NULL), 0);
+    barrier(rank);
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        EQUAL(dup(check_output), fd);
+    leave(rank);
+}
+
+static atomic_int faults;
+
+static void unprotect(int signal, siginfo_t *info, void *context)
+{
+    const uintptr_t page = getpagesize();
+
+    (void)signal, (void)context;
+    faults++;
+    mprotect((void *)((uintptr_t)info->si_addr / page * page), page, PROT_READ | PROT_WRITE);
+}
+
+/* The message arrives while its receiver is away, so the background thread stores it. */
+CASE(guest_lets_the_program_track_writes_by_page_protection, 2, 0)
+{
+    const struct message message = numbered(1, 32 * KIB);
+    const struct sigaction action = { .sa_sigaction = unprotect, .sa_flags = SA_SIGINFO };
+    psm2_mq_status_t status;
+    psm2_mq_req_t req;
+
+    if (rank->index == 1) {
+        barrier(rank);
+        send_blocking(rank, 0, message);
+        return;
+    }
+    void *pages = mmap(NULL, message.length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    CHECK(pages != MAP_FAILED);
+    EQUAL(sigaction(SIGSEGV, &action, NULL), 0);
+    OK(psm2_mq_irecv(rank->mq, 0, 0, 0, pages, message.length, NULL, &req));
+    barrier_away(rank);
+    while (!faults)
+        pause_for(MILLISECOND);
+    OK(psm2_mq_wait(&req, &status));
+    OK(status.error_code);
+    pattern_check(pages, message.length, message.seed);
+}
+
+static void limit_file_size(rlim_t bytes)
+{
+    EQUAL(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ bytes, bytes }), 0);
+}
+
+CASE(guest_lives_within_a_limit_on_the_size_of_files, 2, BARE)
+{
+    limit_file_size(rank->index ? 10 * MIB : 300 * KIB);
+    join(rank);
+    for (uint32_t id = 1; id < 10; id++)
+        exchange_all_kinds(rank, id);
+    leave(rank);
+}
+
+CASE(shm_limit_on_the_size_of_files_that_is_too_low_is_named, 1, BARE)
+{
+    limit_file_size(0);
+    start_library();
+    OK(psm2_error_register_handler(NULL, remember_error));
+    EQUAL(psm2_ep_open(board->key, NULL, &rank->ep, &rank->epids[0]), PSM2_SHMEM_SEGMENT_ERR);
+    check_contains(last_error, "ulimit -f");
+    OK(psm2_finalize());
 }

@@ -5,7 +5,12 @@
 
 #include <string.h>
 
-enum { LANES = 40, STEPS = 30000, POOL_BYTES = SHM_BLOCKS * SHM_BLOCK_BYTES, PATIENCE = LANES };
+enum {
+    LANES = 40,
+    STEPS = 30000,
+    POOL_BYTES = SHM_MOST_BLOCKS * SHM_BLOCK_BYTES,
+    PATIENCE = LANES
+};
 
 struct lane {
     struct block_holder holder;
@@ -23,7 +28,7 @@ static bool line_is_unread[POOL_BYTES / CACHE_LINE];
 static int reset(void **state)
 {
     (void)state;
-    block_pool_init(&pool);
+    block_pool_init(&pool, SHM_MOST_BLOCKS);
     memset(line_is_unread, 0, sizeof(line_is_unread));
     for (unsigned i = 0; i < LANES; i++) {
         lanes[i].consumed = lanes[i].written = SHM_FIRST_CELL;
@@ -107,7 +112,7 @@ static void blocks__stopped_readers_hold_up_nobody_else(void **state)
         while (write_cell(&lanes[i], SHM_BLOCK_BYTES))
             continue;
     }
-    for (unsigned i = 0; i < 4 * SHM_BLOCKS; i++) {
+    for (unsigned i = 0; i < 4 * SHM_MOST_BLOCKS; i++) {
         write_soon(&lanes[0], SHM_BLOCK_BYTES);
         read_cells(&lanes[0], 1);
     }
@@ -118,7 +123,7 @@ static void blocks__come_back_after_billions_of_small_messages(void **state)
     struct lane *lane = &lanes[0];
 
     (void)state;
-    for (unsigned round = 0; round < 2 * SHM_BLOCKS; round++) {
+    for (unsigned round = 0; round < 2 * SHM_MOST_BLOCKS; round++) {
         write_soon(lane, SHM_BLOCK_BYTES);
         read_cells(lane, 1);
         assert_int_equal(lane->holder.held.count, 1);

@@ -134,6 +134,25 @@ static void pool__without_memory_still_reuses(void **state)
     pool_fini(&pool);
 }
 
+static void pool__poisons_what_is_free(void **state)
+{
+    (void)state;
+#if HAS_ADDRESS_SANITIZER
+    struct pool pool;
+
+    pool_init(&pool, CACHE_LINE);
+    char *object = pool_get(&pool);
+
+    assert_null(__asan_region_is_poisoned(object, CACHE_LINE));
+    pool_put(&pool, object);
+    assert_true(__asan_address_is_poisoned(object));
+    assert_true(__asan_address_is_poisoned(object + CACHE_LINE - 1));
+    pool_fini(&pool);
+#else
+    skip();
+#endif
+}
+
 static void map__agrees_with_an_array(void **state)
 {
     uint64_t keys[OBJECTS], random = 1;
@@ -215,6 +234,7 @@ int main(void)
         cmocka_unit_test(list__splices_lists_that_may_be_empty),
         cmocka_unit_test(pool__gives_zeroed_aligned_separate_objects),
         cmocka_unit_test(pool__without_memory_still_reuses),
+        cmocka_unit_test(pool__poisons_what_is_free),
         cmocka_unit_test(map__agrees_with_an_array),
         cmocka_unit_test(ids__name_live_objects_only),
         cmocka_unit_test(serial_before__holds_across_the_wrap),

@@ -211,42 +211,6 @@ static void send__blocking_never_shows_a_completion(void **state)
     mq_free_request(pending);
 }
 
-static void throttle__is_raised_past_the_budget_only(void **state)
-{
-    (void)state;
-    assert_true(ptl_up_message(peer, tagged(1, RIG_BUDGET), rig_data, false));
-    assert_true(ptl_up_offer(peer, tagged(2, UINT32_MAX), 0, 0));
-    assert_false(*mq->host.throttle);
-    assert_true(ptl_up_message(peer, tagged(3, 100), rig_data, false));
-    assert_true(*mq->host.throttle);
-    expect_received(post(NULL, 3, 100), 100, 100);
-    assert_false(*mq->host.throttle);
-}
-
-static void throttle__a_send_is_kept_back_as_a_copy_in_its_place(void **state)
-{
-    (void)state;
-    memcpy(buffer, rig_data, 1000);
-    struct psm2_mq_req *first = mq_isend(peer, tagged(1, 1000), buffer, false, NULL);
-    struct psm2_mq_req *second = mq_isend(peer, tagged(2, 1000), buffer, false, NULL);
-    struct ptl_msg *copy = ptl_up_keep_back(&first->msg);
-
-    assert_int_equal(rig_reap(&rig, first).error_code, PSM2_OK);
-    memset(buffer, 0, 1000);
-    assert_ptr_equal(ptl_first(&peer_link->sending), copy);
-    assert_true(copy->is_rendezvous);
-    assert_int_equal(ptl_envelope(copy).low, 1);
-    assert_memory_equal(copy->user.buf, rig_data, 1000);
-    assert_int_equal(peer->copies, 1);
-
-    memory_refuse(0, UINT_MAX);
-    assert_ptr_equal(ptl_up_keep_back(&second->msg), &second->msg);
-    memory_restore();
-    assert_true(second->msg.is_rendezvous);
-    finish_send(PSM2_OK);
-    assert_true(list_is_empty(&mq->completed));
-}
-
 static void active__bypass_matching_and_are_refused_past_a_budget(void **state)
 {
     struct psm2_mq_req *receive = post(NULL, 1, 100);
@@ -256,7 +220,7 @@ static void active__bypass_matching_and_are_refused_past_a_budget(void **state)
     while (ptl_up_message(peer, tagged(1, 8192), rig_data, true))
         assert_true(++held < 100000);
     assert_int_equal(receive->state, REQUEST_POSTED);
-    assert_false(*mq->host.throttle);
+    assert_int_equal(mq->unexpected_bytes, 0);
     assert_memory_equal(request_at(mq->active.next)->msg.user.buf, rig_data, 8192);
     mq_discard(request_at(list_pop(&mq->active)));
     assert_true(ptl_up_message(peer, tagged(1, 8192), rig_data, true));
@@ -323,6 +287,9 @@ static void peer_collect__waits_until_nothing_names_the_peer(void **state)
     assert_ptr_equal(peer_find(&mq->host, 99), guest);
     guest->released = true;
     peer_collect(guest);
+    assert_ptr_equal(peer_find(&mq->host, 99), guest); /* the status has named it */
+    guest->pinned = false;
+    peer_collect(guest);
     assert_null(peer_find(&mq->host, 99));
     assert_int_equal(pool_count_used(&mq->host.peer_pool), RIG_PEERS);
 }
@@ -373,7 +340,7 @@ static void stats__count_each_message_once(void **state)
     psm2_mq_stats_t stats;
 
     (void)state;
-    ptl_up_keep_back(&mq_isend(peer, tagged(1, 1000), rig_data, false, NULL)->msg);
+    mq_isend(peer, tagged(1, 1000), rig_data, false, NULL);
     mq_isend(peer, tagged(1, LARGE), rig_data, false, NULL);
     post(NULL, 1, 100);
     ptl_up_message(peer, tagged(1, 10), rig_data, false);
@@ -476,8 +443,6 @@ int main(void)
         mq_test(receive__a_claimed_message_goes_on_arriving),
         mq_test(send__is_eager_up_to_the_limit_unless_synchronous),
         mq_test(send__blocking_never_shows_a_completion),
-        mq_test(throttle__is_raised_past_the_budget_only),
-        mq_test(throttle__a_send_is_kept_back_as_a_copy_in_its_place),
         mq_test(active__bypass_matching_and_are_refused_past_a_budget),
         mq_test(lost_peer__fails_what_depends_on_it_and_nothing_else),
         mq_test(lost_peer__leaves_its_whole_messages_only),

@@ -3,9 +3,11 @@
 
 #include "base/system.h"
 #include "mq/mq.h"
-#include "ptl_shm/shm.h"
+#include "ptl_shm/write.h"
 
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum { EAGER_LIMIT = 80 * KIB, LONGEST = 700 * KIB, IN_FLIGHT = 400, STEPS = 4000, TAG_HIGH = 3 };
 
@@ -50,6 +52,7 @@ static void open_node(struct node *node, uint32_t kassist)
     config.unexpected_mib = 1;
     *node = (struct node){ 0 };
     mq_init(&node->mq, &config, job_key, 1);
+    node->mq.host.quota_window = 256 * KIB;
     node->mq.host.epid = epid_make(EPID_LOCAL, system_random(), system_random());
     assert_int_equal(shm_create(&node->mq.host, &config, &node->shm, &why), PSM2_OK);
     shm_begin_life(node->shm);
@@ -158,6 +161,12 @@ static void reap(struct node *node)
     }
 }
 
+static void make_pass(struct node *node)
+{
+    shm_progress(node->shm);
+    mq_progress(&node->mq, false);
+}
+
 static void act(struct node *node)
 {
     uint32_t action = below(20), burst = below(4) ? 1 : below(100);
@@ -171,7 +180,7 @@ static void act(struct node *node)
     } else if (action == 6) {
         shm_chores(node->shm, 0);
     } else {
-        shm_progress(node->shm);
+        make_pass(node);
     }
     reap(node);
 }
@@ -204,7 +213,7 @@ static void settle(void)
     }
     do {
         for (unsigned i = 0; i < 2; i++) {
-            shm_progress(nodes[i].shm);
+            make_pass(&nodes[i]);
             reap(&nodes[i]);
         }
         assert_true(clock_now() < deadline);
@@ -319,6 +328,153 @@ static void shm__wakes_a_sleeper_for_messages_for_room_and_for_the_end(void **st
     close_pair();
 }
 
+static void shm__wakes_a_sleeper_though_stopped_peers_have_filled_the_bell(void **state)
+{
+    enum { STOPPED = 8 };
+    static struct node stopped[STOPPED];
+    struct sockaddr_un address;
+    int least = 1;
+
+    (void)state;
+    open_pair(4, KASSIST_GET, true);
+    int writers_bell = nodes[0].shm->bell, bell = fall_asleep(&nodes[1]);
+    bool is_full = false;
+
+    assert_int_equal(setsockopt(writers_bell, SOL_SOCKET, SO_SNDBUF, &least, sizeof(least)), 0);
+    for (unsigned i = 0; i < STOPPED; i++) {
+        open_node(&stopped[i], KASSIST_GET);
+        socklen_t length = shm_address(stopped[i].mq.host.epid, SHM_BELL, &address);
+
+        for (unsigned rings = 0; rings < 2; rings++)
+            is_full = sendto(writers_bell, "", 1, 0, (struct sockaddr *)&address, length) < 0;
+    }
+    assert_true(is_full);
+    send_empty(&nodes[0]);
+    assert_true(is_readable(bell));
+    reap(&nodes[0]);
+    for (unsigned i = 0; i < STOPPED; i++)
+        close_node(&stopped[i]);
+    close_pair();
+}
+
+/* Starts a transfer whose sender never streams, and returns whether its receiver pulls it. */
+static bool is_pulled(void)
+{
+    static uint8_t buffer[LONGEST];
+    struct psm2_mq_req *receive =
+        mq_irecv(&nodes[1].mq, (struct pattern){ 0 }, buffer, LONGEST, NULL);
+    struct psm2_mq_req *send =
+        mq_isend(nodes[0].peer, (struct envelope){ .length = LONGEST }, source, false, NULL);
+    const struct shm_link *link = nodes[1].peer->link;
+
+    while (receive->state != REQUEST_COMPLETE && link->process.pid)
+        shm_progress(nodes[1].shm);
+    bool was_pulled = receive->state == REQUEST_COMPLETE;
+
+    assert_true(was_pulled || !receive->msg.moved);
+    while (receive->state != REQUEST_COMPLETE || send->state != REQUEST_COMPLETE) {
+        make_pass(&nodes[0]);
+        make_pass(&nodes[1]);
+    }
+    assert_memory_equal(buffer, source, LONGEST);
+    for (unsigned i = 0; i < 2; i++)
+        mq_free_request(request_at(list_pop(&nodes[i].mq.completed)));
+    return was_pulled;
+}
+
+/* The child has the sender's addresses, and other data there. */
+static void shm__pulls_from_no_process_but_the_peer(void **state)
+{
+    int ends[2];
+
+    (void)state;
+    open_pair(5, KASSIST_GET, false);
+    close_pair();
+    assert_int_equal(pipe(ends), 0);
+    pid_t child = fork();
+
+    if (!child) {
+        close(ends[1]);
+        _exit(read(ends[0], source, 1) != 0);
+    }
+    fill_source(NULL);
+    open_pair(6, KASSIST_GET, false);
+    assert_true(is_pulled());
+    struct shm_link *link = nodes[1].peer->link;
+
+    link->process.pid = child;
+    link->process.is_proved = false;
+    assert_false(is_pulled());
+    close(ends[0]);
+    close(ends[1]);
+    assert_int_equal(waitpid(child, NULL, 0), child);
+    close_pair();
+}
+
+struct nonsense {
+    unsigned type;
+    uint32_t bytes, where, length, id, offset;
+};
+
+/* Node 1 is fetching its first transfer, and has a receive for anything. */
+static void write_nonsense(struct nonsense nonsense)
+{
+    static uint8_t buffer[LONGEST];
+
+    open_pair(7, KASSIST_NONE, true);
+    struct psm2_mq_req *receives[] = {
+        mq_irecv(&nodes[1].mq, (struct pattern){ 0 }, buffer, LONGEST, NULL),
+        mq_irecv(&nodes[1].mq, (struct pattern){ .source = nodes[1].peer }, buffer, LONGEST, NULL),
+    };
+    struct shm_link *link = nodes[0].peer->link;
+
+    mq_isend(nodes[0].peer, (struct envelope){ .length = LONGEST }, source, false, NULL);
+    struct shm_cell *cell = next_cell(link);
+
+    cell->where = nonsense.where;
+    cell->length = nonsense.length;
+    cell->id = nonsense.id;
+    cell->offset = nonsense.offset;
+    publish(link, cell, nonsense.type, nonsense.bytes);
+    for (unsigned passes = 0; passes < 3; passes++)
+        shm_progress(nodes[1].shm);
+    assert_int_equal(nodes[1].peer->loss, LOSS_RULES);
+    for (unsigned i = 0; i < 2; i++)
+        assert_int_equal(receives[i]->msg.user.error_code, PSM2_EPID_UNREACHABLE);
+    while (nodes[0].peer->state == PEER_UP)
+        shm_progress(nodes[0].shm);
+    for (unsigned i = 0; i < 2; i++) {
+        while (!list_is_empty(&nodes[i].mq.completed))
+            mq_free_request(request_at(list_pop(&nodes[i].mq.completed)));
+    }
+    close_pair();
+}
+
+static void shm__a_cell_that_makes_no_sense_ends_the_link(void **state)
+{
+    enum { POOL = SHM_MOST_BLOCKS * SHM_BLOCK_BYTES };
+    static const struct nonsense cells[] = {
+        { CELL_INLINE, .bytes = SHM_INLINE_BYTES + 1 },
+        { CELL_INLINE | CELL_ACTIVE, .bytes = UINT16_MAX },
+        { CELL_SHORT, .bytes = 100, .where = POOL - 99 },
+        { CELL_SHORT | CELL_ACTIVE, .bytes = 100, .where = UINT32_MAX - 10 },
+        { CELL_EAGER, .bytes = 100, .where = POOL, .length = 100 },
+        { CELL_EAGER, .bytes = 100, .length = 99 },
+        { CELL_MORE, .bytes = 100 },
+        { CELL_LOAN, .where = POOL - 1 },
+        { CELL_ACCEPT, .id = 1 },
+        { CELL_CHUNK, .bytes = 100, .where = POOL },
+        { CELL_CHUNK, .bytes = 100, .offset = 1 },
+        { CELL_CHUNK, .bytes = 100, .offset = UINT32_MAX },
+        { CELL_CHUNK, .bytes = 100, .id = 1 },
+        { CELL_TYPE_MASK, .bytes = 0 },
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cells); i++)
+        write_nonsense(cells[i]);
+}
+
 static void shm_is_on_this_host__stays_right_however_often_it_is_asked(void **state)
 {
     enum { NEIGHBOURS = 64, QUESTIONS = 16 };
@@ -345,6 +501,9 @@ int main(void)
         cmocka_unit_test(shm__delivers_in_order_under_any_schedule),
         cmocka_unit_test(shm__a_reset_at_any_point_fails_requests_and_corrupts_none),
         cmocka_unit_test(shm__wakes_a_sleeper_for_messages_for_room_and_for_the_end),
+        cmocka_unit_test(shm__wakes_a_sleeper_though_stopped_peers_have_filled_the_bell),
+        cmocka_unit_test(shm__pulls_from_no_process_but_the_peer),
+        cmocka_unit_test(shm__a_cell_that_makes_no_sense_ends_the_link),
         cmocka_unit_test(shm_is_on_this_host__stays_right_however_often_it_is_asked),
     };
 

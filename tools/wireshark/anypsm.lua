@@ -11,7 +11,7 @@ local AT_DLID, AT_SLID, AT_CONTEXT = 2, 6, 15
 local AT_OPCODE, AT_PSN, AT_BITS, AT_SENDER, AT_WORDS = 8, 16, 20, 24, 28
 local PSN_MASK = 0x7fffffff
 local ERF_OMNI_PATH, ICRC_BYTES = 29, 4
-local VERSION = 1
+local VERSION = 2
 
 local fields, names = {}, {}
 
@@ -28,7 +28,7 @@ define("uint32", "psn", "PSN", base.DEC, nil, PSN_MASK)
 define("uint16", "order", "Order among messages")
 define("uint16", "data_flow", "Flow for the data")
 define("uint32", "flow", "Flow", base.DEC, nil, 0x70000)
-define("bool", "throttle", "Holds too much unexpected data", 32, nil, 0x80000)
+define("uint32", "for_good", "The whole endpoint is closing")
 define("bool", "active", "Active message", 32, nil, 0x100000)
 define("bool", "answer", "Answers a probe", 32, nil, 0x100000)
 define("bool", "staged", "Read in stages, which may fail", 32, nil, 0x100000)
@@ -110,7 +110,7 @@ local function grant(target)
              word("length", 5), word("offset", 6) }
 end
 
-local ON_A_FLOW = { bits("flow"), bits("throttle"), word("conn", 0), word("ack", 1) }
+local ON_A_FLOW = { bits("flow"), word("conn", 0), word("ack", 1) }
 local WINDOW_TERMS = { { "fragment", 0, 4 }, { "tid_flow", 4, 4 }, { "generation", 8, 4 },
                        { "tid_count", 12, 4 } }
 local IN_EVERY_VERSION = { { "version", 0, 2 }, { "verdict", 3, 1 }, { "mtu", 4, 4 },
@@ -225,7 +225,7 @@ local OPCODES = {
     [0xd1] = { "NAK", report(), payload_as("held") },
     [0xd2] = { "RNR", report(word("pause", 5)), payload_as("held") },
     [0xd3] = { "PROBE", { word("epoch", 2), word("time", 3), word("epid", 5, 2) } },
-    [0xd4] = { "CLOSE", { word("epid", 5, 2) }, add_flow_acks },
+    [0xd4] = { "CLOSE", { word("for_good", 2), word("epid", 5, 2) }, add_flow_acks },
     [0xd5] = { "RESET", { word("unknown", 4) } },
     [0xd6] = { "RESUME", { word("round", 2), word("window", 3), word("generation", 4),
                            word("first", 5), word("missing", 6) } },

@@ -464,6 +464,150 @@ CASE(disconnected_peer_that_sends_again_keeps_its_address, 2, APART)
     EQUAL(found.addr, address);
 }
 
+enum unreaped { COMPLETION, DEQUEUED_COMPLETION, MESSAGE, PROBED_MESSAGE, WITHDRAWN_RECEIVE };
+
+static struct transfer *leave_unreaped(struct rank *rank, enum unreaped what,
+                                       struct message message)
+{
+    struct transfer *receive = NULL;
+    psm2_mq_req_t req;
+
+    await_message(rank, 1, message);
+    if (what == WITHDRAWN_RECEIVE) {
+        receive_blocking(rank, 1, message);
+        return post_for(rank, 1, message);
+    }
+    if (what == PROBED_MESSAGE) {
+        receive = new_receive(SMALL);
+        OK(psm2_mq_improbe(rank->mq, 0, 0, &receive->req, NULL));
+    } else if (what != MESSAGE) {
+        receive = post_for(rank, 1, message);
+    }
+    if (what == DEQUEUED_COMPLETION)
+        OK(psm2_mq_ipeek_dequeue(rank->mq, &req));
+    return receive;
+}
+
+/* Rank 1 has gone and is disconnected, and rank 2 would take its slot. */
+static void check_status_outlives_its_peer(struct rank *rank, enum unreaped what)
+{
+    const struct message message = numbered(1, SMALL);
+    struct transfer *receive = NULL;
+    psm2_mq_status2_t status;
+    psm2_epid_t named;
+
+    if (rank->index < 2)
+        connect_rank(rank, !rank->index);
+    if (rank->index == 1)
+        send_blocking(rank, 0, message);
+    if (rank->index == 0)
+        receive = leave_unreaped(rank, what, message);
+    barrier(rank);
+    if (rank->index == 0)
+        disconnect_rank(rank, 1, PSM2_EP_DISCONNECT_GRACEFUL);
+    if (rank->index == 0 && what == MESSAGE)
+        receive = post_for(rank, ANY_RANK, message);
+    if (rank->index == 0 && what == PROBED_MESSAGE)
+        OK(psm2_mq_imrecv(rank->mq, 0, receive->buffer.data, SMALL, receive, &receive->req));
+    barrier(rank);
+    if (rank->index == 1)
+        close_endpoint(rank);
+    barrier(rank);
+    if (rank->index == 0) {
+        linger(rank);
+        connect_rank(rank, 2);
+        OK(psm2_mq_wait2(&receive->req, &status));
+        OK(psm2_epaddr_to_epid(status.msg_peer, &named));
+        EQUAL(named, rank->epids[1]);
+        free_transfer(receive);
+    }
+}
+
+CASE(status_of_a_completion_outlives_its_peer, 3, UNCONNECTED | APART)
+{
+    check_status_outlives_its_peer(rank, COMPLETION);
+}
+
+CASE(status_of_a_dequeued_completion_outlives_its_peer, 3, UNCONNECTED | APART)
+{
+    check_status_outlives_its_peer(rank, DEQUEUED_COMPLETION);
+}
+
+CASE(status_of_a_waiting_message_outlives_its_peer, 3, UNCONNECTED | APART)
+{
+    check_status_outlives_its_peer(rank, MESSAGE);
+}
+
+CASE(status_of_a_probed_message_outlives_its_peer, 3, UNCONNECTED | APART)
+{
+    check_status_outlives_its_peer(rank, PROBED_MESSAGE);
+}
+
+CASE(status_of_a_withdrawn_receive_outlives_its_peer, 3, UNCONNECTED | APART)
+{
+    check_status_outlives_its_peer(rank, WITHDRAWN_RECEIVE);
+}
+
+/* The sender is away, so the receive is matched but has no data when its peer is disconnected. */
+CASE(status_of_a_moving_receive_outlives_its_peer, 3, UNCONNECTED | APART)
+{
+    const struct message message = numbered(1, 16 * MIB);
+    struct transfer *transfer = NULL;
+    psm2_mq_status2_t status;
+    psm2_epid_t named;
+
+    if (rank->index < 2)
+        connect_rank(rank, !rank->index);
+    if (rank->index == 1)
+        transfer = start_send(rank, 0, message);
+    if (rank->index == 0) {
+        await_message(rank, 1, message);
+        transfer = post_for(rank, ANY_RANK, message);
+        disconnect_rank(rank, 1, PSM2_EP_DISCONNECT_FORCE);
+    }
+    barrier_away(rank);
+    if (rank->index == 1) {
+        finish_send(transfer);
+        close_endpoint(rank);
+    }
+    barrier(rank);
+    if (rank->index == 0) {
+        linger(rank);
+        connect_rank(rank, 2);
+        OK(psm2_mq_wait2(&transfer->req, &status));
+        OK(psm2_epaddr_to_epid(status.msg_peer, &named));
+        EQUAL(named, rank->epids[1]);
+        free_transfer(transfer);
+    }
+}
+
+/* As libfabric does, rank 0 connects only when a look-up fails. */
+CASE(lookup_fails_for_a_link_that_was_broken, 2, UNCONNECTED | APART)
+{
+    psm2_epconn_t found;
+
+    if (rank->index == 1)
+        connect_rank(rank, 0);
+    barrier(rank);
+    if (rank->index == 1) {
+        barrier(rank);
+        struct transfer *send = start_send(rank, 0, numbered(1, LARGE));
+
+        disconnect_rank(rank, 0, PSM2_EP_DISCONNECT_FORCE);
+        finish_unreachable(send);
+        barrier(rank);
+        connect_rank(rank, 0);
+    } else {
+        OK(psm2_ep_epid_lookup2(rank->ep, rank->epids[1], &found));
+        barrier(rank);
+        while (psm2_ep_epid_lookup2(rank->ep, rank->epids[1], &found) != PSM2_EPID_UNKNOWN)
+            progress(rank);
+        connect_rank(rank, 1);
+        barrier(rank);
+    }
+    exchange(rank, 2);
+}
+
 CASE(connect_takes_one_epid_very_many_times, 2, UNCONNECTED | APART)
 {
     enum { TIMES = 3 * 65536 };

@@ -120,26 +120,21 @@ static void rendezvous__completes_only_when_dma_has_let_go(void **state)
     assert_true(send->completed > receive->completed + 2 * MILLISECOND);
 }
 
-static void throttling__sends_envelopes_only_while_the_receiver_is_full(void **state)
+static void rendezvous__keeps_its_buffer_from_an_engine_that_stops_under_dma(void **state)
 {
     struct rig *rig = *state;
 
-    rig->specs[B].config.unexpected_mib = 0;
-    rig_connect(rig);
-    rig_send(rig, A, 1000);
-    rig_run_until_idle(rig);
-    assert_string_equal(rig_log(rig), "a EAGER 0; a PROBE 1; b ACK 1");
-    assert_null(rig_send(rig, A, 1000)->handle);
-    rig_run_until_idle(rig);
-    rig_send(rig, A, PTL_THROTTLE_EXEMPT);
-    rig_run_until_idle(rig);
-    assert_string_equal(rig_log(rig),
-                        "a OFFER 1; a PROBE 2; b ACK 2; a EAGER 2; a PROBE 3; b ACK 3");
-    for (unsigned i = 0; i < 3; i++)
-        rig_receive(rig, B, 1000);
-    rig_assert_conversation(rig, "b GRANT 0; a DATA 3!; b ACK 4");
-    rig_transfer(rig, 1000);
-    rig_assert_conversation(rig, "a EAGER 4; a PROBE 5; b ACK 5");
+    rig_use(rig, personality_adapter());
+    rig->specs[A].personality.dma_read_delay = 3 * MILLISECOND;
+    connect_without_eager(rig);
+    rig_receive(rig, B, 16 * KIB);
+    struct request *send = rig_send(rig, A, 16 * KIB);
+
+    rig_run(rig, MILLISECOND);
+    ips_stop(rig->nodes[A].ips);
+    assert_int_equal(send->handle->state, REQUEST_MOVING);
+    rig_restart(rig, A, 7);
+    assert_int_equal(send->error, PSM2_EPID_UNREACHABLE);
 }
 
 static bool refuses_all(void *context)
@@ -272,7 +267,7 @@ RIG_GROUP("messages", RIG_TEST(rendezvous__moves_no_data_before_the_match),
           RIG_TEST(rendezvous__grants_no_more_than_the_receive_queue_holds),
           RIG_TEST(rendezvous__stripes_over_the_rails),
           RIG_TEST(rendezvous__completes_only_when_dma_has_let_go),
-          RIG_TEST(throttling__sends_envelopes_only_while_the_receiver_is_full),
+          RIG_TEST(rendezvous__keeps_its_buffer_from_an_engine_that_stops_under_dma),
           RIG_TEST(rnr__the_sender_waits_as_long_as_it_is_told),
           RIG_TEST(rnr__resumes_in_the_middle_of_a_bundle),
           RIG_TEST(rnr__never_counts_towards_giving_up), RIG_TEST(rnr__codes_are_infinibands),

@@ -131,17 +131,14 @@ static bool connection_stands(const struct run *run, const struct message *messa
            message->peer->state == PEER_UP && message->peer->session == message->session;
 }
 
-/* A bad TID fails one message.  Its sender learns of it, unless it sent a copy that was kept back.
- */
+/* A bad TID fails one message, and its sender learns of it. */
 static bool met_a_bad_tid(struct run *run, const struct message *message)
 {
     if (message->receive_error != PSM2_EP_DEVICE_FAILURE)
         return false;
     if (!run->bad_tids[message->from]--)
         world_fail("#%u failed without a bad TID", number_of(run, message));
-    if (!message->send_error &&
-        (message->kind == MESSAGE_SYNCHRONOUS ||
-         message->length > run->members[message->from].spec.config.network_eager_limit))
+    if (!message->send_error)
         world_fail("#%u failed, but its send did not", number_of(run, message));
     return true;
 }

@@ -64,6 +64,7 @@ struct member {
     bool is_leaving; /* or gone: its user makes no calls */
     unsigned receivers_at_work;
     uint64_t unexpected_budget;
+    uint32_t quota_window;
     uint64_t mute_until, deaf_until;
     uint32_t handled; /* active messages */
 };

@@ -5,6 +5,8 @@
 
 enum { HOSTS_PER_RAIL = 0x1000 };
 
+#define TICK (10 * MILLISECOND) /* of the background thread */
+
 struct node_spec node_spec_default(unsigned index, struct personality personality)
 {
     static struct config presets;
@@ -42,6 +44,8 @@ static void wake(void *owner)
 void node_reschedule(struct node *node)
 {
     wake_by(node, ips_deadline(node->ips));
+    if (mq_has_work(&node->mq))
+        wake_by(node, node->world->now + TICK);
     for (unsigned rail = 0; rail < node->spec.rails; rail++) {
         struct hal *hal = &node->devices[rail]->hal;
 
@@ -54,6 +58,12 @@ void node_poll(struct node *node)
 {
     unsigned count = ips_progress(node->ips, node->world->now);
 
+    if (node->world->now >= node->next_tick) {
+        node->next_tick = node->world->now + TICK;
+        mq_tick(&node->mq, node->world->now);
+    }
+    if (mq_progress(&node->mq, node->caller_is_away))
+        ips_flush(node->ips, node->world->now);
     node->passes++;
     node->away_until = MAX(node->away_until, node->world->now + count * node->spec.packet_cost);
     event_set(node->world, &node->pass, NEVER);
@@ -118,10 +128,11 @@ void node_close(struct node *node)
     struct psm2_mq_req *request;
 
     event_set(node->world, &node->pass, NEVER);
-    ips_destroy(node->ips);
-    node->ips = NULL;
+    ips_stop(node->ips);
     for (unsigned rail = 0; rail < node->spec.rails; rail++)
         node->devices[rail]->hal.ops->close(&node->devices[rail]->hal);
+    ips_destroy(node->ips);
+    node->ips = NULL;
     mq_begin_closing(&node->mq);
     if (node->after_pass)
         node->after_pass(node);

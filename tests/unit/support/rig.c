@@ -90,9 +90,11 @@ void rig_close(struct rig *rig)
         const struct psm2_epaddr *peer = rig->peers[i];
 
         assert_int_equal(peer->awaited | peer->unclaimed | peer->sends, 0);
-        assert_int_equal(peer->copies | peer->active_backlog, 0);
+        assert_int_equal(peer->copies | peer->active_backlog | peer->backlog, 0);
+        assert_null(peer->throttle);
     }
-    assert_int_equal(mq->unexpected_bytes | mq->active_bytes | *mq->host.throttle, 0);
+    assert_int_equal(
+        mq->unexpected_bytes | mq->active_bytes | mq->rendezvous_sends | mq->held_sends | mq->wildcards, 0);
     assert_int_equal(mq->host.transfers.count, 0);
     assert_int_equal(pool_count_used(&mq->requests), 0);
     mq_fini(mq);

@@ -1,0 +1,180 @@
+/* The sender's part in flow control: spending the quota, holding sends, and asking for more. */
+#include "mq/throttle.h"
+
+enum {
+    MOST_BUFFERING_WINDOWS = 16,
+    LONGEST_UNBUFFERED = 256, /* buffering a message this short would save its receiver nothing */
+};
+
+static uint32_t eager_bytes(const struct ptl_msg *msg)
+{
+    return msg->is_rendezvous ? 0 : msg->user.send_msglen;
+}
+
+static uint64_t cost_of(const struct ptl_msg *msg)
+{
+    return throttle_cost(eager_bytes(msg));
+}
+
+/* A message that starts on the reserve goes, however long it is. */
+static bool spend(struct psm2_epaddr *peer, uint64_t cost)
+{
+    uint64_t quota = peer->quota;
+
+    if (quota < cost) {
+        peer->quota = 0;
+        if (!peer->has_reserve)
+            return false;
+        peer->has_reserve = false;
+        quota += peer->host->quota_window;
+    }
+    peer->quota = quota - MIN(quota, cost);
+    return true;
+}
+
+/* Without memory for a copy, the receiver has to hold the message after all. */
+static void send_buffered(struct throttle *throttle, struct psm2_mq_req *send)
+{
+    const struct ptl_msg *msg = &send->msg;
+
+    throttle->buffering -= MIN(throttle->buffering, cost_of(msg));
+    if (eager_bytes(msg) > LONGEST_UNBUFFERED && send_read_stage(send) &&
+        buffered_keep(throttle, send))
+        ptl_up_done(&send->msg, PSM2_OK);
+    else
+        send_transmit(send);
+}
+
+/* Payloads that were buffered are older than all that is held, and so come first. */
+static unsigned send_payloads(struct throttle *throttle)
+{
+    struct ptl_msg *copy;
+    unsigned count = 0;
+
+    while ((copy = ptl_first(&throttle->buffered)) &&
+           (throttle->is_breaking || spend(throttle->peer, cost_of(copy))))
+        buffered_make_due(throttle, request_of(copy));
+    for (; !list_is_empty(&throttle->due); count++)
+        send_transmit(request_at(list_pop(&throttle->due)));
+    return count;
+}
+
+static unsigned send_held(struct throttle *throttle)
+{
+    struct ptl_msg *msg;
+    unsigned count = 0;
+    bool has_room = true; /* in the transport; asking again in vain would double the cost */
+
+    for (; !throttle->is_breaking && (msg = ptl_first(&throttle->held)); count++) {
+        bool has_quota = spend(throttle->peer, cost_of(msg));
+
+        if (!has_quota && !throttle->buffering)
+            break;
+        list_remove(&msg->link);
+        request_of(msg)->mq->held_sends--;
+        if (!has_quota)
+            send_buffered(throttle, request_of(msg));
+        else if (msg->is_rendezvous || request_of(msg)->stage)
+            send_transmit(request_of(msg));
+        else if (has_room)
+            has_room = send_transmit(request_of(msg));
+        else
+            throttle->peer->ops->send(msg);
+    }
+    return count;
+}
+
+static enum urgency urgency_of(const struct throttle *throttle)
+{
+    if (throttle->peer->has_reserve || throttle->is_breaking)
+        return ASKED_NOTHING;
+    if (throttle->is_leaving)
+        return ASKED_LEAVING;
+    return list_is_empty(&throttle->held) ? ASKED_AHEAD : ASKED_HELD;
+}
+
+bool quota_serve(struct throttle *throttle, unsigned *done)
+{
+    struct psm2_epaddr *peer = throttle->peer;
+
+    if (!throttle->is_breaking)
+        peer->quota = MIN((uint64_t)peer->quota + throttle->extra, UINT32_MAX);
+    throttle->extra = 0;
+    *done += send_payloads(throttle);
+    *done += send_held(throttle);
+    bool waits = !list_is_empty(&throttle->held) || !list_is_empty(&throttle->buffered);
+
+    throttle->is_leaving &= waits;
+    if (waits && peer->unwatched)
+        peer->ops->watch(peer);
+    enum urgency urgency = urgency_of(throttle);
+
+    if (urgency <= peer->asked)
+        return true;
+    if (!throttle_tell(peer, CONTROL_ASK, urgency | peer->grants_heard << ASK_PARITY_SHIFT))
+        return false;
+    peer->asked = urgency;
+    ++*done;
+    return true;
+}
+
+static void hold(struct throttle *throttle, struct psm2_mq_req *send)
+{
+    list_append(&throttle->held, &send->msg.link);
+    send->mq->held_sends++;
+}
+
+static NOINLINE void send_or_begin_holding(struct psm2_mq_req *send)
+{
+    struct psm2_epaddr *peer = send->msg.user.peer;
+    unsigned done = 0;
+
+    /* Nothing is held for oneself, whose receiver is in this very send; nor without memory. */
+    if (peer->kind == PTL_SELF)
+        peer->quota = UINT32_MAX;
+    if (throttle_spend(peer, eager_bytes(&send->msg)) || peer->kind == PTL_SELF ||
+        peer->state != PEER_UP || !throttle_get(peer)) {
+        send_transmit(send);
+        return;
+    }
+    hold(peer->throttle, send);
+    quota_serve(peer->throttle, &done);
+}
+
+void throttle_send(struct psm2_mq_req *send)
+{
+    struct throttle *throttle = send->msg.user.peer->throttle;
+
+    if (throttle && !list_is_empty(&throttle->held))
+        hold(throttle, send);
+    else
+        send_or_begin_holding(send);
+}
+
+/* It leaves peer.quota at 0 while sends are held, so that none can overtake them. */
+void quota_take_grant(struct throttle *throttle, uint64_t grant)
+{
+    struct psm2_epaddr *peer = throttle->peer;
+    const struct mq_reports *reports = &mq_of(peer)->reports;
+    uint32_t window = peer->host->quota_window, extra = grant >> GRANT_EXTRA_SHIFT;
+
+    peer->grants_heard++;
+    peer->asked = ASKED_NOTHING;
+    peer->has_reserve |= grant & GRANT_RESERVE;
+    throttle->extra = extra;
+    throttle->last_buffering =
+        grant & GRANT_BUFFERING
+            ? MIN(MAX(2 * throttle->last_buffering, window), MOST_BUFFERING_WINDOWS * window)
+            : 0;
+    throttle->buffering = throttle->last_buffering;
+    if (extra && !list_is_empty(&throttle->held) && reports->held_for_long)
+        reports->held_for_long(peer);
+}
+
+void mq_fail_held(struct psm2_epaddr *peer)
+{
+    struct list *held = peer->throttle ? &peer->throttle->held : NULL;
+
+    for (; held && !list_is_empty(held); mq_of(peer)->held_sends--)
+        ptl_finish(ptl_first(held), PSM2_EPID_UNREACHABLE);
+}
