@@ -8,6 +8,7 @@
 
 enum { DEVICE_SELF = 1, DEVICE_SHM = 2, DEVICE_NETWORK = 4 };
 enum { CONFIG_HAL_AUTO, CONFIG_HAL_GEN1, CONFIG_HAL_UDP };
+enum { PEER_LOST_CONTINUE, PEER_LOST_ABORT };
 enum { KASSIST_GET, KASSIST_PUT, KASSIST_NONE };
 enum { SDMA_NEVER, SDMA_IF_LARGE, SDMA_ALWAYS };
 enum { MULTIRAIL_OFF, MULTIRAIL_ALL, MULTIRAIL_NEAREST };
@@ -38,6 +39,7 @@ struct config {
     bool background_handlers;
     uint32_t connect_timeout_s;
     uint32_t close_timeout_s;
+    uint32_t on_peer_lost;
     uint32_t unexpected_mib;
 
     bool cuda, gpudirect;

@@ -31,6 +31,8 @@ const struct setting settings[] = {
       .help = "Seconds that replace the caller's timeout for connecting; 0 is none." },
     { "PSM2_CLOSE_TIMEOUT", NUMBER(close_timeout_s, 0, DAY_S),
       .help = "Seconds that replace the caller's timeout for closing; 0 is none." },
+    { "PSM2_ON_PEER_LOST", CHOICE(on_peer_lost, "continue|abort"), .preset = "continue",
+      .help = "With abort, the process ends if a peer is lost with data undelivered." },
     { "PSM2_UNEXPECTED_MB", NUMBER(unexpected_mib, 0, MIB), .preset = "64",
       .help = "MiB of messages that nobody has asked for, past which their senders wait." },
 
