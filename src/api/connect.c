@@ -1,6 +1,7 @@
 /* Connecting to peers. */
 #include "api/library.h"
 #include "api/progress.h"
+#include "api/trouble.h"
 #include "ptl_self/self.h"
 
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 enum { WINDOW = 256 /* handshakes in flight */, MOST_PASSES_TO_CATCH_UP = 16 };
 
 #define LEAST_TIMEOUT SECOND
+#define SILENCE_TO_REPORT (3 * SECOND)
 #define FIRST_RETRY MILLISECOND
 #define LONGEST_RETRY (20 * MILLISECOND)
 
@@ -18,6 +20,7 @@ struct connecting {
     int settled; /* all before it are up or down */
     struct wait wait;
     uint64_t start, next_retry;
+    uint64_t report_at;    /* unless an answer comes first */
     psm2_epid_t explained; /* the peer that `cause` is about */
     struct failure cause;
 };
@@ -68,11 +71,17 @@ static bool is_connected(const struct psm2_epaddr *peer)
     return peer->state == PEER_UP || (peer->session && !peer->claimed);
 }
 
+static bool has_closed_port(const struct psm2_epaddr *peer)
+{
+    return peer->kind == PTL_IPS && peer->link && ips_obstacle(peer).kind == OBSTACLE_CLOSED_PORT;
+}
+
 /* Such a peer may only have broken the link, so it is called, but not waited for long. */
 static bool is_settled(const struct connecting *connecting, const struct psm2_epaddr *peer)
 {
     return !peer || peer->state == PEER_UP || peer->state == PEER_DOWN ||
-           (is_connected(peer) && clock_now() - connecting->start > LEAST_TIMEOUT);
+           (is_connected(peer) &&
+            (clock_now() - connecting->start > LEAST_TIMEOUT || has_closed_port(peer)));
 }
 
 static void start_idle_peers(struct connecting *connecting)
@@ -106,10 +115,30 @@ static bool advance(struct connecting *connecting)
     return connecting->settled != before;
 }
 
+/* It names a peer whose trouble is known, if there is one. */
+static void report_silence(const struct connecting *connecting, uint64_t now)
+{
+    const struct psm2_epaddr *named = connecting->peers[connecting->settled];
+    int silent = 0;
+
+    for (int i = connecting->settled; i < connecting->count; i++) {
+        const struct psm2_epaddr *peer = connecting->peers[i];
+
+        if (is_settled(connecting, peer))
+            continue;
+        silent++;
+        if (peer->kind == PTL_IPS && peer->link && ips_obstacle(peer).kind)
+            named = peer;
+    }
+    trouble_report_connect(named, silent - 1, (now - connecting->start) / SECOND);
+}
+
 static bool all_settled(void *subject)
 {
     struct connecting *connecting = subject;
     uint64_t now = clock_now();
+
+    int before = connecting->settled;
 
     if (advance(connecting) || now >= connecting->next_retry) {
         /* The longer it has taken, the less often it is worth a look. */
@@ -118,7 +147,15 @@ static bool all_settled(void *subject)
         start_idle_peers(connecting);
         advance(connecting);
     }
-    return connecting->settled == connecting->count;
+    if (connecting->settled == connecting->count)
+        return true;
+    if (connecting->settled != before) {
+        connecting->report_at = now + SILENCE_TO_REPORT;
+    } else if (now >= connecting->report_at) {
+        connecting->report_at = NEVER;
+        report_silence(connecting, now);
+    }
+    return false;
 }
 
 static struct psm2_epaddr *take_peer(struct psm2_ep *ep, psm2_epid_t epid)
@@ -136,7 +173,19 @@ static psm2_error_t outcome(const struct psm2_epaddr *peer)
         return PSM2_NO_MEMORY;
     if (is_connected(peer))
         return PSM2_OK;
-    return peer->state == PEER_DOWN ? peer->error : PSM2_TIMEOUT;
+    if (peer->state == PEER_DOWN)
+        return peer->error;
+    return has_closed_port(peer) ? PSM2_EPID_UNREACHABLE : PSM2_TIMEOUT;
+}
+
+/* While the transport still has the call, and so knows what it met. */
+static void explain_timeout(struct connecting *connecting, const struct psm2_epaddr *peer)
+{
+    char cause[TROUBLE_TEXT_MAX];
+
+    connecting->explained = peer->epid;
+    fail(&connecting->cause, PSM2_TIMEOUT, "no answer in time: %s",
+         trouble_explain_silence(peer, cause));
 }
 
 static void let_go(struct psm2_epaddr *peer, bool connected)
@@ -165,13 +214,11 @@ static psm2_error_t report(const struct connecting *connecting, psm2_epid_t epid
 
     if (connecting->explained && epid == connecting->explained)
         cause = connecting->cause.text;
-    else if (error == PSM2_TIMEOUT)
-        cause = "no answer in time: it is stopped, a firewall drops our packets (see "
-                "PSM2_UDP_PORT_RANGE), or this is the wrong network (see PSM2_UDP_IFACE)";
     else if (error == PSM2_EPID_UNREACHABLE && epid_kind(epid) == EPID_UDP)
-        cause = "nothing listens there: it is gone, or that address leads to another host from "
-                "here, as loopback or a container bridge would (see PSM2_UDP_IFACE)";
-    fail(&why, error, "cannot connect to %s from %s: %.200s", library_name_peer(epid, NULL, name),
+        cause = "nothing listens there: it is gone; or a firewall rejects our packets (see "
+                "PSM2_UDP_PORT_RANGE); or that address leads to another host from here, as "
+                "loopback or a container bridge would (see PSM2_UDP_IFACE)";
+    fail(&why, error, "cannot connect to %s from %s: %.300s", library_name_peer(epid, NULL, name),
          ep->rail_count ? ep->rails[0]->description : "shared memory", cause);
     return error_explain(ep, error, &why, ep->config.quiet_errors);
 }
@@ -204,6 +251,7 @@ psm2_error_t psm2_ep_connect(psm2_ep_t ep, int num_of_epid, const psm2_epid_t *a
         if (!array_of_epid_mask || array_of_epid_mask[i])
             connecting.peers[i] = take_peer(ep, array_of_epid[i]);
     }
+    connecting.report_at = connecting.start + SILENCE_TO_REPORT;
     connecting.wait = (struct wait){ all_settled, &connecting, deadline, .visiting = true };
     if (connecting.peers)
         ep_wait(ep, &connecting.wait);
@@ -217,6 +265,8 @@ psm2_error_t psm2_ep_connect(psm2_ep_t ep, int num_of_epid, const psm2_epid_t *a
         if (array_of_errors[i] && (worst < 0 || array_of_errors[worst] == PSM2_TIMEOUT))
             worst = i;
     }
+    if (worst >= 0 && array_of_errors[worst] == PSM2_TIMEOUT)
+        explain_timeout(&connecting, connecting.peers[worst]);
     for (int i = 0; connecting.peers && i < num_of_epid; i++) {
         if (connecting.peers[i])
             let_go(connecting.peers[i], !array_of_errors[i]);

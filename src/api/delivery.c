@@ -1,9 +1,6 @@
 #include "api/delivery.h"
 
-#include "api/library.h"
 #include "api/progress.h"
-
-#include <inttypes.h>
 
 #define LOOK_INTERVAL (100 * MILLISECOND)
 #define CONFIRMING_INTERVAL (20 * MILLISECOND)
@@ -15,8 +12,15 @@ struct delivery {
     psm2_epid_t laggard; /* asked first, so that a pass seldom walks all peers */
 };
 
+bool peer_may_be_dead(const struct psm2_epaddr *peer)
+{
+    return peer->ops->may_be_dead && peer->ops->may_be_dead(peer);
+}
+
 bool peer_is_owed(const struct psm2_epaddr *peer, enum owed what)
 {
+    if (peer_may_be_dead(peer))
+        what = OWED_MESSAGES;
     if (peer->copies || (what == OWED_SENDS && peer->sends))
         return true;
     if (!peer->ops->is_flushed || peer->ops->is_flushed(peer))
@@ -60,6 +64,18 @@ static struct traffic count_owed(const struct delivery *delivery)
     return total;
 }
 
+/* A peer that proves dead fails no call, and one behind a firewall may yet take its messages. */
+static bool awaits_verdict(const struct delivery *delivery)
+{
+    const struct psm2_epaddr *peer;
+
+    for (uint32_t cursor = 0; (peer = next_peer(delivery, &cursor));) {
+        if (peer_may_be_dead(peer) && peer_is_owed(peer, OWED_MESSAGES))
+            return true;
+    }
+    return false;
+}
+
 void delivery_begin(struct psm2_ep *ep)
 {
     struct psm2_epaddr *peer;
@@ -88,7 +104,8 @@ bool delivery_await(struct psm2_ep *ep, struct psm2_epaddr *peer, enum owed what
         /* Time for which this process was itself stopped is not held against the peers. */
         if (owed.messages < before.messages || owed.bytes < before.bytes || now > deadline + SECOND)
             *moved_at = now;
-    } while (now - *moved_at < patience);
+    } while (now - *moved_at < patience ||
+             (now - *moved_at < PTL_VERDICT_TIME && awaits_verdict(&delivery)));
     return false;
 }
 
@@ -97,8 +114,10 @@ void delivery_give_up(struct psm2_ep *ep)
     struct psm2_epaddr *peer;
 
     for (uint32_t cursor = 0; (peer = peer_next(&ep->mq.host, &cursor));) {
-        if (peer_is_owed(peer, OWED_MESSAGES))
+        if (peer_is_owed(peer, OWED_MESSAGES)) {
             ptl_up_losing(peer, LOSS_LEAVING);
+            ep->mq.reports.lost(peer, &ep->mq.damage);
+        }
     }
 }
 
@@ -118,38 +137,3 @@ void delivery_confirm_receipts(struct psm2_ep *ep, uint64_t deadline)
         ep_wait(ep, &wait);
     }
 }
-
-/* A peer that closes its endpoint has chosen not to receive the rest. */
-static void report_loss(struct psm2_epaddr *peer, struct traffic undelivered)
-{
-    static const char *const causes[] = {
-        [LOSS_DIED] = "its process has ended",
-        [LOSS_RESET] = "it has broken the connection",
-        [LOSS_LEAVING] = "this process is leaving it, and it has stopped taking messages",
-        [LOSS_SILENT] = "it was silent for PSM2_PEER_TIMEOUT",
-        [LOSS_RULES] = "it broke the rules of the protocol",
-        [LOSS_DEVICE] = "the adapter has failed",
-    };
-    char name[PEER_NAME_MAX];
-
-    if (peer->loss == LOSS_CLOSED || (!undelivered.messages && peer->loss <= LOSS_LEAVING))
-        return;
-    log_warning("lost %s: %s; %" PRIu64 " completed sends to it were undelivered",
-                library_name_peer(peer->epid, peer->label, name), causes[peer->loss],
-                undelivered.messages);
-}
-
-static void report_held_for_long(struct psm2_epaddr *peer)
-{
-    static atomic_flag reported = ATOMIC_FLAG_INIT;
-    char name[PEER_NAME_MAX];
-
-    if (!atomic_flag_test_and_set(&reported))
-        log_warning(
-            "sends to %s were held for 10 s, because it has not asked for the messages that "
-            "it holds; it takes another PSM2_UNEXPECTED_MB of them after each such wait, so "
-            "raise that setting if the program needs more room",
-            library_name_peer(peer->epid, peer->label, name));
-}
-
-const struct mq_reports delivery_reports = { report_held_for_long, report_loss };

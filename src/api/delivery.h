@@ -14,6 +14,9 @@ enum owed {
     OWED_SENDS,    /* and the sends that are not complete */
 };
 
+bool peer_may_be_dead(const struct psm2_epaddr *peer);
+
+/* One that may be dead is owed only OWED_MESSAGES. */
 bool peer_is_owed(const struct psm2_epaddr *peer, enum owed what);
 
 /* Has every peer take what waits for it here, whatever its budget. */
@@ -30,5 +33,3 @@ void delivery_give_up(struct psm2_ep *ep);
 
 /* For the same: sees, until @deadline, that network peers know what has come from them. */
 void delivery_confirm_receipts(struct psm2_ep *ep, uint64_t deadline);
-
-extern const struct mq_reports delivery_reports;

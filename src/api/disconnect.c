@@ -16,6 +16,11 @@ static bool is_broken(void *subject)
     return breaking->peer->state != PEER_UP || breaking->peer->session != breaking->session;
 }
 
+static bool is_broken_or_dead(void *subject)
+{
+    return is_broken(subject) || peer_may_be_dead(((const struct breaking *)subject)->peer);
+}
+
 /* A number that changes while the peer's messages keep coming. */
 static uint32_t count_arrivals(const struct psm2_epaddr *peer)
 {
@@ -32,8 +37,8 @@ static void break_link(struct psm2_ep *ep, struct psm2_epaddr *peer, uint64_t *m
     if (delivery_await(ep, peer, OWED_MESSAGES, moved_at, FORCED_PATIENCE)) {
         do
             arrivals = count_arrivals(peer);
-        while (!ep_wait(ep, &(struct wait){ is_broken, &breaking, clock_now() + FORCED_PATIENCE,
-                                            .visiting = true }) &&
+        while (!ep_wait(ep, &(struct wait){ is_broken_or_dead, &breaking,
+                                            clock_now() + FORCED_PATIENCE, .visiting = true }) &&
                arrivals != count_arrivals(peer));
     }
     if (!is_broken(&breaking))

@@ -1,7 +1,7 @@
 /* Opening an endpoint. */
-#include "api/delivery.h"
 #include "api/library.h"
 #include "api/progress.h"
+#include "api/trouble.h"
 #include "base/proof.h"
 
 #include <dlfcn.h>
@@ -137,7 +137,7 @@ static psm2_error_t ep_create(const psm2_uuid_t job_key, const struct config *co
     lock_init(&ep->lock);
     progress_init(ep);
     mq_init(&ep->mq, config, job_key, system_random());
-    ep->mq.reports = delivery_reports;
+    ep->mq.reports = trouble_reports;
     am_init(&ep->am, &ep->mq);
     ep->mq.host.service_level = config->service_level;
 

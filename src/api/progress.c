@@ -60,6 +60,8 @@ static COLD unsigned do_chores(struct psm2_ep *ep)
         store_relaxed(&ep->patience, PATIENCE_ALONE);
     store_relaxed(&ep->has_yielded, false);
     mq_tick(&ep->mq, now);
+    if (ep->ips)
+        ips_keep_alive(ep->ips, now);
     unsigned done = ep->shm ? shm_chores(ep->shm, now) : 0;
 
     if (ep->config.stuck_s)

@@ -30,12 +30,13 @@ struct hal_caps {
     bool has_dma;           /* send_bulk() reads its data later, and is not ordered with send() */
     bool has_windows;       /* the window_ operations and send_expected() exist */
     bool has_costly_sends;  /* each is a system call, so small messages should share one */
+    bool has_firewalls;     /* they may forget an idle peer, or translate addresses */
     bool has_unknown_path;  /* the path's MTU may be below that of both ends */
 };
 
 enum hal_status {
     HAL_RECEIVED,
-    HAL_BOUNCED,          /* `header` is that of a packet of ours: nothing listens at its address */
+    HAL_BOUNCED,          /* `header` is that of a packet of ours, which met `obstacle` */
     HAL_DAMAGED,          /* no field can be trusted, and it may have been placed */
     HAL_BAD_HEADER,       /* the device refused the header, and placed nothing */
     HAL_PAYLOAD_LOST,     /* an eager packet for which no buffer was free */
@@ -45,6 +46,16 @@ enum hal_status {
     HAL_GENERATION_ERROR, /* an expected packet of another generation, not placed */
 };
 
+/* What has kept a packet from its peer: one of these, or else the errno with which it was refused
+ * on this host. */
+enum hal_obstacle {
+    OBSTACLE_NONE,
+    OBSTACLE_CLOSED_PORT = 200, /* nothing listens there, or a firewall says so */
+    OBSTACLE_PROHIBITED,
+    OBSTACLE_UNREACHABLE, /* its host or network */
+    OBSTACLE_TRANSLATED,  /* the engine's own finding: an address is rewritten on the way */
+};
+
 struct hal_packet {
     const struct hal_header *header;
     const uint8_t *payload; /* also of an expected packet that congestion made eager */
@@ -52,6 +63,8 @@ struct hal_packet {
     uint32_t source;        /* for is_from() */
     uint8_t status;         /* enum hal_status */
     bool congested;         /* FECN */
+    uint8_t obstacle;       /* enum hal_obstacle */
+    uint16_t source_port;   /* with has_firewalls: `source` and this are the sender's locator */
 };
 
 /* Packets cut from one run of bytes.  Packet k has the template's PSN plus k, and its offset word

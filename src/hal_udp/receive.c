@@ -27,7 +27,27 @@ void udp_prepare_buffers(struct udp *udp, unsigned count)
     }
 }
 
-static bool says_port_is_closed(struct msghdr *message)
+static enum hal_obstacle obstacle_of(const struct sock_extended_err *error)
+{
+    if (error->ee_origin != SO_EE_ORIGIN_ICMP)
+        return OBSTACLE_NONE;
+    if (error->ee_type != ICMP_DEST_UNREACH)
+        return error->ee_type == ICMP_TIME_EXCEEDED ? OBSTACLE_UNREACHABLE : OBSTACLE_NONE;
+    switch (error->ee_code) {
+    case ICMP_FRAG_NEEDED:
+        return OBSTACLE_NONE;
+    case ICMP_PORT_UNREACH:
+        return OBSTACLE_CLOSED_PORT;
+    case ICMP_NET_ANO:
+    case ICMP_HOST_ANO:
+    case ICMP_PKT_FILTERED:
+        return OBSTACLE_PROHIBITED;
+    default:
+        return OBSTACLE_UNREACHABLE;
+    }
+}
+
+static enum hal_obstacle find_obstacle(struct msghdr *message)
 {
     for (struct cmsghdr *control = CMSG_FIRSTHDR(message); control;
          control = CMSG_NXTHDR(message, control)) {
@@ -36,13 +56,11 @@ static bool says_port_is_closed(struct msghdr *message)
         if (control->cmsg_level != IPPROTO_IP || control->cmsg_type != IP_RECVERR)
             continue;
         memcpy(&error, CMSG_DATA(control), sizeof(error));
-        return error.ee_origin == SO_EE_ORIGIN_ICMP && error.ee_type == ICMP_DEST_UNREACH &&
-               error.ee_code == ICMP_PORT_UNREACH;
+        return obstacle_of(&error);
     }
-    return false;
+    return OBSTACLE_NONE;
 }
 
-/* Only a closed port shows that a peer is gone.  A host that cannot be reached may come back. */
 static COLD void read_errors(struct udp *udp)
 {
     if (udp->bounce_count)
@@ -50,7 +68,8 @@ static COLD void read_errors(struct udp *udp)
     udp->backlog = (int64_t)udp->socket_bytes + UDP_BUFFER_BYTES;
     for (unsigned i = 0; i < ERRORS_PER_READ && udp->bounce_count < UDP_MAX_BOUNCES; i++) {
         alignas(struct cmsghdr) char control[256];
-        struct iovec quoted = { &udp->bounces[udp->bounce_count], sizeof(struct hal_header) };
+        struct bounce *bounce = &udp->bounces[udp->bounce_count];
+        struct iovec quoted = { &bounce->header, sizeof(bounce->header) };
         struct msghdr message = { NULL, 0, &quoted, 1, control, sizeof(control), 0 };
         long length = syscall(SYS_recvmsg, udp->hal.fd, &message, MSG_ERRQUEUE);
 
@@ -58,7 +77,8 @@ static COLD void read_errors(struct udp *udp)
             udp->errors_queued = false;
             return;
         }
-        udp->bounce_count += length == sizeof(struct hal_header) && says_port_is_closed(&message);
+        bounce->obstacle = find_obstacle(&message);
+        udp->bounce_count += length == sizeof(bounce->header) && bounce->obstacle;
     }
 }
 
@@ -133,6 +153,7 @@ static unsigned lend(struct udp *udp, struct hal_packet *packets, unsigned max)
                 .payload = start + sizeof(struct hal_header),
                 .length = is_ours ? size - sizeof(struct hal_header) : 0,
                 .source = ntohl(udp->sources[udp->next].sin_addr.s_addr),
+                .source_port = ntohs(udp->sources[udp->next].sin_port),
                 .status = is_ours ? HAL_RECEIVED : HAL_DAMAGED,
             };
             udp->offset += size;
@@ -141,13 +162,18 @@ static unsigned lend(struct udp *udp, struct hal_packet *packets, unsigned max)
     return count;
 }
 
+static COLD struct hal_packet lend_bounce(const struct bounce *bounce)
+{
+    return (struct hal_packet){ &bounce->header, .status = HAL_BOUNCED,
+                                .obstacle = bounce->obstacle };
+}
+
 static COLD unsigned lend_bounces(struct udp *udp, struct hal_packet *packets, unsigned max)
 {
     unsigned count = 0;
 
     while (udp->bounce_count && count < max)
-        packets[count++] = (struct hal_packet){ .header = &udp->bounces[--udp->bounce_count],
-                                                .status = HAL_BOUNCED };
+        packets[count++] = lend_bounce(&udp->bounces[--udp->bounce_count]);
     return count;
 }
 
@@ -162,6 +188,12 @@ unsigned udp_receive(struct hal *hal, struct hal_packet *packets, unsigned max)
 
     if (udp->next == udp->filled && likely(!bounces_are_due(udp)))
         refill(udp);
+    if (udp->next == udp->filled && unlikely(udp->refusal.obstacle)) {
+        udp->lent_refusal = udp->refusal;
+        udp->refusal.obstacle = OBSTACLE_NONE;
+        packets[0] = lend_bounce(&udp->lent_refusal);
+        return 1;
+    }
     if (udp->next == udp->filled && unlikely(bounces_are_due(udp)))
         return lend_bounces(udp, packets, max);
     return lend(udp, packets, max);

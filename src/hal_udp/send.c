@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { MAX_SEGMENTS = 64, MAX_DATAGRAM = 65507, ATTEMPTS = 3 };
+enum { MAX_SEGMENTS = 64, MAX_DATAGRAM = 65507, ATTEMPTS = 3, GSO_PAUSE = 32 };
 
 /* Packets that lie end to end in udp.outgoing, each of `segment` bytes but for the last. */
 struct batch {
@@ -59,6 +59,12 @@ static void allow_fragments(struct udp *udp, bool allowed)
     errno = saved_errno;
 }
 
+static COLD void note_refusal(struct udp *udp, const struct hal_header *header)
+{
+    if (errno != EAGAIN && errno != ENOBUFS && errno != EMSGSIZE && errno != ECONNREFUSED)
+        udp->refusal = (struct bounce){ *header, errno };
+}
+
 static long send_staged(struct udp *udp, uint64_t route, size_t size)
 {
     struct sockaddr_in to = udp_address(route);
@@ -83,6 +89,8 @@ bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header, 
         result = send_staged(udp, route, size);
         allow_fragments(udp, false);
     }
+    if (unlikely(result < 0))
+        note_refusal(udp, header);
     return had_room(result);
 }
 
@@ -157,12 +165,15 @@ static long send_separately(struct udp *udp, struct batch *batch)
 
 static long send_batch(struct udp *udp, struct batch *batch)
 {
-    long result = udp->segmenting ? send_segmented(udp, batch) : send_separately(udp, batch);
+    bool is_segmented = udp->has_gso && !udp->gso_pause;
+    long result = is_segmented ? send_segmented(udp, batch) : send_separately(udp, batch);
 
-    /* Older kernels say EINVAL both for a device without GSO and for a narrowed path. */
-    if (result < 0 && udp->segmenting && (errno == EIO || errno == EINVAL)) {
+    udp->gso_pause -= udp->gso_pause != 0;
+    /* The same errors may mean a device without GSO, a narrowed path, or a route that is amiss.
+     * Any of them may pass, and concerns only some peers. */
+    if (result < 0 && is_segmented && (errno == EIO || errno == EINVAL)) {
         result = send_separately(udp, batch);
-        udp->segmenting = path_has_narrowed(result);
+        udp->gso_pause = result < 0 ? 0 : GSO_PAUSE;
     }
     if (unlikely(path_has_narrowed(result))) {
         allow_fragments(udp, true);

@@ -13,9 +13,15 @@ enum {
     UDP_ALIGN = 8, /* datagrams are padded to this, so that GRO leaves every header aligned */
 };
 
+struct bounce {
+    struct hal_header header;
+    uint8_t obstacle; /* enum hal_obstacle */
+};
+
 struct udp {
     struct hal hal;
-    bool segmenting;    /* GSO, until a device refuses it */
+    bool has_gso;
+    uint8_t gso_pause;  /* batches to send without it, since a device has refused it */
     bool errors_queued; /* the socket's error queue may hold something */
 
     /* The last recvmmsg(), and how far it has been lent. */
@@ -33,7 +39,8 @@ struct udp {
     unsigned bounce_count;
     int64_t backlog;       /* at most so much of that is left, as the kernel charges it */
     uint32_t socket_bytes; /* the size of the receive buffer */
-    struct hal_header bounces[UDP_MAX_BOUNCES];
+    struct bounce bounces[UDP_MAX_BOUNCES];
+    struct bounce refusal, lent_refusal; /* the last packet that this host would not send */
 };
 
 static inline struct udp *udp_of(struct hal *hal)

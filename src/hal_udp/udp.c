@@ -98,6 +98,7 @@ static void describe(struct hal *hal, const struct interface *interface, uint32_
         .link_gbps = interface->gbps,
         .has_cookies = true,
         .has_costly_sends = true,
+        .has_firewalls = true,
         .has_unknown_path = true,
     };
     snprintf(hal->name, sizeof(hal->name), "%s", interface->name);
@@ -124,7 +125,7 @@ static psm2_error_t set_up(struct udp *udp, const struct config *config, struct 
         !set_option(fd, SOL_SOCKET, SO_SNDBUF, (int)config->udp_buffer) ||
         getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &socket_bytes, &length))
         return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot set up a UDP socket");
-    udp->segmenting = config->udp_offload && set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
+    udp->has_gso = config->udp_offload && set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
     set_option(fd, IPPROTO_UDP, UDP_GRO, config->udp_offload);
     udp->socket_bytes = socket_bytes;
     error = bind_port(&udp->hal, &interface, config->udp_ports, why);

@@ -111,21 +111,34 @@ struct traffic mq_undelivered(const struct psm2_epaddr *peer)
     return undelivered;
 }
 
+void ptl_up_silent(struct psm2_epaddr *peer, unsigned seconds)
+{
+    if (mq_of(peer)->reports.silent)
+        mq_of(peer)->reports.silent(peer, seconds);
+}
+
 void ptl_up_losing(struct psm2_epaddr *peer, enum loss loss)
 {
     struct psm2_mq *mq = mq_of(peer);
-    struct traffic undelivered = mq_undelivered(peer);
 
     peer->loss = loss;
-    mq->drops += loss >= LOSS_RESET && undelivered.messages;
-    if (mq->reports.losing)
-        mq->reports.losing(peer, undelivered);
+    mq->damage = (struct damage){
+        .completed_sends = mq_undelivered(peer).messages,
+        .unfinished_sends = peer->sends,
+        .waiting_receives = peer->awaited - (peer->throttle ? peer->throttle->fetching : 0),
+        .was_agreed = peer->throttle && peer->throttle->is_breaking,
+    };
+    mq->drops += loss >= LOSS_RESET && mq->damage.completed_sends;
 }
 
 void ptl_up_peer_lost(struct psm2_epaddr *peer)
 {
-    mq_of(peer)->peer_was_lost = true;
-    mq_of(peer)->finished++;
+    struct psm2_mq *mq = mq_of(peer);
+
+    mq->peer_was_lost = true;
+    mq->finished++;
     throttle_end(peer);
     mq_withdraw_from(peer);
+    if (mq->reports.lost)
+        mq->reports.lost(peer, &mq->damage);
 }

@@ -5,10 +5,20 @@
 #include "base/config.h"
 #include "mq/match.h"
 
-/* What people may need to be told.  Either may be NULL. */
+/* What the end of a link has cost. */
+struct damage {
+    uint64_t completed_sends; /* that may not have arrived */
+    uint32_t unfinished_sends;
+    uint32_t broken_messages; /* from the peer, begun and not finished */
+    uint32_t waiting_receives;
+    bool was_agreed; /* by both ends, in a forced disconnect */
+};
+
+/* What people may need to be told.  Any may be NULL. */
 struct mq_reports {
     void (*held_for_long)(struct psm2_epaddr *receiver);
-    void (*losing)(struct psm2_epaddr *peer, struct traffic undelivered);
+    void (*silent)(struct psm2_epaddr *peer, unsigned seconds);
+    void (*lost)(struct psm2_epaddr *peer, const struct damage *damage);
 };
 
 struct psm2_mq {
@@ -38,6 +48,7 @@ struct psm2_mq {
     uint32_t young_sends[2]; /* the rendezvous that began since the last tick, and the one before */
     uint64_t ticks;
 
+    struct damage damage; /* of the link that is ending */
     struct mq_reports reports;
 };
 

@@ -303,6 +303,8 @@ bool ptl_up_lent_offer(struct psm2_epaddr *peer, struct envelope envelope, uint3
 
 void mq_finish_receive(struct psm2_mq_req *receive, psm2_error_t error)
 {
+    if (unlikely(error))
+        receive->mq->damage.broken_messages += receive->audience != AUDIENCE_NOBODY;
     if (receive->state != REQUEST_MOVING) {
         receive->is_whole = true;
         receive->msg.user.error_code = error;

@@ -8,6 +8,7 @@
 
 #include "base/copy.h"
 #include "base/list.h"
+#include "base/timer.h"
 #include "ptl/peer.h"
 
 #include <psm2_mq.h>
@@ -60,6 +61,8 @@ struct ptl_ticket {
     uint64_t words[13];
 };
 
+#define PTL_VERDICT_TIME (3 * SECOND)
+
 struct ptl_ops {
     /* Sends an eager message and is done with @data, or does nothing and returns false. */
     bool (*try_send)(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
@@ -85,6 +88,9 @@ struct ptl_ops {
 
     /* With flush(): whether any message that is done on our side has yet to leave this process. */
     bool (*has_unsent)(const struct psm2_epaddr *peer);
+
+    /* Optional: whether the peer seems to be dead, which will be known within PTL_VERDICT_TIME. */
+    bool (*may_be_dead)(const struct psm2_epaddr *peer);
 
     /* Optional: breaks the link at once.  The peer is down on return. */
     void (*reset)(struct psm2_epaddr *peer);
@@ -125,6 +131,9 @@ void ptl_up_stored(struct ptl_msg *receive, uint32_t offset, uint32_t length);
 
 /* Ends the transport's part in @msg, which must be in none of its lists. */
 void ptl_up_done(struct ptl_msg *msg, psm2_error_t error);
+
+/* A peer that something depends on has not answered for another second. */
+void ptl_up_silent(struct psm2_epaddr *peer, unsigned seconds);
 
 /* A link that is up is about to end: before its messages are failed, and then after. */
 void ptl_up_losing(struct psm2_epaddr *peer, enum loss loss);

@@ -95,6 +95,7 @@ void conn_bring_up(struct conn *conn, const struct wire_greeting *theirs, uint64
     conn->remote_id = theirs->id;
     conn->silence = 0;
     conn->watch_due = NEVER;
+    obstacle_forget(conn);
     conn->rnr_code = rnr_code_for(RNR_WAIT, theirs->timer_scale);
     conn->mtu = MIN(conn->mtu, theirs->mtu);
     conn->credits = theirs->credits;
@@ -268,6 +269,7 @@ void conn_watch(struct conn *conn)
     conn->peer->unwatched = false;
     conn->silence = 0;
     conn->heard = false;
+    conn->bouncing_since = 0;
     conn->watch_due = conn->ips->now + WATCH_INTERVAL;
     conn_mark_ready(conn);
 }
@@ -277,15 +279,14 @@ void conn_sweep(struct ips *ips)
     if (ips->conns.count <= FEW_CONNS || ips->rails[0]->caps.kind != HAL_UDP)
         return;
     for (unsigned i = 0; i < SLOTS_PER_SWEEP; i++) {
-        uint32_t *id = ips->conns.slots[ips->sweep_slot++ % ips->conns.size];
-        struct conn *conn = id ? container_of(id, struct conn, id) : NULL;
+        struct conn *conn = conn_in_slot(ips, ips->sweep_slot++ % ips->conns.size);
 
         if (conn && conn->state == CONN_UP && conn->peer->unwatched)
             flow_probe(&conn->flows[0]);
     }
 }
 
-static bool is_depended_on(const struct conn *conn)
+bool conn_is_depended_on(const struct conn *conn)
 {
     const struct psm2_epaddr *peer = conn->peer;
     bool depended = peer->awaited || peer->sends || peer->copies || conn_has_transfers(conn);
@@ -299,25 +300,36 @@ static bool is_depended_on(const struct conn *conn)
  * peer.  False if it is to be given up. */
 static bool look_at_peer(struct conn *conn)
 {
-    uint32_t limit = conn->ips->peer_timeout_s;
+    uint64_t limit = (uint64_t)conn->ips->peer_timeout_s * QUICK_LOOKS_PER_SECOND;
+    uint32_t seconds_before = conn->silence / QUICK_LOOKS_PER_SECOND;
 
-    if (!is_depended_on(conn)) {
+    if (conn->heard)
+        obstacle_forget(conn);
+    if (!conn_is_bouncing(conn))
+        conn->bouncing_since = 0;
+    if (!conn_is_depended_on(conn) && !conn->bouncing_since) {
         conn->watch_due = NEVER;
         conn->peer->unwatched = true;
         return true;
     }
-    conn->watch_due = conn->ips->now + WATCH_INTERVAL;
-    conn->silence = conn->heard ? 0 : conn->silence + 1;
+    unsigned looks = conn->bouncing_since ? 1 : QUICK_LOOKS_PER_SECOND;
+
+    conn->watch_due = conn->ips->now + looks * QUICK_LOOK;
+    conn->silence = conn->heard ? 0 : conn->silence + looks;
     conn->heard = false;
     flow_probe(&conn->flows[0]); /* even if it was heard, for it may have died since */
     if (conn->silence)
         windows_revoke(conn);
+    if (conn->silence / QUICK_LOOKS_PER_SECOND > seconds_before)
+        ptl_up_silent(conn->peer, conn->silence / QUICK_LOOKS_PER_SECOND);
     return !limit || conn->silence <= limit;
 }
 
 void conn_expire(struct conn *conn)
 {
-    if (conn->state == CONN_CONNECTING) {
+    if (conn->peer && conn_has_bounced_for_long(conn)) {
+        conn_drop(conn, LOSS_DIED);
+    } else if (conn->state == CONN_CONNECTING) {
         handshake_call(conn);
     } else if (conn->state == CONN_CLOSING) {
         if (conn->silence < CLOSE_TRIES)

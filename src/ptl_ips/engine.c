@@ -75,6 +75,7 @@ struct ips *ips_create(const struct ips_params *params, uint64_t now)
         .host = params->host,
         .now = now,
         .stalled_since = NEVER,
+        .kept_alive_at = now,
         .peer_timeout_s = params->config->peer_timeout_s,
         .coalesce_acks = params->config->coalesce_acks,
         .uid = params->uid,
@@ -98,8 +99,8 @@ struct ips *ips_create(const struct ips_params *params, uint64_t now)
 static void for_each_conn(struct ips *ips, void (*action)(struct conn *conn))
 {
     for (uint32_t slot = 0; slot < ips->conns.size; slot++) {
-        if (ips->conns.slots[slot])
-            action(container_of(ips->conns.slots[slot], struct conn, id));
+        if (conn_in_slot(ips, slot))
+            action(conn_in_slot(ips, slot));
     }
 }
 
@@ -160,6 +161,8 @@ void ips_begin_closing(struct ips *ips, uint64_t now)
 
 static void forget_hearing(struct conn *conn)
 {
+    if (conn->heard)
+        obstacle_forget(conn);
     conn->heard = false;
 }
 
@@ -174,11 +177,10 @@ bool ips_confirm(struct ips *ips, bool probing)
     bool is_confirmed = true;
 
     for (uint32_t slot = 0; slot < ips->conns.size; slot++) {
-        uint32_t *id = ips->conns.slots[slot];
-        struct conn *conn = id ? container_of(id, struct conn, id) : NULL;
+        struct conn *conn = conn_in_slot(ips, slot);
+        bool is_awaited = conn && conn->state == CONN_UP && !conn->heard && !conn_is_bouncing(conn);
 
-        for (unsigned i = 0; conn && conn->state == CONN_UP && !conn->heard && i < conn->flow_count;
-             i++) {
+        for (unsigned i = 0; is_awaited && i < conn->flow_count; i++) {
             bool has_received = conn->flows[i].expected != WIRE_FIRST_PSN;
 
             if (has_received && probing)
@@ -296,6 +298,10 @@ static bool take_traffic(struct conn *conn, const struct hal_packet *packet)
 
     if (!flow)
         return false;
+    if (header->opcode == OP_KEEPALIVE) {
+        obstacle_take_keepalive(conn);
+        return true;
+    }
     if (is_for_a_flow(conn, header)) {
         if (packet->congested && opcode_is_sequenced(header->opcode))
             flow_answer_congestion(flow, header);
@@ -322,6 +328,8 @@ static void take_for_connection(struct ips *ips, unsigned rail, struct conn *con
 
     if (opcode_is_handshake(header->opcode) && rail == 0) {
         handshake_receive(ips, packet);
+    } else if (header->opcode == OP_KEEPALIVE) {
+        ips->keepalives_in_pass++; /* from a peer that has yet to learn that we have parted */
     } else if (!conn || is_connecting || !has_cookie_of(conn, header) ||
                !is_from_its_other_end(conn, header)) {
         ips->counters.strays++;
@@ -334,14 +342,6 @@ static void take_for_connection(struct ips *ips, unsigned rail, struct conn *con
     } else {
         ips->counters.strays++;
     }
-}
-
-static void take_bounce(struct ips *ips, const struct hal_header *ours)
-{
-    struct conn *conn = conn_find(ips, ours->sender);
-
-    if (conn && header_cookie(ours) == conn->cookie)
-        conn_drop(conn, LOSS_DIED);
 }
 
 /* A packet whose header can be trusted. */
@@ -369,7 +369,7 @@ static void take_unusual(struct ips *ips, unsigned rail, const struct hal_packet
 static COLD void take_exception(struct ips *ips, unsigned rail, const struct hal_packet *packet)
 {
     if (packet->status == HAL_BOUNCED) {
-        take_bounce(ips, packet->header);
+        obstacle_take_bounce(ips, packet);
     } else if (packet->status == HAL_DAMAGED) {
         ips->counters.damaged++;
         windows_distrust(ips, rail);
@@ -488,6 +488,8 @@ unsigned ips_progress(struct ips *ips, uint64_t now)
     while ((timer = timers_take_due(&ips->timers, now)))
         conn_expire(container_of(timer, struct conn, timer));
     ips_flush(ips, now);
+    count -= ips->keepalives_in_pass;
+    ips->keepalives_in_pass = 0;
     ips->counters.packets_received += count;
     if (count && ips->stalled_since != NEVER)
         ips->stalled_since = now;

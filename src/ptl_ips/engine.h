@@ -26,6 +26,10 @@ enum { SEND_CLASSES = 4 };
 /* A deadline to be counted from the next pass, since the time is known only in passes. */
 #define FROM_NEXT_PASS 0
 
+/* A peer that is depended on is probed once a second, and more often while its packets bounce. */
+#define QUICK_LOOK (250 * MILLISECOND)
+enum { QUICK_LOOKS_PER_SECOND = SECOND / QUICK_LOOK };
+
 /* Both directions of one PSN space.  Flow 0 is for small packets; flow 1 + r is for bulk on rail r.
  */
 struct flow {
@@ -82,25 +86,34 @@ struct conn {
     uint32_t queued_bytes;         /* of memory, in the flows' queues */
 
     uint32_t round_trip, round_trip_spread; /* smoothed, in microseconds */
-    uint32_t silence;                       /* in looks; while connecting or closing, in tries */
+    uint32_t silence;        /* in QUICK_LOOKs; while connecting or closing, in tries */
+    uint32_t bouncing_since; /* in microseconds, or 0; see obstacles.c */
     uint16_t order_out, order_in;
     uint16_t mtu;
     uint16_t credits;
-    uint8_t state; /* enum conn_state */
     uint8_t psn_bits;
-    uint8_t flow_count, next_rail;
+    uint8_t flow_count;
     uint8_t window_granules; /* in an EXPECTED from the peer; 0 if it is granted no windows */
-    uint8_t window_limit;
-    uint8_t rnr_code;    /* that makes the peer pause long enough, by its timer */
-    bool peer_is_ready;  /* it has been heard since the handshake, so credits may be spent */
-    bool heard;          /* since the last look */
-    bool sent_this_pass; /* further small messages wait for company */
-    bool broken;         /* the peer broke a rule; the next push ends the connection */
-    struct flow flows[]; /* then the locators of the peer's rails after the first */
+    uint8_t obstacle;        /* enum hal_obstacle: the last that was met */
+    bool heard;              /* since the last look */
+    unsigned state : 2;      /* enum conn_state */
+    bool peer_is_ready : 1;  /* it has been heard since the handshake, so credits may be spent */
+    bool sent_this_pass : 1; /* further small messages wait for company */
+    bool broken : 1;         /* the peer broke a rule; the next push ends the connection */
+    unsigned next_rail : 3;
+    unsigned window_limit : 8;
+    unsigned rnr_code : 5;     /* that makes the peer pause long enough, by its timer */
+    unsigned idle_bounces : 3; /* of keepalives, since the peer was last heard */
+    struct flow flows[];       /* then the locators of the peer's rails after the first */
 };
 
 static_assert(sizeof(struct conn) + 2 * sizeof(struct flow) <= 344,
               "with its peer and two table slots, an idle connection stays under 512 bytes");
+
+/* When the port of a peer on some host was last found closed. */
+struct closed_port {
+    uint32_t node, at;
+};
 
 struct ips {
     struct ptl_host *host;
@@ -114,6 +127,11 @@ struct ips {
     struct timers timers;
     struct ids conns;
     uint32_t sweep_slot;
+    uint64_t kept_alive_at;
+    uint32_t keepalive_slot, keepalive_round;
+    uint32_t keepalives_in_pass;
+    uint32_t translated_address;         /* the last that a handshake showed */
+    struct closed_port closed_ports[16]; /* by a hash of the node */
     struct pool send_pools[SEND_CLASSES];
     uint64_t queued_bytes;
     uint32_t granting_conns; /* with granted_bytes above 0 */
@@ -145,6 +163,19 @@ extern const struct ptl_ops ips_ops;
 static inline struct conn *conn_of(struct flow *flow)
 {
     return container_of(flow - flow->index, struct conn, flows);
+}
+
+/* The connection in a slot of ips.conns, or NULL. */
+static inline struct conn *conn_in_slot(const struct ips *ips, uint32_t slot)
+{
+    uint32_t *id = ips->conns.slots[slot];
+
+    return id ? container_of(id, struct conn, id) : NULL;
+}
+
+static inline uint32_t ips_microseconds(const struct ips *ips)
+{
+    return (uint32_t)(ips->now / MICROSECOND);
 }
 
 static inline unsigned flow_rail(const struct flow *flow)
@@ -258,6 +289,8 @@ void conn_expire(struct conn *conn);
 /* Makes sure that the peer's death or long silence would be noticed. */
 void conn_watch(struct conn *conn);
 
+bool conn_is_depended_on(const struct conn *conn);
+
 /* For each call that is accepted: probes a few idle peers in turn, so that the connections of those
  * that left without a word do not pile up. */
 void conn_sweep(struct ips *ips);
@@ -280,6 +313,18 @@ static inline bool conn_deadline_has_passed(const struct conn *conn, uint64_t de
 
 /* The peer broke a rule of the protocol. */
 void conn_break(struct conn *conn);
+
+/* obstacles.c */
+
+void obstacle_take_bounce(struct ips *ips, const struct hal_packet *packet);
+void obstacle_take_keepalive(struct conn *conn);
+void obstacle_forget(struct conn *conn);
+
+/* Whether its port seems closed, and it is too soon to tell a death from a firewall. */
+bool conn_is_bouncing(const struct conn *conn);
+
+/* Whether that has gone on for so long that the peer must be dead. */
+bool conn_has_bounced_for_long(const struct conn *conn);
 
 /* describe.c */
 

@@ -274,11 +274,6 @@ static uint32_t count_held(struct bitmap held)
     return MIN(count, held.bits);
 }
 
-static uint32_t microseconds_now(const struct conn *conn)
-{
-    return (uint32_t)(conn->ips->now / MICROSECOND);
-}
-
 NOINLINE void flow_take_report(struct flow *flow, const struct hal_packet *packet)
 {
     const struct hal_header *header = packet->header;
@@ -287,7 +282,7 @@ NOINLINE void flow_take_report(struct flow *flow, const struct hal_packet *packe
     bool is_answer = header->opcode != OP_RNR && header->kdeth & BIT_ANSWER;
 
     if (is_answer)
-        conn_sample_round_trip(conn, microseconds_now(conn) - header->word[WORD_TIME]);
+        conn_sample_round_trip(conn, ips_microseconds(conn->ips) - header->word[WORD_TIME]);
     if (header->word[WORD_ACK] != flow->acked || seen - flow->acked > flow->sent - flow->acked ||
         flow->sent == flow->acked)
         return;
@@ -326,7 +321,7 @@ bool flow_probe(struct flow *flow)
     flow_stamp(flow, &header);
     header_set_psn(&header, flow->sent, false);
     header.word[WORD_EPOCH] = flow->epoch;
-    header.word[WORD_TIME] = microseconds_now(conn);
+    header.word[WORD_TIME] = ips_microseconds(conn->ips);
     header.word[WORD_SENDER_ID] = conn->id;
     wire_set64(&header, WORD_EPID, conn->ips->host->epid);
     flow->owes_probe = !flow_send_header(flow, &header);

@@ -47,7 +47,8 @@ static uint64_t cookie_of_call(const struct conn *conn, const struct wire_greeti
 
 /* Fills in the rest of @greeting, and sends it in a payload of @length bytes, or of its own size.
  */
-static void send_greeting(struct ips *ips, struct wire_greeting greeting, uint32_t length)
+static void send_greeting(struct ips *ips, uint64_t locator, struct wire_greeting greeting,
+                          uint32_t length)
 {
     struct hal *hal = ips->rails[0];
     struct hal_header header = { .opcode = greeting.step, .sender = greeting.id };
@@ -67,9 +68,9 @@ static void send_greeting(struct ips *ips, struct wire_greeting greeting, uint32
     }
     header_set_cookie(&header, greeting.caller_nonce);
     memcpy(ips->padded, &greeting, sizeof(greeting));
-    hal->ops->send(
-        hal, hal->ops->route(hal, epid_locator(greeting.to), ips->host->service_level, 0), &header,
-        ips->padded, hal->caps.has_unknown_path ? MAX(length, sizeof(greeting)) : sizeof(greeting));
+    hal->ops->send(hal, hal->ops->route(hal, locator, ips->host->service_level, 0), &header,
+                   ips->padded,
+                   hal->caps.has_unknown_path ? MAX(length, sizeof(greeting)) : sizeof(greeting));
 }
 
 static void send_connect(struct conn *conn, uint32_t mtu)
@@ -82,7 +83,7 @@ static void send_connect(struct conn *conn, uint32_t mtu)
                                       .stamp = conn->stamp,
                                       .id = conn->id };
 
-    send_greeting(conn->ips, greeting, conn->stamp ? 0 : mtu);
+    send_greeting(conn->ips, epid_locator(greeting.to), greeting, conn->stamp ? 0 : mtu);
 }
 
 void handshake_call(struct conn *conn)
@@ -112,7 +113,7 @@ static void answer(struct ips *ips, const struct wire_greeting *call, struct wir
     reply.caller_nonce = call->caller_nonce;
     reply.from = call->to; /* which, in a refusal, may be an endpoint that was here before */
     reply.to = call->from;
-    send_greeting(ips, reply, length);
+    send_greeting(ips, epid_locator(reply.to), reply, length);
 }
 
 static void send_accept(struct conn *conn, const struct wire_greeting *call)
@@ -216,11 +217,37 @@ static struct conn *find_call(const struct ips *ips, const struct wire_greeting 
     return conn->cookie == reply->caller_nonce ? conn : NULL;
 }
 
+static void note_translation(struct conn *conn, uint32_t address)
+{
+    conn->obstacle = OBSTACLE_TRANSLATED;
+    conn->ips->translated_address = address;
+}
+
+/* A greeting from an address other than its sender's connects nobody, but the caller is to know. */
+static void take_translated(struct ips *ips, const struct wire_greeting *greeting,
+                            const struct hal_packet *packet)
+{
+    struct conn *conn = greeting->step == OP_CONNECT ? NULL : find_call(ips, greeting);
+    struct wire_greeting refusal = { .step = OP_REFUSE,
+                                     .verdict = VERDICT_TRANSLATED,
+                                     .mtu = packet->source,
+                                     .caller_nonce = greeting->caller_nonce,
+                                     .from = greeting->to,
+                                     .to = greeting->from };
+
+    if (conn)
+        note_translation(conn, packet->source);
+    else if (greeting->step == OP_CONNECT && !check_call(ips, greeting))
+        send_greeting(ips, (uint64_t)packet->source << 16 | packet->source_port, refusal, 0);
+}
+
 static void take_reply(struct conn *conn, const struct wire_greeting *reply)
 {
     struct ips *ips = conn->ips;
 
-    if (reply->step == OP_REFUSE) {
+    if (reply->step == OP_REFUSE && reply->verdict == VERDICT_TRANSLATED) {
+        note_translation(conn, reply->mtu);
+    } else if (reply->step == OP_REFUSE) {
         bool is_known =
             reply->verdict >= PSM2_EPID_UNREACHABLE && reply->verdict <= PSM2_EPID_PATH_RESOLUTION;
 
@@ -233,6 +260,7 @@ static void take_reply(struct conn *conn, const struct wire_greeting *reply)
             conn->mtu = MIN(conn->mtu, reply->mtu);
         conn->stamp = reply->stamp;
         conn->silence = 0;
+        obstacle_forget(conn);
         handshake_call(conn);
     } else if (has_sane_terms(reply) && reply->stamp == conn->stamp) {
         conn_bring_up(conn, reply, cookie_for(ips, reply->caller_nonce, reply->listener_nonce));
@@ -248,9 +276,12 @@ void handshake_receive(struct ips *ips, const struct hal_packet *packet)
 
     copy_bytes(&greeting, packet->payload, MIN(packet->length, sizeof(greeting)));
     if (packet->length < offsetof(struct wire_greeting, listener_nonce) ||
-        greeting.step != packet->header->opcode ||
-        !hal->ops->is_from(hal, packet, epid_locator(greeting.from))) {
+        greeting.step != packet->header->opcode) {
         ips->counters.strays++;
+    } else if (!hal->ops->is_from(hal, packet, epid_locator(greeting.from))) {
+        ips->counters.strays++;
+        if (hal->caps.has_firewalls)
+            take_translated(ips, &greeting, packet);
     } else if (greeting.step == OP_CONNECT) {
         take_call(ips, &greeting, packet->length);
     } else {

@@ -34,7 +34,8 @@
     X(stalls)           \
     X(connects)         \
     X(disconnects)      \
-    X(device_resets)
+    X(device_resets)    \
+    X(keepalives_sent)
 
 struct ips_counters {
 #define X(name) uint64_t name;
@@ -78,8 +79,12 @@ void ips_begin_closing(struct ips *ips, uint64_t now);
 bool ips_is_closed(const struct ips *ips);
 bool ips_has_connections(const struct ips *ips);
 
-/* One pass: receives, runs the timers, and sends.  Returns how many packets came. */
+/* One pass: receives, runs the timers, and sends.  Returns how many packets came, less keepalives.
+ */
 unsigned ips_progress(struct ips *ips, uint64_t now);
+
+/* Sends the keepalives that are due.  Wanted every 100 ms or sooner. */
+void ips_keep_alive(struct ips *ips, uint64_t now);
 
 /* The sending half of a pass alone. */
 void ips_flush(struct ips *ips, uint64_t now);
@@ -91,6 +96,14 @@ uint64_t ips_deadline(const struct ips *ips);
 bool ips_is_busy(const struct ips *ips);
 
 const struct ips_counters *ips_counters(const struct ips *ips);
+
+/* Why packets may not be reaching a peer that is up or connecting. */
+struct obstacle {
+    uint8_t kind;     /* enum hal_obstacle */
+    uint32_t address; /* with OBSTACLE_TRANSLATED: what ours or the peer's has become */
+};
+
+struct obstacle ips_obstacle(const struct psm2_epaddr *peer);
 
 /* For a peer that is up: the payload bytes in its packets, and a change of its service level. */
 uint32_t ips_peer_mtu(const struct psm2_epaddr *peer);

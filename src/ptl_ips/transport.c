@@ -152,6 +152,11 @@ static struct traffic ips_unacknowledged(const struct psm2_epaddr *peer)
     return total;
 }
 
+static bool ips_may_be_dead(const struct psm2_epaddr *peer)
+{
+    return conn_is_bouncing(peer->link);
+}
+
 static void ips_reset(struct psm2_epaddr *peer)
 {
     conn_close(peer->link, LOSS_LEAVING);
@@ -166,6 +171,7 @@ const struct ptl_ops ips_ops = {
     .unacknowledged = ips_unacknowledged,
     .flush = ips_flush_peer,
     .has_unsent = ips_has_unsent,
+    .may_be_dead = ips_may_be_dead,
     .reset = ips_reset,
     .describe = conn_describe,
 };

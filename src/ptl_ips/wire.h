@@ -29,16 +29,17 @@ enum {
     X(WINDOW, 0xc6)  /* a GRANT of pages that the device fills; see struct wire_window */ \
     X(FINISH, 0xc7)  /* says how a window ended */                                        \
     /* These are sent once, and may be lost. */                                           \
-    X(EXPECTED, 0xc8) /* a part of a window */                                            \
-    X(ACK, 0xd0)      /* the state of a flow's receiving end */                           \
-    X(NAK, 0xd1)      /* the same, prompted by a gap */                                   \
-    X(RNR, 0xd2)      /* the same, with a request to pause */                             \
-    X(PROBE, 0xd3)    /* asks for that state (ERR_CHK) */                                 \
-    X(CLOSE, 0xd4)    /* ends the connection; the payload acknowledges every flow */      \
-    X(RESET, 0xd5)    /* answers a PROBE or CLOSE on a connection that does not exist */  \
-    X(RESUME, 0xd6)   /* a window's NAK: asks for its packets from one on */              \
-    X(POLL, 0xd7)     /* a window's PROBE (ERR_CHK_GEN) */                                \
-    X(BECN, 0xd8)     /* says that the packet with this PSN met congestion */             \
+    X(EXPECTED, 0xc8)  /* a part of a window */                                           \
+    X(ACK, 0xd0)       /* the state of a flow's receiving end */                          \
+    X(NAK, 0xd1)       /* the same, prompted by a gap */                                  \
+    X(RNR, 0xd2)       /* the same, with a request to pause */                            \
+    X(PROBE, 0xd3)     /* asks for that state (ERR_CHK) */                                \
+    X(CLOSE, 0xd4)     /* ends the connection; the payload acknowledges every flow */     \
+    X(RESET, 0xd5)     /* answers a PROBE or CLOSE on a connection that does not exist */ \
+    X(RESUME, 0xd6)    /* a window's NAK: asks for its packets from one on */             \
+    X(POLL, 0xd7)      /* a window's PROBE (ERR_CHK_GEN) */                               \
+    X(BECN, 0xd8)      /* says that the packet with this PSN met congestion */            \
+    X(KEEPALIVE, 0xd9) /* keeps firewalls open; it has no answer */                       \
     /* The handshake, each with a struct wire_greeting. */                                \
     X(CONNECT, 0xdc)                                                                      \
     X(CHALLENGE, 0xdd)                                                                    \
@@ -167,6 +168,9 @@ enum {
     FEATURE_WINDOWS = 1,  /* its sender can send to windows, and may grant them */
     FEATURE_CHECKSUM = 2, /* packets end with one; both ends must agree */
 };
+
+/* The REFUSE of a call that came from another address, which is then in `mtu`.  It is not final. */
+#define VERDICT_TRANSLATED PSM2_EPID_NETWORK_ERROR
 
 /* The members up to `to` are the same in every version, and so is REFUSE. */
 struct wire_greeting {

@@ -3,6 +3,7 @@
 #include "base/system.h"
 #include "ptl_shm/link.h"
 
+#include <errno.h>
 #include <sys/uio.h>
 
 enum {
@@ -367,6 +368,10 @@ unsigned link_pull(struct shm_link *link)
     atomic_thread_fence(memory_order_acquire);
     if (!is_still_lent(link))
         return 0;
+    if (got <= 0 && (errno == EFAULT || errno == ENOMEM)) {
+        msg->remote_address = 0; /* this one is left to its sender, and the next may fare better */
+        return 0;
+    }
     if (got <= 0 || !link_peer_is_alive(link)) {
         link->process.pid = 0;
         return 0;

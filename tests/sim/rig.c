@@ -18,6 +18,7 @@ static const char *const fate_names[] = {
     [FATE_PAYLOAD_LOST] = " emptied",
     [FATE_BAD_TID] = " misplaced",
     [FATE_CONGESTED] = " congested",
+    [FATE_REJECTED] = " rejected",
 };
 
 static const uint8_t fate_statuses[ARRAY_SIZE(fate_names)] = {
@@ -80,6 +81,8 @@ static void scripted_link(struct world *world, struct packet *packet, uint64_t d
         world_carry(world, packet_copy(packet), delay + 1);
     if (fate == FATE_LOST)
         free(packet);
+    else if (fate == FATE_REJECTED)
+        world_bounce(world, packet);
     else
         world_carry(world, packet, delay + (fate == FATE_LATE ? RIG_LATENESS : 0));
 }

@@ -27,6 +27,7 @@ enum fate {
     FATE_PAYLOAD_LOST,
     FATE_BAD_TID,
     FATE_CONGESTED,
+    FATE_REJECTED, /* by a firewall that says the port is closed */
 };
 
 #define RIG_LATENESS (50 * MICROSECOND)

@@ -1,6 +1,6 @@
 add_executable(situations ../api/harness/memory_host.c support.c
   start.c killed.c stopped.c networks.c incast.c churn.c containers.c guest.c life_cycle.c load.c
-  floods.c leaving.c cores.c threads.c strangers.c bad_input.c)
+  hosts.c firewalls.c lost_peers.c floods.c leaving.c cores.c threads.c strangers.c bad_input.c)
 target_link_libraries(situations PRIVATE api-harness)
 string(COMPARE NOTEQUAL "${ANYPSM_SANITIZE}" "" sanitized)
 target_compile_definitions(situations PRIVATE SANITIZED=${sanitized})

@@ -55,10 +55,12 @@ static void serve(struct rank *rank, int number, bool disconnecting)
         OK(psm2_ep_disconnect(rank->ep, 1, &rank->peers[1], NULL, &error, PATIENCE));
 }
 
-/* Long enough for the latest clients to have been missed. */
+/* Long enough for the latest clients to have been missed, which takes longer over a network. */
 static int64_t settled_heap(struct rank *rank)
 {
-    for (const int64_t end = now() + 300 * MILLISECOND; now() < end;)
+    const int64_t time = settings.transport == OVER_SHM ? 300 * MILLISECOND : 2 * SECOND;
+
+    for (const int64_t end = now() + time; now() < end;)
         linger(rank);
     return heap_bytes();
 }

@@ -219,7 +219,7 @@ static void leave_a_stopped_receiver(struct rank *rank, way_out *go, psm2_error_
         EQUAL(go(rank), error);
         const char *said = capture_end();
 
-        EQUAL(count_occurrences(said, "completed sends to it were undelivered"), 1);
+        EQUAL(count_occurrences(said, "it has stopped taking messages; undelivered"), 1);
         resume_rank(0);
         vanish(rank);
     }

@@ -1,33 +1,7 @@
 /* Real networks. Each rank is a host, in a network namespace of its own. Ranks 0 and 1 talk, over
  * one link or by way of rank 2, a router.
  */
-#include "support.h"
-
-enum { ROUTER = 2 };
-
-static void make_host(struct rank *rank)
-{
-    isolate_network();
-    set("PSM2_DEVICES", NULL);
-    shell("ip link set lo up");
-    barrier_away(rank);
-}
-
-/* A large packet would otherwise cross whole, whatever the MTU. */
-static void bring_up(const char *device, const char *address, int host, int mtu)
-{
-    shell("ip address add %s.%d/24 dev %s; ip link set %s mtu %d gso_max_segs 1 up", address, host,
-          device, device, mtu);
-}
-
-static void link_hosts(struct rank *rank, int mtu)
-{
-    if (rank->index == 0)
-        shell("ip link add eth0 type veth peer name eth0 netns %d", board->pids[1]);
-    barrier_away(rank);
-    bring_up("eth0", "192.0.2", 1 + rank->index, mtu);
-    barrier_away(rank);
-}
+#include "hosts.h"
 
 static void route_between_hosts(struct rank *rank)
 {
@@ -55,16 +29,6 @@ static void narrow_the_path(struct rank *rank, int mtu)
         shell("ip route replace 192.0.2.0/24 dev a0 mtu lock %d;"
               "ip route replace 198.51.100.0/24 dev b0 mtu lock %d",
               mtu, mtu);
-    barrier(rank);
-}
-
-/* The router opens an endpoint too, since every rank must, but talks to nobody. */
-static void connect_pair(struct rank *rank)
-{
-    start_library();
-    open_endpoint(rank);
-    if (rank->index != ROUTER)
-        connect_rank(rank, !rank->index);
     barrier(rank);
 }
 

@@ -203,7 +203,7 @@ static void close__declines_offers_and_refuses_calls(void **state)
     assert_string_equal(rig_log(rig), "b CLOSE; a RESET; a CONNECT; b REFUSE");
 }
 
-static void silence__an_idle_peer_is_never_probed(void **state)
+static void silence__an_idle_peer_needs_no_timer(void **state)
 {
     struct rig *rig = *state;
 
@@ -278,19 +278,6 @@ static void giving_up__never_with_a_timeout_of_zero(void **state)
     rig_assert_delivered(rig);
 }
 
-static void giving_up__at_once_on_a_bounce(void **state)
-{
-    struct rig *rig = *state;
-
-    rig_connect(rig);
-    node_close(&rig->nodes[B]);
-    struct request *send = rig_send(rig, A, MIB);
-
-    rig_run_until_idle(rig);
-    assert_string_equal(rig_log(rig), "a OFFER 0");
-    assert_int_equal(send->error, PSM2_EPID_UNREACHABLE);
-}
-
 static void giving_up__at_once_on_a_reset_from_a_restarted_peer(void **state)
 {
     struct rig *rig = *state;
@@ -349,12 +336,11 @@ RIG_GROUP("endings", RIG_TEST(dispatch__drops_an_unknown_opcode),
           RIG_TEST(close__is_repeated_soon_however_slow_the_peer_was),
           RIG_TEST(close__carries_the_last_acknowledgement),
           RIG_TEST(close__declines_offers_and_refuses_calls),
-          RIG_TEST(silence__an_idle_peer_is_never_probed),
+          RIG_TEST(silence__an_idle_peer_needs_no_timer),
           RIG_TEST(silence__an_awaited_peer_that_answers_is_kept),
           RIG_TEST(silence__our_own_absence_is_not_held_against_the_peer),
           RIG_TEST(giving_up__fails_what_depends_on_a_silent_peer),
           RIG_TEST(giving_up__never_with_a_timeout_of_zero),
-          RIG_TEST(giving_up__at_once_on_a_bounce),
           RIG_TEST(giving_up__at_once_on_a_reset_from_a_restarted_peer),
           RIG_TEST(giving_up__still_delivers_what_came_before),
           RIG_TEST(dead_rail__fails_a_send_only_when_the_others_dma_has_let_go))

@@ -167,11 +167,11 @@ static void move_source(struct packet *packet)
     packet->from += 7 << 16;
 }
 
-static void handshake__ignores_a_call_from_the_wrong_address(void **state)
+static void handshake__refuses_a_call_from_the_wrong_address(void **state)
 {
     rig_edit_once(*state, "a CONNECT", move_source);
     call(*state);
-    assert_string_equal(rig_log(*state), "a CONNECT; " HANDSHAKE);
+    assert_string_equal(rig_log(*state), "a CONNECT; b REFUSE; " HANDSHAKE);
 }
 
 static void handshake__keeps_no_state_before_the_challenge_is_met(void **state)
@@ -217,15 +217,14 @@ static void handshake__refuses_a_call_to_an_earlier_endpoint(void **state)
     assert_int_equal(earlier->error, PSM2_EPID_UNREACHABLE);
 }
 
-static void handshake__fails_at_once_on_a_closed_port(void **state)
+static void handshake__fails_soon_on_a_closed_port(void **state)
 {
     struct rig *rig = *state;
 
     rig_open(rig);
     node_close(&rig->nodes[B]);
     rig_call(rig, A);
-    rig_run_until_idle(rig);
-    assert_string_equal(rig_log(rig), "a CONNECT");
+    rig_run(rig, 1600 * MILLISECOND);
     assert_int_equal(rig_peer(rig, A)->error, PSM2_EPID_UNREACHABLE);
 }
 
@@ -430,11 +429,11 @@ RIG_GROUP("handshake", RIG_TEST(handshake__takes_two_round_trips),
           RIG_TEST(handshake__refuses_another_user_of_the_same_host),
           RIG_TEST(handshake__ignores_the_uid_of_another_host),
           RIG_TEST(handshake__ignores_an_altered_accept),
-          RIG_TEST(handshake__ignores_a_call_from_the_wrong_address),
+          RIG_TEST(handshake__refuses_a_call_from_the_wrong_address),
           RIG_TEST(handshake__keeps_no_state_before_the_challenge_is_met),
           RIG_TEST(handshake__a_replayed_call_achieves_nothing),
           RIG_TEST(handshake__refuses_a_call_to_an_earlier_endpoint),
-          RIG_TEST(handshake__fails_at_once_on_a_closed_port),
+          RIG_TEST(handshake__fails_soon_on_a_closed_port),
           RIG_TEST(handshake__times_out_in_silence), RIG_TEST(handshake__can_be_abandoned),
           RIG_TEST(handshake__survives_each_failed_allocation_of_the_listeners),
           RIG_TEST(mtu_discovery__takes_the_smaller_of_the_two_ends),

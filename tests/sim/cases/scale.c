@@ -105,6 +105,35 @@ static void scale__100000_idle_peers_on_an_adapter(void **state)
     meet_many_peers(*state);
 }
 
+/* Returns how many keepalives @hub sends in 4 s.  They go in turn, so none is repeated early. */
+static uint64_t count_keepalives(struct rig *rig, struct node *hub)
+{
+    ips_keep_alive(hub->ips, rig->world.now);
+    uint64_t before = ips_counters(hub->ips)->keepalives_sent;
+
+    for (unsigned i = 0; i < 40; i++) {
+        rig_run(rig, 100 * MILLISECOND);
+        ips_keep_alive(hub->ips, rig->world.now);
+    }
+    return ips_counters(hub->ips)->keepalives_sent - before;
+}
+
+static void scale__keepalives_reach_1000_peers_in_4_s_and_go_no_faster_for_more(void **state)
+{
+    struct rig *rig = *state;
+    struct node *hub = &rig->nodes[A];
+
+    rig->world.link = world_carry;
+    rig->specs[A].personality.bounces = false;
+    node_open(hub, &rig->world, &rig->specs[A]);
+    for (unsigned met = 0; met < 5000; met += AT_ONCE) {
+        if (met == 1000)
+            assert_in_range(count_keepalives(rig, hub), 1000, 1300);
+        meet_peers(rig, hub, met, AT_ONCE);
+    }
+    assert_in_range(count_keepalives(rig, hub), 1000, 1300);
+}
+
 static struct {
     unsigned awaited[SENDERS];
     uint64_t finished[SENDERS];
@@ -188,5 +217,6 @@ static void incast__eight_rendezvous_senders_share_the_queue_and_finish_fairly(v
 
 RIG_GROUP("scale", RIG_TEST(long_scale__100000_idle_peers_over_udp),
           RIG_TEST(scale__100000_idle_peers_on_an_adapter),
+          RIG_TEST(scale__keepalives_reach_1000_peers_in_4_s_and_go_no_faster_for_more),
           RIG_TEST(incast__eight_eager_senders_overrun_the_queue_and_finish_fairly),
           RIG_TEST(incast__eight_rendezvous_senders_share_the_queue_and_finish_fairly))

@@ -49,6 +49,8 @@ static enum fault choose_fault(struct run *run, const struct packet *packet)
     if (now < run->members[packet->sender - 'a'].mute_until ||
         (receiver && now < receiver->deaf_until))
         return FAULT_partition;
+    if (receiver && now < receiver->rejects_until && packet->bounces)
+        return FAULT_rejection;
     if (run->burst_left) {
         run->burst_left--;
         return FAULT_lost;
@@ -93,6 +95,10 @@ static void faulty_link(struct world *world, struct packet *packet, uint64_t del
         run->burst_left = pick_scaled(run, 2, 100);
     if (fault == FAULT_lost || fault == FAULT_burst || fault == FAULT_partition) {
         free(packet);
+        return;
+    }
+    if (fault == FAULT_rejection) {
+        world_bounce(world, packet);
         return;
     }
     if (fault == FAULT_doubled)
@@ -193,6 +199,11 @@ static void strike_member(struct episode *episode, struct member *member)
         break;
     case FAULT_deafness:
         member->deaf_until = end;
+        break;
+    case FAULT_rejection: /* two with a silence between them would look like a death */
+        if (!run->has_rejected)
+            member->rejects_until = MIN(end, run->world.now + SECOND);
+        run->has_rejected = true;
         break;
     case FAULT_stall:
         member->node.away_until = end;

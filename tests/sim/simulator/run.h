@@ -26,6 +26,7 @@ enum { MAX_RECEIVES = 2 * MAX_MESSAGES };
 #define EPISODES(X) \
     X(partition)    \
     X(deafness)     \
+    X(rejection)    \
     X(stall)        \
     X(famine)       \
     X(full_device)  \
@@ -65,7 +66,7 @@ struct member {
     unsigned receivers_at_work;
     uint64_t unexpected_budget;
     uint32_t quota_window;
-    uint64_t mute_until, deaf_until;
+    uint64_t mute_until, deaf_until, rejects_until;
     uint32_t handled; /* active messages */
 };
 
@@ -130,6 +131,7 @@ struct run {
 
     uint32_t rates[FIRST_EPISODE]; /* in 1024 */
     uint32_t burst_left;
+    bool has_rejected;
     uint64_t famine_until;
     bool spares_memory;
     struct episode episodes[MAX_EPISODES];

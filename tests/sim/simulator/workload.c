@@ -230,6 +230,8 @@ void workload_after_pass(struct node *node)
     struct member *member = container_of(node, struct member, node);
     struct psm2_mq_req *request;
 
+    if (node->ips && node->world->now < member->run->calm)
+        ips_keep_alive(node->ips, node->world->now);
     if (!member->receivers_at_work && !member->is_leaving)
         receive_leftovers(member);
     while ((request = node_take_completion(node))) {

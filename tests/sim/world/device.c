@@ -23,6 +23,7 @@ struct personality personality_udp(void)
                   .timer_scale = 1,
                   .has_cookies = true,
                   .has_costly_sends = true,
+                  .has_firewalls = true,
                   .has_unknown_path = true },
         .padding = 8,
         .bytes_per_us = 1250,
@@ -152,7 +153,9 @@ static struct hal_packet lend(struct device *device, struct packet *packet)
         .length = packet->length,
         .source = packet->from >> 16,
         .status = packet->status,
+        .obstacle = packet->status == HAL_BOUNCED ? OBSTACLE_CLOSED_PORT : OBSTACLE_NONE,
         .congested = packet->congested,
+        .source_port = (uint16_t)packet->from,
     };
 }
 

@@ -42,13 +42,13 @@ void world_run(struct world *world, uint64_t duration)
     world->now = end;
 }
 
-static void bounce(struct packet *packet)
+void world_bounce(struct world *world, struct packet *packet)
 {
     packet->to = packet->from;
     packet->status = HAL_BOUNCED;
     packet->bounces = false;
     packet->length = 0;
-    world_carry(packet->world, packet, 0);
+    world_carry(world, packet, 0);
 }
 
 static void arrive(struct event *event)
@@ -60,7 +60,7 @@ static void arrive(struct event *event)
     if (device)
         device_take(device, packet);
     else if (packet->bounces)
-        bounce(packet);
+        world_bounce(packet->world, packet);
     else
         free(packet);
 }

@@ -61,6 +61,9 @@ void world_run(struct world *world, uint64_t duration);
 /* Has @packet arrive after the latency and @delay. */
 void world_carry(struct world *world, struct packet *packet, uint64_t delay);
 
+/* Returns @packet to its sender, as from a closed port. */
+void world_bounce(struct world *world, struct packet *packet);
+
 void event_init(struct event *event, void (*fire)(struct event *event));
 
 /* A @due of NEVER cancels it. */
