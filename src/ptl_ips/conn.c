@@ -314,7 +314,7 @@ static bool look_at_peer(struct conn *conn)
     }
     unsigned looks = conn->bouncing_since ? 1 : QUICK_LOOKS_PER_SECOND;
 
-    conn->watch_due = conn->ips->now + looks * QUICK_LOOK;
+    conn->watch_due = conn->ips->now + looks * SECOND / QUICK_LOOKS_PER_SECOND;
     conn->silence = conn->heard ? 0 : conn->silence + looks;
     conn->heard = false;
     flow_probe(&conn->flows[0]); /* even if it was heard, for it may have died since */

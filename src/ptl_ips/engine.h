@@ -27,8 +27,7 @@ enum { SEND_CLASSES = 4 };
 #define FROM_NEXT_PASS 0
 
 /* A peer that is depended on is probed once a second, and more often while its packets bounce. */
-#define QUICK_LOOK (250 * MILLISECOND)
-enum { QUICK_LOOKS_PER_SECOND = SECOND / QUICK_LOOK };
+enum { QUICK_LOOKS_PER_SECOND = 3 };
 
 /* Both directions of one PSN space.  Flow 0 is for small packets; flow 1 + r is for bulk on rail r.
  */
@@ -86,7 +85,7 @@ struct conn {
     uint32_t queued_bytes;         /* of memory, in the flows' queues */
 
     uint32_t round_trip, round_trip_spread; /* smoothed, in microseconds */
-    uint32_t silence;        /* in QUICK_LOOKs; while connecting or closing, in tries */
+    uint32_t silence;        /* in quick looks; while connecting or closing, in tries */
     uint32_t bouncing_since; /* in microseconds, or 0; see obstacles.c */
     uint16_t order_out, order_in;
     uint16_t mtu;

@@ -46,26 +46,25 @@ static void begin_bouncing(struct conn *conn)
 {
     if (conn->state == CONN_UP) {
         conn_watch(conn);
-        conn->watch_due = MIN(conn->watch_due, conn->ips->now + QUICK_LOOK);
         conn->silence = conn->heard ? 0 : conn->silence;
-        conn_mark_ready(conn);
     }
     conn->heard = false;
-    conn->bouncing_since = ips_microseconds(conn->ips) | 1;
+    conn->bouncing_since = MAX(ips_microseconds(conn->ips), 1);
 }
 
-/* A probe says when it left, which matters if this process has been stopped since. */
+/* Probes and keepalives say when they left, which matters if this process has been stopped since.
+ */
 static void take_closed_port(struct conn *conn, const struct hal_header *ours)
 {
-    bool is_probe = ours->opcode == OP_PROBE;
+    bool is_call = conn->state == CONN_CONNECTING, is_probe = ours->opcode == OP_PROBE;
+    bool is_keepalive = ours->opcode == OP_KEEPALIVE;
 
-    if (ours->opcode == OP_KEEPALIVE)
-        conn->idle_bounces += conn->idle_bounces < MOST_IDLE_BOUNCES;
-    if (is_probe || conn->state == CONN_CONNECTING)
+    conn->idle_bounces += is_keepalive && conn->idle_bounces < MOST_IDLE_BOUNCES;
+    if (is_call || is_probe || is_keepalive)
         *closed_port_for(conn) =
             (struct closed_port){ epid_node(conn->peer->epid),
-                                  is_probe ? ours->word[WORD_TIME] : ips_microseconds(conn->ips) };
-    else if (!conn_is_depended_on(conn))
+                                  is_call ? ips_microseconds(conn->ips) : ours->word[WORD_TIME] };
+    if (!is_call && !is_probe && !conn_is_depended_on(conn))
         return;
     if (!conn_is_bouncing(conn))
         begin_bouncing(conn);
@@ -121,6 +120,7 @@ static void send_keepalive(struct conn *conn)
                                    ips->keepalive_round % ROUNDS_PER_KEEPALIVE_TO_THE_DEAD))
         return;
     flow_address(&conn->flows[0], &header, OP_KEEPALIVE);
+    header.word[WORD_TIME] = ips_microseconds(ips);
     ips->counters.keepalives_sent += flow_send_header(&conn->flows[0], &header);
 }
 
@@ -130,6 +130,7 @@ void ips_keep_alive(struct ips *ips, uint64_t now)
 {
     uint32_t slots = ips->conns.size;
 
+    ips->now = now;
     if (!ips->rails[0]->caps.has_firewalls || !ips->conns.count) {
         ips->kept_alive_at = now;
         return;

@@ -90,7 +90,7 @@ enum {
     WORD_REVOKED_ID = 2, /* FINISH: the WORD_RECEIVE_ID for the DATA of a revoked window */
 
     WORD_EPOCH = 2,     /* PROBE: counts the flow's resends.  Its answer repeats it */
-    WORD_TIME = 3,      /* PROBE: microseconds by the sender's clock.  Its answer repeats it */
+    WORD_TIME = 3,      /* PROBE, its answer, KEEPALIVE: microseconds by the prober's clock */
     WORD_SEEN = 4,      /* ACK, NAK, RNR: the PSN after the last that is known to have been sent */
     WORD_RNR_CODE = 5,  /* RNR */
     WORD_FOR_GOOD = 2,  /* CLOSE: 1 if the whole endpoint is closing */

@@ -231,7 +231,7 @@ local OPCODES = {
                            word("first", 5), word("missing", 6) } },
     [0xd7] = { "POLL", { word("round", 2), word("window", 3) } },
     [0xd8] = { "BECN", {} },
-    [0xd9] = { "KEEPALIVE", {} },
+    [0xd9] = { "KEEPALIVE", { word("time", 3) } },
     [0xdc] = { "CONNECT", nil, add_greeting },
     [0xdd] = { "CHALLENGE", nil, add_greeting },
     [0xde] = { "ACCEPT", nil, add_greeting },

@@ -112,7 +112,7 @@ static void death__is_noticed_by_a_receiver(void **state)
 
     rig_run(rig, 1001 * MILLISECOND);
     node_close(&rig->nodes[B]);
-    rig_run(rig, 2600 * MILLISECOND);
+    rig_run(rig, 2400 * MILLISECOND);
     assert_int_equal(receive->error, PSM2_EPID_UNREACHABLE);
 }
 
