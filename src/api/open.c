@@ -32,7 +32,7 @@ psm2_error_t psm2_ep_open_opts_get_defaults(struct psm2_ep_open_opts *opts)
     return PSM2_OK;
 }
 
-/* The environment has the last word. */
+/* The settings have the last word. */
 static psm2_error_t merge_options(struct config *config, const struct psm2_ep_open_opts *options,
                                   struct failure *why)
 {
@@ -145,6 +145,7 @@ static psm2_error_t ep_create(const psm2_uuid_t job_key, const struct config *co
 
     if (error) {
         ep_destroy(ep);
+        config_name_origin(why);
         return error;
     }
     if (config->identify)

@@ -1,259 +1,191 @@
-#include "base/settings.h"
+#include "base/hint.h"
+#include "base/site_file.h"
+#include "base/system.h"
+#include "base/value.h"
 
-#include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-enum { NAME_MAX_LENGTH = 48, SETTINGS_MAX = 128 };
+enum { SETTINGS_MAX = 128, MOST_LINE_WARNINGS = 10 };
 
-/* The position of the @length bytes at @word among @choices, ignoring case; -1 if absent. */
-static int find_word(const char *choices, const char *word, size_t length)
+/* One pass over the site file and the environment. */
+struct reading {
+    struct config *config;
+    bool warns;
+    psm2_error_t error; /* the first */
+    struct failure why;
+};
+
+static void refuse(struct reading *reading, const struct failure *why)
 {
-    for (int position = 0; *choices; position++) {
-        size_t span = strcspn(choices, "|");
-
-        if (span == length && !strncasecmp(choices, word, length))
-            return position;
-        choices += span + (choices[span] == '|');
-    }
-    return -1;
+    if (reading->error)
+        return;
+    reading->error = PSM2_PARAM_ERR;
+    reading->why = *why;
 }
 
-/* Reads a decimal or 0x number within the setting's bounds, and returns its end; NULL if none. */
-static const char *scan_number(const struct setting *setting, const char *text, uint32_t *value)
+static psm2_error_t read_site_file(struct site_file *file, struct failure *why)
 {
-    char *end;
+    int cancel_state = cancel_disable();
+    unsigned plugs = stdio_plug();
+    bool is_read = site_file_read(file);
+    struct failure cause;
 
-    if (!isdigit((unsigned char)*text))
-        return NULL;
-    unsigned long long number = strtoull(text, &end, strncasecmp(text, "0x", 2) ? 10 : 16);
+    stdio_unplug(plugs);
+    cancel_restore(cancel_state);
+    if (is_read)
+        return PSM2_OK;
+    psm2_error_t error =
+        file->refusal
+            ? fail(&cause, PSM2_PARAM_ERR, "cannot use the site file %.200s: %s", file->path,
+                   file->refusal)
+            : fail_errno(&cause, PSM2_PARAM_ERR, "cannot read the site file %.200s", file->path);
 
-    *value = (uint32_t)number;
-    return number >= setting->min && number <= setting->max ? end : NULL;
+    return fail(why, error, "%s; correct that, or name another in PSM2_CONFIG (/dev/null is none)",
+                cause.text);
 }
 
-static bool parse_number(const struct setting *setting, const char *text, uint32_t *value)
+static void name_line(const struct site_file *file, const struct site_line *line,
+                      struct failure *why)
 {
-    if (!setting->preset && !strcmp(text, "-1")) {
-        *value = CONFIG_UNSET;
+    struct failure cause = *why;
+
+    fail(why, PSM2_PARAM_ERR, "%.200s, line %u: %s", file->path, line->number, cause.text);
+}
+
+static bool apply(const struct setting *setting, const char *value, struct config *config,
+                  struct failure *why)
+{
+    char allowed[160];
+
+    if (value_apply(setting, value, config))
         return true;
-    }
-    text = scan_number(setting, text, value);
-    return text && !*text;
-}
-
-static bool parse_range(const struct setting *setting, const char *text, struct config_range *range)
-{
-    text = scan_number(setting, text, &range->first);
-    range->last = range->first;
-    if (text && (*text == '-' || *text == ':'))
-        text = scan_number(setting, text + 1, &range->last);
-    return text && !*text && range->first <= range->last && (range->first || !range->last);
-}
-
-static bool parse_switch(const char *text, bool *value)
-{
-    int word = find_word("n|y|no|yes|off|on|false|true", text, strlen(text));
-
-    *value = word >= 0 ? word % 2 : text[strspn(text, "0")] != '\0';
-    return word >= 0 || !text[strspn(text, "0123456789")];
-}
-
-static bool parse_choice(const struct setting *setting, const char *text, uint32_t *value)
-{
-    int position = find_word(setting->choices, text, strlen(text));
-
-    *value = (uint32_t)position;
-    return position >= 0;
-}
-
-static bool parse_devices(const char *text, uint32_t *devices)
-{
-    static const uint32_t meanings[] = { DEVICE_SELF,    DEVICE_SHM,     DEVICE_SHM,    DEVICE_SHM,
-                                         DEVICE_NETWORK, DEVICE_NETWORK, DEVICE_NETWORK };
-
-    for (*devices = 0; *text;) {
-        size_t length = 0;
-
-        while (isalpha((unsigned char)text[length]))
-            length++;
-        int word = find_word("self|shm|shmem|amsh|hfi|ipath|ips", text, length);
-
-        if (word >= 0)
-            *devices |= meanings[word];
-        else if (length)
-            return false;
-        text += MAX(length, 1);
-    }
-    return *devices != 0;
-}
-
-static bool parse(const struct setting *setting, const char *text, struct config *config)
-{
-    void *value = (char *)config + setting->at;
-
-    switch (setting->kind) {
-    case SETTING_SWITCH:
-        return parse_switch(text, value);
-    case SETTING_NUMBER:
-        return parse_number(setting, text, value);
-    case SETTING_CHOICE:
-        return parse_choice(setting, text, value);
-    case SETTING_TEXT:
-        return snprintf(value, CONFIG_TEXT_MAX, "%s", text) < CONFIG_TEXT_MAX;
-    case SETTING_RANGE:
-        return parse_range(setting, text, value);
-    case SETTING_DEVICES:
-        return parse_devices(text, value);
-    }
+    value_describe_allowed(setting, allowed, sizeof(allowed));
+    fail(why, PSM2_PARAM_ERR, "%s=%.*s is not valid: it must be %s", setting->name,
+         (int)MIN(strcspn(value, "\r\n"), 80), value, allowed);
     return false;
 }
 
-static void apply_preset(const struct setting *setting, struct config *config)
+/* A line that is not understood is never quoted whole, as it may hold a secret. */
+static bool apply_line(const struct site_line *line, struct config *config, struct failure *why)
 {
-    parse(setting, setting->preset ? setting->preset : "-1", config);
+    const struct setting *setting = setting_named(line->name);
+    const char *meant;
+
+    if (setting && line->value)
+        return apply(setting, line->value, config, why);
+    if (setting_is_ignored(line->name))
+        return true;
+    if (setting)
+        fail(why, PSM2_PARAM_ERR, "%s lacks its '=': a line must be NAME=value", line->name);
+    else if (!line->value || !*line->name)
+        fail(why, PSM2_PARAM_ERR, "a line must be NAME=value, or a comment after '#'");
+    else if (!strcmp(line->name, SITE_FILE_VARIABLE))
+        fail(why, PSM2_PARAM_ERR, "%s can be set only in the environment", line->name);
+    else if ((meant = hint_for(line->name)))
+        fail(why, PSM2_PARAM_ERR, "%s is not a setting (did you mean %s?)", line->name, meant);
+    else
+        fail(why, PSM2_PARAM_ERR, "%.80s is not a setting (psm2-info lists them)", line->name);
+    return false;
 }
 
-/* Spaces around the value do not count, and an empty value is none. */
-static bool apply(const struct setting *setting, const char *value, struct config *config)
+/* Whether @line has the last word on a strict setting. */
+static bool is_vital(const struct site_file *file, const struct site_line *line)
 {
-    char trimmed[CONFIG_TEXT_MAX];
+    const struct setting *setting = setting_named(line->name);
 
-    while (isspace((unsigned char)*value))
-        value++;
-    size_t length = strlen(value);
-
-    while (length && isspace((unsigned char)value[length - 1]))
-        length--;
-    if (length >= sizeof(trimmed))
-        return false;
-    memcpy(trimmed, value, length);
-    trimmed[length] = '\0';
-    return !length || parse(setting, trimmed, config);
+    return setting && setting->strict && !environment_value(line->name) &&
+           site_file_find(file, line->name) == line;
 }
 
-static void describe_allowed(const struct setting *setting, char *text, size_t size)
+static void apply_site_file(const struct site_file *file, struct reading *reading)
 {
-    switch (setting->kind) {
-    case SETTING_SWITCH:
-        snprintf(text, size, "0, 1, yes or no");
-        break;
-    case SETTING_NUMBER:
-        snprintf(text, size, "a number from %u to %u", setting->min, setting->max);
-        break;
-    case SETTING_CHOICE:
-        snprintf(text, size, "one of %s", setting->choices);
-        break;
-    case SETTING_TEXT:
-        snprintf(text, size, "at most %d characters", CONFIG_TEXT_MAX - 1);
-        break;
-    case SETTING_RANGE:
-        snprintf(text, size, "FIRST-LAST, in order, from 1 to %u", setting->max);
-        break;
-    case SETTING_DEVICES:
-        snprintf(text, size, "a list of self, shm and hfi");
-        break;
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    bool warns = reading->warns && file->count && !atomic_flag_test_and_set(&warned);
+    unsigned ignored = 0;
+
+    for (size_t i = 0; i < file->count; i++) {
+        const struct site_line *line = &file->lines[i];
+        struct failure why;
+
+        if (apply_line(line, reading->config, &why))
+            continue;
+        name_line(file, line, &why);
+        if (is_vital(file, line))
+            refuse(reading, &why);
+        else if (warns && ++ignored <= MOST_LINE_WARNINGS)
+            log_warning("%s; ignoring it", why.text);
     }
+    if (ignored > MOST_LINE_WARNINGS)
+        log_warning("%.200s has %u bad lines in all", file->path, ignored);
 }
 
-/* Insertions, deletions and changes of more than case that turn the start of @a into @b. */
-static unsigned edit_distance(const char *a, size_t a_length, const char *b)
+static void apply_environment(struct reading *reading)
 {
-    unsigned row[NAME_MAX_LENGTH + 1];
+    static _Atomic bool warned[SETTINGS_MAX];
 
-    for (size_t i = 0; i <= a_length; i++)
-        row[i] = i;
-    for (; *b; b++) {
-        unsigned diagonal = row[0]++;
-
-        for (size_t i = 1; i <= a_length; i++) {
-            unsigned changed = diagonal + (toupper((unsigned char)a[i - 1]) != *b);
-
-            diagonal = row[i];
-            row[i] = MIN(changed, MIN(row[i], row[i - 1]) + 1);
-        }
-    }
-    return row[a_length];
-}
-
-static void hint_if_misspelt(const char *name, size_t length)
-{
-    const char *nearest = NULL;
-    unsigned least = length < 12 ? 2 : 3;
-
-    for (const char *const *ignored = settings_ignored; *ignored; ignored++) {
-        if (!edit_distance(name, length, *ignored))
-            return;
-    }
     for (const struct setting *setting = settings; setting->name; setting++) {
-        unsigned distance = edit_distance(name, length, setting->name);
+        const char *value = environment_value(setting->name);
+        struct failure why;
 
-        if (distance < least) {
-            least = distance;
-            nearest = setting->name;
-        }
+        if (!value || apply(setting, value, reading->config, &why))
+            continue;
+        if (setting->strict)
+            refuse(reading, &why);
+        else if (reading->warns && !atomic_exchange(&warned[setting - settings], true))
+            log_warning("%s; ignoring it", why.text);
     }
-    if (nearest && (least || strncmp(name, nearest, length) != 0))
-        log_warning("%.*s is not a setting; did you mean %s?", (int)length, name, nearest);
 }
 
-static void hint_at_misspellings(void)
+/* Goes on after an error, since a setting decides whether errors are printed. */
+static void read_all(struct reading *reading)
 {
-    static atomic_flag hinted = ATOMIC_FLAG_INIT;
+    struct site_file file;
 
-    if (atomic_flag_test_and_set(&hinted))
-        return;
-    for (char **entry = environ; entry && *entry; entry++) {
-        size_t length = strcspn(*entry, "=");
-        bool looks_ours = !strncasecmp(*entry, "PSM2", 4) || !strncasecmp(*entry, "HFI_", 4);
-
-        if (looks_ours && length <= NAME_MAX_LENGTH)
-            hint_if_misspelt(*entry, length);
-    }
+    config_preset(reading->config);
+    reading->error = read_site_file(&file, &reading->why);
+    apply_site_file(&file, reading);
+    site_file_free(&file);
+    apply_environment(reading);
 }
 
 void config_preset(struct config *config)
 {
     for (const struct setting *setting = settings; setting->name; setting++)
-        apply_preset(setting, config);
+        value_preset(setting, config);
 }
 
 bool config_is_on(const char *name)
 {
-    const struct setting *setting = settings;
-    const char *value = getenv(name);
     struct config config;
 
-    while (strcmp(setting->name, name) != 0)
-        setting++;
-    config_preset(&config);
-    if (value && !apply(setting, value, &config))
-        apply_preset(setting, &config);
-    return *(bool *)((char *)&config + setting->at);
+    read_all(&(struct reading){ .config = &config });
+    return *(bool *)((char *)&config + setting_named(name)->at);
 }
 
 psm2_error_t config_read(struct config *config, struct failure *why)
 {
-    static _Atomic bool warned[SETTINGS_MAX];
+    struct reading reading = { .config = config, .warns = true };
 
-    hint_at_misspellings();
-    config_preset(config);
-    for (const struct setting *setting = settings; setting->name; setting++) {
-        const char *value = getenv(setting->name);
-        char allowed[128];
+    hint_at_environment();
+    read_all(&reading);
+    *why = reading.why;
+    return reading.error;
+}
 
-        if (!value || apply(setting, value, config))
-            continue;
-        describe_allowed(setting, allowed, sizeof(allowed));
-        fail(why, PSM2_PARAM_ERR, "%s=%.80s is not valid: it must be %s", setting->name, value,
-             allowed);
-        apply_preset(setting, config);
-        if (setting->strict)
-            return PSM2_PARAM_ERR;
-        if (!atomic_exchange(&warned[setting - settings], true))
-            log_warning("%s; ignoring it", why->text);
-    }
-    return PSM2_OK;
+void config_name_origin(struct failure *why)
+{
+    char name[CONFIG_TEXT_MAX];
+    struct site_file file;
+    struct failure ignored;
+
+    snprintf(name, sizeof(name), "%.*s", (int)strcspn(why->text, "="), why->text);
+    if (!setting_named(name) || environment_value(name))
+        return;
+    read_site_file(&file, &ignored);
+    const struct site_line *line = site_file_find(&file, name);
+
+    if (line)
+        name_line(&file, line, why);
+    site_file_free(&file);
 }

@@ -1,4 +1,4 @@
-/* Every setting, as read from the environment when an endpoint opens. */
+/* Every setting, as read from the site file and the environment when an endpoint opens. */
 #pragma once
 
 #include "base/log.h"
@@ -83,11 +83,15 @@ struct config {
 };
 
 /* A malformed value is an error where a guess could send traffic the wrong way.  Elsewhere it draws
- * a warning, once in a process, and the preset is used.  A misspelt name draws a hint. */
+ * a warning, once in a process, and is ignored.  A misspelt name draws a hint.  A site file that
+ * cannot be read is an error.  Even after an error, @config is filled in. */
 psm2_error_t config_read(struct config *config, struct failure *why);
+
+/* If @why begins with NAME=value, and the site file set that, puts the file and line in front. */
+void config_name_origin(struct failure *why);
 
 /* One switch, quietly, for what comes before any endpoint. */
 bool config_is_on(const char *name);
 
-/* Every setting at its preset, whatever the environment says. */
+/* Every setting at its preset, whatever the site file and the environment say. */
 void config_preset(struct config *config);

@@ -1,5 +1,7 @@
 #include "base/settings.h"
 
+#include <string.h>
+
 #define AT(member) offsetof(struct config, member)
 #define SWITCH(member) .kind = SETTING_SWITCH, .at = AT(member)
 #define NUMBER(member, low, high) \
@@ -133,10 +135,44 @@ const struct setting settings[] = {
 };
 
 const char *const settings_ignored[] = {
-    "PSM2_MULTI_EP", "PSM2_MEMORY", "PSM2_TRACEMASK", "PSM2_MQ_SENDREQS_MAX",
-    "PSM2_MQ_RECVREQS_MAX", "PSM2_MQ_TINY_HFI_THRESH", "PSM2_RCVTHREAD_FREQ",
-    "PSM2_DISCONNECT_TIMEOUT", "PSM2_CONNECT_CREDITS", "PSM2_DISCONNECT_CREDITS", "PSM2_HAL_PREF",
-    "PSM2_ERRCHK_TIMEOUT", "PSM2_FI", "HFI_PORT",
+    "PSM2_MULTI_EP", "PSM2_MEMORY", "PSM2_MQ_SENDREQS_MAX", "PSM2_MQ_RECVREQS_MAX",
+    "PSM2_NUM_SEND_BUFFERS", "PSM2_NUM_SEND_DESCRIPTORS", "PSM2_BOUNCE_SZ",
+    "PSM2_SEND_IMMEDIATE_SIZE", "PSM2_AM_MAX_OOO_MSGS", "PSM2_TID_SENDSESSIONS_MAX",
+    "PSM2_RCVTHREAD_FREQ", "PSM2_YIELD_SPIN_COUNT", "PSM2_ERRCHK_TIMEOUT",
+    "PSM2_DISCONNECT_TIMEOUT", "PSM2_CONNECT_CREDITS", "PSM2_DISCONNECT_CREDITS",
+    "PSM2_CLOSE_GRACE_PERIOD", "PSM2_CLOSE_GRACE_INTERVAL", "PSM2_CONNECT_WARN_INTERVAL",
+    "PSM2_DISCONNECT_WARN_INTERVAL", "PSM2_STRAY_WARNINTERVAL", "PSM2_ADDR_FMT",
+    "PSM2_MQ_TINY_HFI_THRESH", "PSM2_MAX_PENDING_SDMA_REQS", "PSM2_HEAD_UPDATE",
+    "PSM2_EXPECTED_HEADERS", "PSM2_TID_ERROR", "PSM2_RTS_CTS_INTERLEAVE", "PSM2_SHM_POLITE_ATTACH",
+    "PSM2_PATH_REC", "PSM2_IB_SERVICE_ID", "PSM2_PATH_NO_LMC_RANGE", "PSM2_DISABLE_CCA",
+    "PSM2_CCA_PRESCAN", "PSM2_CCTI_INCREMENT", "PSM2_CCTI_TIMER", "PSM2_CCTI_TABLE_SIZE",
+    "PSM2_HAL_PREF", "PSM2_HFI_LOOPBACK", "PSM2_SHAREDCONTEXTS_MAX", "PSM2_SELINUX", "HFI_PORT",
+    "HFI_SELECTION_ALG", "HFI_SYSFS_PATH", "HFI_HFIFS_PATH", "HFI_NO_CPUAFFINITY",
+    "HFI_FORCE_CPUAFFINITY", "HFI_BACKTRACE", "HFI_NO_BACKTRACE", "HFI_DISABLE_MMAP_MALLOC",
+    "PSM2_TRACEMASK", "PSM2_VERBOSE_ENV", "PSM2_MQ_PRINT_STATS", "PSM2_DIAGS", "PSM2_FI",
+    "PSM2_FI_TRACEFILE", "PSM2_NO_WARN", "HFI_DEBUG_FILENAME", "HFI_DEBUG_TIMEBASE", "PSM2_AVX512",
+    "PSM2_GPUDIRECT_RDMA_SEND", "PSM2_GPUDIRECT_RDMA_RECV", "PSM2_GPUDIRECT_SEND_THRESH",
+    "PSM2_GPUDIRECT_RECV_THRESH", "PSM2_GDRCOPY", "PSM2_GDRCOPY_THRESH_SEND",
+    "PSM2_GDRCOPY_THRESH_RECV", "PSM2_CUDA_MEMCACHE_ENABLED", "PSM2_CUDA_THRESH_RNDV",
+    "PSM2_CUDA_PREFETCH_LIMIT",
     NULL,
 };
 /* clang-format on */
+
+const struct setting *setting_named(const char *name)
+{
+    for (const struct setting *setting = settings; setting->name; setting++) {
+        if (!strcmp(setting->name, name))
+            return setting;
+    }
+    return NULL;
+}
+
+bool setting_is_ignored(const char *name)
+{
+    for (const char *const *ignored = settings_ignored; *ignored; ignored++) {
+        if (!strcasecmp(*ignored, name))
+            return true;
+    }
+    return false;
+}

@@ -28,3 +28,9 @@ extern const struct setting settings[];
 
 /* Variables of Intel's library that mean nothing here, and are no misspellings.  Ends with NULL. */
 extern const char *const settings_ignored[];
+
+/* NULL if there is none. */
+const struct setting *setting_named(const char *name);
+
+/* Whether @name, in any case, is among settings_ignored. */
+bool setting_is_ignored(const char *name);

@@ -66,7 +66,8 @@ class Info(unittest.TestCase):
 
     def test_the_manual_has_every_setting_with_its_default(self):
         rows = dict(re.findall(r"^\| `(\w+)` \| `?(.*?)`? \|", SETTINGS_PAGE.read_text(), re.M))
-        result = subprocess.run([INFO, "--json"], env=SHM, text=True, capture_output=True)
+        result = subprocess.run([INFO, "--json"], env={**SHM, "PSM2_CONFIG": "/dev/null"},
+                                text=True, capture_output=True)
         defaults = {item["name"]: item["value"] for item in json.loads(result.stdout)["settings"]}
         self.assertEqual(rows, {**defaults, "PSM2_DEVICES": "self,shm,hfi"})
 

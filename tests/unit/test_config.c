@@ -27,7 +27,7 @@ static int map_reading(void **state)
     return reading == MAP_FAILED ? -1 : 0;
 }
 
-/* Reads the settings twice, in an environment of one variable. */
+/* Reads the settings twice, with one variable and no site file. */
 static const struct config *read_with(const char *name, const char *value)
 {
     int printed = memfd_create("stderr", 0), status;
@@ -36,7 +36,8 @@ static const struct config *read_with(const char *name, const char *value)
     pid_t child = fork();
 
     if (!child) {
-        if (dup2(printed, STDERR_FILENO) < 0 || clearenv() || setenv(name, value, true))
+        if (dup2(printed, STDERR_FILENO) < 0 || clearenv() ||
+            setenv("PSM2_CONFIG", "/dev/null", true) || setenv(name, value, true))
             _exit(EXIT_FAILURE);
         config_read(&reading->config, &reading->why);
         reading->error = config_read(&reading->config, &reading->why);

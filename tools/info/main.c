@@ -10,7 +10,8 @@
 static const char usage[] =
     "Usage: psm2-info [--json]\n"
     "Print anypsm's version; the transports, adapters and interfaces of this host, with which\n"
-    "would be used and why; every setting; and warnings of what will hurt, with the cure.\n"
+    "would be used and why; every setting, and whether the environment or the site file gave\n"
+    "it; and warnings of what will hurt, with the cure.\n"
     "\n"
     "  -j, --json     print one JSON object\n"
     "  -h, --help     print this text\n"

@@ -1,11 +1,12 @@
 /* What this host has, and what an endpoint would use. */
 #include "base/settings.h"
+#include "base/site_file.h"
 #include "hal_gen1/gen1.h"
 #include "hal_udp/interface.h"
 #include "hal_udp/udp.h"
 #include "info.h"
 
-#include <stdlib.h>
+#include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -111,19 +112,40 @@ void survey_interfaces(const struct config *config)
         close(fd);
 }
 
+static void write_setting(const struct setting *setting, const struct site_file *file)
+{
+    const struct site_line *line = site_file_find(file, setting->name);
+    const char *variable = environment_value(setting->name);
+    bool has_preset = setting->preset && *setting->preset;
+
+    if (variable)
+        write_item("name value origin meaning", setting->name, variable, "environment",
+                   setting->help);
+    else if (line && line->value && *line->value)
+        write_item("name value origin place meaning", setting->name, line->value, "file",
+                   text_of("%s:%u", file->path, line->number), setting->help);
+    else
+        write_item("name value origin meaning", setting->name,
+                   has_preset ? setting->preset : "unset", "default", setting->help);
+}
+
 void survey_settings(void)
 {
-    write_section("settings");
-    for (const struct setting *setting = settings; setting->name; setting++) {
-        const char *value = getenv(setting->name);
-        bool has_preset = setting->preset && *setting->preset;
+    struct site_file file;
+    bool is_read = site_file_read(&file);
+    const char *reason = !is_read ? (file.refusal ? file.refusal : strerror(errno))
+                         : environment_value(SITE_FILE_VARIABLE) ? "PSM2_CONFIG names it"
+                         : file.is_absent                        ? "it does not exist"
+                                                                 : "it is the default";
 
-        if (value && !value[strspn(value, " \t")])
-            value = NULL;
-        write_item("name value origin meaning", setting->name,
-                   value        ? value
-                   : has_preset ? setting->preset
-                                : "unset",
-                   value ? "environment" : "default", setting->help);
-    }
+    write_section("site_file");
+    write_item("name use reason", file.path,
+               !is_read         ? "fails"
+               : file.is_absent ? "not used"
+                                : "used",
+               reason);
+    write_section("settings");
+    for (const struct setting *setting = settings; setting->name; setting++)
+        write_setting(setting, &file);
+    site_file_free(&file);
 }

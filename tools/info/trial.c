@@ -14,8 +14,8 @@ static int open_endpoint(void)
     psm2_epid_t epid;
     psm2_ep_t ep;
 
-    unsetenv("PSM2_IDENTIFY");
-    unsetenv("PSM2_NO_VERBOSE_ERRORS");
+    setenv("PSM2_IDENTIFY", "0", true);
+    setenv("PSM2_NO_VERBOSE_ERRORS", "0", true);
     psm2_uuid_generate(job_key);
     return psm2_init(&major, &minor) || psm2_ep_open(job_key, NULL, &ep, &epid);
 }

@@ -1,0 +1,161 @@
+#include "base/value.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The position of the @length bytes at @word among @choices, ignoring case; -1 if absent. */
+static int find_word(const char *choices, const char *word, size_t length)
+{
+    for (int position = 0; *choices; position++) {
+        size_t span = strcspn(choices, "|");
+
+        if (span == length && !strncasecmp(choices, word, length))
+            return position;
+        choices += span + (choices[span] == '|');
+    }
+    return -1;
+}
+
+/* Reads a decimal or 0x number within the setting's bounds, and returns its end; NULL if none. */
+static const char *scan_number(const struct setting *setting, const char *text, uint32_t *value)
+{
+    char *end;
+
+    if (!isdigit((unsigned char)*text))
+        return NULL;
+    unsigned long long number = strtoull(text, &end, strncasecmp(text, "0x", 2) ? 10 : 16);
+
+    *value = (uint32_t)number;
+    return number >= setting->min && number <= setting->max ? end : NULL;
+}
+
+static bool parse_number(const struct setting *setting, const char *text, uint32_t *value)
+{
+    if (!setting->preset && !strcmp(text, "-1")) {
+        *value = CONFIG_UNSET;
+        return true;
+    }
+    text = scan_number(setting, text, value);
+    return text && !*text;
+}
+
+static bool parse_range(const struct setting *setting, const char *text, struct config_range *range)
+{
+    text = scan_number(setting, text, &range->first);
+    range->last = range->first;
+    if (text && (*text == '-' || *text == ':'))
+        text = scan_number(setting, text + 1, &range->last);
+    return text && !*text && range->first <= range->last && (range->first || !range->last);
+}
+
+static bool parse_switch(const char *text, bool *value)
+{
+    int word = find_word("n|y|no|yes|off|on|false|true", text, strlen(text));
+
+    *value = word >= 0 ? word % 2 : text[strspn(text, "0")] != '\0';
+    return word >= 0 || !text[strspn(text, "0123456789")];
+}
+
+static bool parse_choice(const struct setting *setting, const char *text, uint32_t *value)
+{
+    int position = find_word(setting->choices, text, strlen(text));
+
+    *value = (uint32_t)position;
+    return position >= 0;
+}
+
+static bool parse_devices(const char *text, uint32_t *devices)
+{
+    static const uint32_t meanings[] = { DEVICE_SELF,    DEVICE_SHM,     DEVICE_SHM,    DEVICE_SHM,
+                                         DEVICE_NETWORK, DEVICE_NETWORK, DEVICE_NETWORK };
+
+    for (*devices = 0; *text;) {
+        size_t length = 0;
+
+        while (isalpha((unsigned char)text[length]))
+            length++;
+        int word = find_word("self|shm|shmem|amsh|hfi|ipath|ips", text, length);
+
+        if (word >= 0)
+            *devices |= meanings[word];
+        else if (length)
+            return false;
+        text += MAX(length, 1);
+    }
+    return *devices != 0;
+}
+
+static bool parse(const struct setting *setting, const char *text, struct config *config)
+{
+    void *value = (char *)config + setting->at;
+
+    switch (setting->kind) {
+    case SETTING_SWITCH:
+        return parse_switch(text, value);
+    case SETTING_NUMBER:
+        return parse_number(setting, text, value);
+    case SETTING_CHOICE:
+        return parse_choice(setting, text, value);
+    case SETTING_TEXT:
+        return snprintf(value, CONFIG_TEXT_MAX, "%s", text) < CONFIG_TEXT_MAX;
+    case SETTING_RANGE:
+        return parse_range(setting, text, value);
+    case SETTING_DEVICES:
+        return parse_devices(text, value);
+    }
+    return false;
+}
+
+void value_preset(const struct setting *setting, struct config *config)
+{
+    parse(setting, setting->preset ? setting->preset : "-1", config);
+}
+
+bool value_apply(const struct setting *setting, const char *value, struct config *config)
+{
+    struct config changed = *config;
+    char trimmed[CONFIG_TEXT_MAX];
+
+    while (isspace((unsigned char)*value))
+        value++;
+    size_t length = strlen(value);
+
+    while (length && isspace((unsigned char)value[length - 1]))
+        length--;
+    if (length >= sizeof(trimmed))
+        return false;
+    memcpy(trimmed, value, length);
+    trimmed[length] = '\0';
+    if (!length)
+        value_preset(setting, &changed);
+    else if (!parse(setting, trimmed, &changed))
+        return false;
+    *config = changed;
+    return true;
+}
+
+void value_describe_allowed(const struct setting *setting, char *text, size_t size)
+{
+    switch (setting->kind) {
+    case SETTING_SWITCH:
+        snprintf(text, size, "0, 1, yes or no");
+        break;
+    case SETTING_NUMBER:
+        snprintf(text, size, "a number from %u to %u", setting->min, setting->max);
+        break;
+    case SETTING_CHOICE:
+        snprintf(text, size, "one of %s", setting->choices);
+        break;
+    case SETTING_TEXT:
+        snprintf(text, size, "at most %d characters", CONFIG_TEXT_MAX - 1);
+        break;
+    case SETTING_RANGE:
+        snprintf(text, size, "FIRST-LAST, in order, from 1 to %u", setting->max);
+        break;
+    case SETTING_DEVICES:
+        snprintf(text, size, "a list of self, shm and hfi");
+        break;
+    }
+}
