@@ -136,7 +136,8 @@ static psm2_error_t ep_create(const psm2_uuid_t job_key, const struct config *co
     store_relaxed(&ep->error_handler, error_global_handler());
     lock_init(&ep->lock);
     progress_init(ep);
-    mq_init(&ep->mq, config, job_key, system_random());
+    mq_init(&ep->mq, config, config->job_key.is_set ? config->job_key.uuid : job_key,
+            system_random());
     ep->mq.reports = trouble_reports;
     am_init(&ep->am, &ep->mq);
     ep->mq.host.service_level = config->service_level;

@@ -60,6 +60,7 @@ static bool apply(const struct setting *setting, const char *value, struct confi
 
     if (value_apply(setting, value, config))
         return true;
+    value = setting_shown(setting, value);
     value_describe_allowed(setting, allowed, sizeof(allowed));
     fail(why, PSM2_PARAM_ERR, "%s=%.*s is not valid: it must be %s", setting->name,
          (int)MIN(strcspn(value, "\r\n"), 80), value, allowed);

@@ -27,10 +27,16 @@ struct config_range {
     uint32_t first, last;
 };
 
+struct config_key {
+    bool is_set;
+    psm2_uuid_t uuid;
+};
+
 /* The table in settings.c says what each member means. */
 struct config {
     uint32_t devices;
     uint32_t hal;
+    struct config_key job_key;
     bool identify;
     bool quiet_errors;
     bool warn_mpi; /* psm2-run's shim reads the variable itself */

@@ -17,6 +17,8 @@ const struct setting settings[] = {
       .help = "The transports to use; hfi means the network." },
     { "PSM2_HAL", CHOICE(hal, "auto|gen1|udp"), .preset = "auto", .strict = true,
       .help = "The network device: Omni-Path, UDP, or the first of the two that is present." },
+    { "PSM2_JOB_KEY", SETTING_KEY, AT(job_key), .preset = "", .strict = true,
+      .help = "A UUID that replaces the caller's job key, so that separate jobs can connect." },
     { "PSM2_IDENTIFY", SWITCH(identify), .preset = "0",
       .help = "Print the library, transports and interface in use." },
     { "PSM2_NO_VERBOSE_ERRORS", SWITCH(quiet_errors), .preset = "0",
@@ -166,6 +168,11 @@ const struct setting *setting_named(const char *name)
             return setting;
     }
     return NULL;
+}
+
+const char *setting_shown(const struct setting *setting, const char *value)
+{
+    return setting->kind == SETTING_KEY ? "(hidden)" : value;
 }
 
 bool setting_is_ignored(const char *name)

@@ -10,6 +10,7 @@ enum setting_kind {
     SETTING_TEXT,    /* char[CONFIG_TEXT_MAX] */
     SETTING_RANGE,   /* struct config_range, within min to max */
     SETTING_DEVICES, /* uint32_t, of DEVICE_ bits */
+    SETTING_KEY,     /* struct config_key; its value is secret */
 };
 
 struct setting {
@@ -31,6 +32,9 @@ extern const char *const settings_ignored[];
 
 /* NULL if there is none. */
 const struct setting *setting_named(const char *name);
+
+/* @value, or what stands for it in messages if it is secret. */
+const char *setting_shown(const struct setting *setting, const char *value);
 
 /* Whether @name, in any case, is among settings_ignored. */
 bool setting_is_ignored(const char *name);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <uuid/uuid.h>
 
 /* The position of the @length bytes at @word among @choices, ignoring case; -1 if absent. */
 static int find_word(const char *choices, const char *word, size_t length)
@@ -87,6 +88,28 @@ static bool parse_devices(const char *text, uint32_t *devices)
     return *devices != 0;
 }
 
+/* A UUID with or without its hyphens: bare, in braces, or as a URN. */
+static bool parse_key(const char *text, struct config_key *key)
+{
+    size_t length = strlen(text);
+    char usual[CONFIG_TEXT_MAX];
+
+    *key = (struct config_key){ .is_set = length > 0 };
+    if (!strncasecmp(text, "urn:uuid:", 9)) {
+        text += 9;
+        length -= 9;
+    } else if (*text == '{' && text[length - 1] == '}') {
+        text++;
+        length -= 2;
+    }
+    if (length == 32)
+        snprintf(usual, sizeof(usual), "%.8s-%.4s-%.4s-%.4s-%.12s", text, text + 8, text + 12,
+                 text + 16, text + 20);
+    else
+        snprintf(usual, sizeof(usual), "%.*s", (int)length, text);
+    return !uuid_parse(usual, key->uuid);
+}
+
 static bool parse(const struct setting *setting, const char *text, struct config *config)
 {
     void *value = (char *)config + setting->at;
@@ -104,6 +127,8 @@ static bool parse(const struct setting *setting, const char *text, struct config
         return parse_range(setting, text, value);
     case SETTING_DEVICES:
         return parse_devices(text, value);
+    case SETTING_KEY:
+        return parse_key(text, value);
     }
     return false;
 }
@@ -156,6 +181,9 @@ void value_describe_allowed(const struct setting *setting, char *text, size_t si
         break;
     case SETTING_DEVICES:
         snprintf(text, size, "a list of self, shm and hfi");
+        break;
+    case SETTING_KEY:
+        snprintf(text, size, "a UUID of 32 hexadecimal digits, as uuidgen prints");
         break;
     }
 }

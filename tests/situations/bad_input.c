@@ -95,6 +95,39 @@ CASE(setting_that_is_misspelt_draws_a_hint, 1, BARE | NO_HANDLER)
     OK(psm2_finalize());
 }
 
+/* Each rank opens with a key of its own, as those of separate jobs do, and rank 0 calls rank 1. */
+static void connect_jobs(struct rank *rank, const char *setting, psm2_error_t expected)
+{
+    psm2_uuid_t own = { rank->index + 1 };
+    psm2_epid_t epid;
+
+    set("PSM2_JOB_KEY", setting);
+    OK(psm2_ep_open(own, NULL, &rank->ep, &epid));
+    board->epids[rank->index] = epid;
+    barrier(rank);
+    if (rank->index == 0)
+        EQUAL(try_connect(rank, board->epids[1], PATIENCE), expected);
+    barrier(rank);
+    OK(psm2_ep_close(rank->ep, PSM2_EP_CLOSE_FORCE, 0));
+    rank->ep = NULL;
+}
+
+CASE(setting_of_a_job_key_joins_separate_jobs, 2, BARE)
+{
+    static const char *const spellings[] = { "c0ffee11-2233-4455-6677-8899aabbccdd",
+                                             "C0FFEE112233445566778899AABBCCDD" };
+
+    start_library();
+    OK(psm2_error_register_handler(NULL, remember_error));
+    connect_jobs(rank, NULL, PSM2_EPID_INVALID_UUID_KEY);
+    if (rank->index == 0)
+        check_contains(last_error, "the same UUID in PSM2_JOB_KEY");
+    connect_jobs(rank, rank->index ? spellings[0] : "c0ffee11-2233-4455-6677-8899aabbccde",
+                 PSM2_EPID_INVALID_UUID_KEY);
+    connect_jobs(rank, spellings[rank->index], PSM2_OK);
+    OK(psm2_finalize());
+}
+
 /* Returns the limit that it replaces. */
 static rlim_t limit(int resource, rlim_t value)
 {

@@ -11,6 +11,7 @@ from pathlib import Path
 from common import SHM
 
 INFO, HELLO = (os.environ[f"TEST_{name}"] for name in ("INFO", "HELLO"))
+KEY = "c0ffee11-2233-4455-6677-8899aabbccdd"
 CLEAN = "PSM2_HAL=udp\nPSM2_UDP_IFACE=lo\nPSM2_MTU=1024\n"
 
 
@@ -188,6 +189,19 @@ class DefaultSiteFile(Case):
     def test_a_dangling_link_fails_the_open(self):
         self.file.symlink_to("absent")
         self.assertIn("/etc/anypsm.conf: No such file", self.refusal(PSM2_CONFIG=""))
+
+
+class JobKey(Case):
+    def test_it_is_never_printed(self):
+        for text in (f"PSM2_JOB_KEY={KEY}", f"PSM2_JOB_KEY={KEY}0", f"PSM2_JOB_KEY {KEY}",
+                     f"PSM2_JOBKEY={KEY}", KEY):
+            self.write(text)
+            for variables in {}, {"PSM2_JOB_KEY": KEY}, {"PSM2_JOB_KEY": KEY + "0"}:
+                for command in [INFO], [INFO, "--json"], [HELLO]:
+                    result = self.call(*command, **SHM, **variables)
+                    self.assertNotIn(KEY[:8], (result.stdout + result.stderr).lower())
+        self.assertEqual(self.given(self.report(PSM2_JOB_KEY=KEY)),
+                         {"PSM2_JOB_KEY": ("(hidden)", "environment")})
 
 
 if __name__ == "__main__":

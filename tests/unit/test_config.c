@@ -65,6 +65,7 @@ static void assert_all_preset(const struct config *config)
     config_preset(&preset);
     for (const struct setting *setting = settings; setting->name; setting++) {
         size_t size = setting->kind == SETTING_SWITCH || setting->kind == SETTING_TEXT ? 1
+                      : setting->kind == SETTING_KEY   ? sizeof(struct config_key)
                       : setting->kind == SETTING_RANGE ? sizeof(struct config_range)
                                                        : sizeof(uint32_t);
 
@@ -213,6 +214,39 @@ static void config__text_up_to_its_limit(void **state)
     assert_refused("PSM2_UDP_IFACE", value, "at most 63 characters");
 }
 
+static void config__a_job_key_is_a_uuid_and_is_never_quoted(void **state)
+{
+    static const char *const good[] = {
+        "c0ffee11-2233-4455-6677-8899aabbccdd",
+        " C0FFEE112233445566778899AABBCCDD\n",
+        "{c0ffee11-2233-4455-6677-8899AABBCCDD}",
+        "URN:uuid:c0ffee11-2233-4455-6677-8899aabbccdd",
+    };
+    static const char *const bad[] = {
+        "c0ffee11-2233-4455-6677-8899aabbccd",
+        "c0ffee11-2233-4455-6677-8899aabbccdd0",
+        "c0ffee11-2233-4455-6677-8899aabbccdg",
+        "c0ffee112-233-4455-6677-8899aabbccdd",
+        "{c0ffee11-2233-4455-6677-8899aabbccdd",
+        "c0ffee112233445566778899aabbccd",
+        "{}",
+        "{",
+        "urn:uuid:",
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(good); i++) {
+        assert_true(accepted("PSM2_JOB_KEY", good[i])->job_key.is_set);
+        assert_memory_equal(reading->config.job_key.uuid,
+                            "\xc0\xff\xee\x11\x22\x33\x44\x55\x66\x77\x88\x99\xaa\xbb\xcc\xdd", 16);
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
+        assert_refused("PSM2_JOB_KEY", bad[i], "a UUID");
+        assert_null(strstr(reading->why.text, "c0ffee"));
+    }
+    assert_false(accepted("PSM2_JOB_KEY", "")->job_key.is_set);
+}
+
 static void config__a_misspelt_name_draws_one_hint(void **state)
 {
     static const char *const cases[][2] = {
@@ -255,6 +289,7 @@ int main(void)
         cmocka_unit_test(config__devices),
         cmocka_unit_test(config__ranges),
         cmocka_unit_test(config__text_up_to_its_limit),
+        cmocka_unit_test(config__a_job_key_is_a_uuid_and_is_never_quoted),
         cmocka_unit_test(config__a_misspelt_name_draws_one_hint),
         cmocka_unit_test(config__other_names_draw_no_hint),
     };

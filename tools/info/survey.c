@@ -119,10 +119,11 @@ static void write_setting(const struct setting *setting, const struct site_file 
     bool has_preset = setting->preset && *setting->preset;
 
     if (variable)
-        write_item("name value origin meaning", setting->name, variable, "environment",
-                   setting->help);
+        write_item("name value origin meaning", setting->name, setting_shown(setting, variable),
+                   "environment", setting->help);
     else if (line && line->value && *line->value)
-        write_item("name value origin place meaning", setting->name, line->value, "file",
+        write_item("name value origin place meaning", setting->name,
+                   setting_shown(setting, line->value), "file",
                    text_of("%s:%u", file->path, line->number), setting->help);
     else
         write_item("name value origin meaning", setting->name,
