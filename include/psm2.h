@@ -99,8 +99,8 @@ typedef psm2_error_t (*psm2_ep_errhandler_t)(psm2_ep_t ep, const psm2_error_t er
 
 /** The handler that prints the error and ends the process. */
 #define PSM2_ERRHANDLER_PSM_HANDLER ((psm2_ep_errhandler_t)-1)
-/** The initial handler, which returns the code. The reason for a failed start, open or connect goes
- * to stderr, unless PSM2_NO_VERBOSE_ERRORS is set.
+/** The initial handler, which returns the code. With any handler, the reason for a failed start,
+ * open or connect goes to stderr, unless PSM2_NO_VERBOSE_ERRORS is set.
  */
 #define PSM2_ERRHANDLER_NO_HANDLER ((psm2_ep_errhandler_t)-2)
 /** An older name for PSM2_ERRHANDLER_PSM_HANDLER. */

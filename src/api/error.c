@@ -6,6 +6,7 @@
 
 struct psm2_error_token {
     psm2_error_t code;
+    bool is_printed;
     char text[PSM2_ERRSTRING_MAXLEN];
 };
 
@@ -81,32 +82,43 @@ psm2_error_t psm2_error_defer(psm2_error_token_t err_token)
 {
     if (!err_token)
         return BAD_ARGUMENT(NULL, "the token is NULL");
-    log_warning("%s (error %d)", err_token->text, err_token->code);
+    if (!err_token->is_printed)
+        log_warning("%s (error %d)", err_token->text, err_token->code);
     if (err_token->code == PSM2_INTERNAL_ERR)
         abort();
     exit(255);
 }
 
-psm2_error_t error_raise(struct psm2_ep *ep, psm2_error_t code, const char *format, ...)
+static psm2_error_t hand_over(struct psm2_ep *ep, struct psm2_error_token *token)
 {
     psm2_ep_errhandler_t handler = handler_of(ep);
+
+    if (handler == PSM2_ERRHANDLER_NO_HANDLER)
+        return token->code;
+    if (handler == PSM2_ERRHANDLER_PSM_HANDLER)
+        return psm2_error_defer(token);
+    return handler(ep, token->code, token->text, token);
+}
+
+psm2_error_t error_raise(struct psm2_ep *ep, psm2_error_t code, const char *format, ...)
+{
     struct psm2_error_token token = { .code = code };
     va_list args;
 
-    if (handler == PSM2_ERRHANDLER_NO_HANDLER)
-        return code;
     va_start(args, format);
     vsnprintf(token.text, sizeof(token.text), format, args);
     va_end(args);
-    if (handler == PSM2_ERRHANDLER_PSM_HANDLER)
-        return psm2_error_defer(&token);
-    return handler(ep, code, token.text, &token);
+    return hand_over(ep, &token);
 }
 
 psm2_error_t error_explain(struct psm2_ep *ep, psm2_error_t code, const struct failure *why,
                            bool quiet)
 {
-    if (!quiet && handler_of(ep) == PSM2_ERRHANDLER_NO_HANDLER)
-        log_warning("%s", why->text);
-    return error_raise(ep, code, "%s", why->text);
+    struct psm2_error_token token = { .code = code };
+
+    snprintf(token.text, sizeof(token.text), "%s", why->text);
+    token.is_printed = !quiet && handler_of(ep) != PSM2_ERRHANDLER_PSM_HANDLER;
+    if (token.is_printed)
+        log_warning("%s", token.text);
+    return hand_over(ep, &token);
 }

@@ -8,8 +8,8 @@
 COLD PRINTF_LIKE(3, 4) psm2_error_t
     error_raise(struct psm2_ep *ep, psm2_error_t code, const char *format, ...);
 
-/* The same for a failure whose cause the code alone would not tell: with no handler to read the
- * text, it goes to stderr, unless @quiet. */
+/* The same for a failure whose cause the code alone would not tell: since a handler may discard the
+ * text, it also goes to stderr, once, unless @quiet. */
 psm2_error_t error_explain(struct psm2_ep *ep, psm2_error_t code, const struct failure *why,
                            bool quiet);
 

@@ -156,6 +156,14 @@ static psm2_error_t ep_create(const psm2_uuid_t job_key, const struct config *co
     return PSM2_OK;
 }
 
+static psm2_error_t refuse_call(psm2_error_t error, const char *mistake)
+{
+    struct failure why;
+
+    fail(&why, error, "psm2_ep_open: %s", mistake);
+    return error_explain(NULL, error, &why, config_is_on("PSM2_NO_VERBOSE_ERRORS"));
+}
+
 psm2_error_t psm2_ep_open(const psm2_uuid_t unique_job_key, const struct psm2_ep_open_opts *opts,
                           psm2_ep_t *ep, psm2_epid_t *epid)
 {
@@ -163,9 +171,9 @@ psm2_error_t psm2_ep_open(const psm2_uuid_t unique_job_key, const struct psm2_ep
     struct config config;
 
     if (!library_is_started())
-        return NOT_STARTED();
+        return refuse_call(PSM2_INIT_NOT_INIT, "psm2_init has not been called");
     if (!unique_job_key || !ep || !epid)
-        return BAD_ARGUMENT(NULL, "the job key or a result is NULL");
+        return refuse_call(PSM2_PARAM_ERR, "the job key or a result is NULL");
     if (!opts)
         opts = &default_options;
     int cancel_state = cancel_disable();

@@ -11,6 +11,8 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+enum { LIST_BYTES = 256 };
+
 /* These have the same address on every host, or one that no other host can reach. */
 static const char *const container_bridges[] = {
     "docker*", "br-????????????", "virbr*",   "lxcbr*", "lxdbr*", "incusbr*", "podman*",
@@ -135,19 +137,43 @@ static bool measure(int socket, struct interface *interface)
     return true;
 }
 
+/* Appends to a list of LIST_BYTES, which ends in "..." once it is full. */
+static void list_interface(const struct interface *interface, void *context)
+{
+    char *list = context, dotted[INET_ADDRSTRLEN];
+    size_t used = strlen(list);
+
+    inet_ntop(AF_INET, &(uint32_t){ htonl(interface->address) }, dotted, sizeof(dotted));
+    if (snprintf(list + used, LIST_BYTES - used, "%s%s (%s%s)", used ? ", " : "", interface->name,
+                 dotted, interface->rank == RANK_DOWN ? ", down" : "") >= (int)(LIST_BYTES - used))
+        memcpy(list + LIST_BYTES - sizeof("..."), "...", sizeof("..."));
+}
+
+static psm2_error_t explain_no_choice(const char *wanted, int socket, struct failure *why)
+{
+    char list[LIST_BYTES] = "";
+
+    interface_survey(wanted, socket, list_interface, list);
+    if (*wanted)
+        return fail(why, PSM2_EP_NO_NETWORK,
+                    "PSM2_UDP_IFACE=%s is not valid: it must be the name, IPv4 address or subnet "
+                    "of an interface that is up; this host has %s",
+                    wanted, *list ? list : "none");
+    return fail(
+        why, PSM2_EP_NO_NETWORK,
+        "no usable network interface is up with an IPv4 address: name one in "
+        "PSM2_UDP_IFACE, or set PSM2_DEVICES=self,shm for a job on one host; this host has %s",
+        *list ? list : "none");
+}
+
 psm2_error_t interface_choose(const char *wanted, int socket, struct interface *chosen,
                               struct failure *why)
 {
     *chosen = (struct interface){ .rank = RANK_DOWN };
     if (!interface_survey(wanted, socket, interface_keep_best, chosen))
         return fail_errno(why, PSM2_EP_NO_NETWORK, "cannot list the network interfaces");
-    if (chosen->rank < RANK_LOOPBACK && *wanted)
-        return fail(why, PSM2_EP_NO_NETWORK,
-                    "PSM2_UDP_IFACE=%s is not valid: it must be the name, IPv4 address or subnet "
-                    "of an interface that is up",
-                    wanted);
     if (chosen->rank < RANK_LOOPBACK)
-        return fail(why, PSM2_EP_NO_NETWORK, "no network interface is up with an IPv4 address");
+        return explain_no_choice(wanted, socket, why);
     if (!measure(socket, chosen))
         return fail_errno(why, PSM2_EP_NO_NETWORK, "cannot read the MTU of %s", chosen->name);
     return PSM2_OK;

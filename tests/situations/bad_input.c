@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "support.h"
@@ -53,6 +54,59 @@ CASE(setting_that_is_malformed_draws_one_message, 1, BARE | NO_HANDLER)
         if (!mistakes[i].error)
             CHECK(!*open_briefly(PSM2_OK));
         set(mistakes[i].name, before);
+    }
+    OK(psm2_finalize());
+}
+
+static psm2_error_t defer_error(psm2_ep_t ep, psm2_error_t error, const char *text,
+                                psm2_error_token_t token)
+{
+    (void)ep, (void)error, (void)text;
+    return psm2_error_defer(token);
+}
+
+/* In a child, as the handler may end the process. Returns what was printed. */
+static const char *fail_to_open(psm2_ep_errhandler_t handler, const uint8_t *key, int expected)
+{
+    int status;
+
+    capture_begin();
+    const pid_t child = fork();
+
+    if (!child) {
+        psm2_epid_t epid;
+        psm2_ep_t ep;
+
+        psm2_error_register_handler(NULL, handler);
+        _exit((int)psm2_ep_open(key, NULL, &ep, &epid));
+    }
+    EQUAL(waitpid(child, &status, 0), child);
+    const char *output = capture_end();
+
+    CHECK(WIFEXITED(status));
+    EQUAL(WEXITSTATUS(status), expected);
+    return output;
+}
+
+CASE(setting_that_fails_the_open_is_named_once_with_any_handler, 1, BARE)
+{
+    const psm2_ep_errhandler_t handlers[] = { PSM2_ERRHANDLER_NO_HANDLER, remember_error,
+                                              PSM2_ERRHANDLER_PSM_HANDLER, defer_error };
+
+    check_contains(fail_to_open(remember_error, board->key, PSM2_INIT_NOT_INIT), "psm2_init");
+    start_library();
+    check_contains(fail_to_open(remember_error, NULL, PSM2_PARAM_ERR), "is NULL");
+    set("PSM2_HAL", "verbs\n");
+    for (int quiet = 0; quiet < 2; quiet++) {
+        set("PSM2_NO_VERBOSE_ERRORS", quiet ? "1" : "0");
+        for (int i = 0; i < COUNT(handlers); i++) {
+            const bool exits = i >= 2;
+            const char *output =
+                fail_to_open(handlers[i], board->key, exits ? 255 : PSM2_PARAM_ERR);
+
+            EQUAL(count_occurrences(output, "\n"), exits || !quiet);
+            EQUAL(count_occurrences(output, "PSM2_HAL=verbs is not valid"), exits || !quiet);
+        }
     }
     OK(psm2_finalize());
 }
@@ -240,7 +294,7 @@ CASE(shm_shortage_of_descriptors_at_the_listener, 2, UNCONNECTED)
             psm2_mq_get_stats(rank->mq, &(psm2_mq_stats_t){ 0 }); /* waits for the call to end */
         }
     }
-    EQUAL(count_occurrences(capture_end(), "descriptors"), rank->index);
+    EQUAL(count_occurrences(capture_end(), "descriptors"), rank->index ? 1 : 2);
     barrier(rank);
     connect_rank(rank, !rank->index);
     exchange(rank, 1);

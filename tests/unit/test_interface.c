@@ -168,11 +168,30 @@ static void interface__is_the_one_asked_for(void **state)
     }
 }
 
+static void interface__a_refusal_lists_those_that_exist(void **state)
+{
+    (void)state;
+    assert_string_equal(choice("eth9"), "none");
+    assert_non_null(strstr(why.text, "this host has none"));
+    add("eth1", "203.0.113.1", 0);
+    add("docker0", "172.17.0.1", LIVE);
+    for (int asks = 0; asks < 2; asks++) {
+        assert_string_equal(choice(asks ? "eth9" : ""), "none");
+        assert_non_null(strstr(why.text, "PSM2_UDP_IFACE"));
+        assert_non_null(strstr(why.text, "has eth1 (203.0.113.1, down), docker0 (172.17.0.1)"));
+    }
+    while (host.count < MOST)
+        add("a-very-long-one", "198.151.100.100", 0);
+    assert_string_equal(choice("eth9"), "none");
+    assert_string_equal(why.text + strlen(why.text) - 3, "...");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(interface__by_default_is_the_most_reachable, forget_host),
         cmocka_unit_test_setup(interface__is_the_one_asked_for, forget_host),
+        cmocka_unit_test_setup(interface__a_refusal_lists_those_that_exist, forget_host),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
