@@ -20,10 +20,10 @@ static psm2_error_t add_unit(struct choice *choice, unsigned number, struct fail
     unsigned present = gen1_count_units();
 
     if (number >= present)
-        return fail(
-            why, PSM2_EP_UNIT_NOT_FOUND,
-            "there is no /dev/hfi1_%u: this host has %u Omni-Path adapters, numbered from 0",
-            number, present);
+        return fail(why, PSM2_EP_UNIT_NOT_FOUND,
+                    "there is no /dev/hfi1_%u: this host has %u Omni-Path adapters, numbered from "
+                    "0 (see HFI_UNIT and PSM2_MULTIRAIL_MAP)",
+                    number, present);
     if (!gen1_read_unit(number, unit))
         return fail(why, PSM2_EP_NO_DEVICE,
                     "/dev/hfi1_%u has no directory in /sys/class/infiniband: mount /sys and /proc",

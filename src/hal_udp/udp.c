@@ -67,12 +67,14 @@ static psm2_error_t bind_port(struct hal *hal, const struct interface *interface
             return PSM2_OK;
         }
         if (errno != EADDRINUSE && errno != EACCES)
-            return fail_errno(why, PSM2_EP_NO_NETWORK, "cannot bind a UDP socket on %s",
+            return fail_errno(why, PSM2_EP_NO_NETWORK,
+                              "cannot bind a UDP socket on %s (PSM2_UDP_IFACE can name another)",
                               interface->name);
     }
-    return fail_errno(why, PSM2_EP_NO_PORTS_AVAIL,
-                      "no UDP port of PSM2_UDP_PORT_RANGE=%u-%u can be had on %s", ports.first,
-                      ports.last, interface->name);
+    return fail(why, PSM2_EP_NO_PORTS_AVAIL, "PSM2_UDP_PORT_RANGE=%u-%u has no free port on %s: %s",
+                ports.first, ports.last, interface->name,
+                errno == EACCES ? "these need privilege, so choose ports from 1024 up"
+                                : "widen it, as each endpoint on this host needs its own");
 }
 
 static void describe(struct hal *hal, const struct interface *interface, uint32_t socket_bytes)
@@ -117,7 +119,9 @@ static psm2_error_t set_up(struct udp *udp, const struct config *config, struct 
     if (error)
         return error;
     if (interface.mtu < SMALLEST_MTU)
-        return fail(why, PSM2_EP_NO_NETWORK, "the MTU of %s is %u, and must be at least %d",
+        return fail(why, PSM2_EP_NO_NETWORK,
+                    "the MTU of %s is %u, and must be at least %d: raise it, or name another "
+                    "interface in PSM2_UDP_IFACE",
                     interface.name, interface.mtu, SMALLEST_MTU);
     if (!set_option(fd, IPPROTO_IP, IP_RECVERR, 1) ||
         !set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO) ||

@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
 
-from common import SHM
+from common import SHM, TWO_HOSTS, need_two_hosts
 
-INFO, HELLO = (os.environ[f"TEST_{name}"] for name in ("INFO", "HELLO"))
+INFO, HELLO, PSM2_RUN = (os.environ[f"TEST_{name}"] for name in ("INFO", "HELLO", "PSM2_RUN"))
 KEY = "c0ffee11-2233-4455-6677-8899aabbccdd"
 CLEAN = "PSM2_HAL=udp\nPSM2_UDP_IFACE=lo\nPSM2_MTU=1024\n"
 
@@ -202,6 +204,48 @@ class JobKey(Case):
                     self.assertNotIn(KEY[:8], (result.stdout + result.stderr).lower())
         self.assertEqual(self.given(self.report(PSM2_JOB_KEY=KEY)),
                          {"PSM2_JOB_KEY": ("(hidden)", "environment")})
+
+
+class OpenMpi(Case):
+    """Its error handler discards the library's text."""
+
+    wrapper = (TWO_HOSTS,)
+
+    @classmethod
+    def setUpClass(cls):
+        if not shutil.which("NPopenmpi") or not shutil.which("mpirun"):
+            skip("Open MPI and NetPIPE are not installed")
+        need_two_hosts()
+
+    def job(self, *before, **variables):
+        """Whether two ranks ran, and the library's lines."""
+        result = self.call(*before, PSM2_RUN, "mpirun", "--allow-run-as-root", "--oversubscribe",
+                           "-n", "2", "NPopenmpi", "-u", "8", "-n", "1", "-o", "/dev/null",
+                           PSM2_DEVICES="self,shm,hfi", PSM2_HAL="udp", **variables)
+        return not result.returncode, re.findall(r"anypsm\[(\d+)\]: (.*)", result.stderr)
+
+    def assert_fails_saying(self, pattern, *before, **variables):
+        ran, lines = self.job(*before, **variables)
+        self.assertFalse(ran)
+        pids = [pid for pid, text in lines if re.search(pattern, text)]
+        self.assertTrue(pids, lines)
+        self.assertEqual(len(pids), len(set(pids)), lines)
+
+    def test_a_sound_job_draws_no_line(self):
+        self.assertEqual(self.job(), (True, []))
+
+    def test_a_missing_interface_is_named(self):
+        self.assert_fails_saying(r"^PSM2_UDP_IFACE=eth9 .* has lo .*, eth0 \(192\.0\.2\.1\)$",
+                                 PSM2_UDP_IFACE="eth9")
+        self.assertEqual(self.job(PSM2_UDP_IFACE="eth9", PSM2_NO_VERBOSE_ERRORS="1"), (False, []))
+
+    def test_too_few_ports_are_named(self):
+        self.write("PSM2_UDP_PORT_RANGE=20000\n")
+        self.assert_fails_saying("site.conf, line 1: PSM2_UDP_PORT_RANGE=20000-20000 .* widen")
+
+    def test_privileged_ports_are_named(self):
+        self.assert_fails_saying("^PSM2_UDP_PORT_RANGE=1-9 .* from 1024", "setpriv",
+                                 "--bounding-set=-net_bind_service", PSM2_UDP_PORT_RANGE="1-9")
 
 
 if __name__ == "__main__":
