@@ -69,21 +69,19 @@ static bool parse_choice(const struct setting *setting, const char *text, uint32
 
 static bool parse_devices(const char *text, uint32_t *devices)
 {
+    static const char separators[] = ",:; \t\r\n\"'";
     static const uint32_t meanings[] = { DEVICE_SELF,    DEVICE_SHM,     DEVICE_SHM,    DEVICE_SHM,
                                          DEVICE_NETWORK, DEVICE_NETWORK, DEVICE_NETWORK };
 
-    for (*devices = 0; *text;) {
-        size_t length = 0;
-
-        while (isalpha((unsigned char)text[length]))
-            length++;
+    *devices = 0;
+    while (*(text += strspn(text, separators))) {
+        size_t length = strcspn(text, separators);
         int word = find_word("self|shm|shmem|amsh|hfi|ipath|ips", text, length);
 
-        if (word >= 0)
-            *devices |= meanings[word];
-        else if (length)
+        if (word < 0)
             return false;
-        text += MAX(length, 1);
+        *devices |= meanings[word];
+        text += length;
     }
     return *devices != 0;
 }
@@ -180,7 +178,8 @@ void value_describe_allowed(const struct setting *setting, char *text, size_t si
         snprintf(text, size, "FIRST-LAST, in order, from 1 to %u", setting->max);
         break;
     case SETTING_DEVICES:
-        snprintf(text, size, "a list of self, shm and hfi");
+        snprintf(text, size,
+                 "a list of self, shm and hfi, with commas, that names only those to use");
         break;
     case SETTING_KEY:
         snprintf(text, size, "a UUID of 32 hexadecimal digits, as uuidgen prints");

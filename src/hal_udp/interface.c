@@ -1,6 +1,7 @@
 #include "hal_udp/interface.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <fnmatch.h>
 #include <ifaddrs.h>
 #include <linux/ethtool.h>
@@ -34,7 +35,8 @@ static bool is_in_subnet(uint32_t address, const char *subnet)
     unsigned long bits = subnet[length] ? strtoul(subnet + length + 1, &end, 10) : 32;
     struct in_addr base;
 
-    if (length >= sizeof(dotted) || bits > 32 || (end && (*end || end == subnet + length + 1)))
+    if (length >= sizeof(dotted) || bits > 32 ||
+        (end && (*end || !isdigit((unsigned char)subnet[length + 1]))))
         return false;
     snprintf(dotted, sizeof(dotted), "%.*s", (int)length, subnet);
     return inet_pton(AF_INET, dotted, &base) == 1 &&

@@ -172,11 +172,15 @@ static void config__choices(void **state)
 
 static void config__devices(void **state)
 {
-    static const char *const bad[] = { "self,tcp", ",", "selfshm", "sh", "7" };
+    static const char *const bad[] = {
+        "self,tcp",      ",",    "selfshm", "sh",   "7",     "^shm",  "!shm",   "self,-shm",
+        "self,shm,^hfi", "~hfi", "+hfi",    "hfi1", "shm=0", "hfi:0", "no shm", "shm*"
+    };
 
     (void)state;
     assert_int_equal(accepted("PSM2_DEVICES", "self")->devices, DEVICE_SELF);
     assert_int_equal(accepted("PSM2_DEVICES", "SHMEM; amsh")->devices, DEVICE_SHM);
+    assert_int_equal(accepted("PSM2_DEVICES", "\"self \tshm\"")->devices, DEVICE_SELF | DEVICE_SHM);
     assert_int_equal(accepted("PSM2_DEVICES", ",ipath:ips,")->devices, DEVICE_NETWORK);
     assert_int_equal(accepted("PSM2_DEVICES", "hfi,self")->devices, DEVICE_SELF | DEVICE_NETWORK);
     for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
