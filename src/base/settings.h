@@ -13,12 +13,16 @@ enum setting_kind {
     SETTING_KEY,     /* struct config_key; its value is secret */
 };
 
+/* What a bare number counts.  Unless that is UNIT_NONE, a number may name a unit of its own. */
+enum setting_unit { UNIT_NONE, UNIT_BYTE, UNIT_MIB, UNIT_SECOND };
+
 struct setting {
     const char *name;
     enum setting_kind kind;
     size_t at;          /* in struct config */
     const char *preset; /* as a user would write it; NULL leaves a number at CONFIG_UNSET */
     uint32_t min, max;
+    enum setting_unit unit;
     const char *choices; /* separated by '|' */
     bool strict;         /* a malformed value is an error */
     const char *help;

@@ -32,14 +32,69 @@ static const char *scan_number(const struct setting *setting, const char *text, 
     return number >= setting->min && number <= setting->max ? end : NULL;
 }
 
+/* The bytes or milliseconds in the unit @name; 0 if it does not measure what @unit does. */
+static uint64_t size_of_unit(enum setting_unit unit, const char *name)
+{
+    static const struct {
+        bool is_time;
+        const char *names;
+        uint64_t size;
+    } units[] = {
+        { false, "b|byte|bytes", 1 },
+        { false, "k|kb|ki|kib", KIB },
+        { false, "m|mb|mi|mib", MIB },
+        { false, "g|gb|gi|gib", UINT64_C(1024) * MIB },
+        { false, "t|tb|ti|tib", (uint64_t)MIB * MIB },
+        { true, "ms|msec", 1 },
+        { true, "s|sec|secs|second|seconds", 1000 },
+        { true, "m|min|mins|minute|minutes", 60 * 1000 },
+        { true, "h|hr|hour|hours", 60 * 60 * 1000 },
+        { true, "d|day|days", 24 * 60 * 60 * 1000 },
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(units); i++) {
+        if (units[i].is_time == (unit == UNIT_SECOND) &&
+            find_word(units[i].names, name, strlen(name)) >= 0)
+            return units[i].size;
+    }
+    return 0;
+}
+
+/* A decimal number and a unit, as in 1.5G, which must come to a whole number of the setting's. */
+static bool parse_quantity(const struct setting *setting, const char *text, uint32_t *value)
+{
+    static const uint64_t own_size[] = { [UNIT_BYTE] = 1, [UNIT_MIB] = MIB, [UNIT_SECOND] = 1000 };
+    uint64_t amount = 0, divisor = own_size[setting->unit];
+    bool is_fraction = false;
+
+    if (!isdigit((unsigned char)*text))
+        return false;
+    for (; isdigit((unsigned char)*text) || (*text == '.' && !is_fraction); text++) {
+        if (*text == '.')
+            is_fraction = true;
+        else if (__builtin_mul_overflow(amount, 10, &amount) ||
+                 __builtin_add_overflow(amount, *text - '0', &amount) ||
+                 __builtin_mul_overflow(divisor, is_fraction ? 10 : 1, &divisor))
+            return false;
+    }
+    uint64_t size = size_of_unit(setting->unit, text + strspn(text, " \t"));
+
+    if (!size || __builtin_mul_overflow(amount, size, &amount) || amount % divisor)
+        return false;
+    amount /= divisor;
+    *value = (uint32_t)amount;
+    return amount >= setting->min && amount <= setting->max;
+}
+
 static bool parse_number(const struct setting *setting, const char *text, uint32_t *value)
 {
     if (!setting->preset && !strcmp(text, "-1")) {
         *value = CONFIG_UNSET;
         return true;
     }
-    text = scan_number(setting, text, value);
-    return text && !*text;
+    const char *end = scan_number(setting, text, value);
+
+    return (end && !*end) || (setting->unit != UNIT_NONE && parse_quantity(setting, text, value));
 }
 
 static bool parse_range(const struct setting *setting, const char *text, struct config_range *range)
@@ -161,12 +216,20 @@ bool value_apply(const struct setting *setting, const char *value, struct config
 
 void value_describe_allowed(const struct setting *setting, char *text, size_t size)
 {
+    static const char *const in_units[] = {
+        [UNIT_NONE] = "",
+        [UNIT_BYTE] = ", in bytes or with a unit (64k, 4M, 1G)",
+        [UNIT_MIB] = ", in MiB or with a unit (512M, 1G), and no fraction of a MiB",
+        [UNIT_SECOND] = ", in seconds or with a unit (10s, 2m, 1h), and no fraction of a second",
+    };
+
     switch (setting->kind) {
     case SETTING_SWITCH:
         snprintf(text, size, "0, 1, yes or no");
         break;
     case SETTING_NUMBER:
-        snprintf(text, size, "a number from %u to %u", setting->min, setting->max);
+        snprintf(text, size, "a number from %u to %u%s", setting->min, setting->max,
+                 in_units[setting->unit]);
         break;
     case SETTING_CHOICE:
         snprintf(text, size, "one of %s", setting->choices);

@@ -142,6 +142,62 @@ static void config__numbers(void **state)
     assert_warned("PSM2_UNEXPECTED_MB", "-1", "a number from 0");
 }
 
+static void config__sizes_and_times_take_units(void **state)
+{
+    static const struct {
+        const char *name, *text;
+        uint32_t value;
+    } good[] = {
+        { "PSM2_MQ_RNDV_SHM_THRESH", "64k", 65536 },
+        { "PSM2_MQ_RNDV_HFI_THRESH", "64 KiB", 65536 },
+        { "PSM2_MQ_RNDV_HFI_WINDOW", "4M", 4 * MIB },
+        { "PSM2_MQ_EAGER_SDMA_SZ", "0x1B", 27 },
+        { "PSM2_MQ_EAGER_SDMA_SZ", "3g", 3u << 30 },
+        { "PSM2_UDP_BUFFER", "1.5MB", 1536 * KIB },
+        { "PSM2_MTU", "300B", 300 },
+        { "PSM2_MTU", "1k", 1024 },
+        { "PSM2_UNEXPECTED_MB", "1G", 1024 },
+        { "PSM2_UNEXPECTED_MB", "7", 7 },
+        { "PSM2_CUDA_PINNED_MB", "2048k", 2 },
+        { "PSM2_STUCK_SECONDS", "10s", 10 },
+        { "PSM2_CONNECT_TIMEOUT", "2m", 120 },
+        { "PSM2_CLOSE_TIMEOUT", "2000ms", 2 },
+        { "PSM2_PEER_TIMEOUT", "1H", 3600 },
+        { "PSM2_PEER_TIMEOUT", "0.5 days", 43200 },
+    };
+    static const char *const bad_sizes[] = {
+        "4G",
+        "10s",
+        "k",
+        "1kk",
+        "0.1k",
+        "1.2.5k",
+        "1,5k",
+        "-1k",
+        "0x10k",
+        "17179869184G",
+        "18446744073709551617k",
+        "0.0000000000000000000000000000000000000000000000000000000000k",
+    };
+    static const char *const bad_times[] = {
+        "500ms", "1500ms", "0.5s", "0.5", "1k", "25h", "1m30s"
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(good); i++) {
+        const char *config = (const char *)accepted(good[i].name, good[i].text);
+
+        assert_memory_equal(config + setting_named(good[i].name)->at, &good[i].value, 4);
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(bad_sizes); i++)
+        assert_warned("PSM2_MQ_RNDV_SHM_THRESH", bad_sizes[i], "with a unit (64k");
+    for (size_t i = 0; i < ARRAY_SIZE(bad_times); i++)
+        assert_warned("PSM2_CONNECT_TIMEOUT", bad_times[i], "no fraction of a second");
+    assert_warned("PSM2_UNEXPECTED_MB", "64k", "no fraction of a MiB");
+    assert_warned("PSM2_MTU", "255b", "from 256");
+    assert_warned("PSM2_FLOW_CREDITS", "1k", "from 1 to 2048;");
+}
+
 static void config__switches(void **state)
 {
     static const char *const on[] = { "1", "y", "YES", "On", " true ", "2", "010" };
@@ -288,6 +344,7 @@ int main(void)
         cmocka_unit_test(settings__presets_are_valid_and_blank_means_preset),
         cmocka_unit_test(settings__each_refuses_an_overlong_value),
         cmocka_unit_test(config__numbers),
+        cmocka_unit_test(config__sizes_and_times_take_units),
         cmocka_unit_test(config__switches),
         cmocka_unit_test(config__choices),
         cmocka_unit_test(config__devices),
