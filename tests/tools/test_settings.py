@@ -193,6 +193,11 @@ class DefaultSiteFile(Case):
         self.assertIn("/etc/anypsm.conf: No such file", self.refusal(PSM2_CONFIG=""))
 
 
+class Hints(Case):
+    def test_another_library_may_have_the_same_setting(self):
+        self.assertEqual(self.problems(self.report(**SHM, PSM_DEVICES="self"), "settings"), [])
+
+
 class JobKey(Case):
     def test_it_is_never_printed(self):
         for text in (f"PSM2_JOB_KEY={KEY}", f"PSM2_JOB_KEY={KEY}0", f"PSM2_JOB_KEY {KEY}",

@@ -310,9 +310,29 @@ static void config__a_job_key_is_a_uuid_and_is_never_quoted(void **state)
 static void config__a_misspelt_name_draws_one_hint(void **state)
 {
     static const char *const cases[][2] = {
-        { "PSM2_DEVICE", "mean PSM2_DEVICES?" },     { "psm2_hal", "mean PSM2_HAL?" },
-        { "PSM2_IDENTFIY", "mean PSM2_IDENTIFY?" },  { "HFI_UNITS", "mean HFI_UNIT?" },
+        { "PSM2_DEVICE", "mean PSM2_DEVICES?" },
+        { "psm2_hal", "mean PSM2_HAL?" },
+        { "PSM2_IDENTFIY", "mean PSM2_IDENTIFY?" },
+        { "HFI_UNITS", "mean HFI_UNIT?" },
         { "PSM2_UDPIFACE", "mean PSM2_UDP_IFACE?" },
+        { "PSM2_IFACE", "mean PSM2_UDP_IFACE?" },
+        { "PSM2_UDP_PORTS", "mean PSM2_UDP_PORT_RANGE?" },
+        { "PSM2_PORT_RANGE", "mean PSM2_UDP_PORT_RANGE?" },
+        { "PSM2_UDP_PORT_MIN", "mean PSM2_UDP_PORT_RANGE?" },
+        { "PSM2_UDP_INTERFACE", "mean PSM2_UDP_IFACE?" },
+        { "psm2_socket_ifname", "mean PSM2_UDP_IFACE?" },
+        { "PSM2_UDP_BUFFER_SIZE", "mean PSM2_UDP_BUFFER?" },
+        { "PSM2_TIMEOUT_PEER", "mean PSM2_PEER_TIMEOUT?" },
+        { "PSM2_SHM_THRESHOLD", "mean PSM2_MQ_RNDV_SHM_THRESH?" },
+        { "PSM2_KEY", "mean PSM2_JOB_KEY?" },
+        { "PSM2_UUID", "mean PSM2_JOB_KEY?" },
+        { "PSM2_CONFIG_FILE", "mean PSM2_CONFIG?" },
+        { "ANYPSM_CONF", "mean PSM2_CONFIG?" },
+        { "ANYPSM_IFACE", "mean PSM2_UDP_IFACE?" },
+        { "PSM_UDP_IFACE", "mean PSM2_UDP_IFACE?" },
+        { "PSM3_IDENTIFY", "mean PSM2_IDENTIFY?" },
+        { "PSM2_TID_CACHES", "mean PSM2_TID_CACHE?" },
+        { "PSM2_UNIT", "mean HFI_UNIT?" },
     };
 
     (void)state;
@@ -326,9 +346,21 @@ static void config__a_misspelt_name_draws_one_hint(void **state)
 static void config__other_names_draw_no_hint(void **state)
 {
     static const char *const names[] = {
-        "HFI_NO_BACKTRACE", "PSM2_SHAREDCONTEXTS",
-        "PSM2_GDRCOPY",     "PSM2",
-        "XPSM2_HAL",        "PSM2_A_NAME_THAT_IS_FAR_LONGER_THAN_THAT_OF_ANY_SETTING_THERE_IS",
+        "HFI_NO_BACKTRACE",
+        "PSM2_SHAREDCONTEXTS",
+        "PSM2_GDRCOPY",
+        "PSM2",
+        "PSM2_HOME",
+        "PSM2_ROOT",
+        "PSM2_VERSION",
+        "PSM2_LOG_FILENAME",
+        "PSM2_",
+        "ANYPSM_BUILD_DIR",
+        "PSM3_NIC",
+        "PSM3_MULTI_EP",
+        "FI_PSM2_UUID",
+        "XPSM2_HAL",
+        "PSM2_A_NAME_THAT_IS_FAR_LONGER_THAN_THAT_OF_ANY_SETTING_THERE_IS",
     };
 
     (void)state;
