@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(anypsm VERSION 0.1.0 LANGUAGES C
+project(anypsm VERSION 0.2.0 LANGUAGES C
   DESCRIPTION "The PSM2 messaging API over shared memory, UDP and Omni-Path")
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
@@ -43,6 +43,7 @@ endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
 
+include(packaging/version.cmake)
 add_subdirectory(src)
 if(NOT top_level)
   add_subdirectory(tools/run)

@@ -81,7 +81,7 @@ add_layer(api USES am gpu ptl_self ptl_shm ptl_ips hal_udp hal_gen1
     diagnosis.c disconnect.c error.c library.c network.c open.c options.c post.c progress.c
     query.c trouble.c)
 target_link_libraries(${own}api PUBLIC ${CMAKE_DL_LIBS})
-target_compile_definitions(${own}api PRIVATE ANYPSM_VERSION="${PROJECT_VERSION}")
+use_version(${own}api api/open.c)
 
 set(layers api am gpu mq ptl_self ptl_shm ptl_ips ptl hal_udp hal_gen1 base)
 list(TRANSFORM layers PREPEND "${own}")

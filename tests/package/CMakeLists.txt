@@ -19,6 +19,7 @@ if(ANYPSM_SANITIZE OR CMAKE_CROSSCOMPILING)
 endif()
 
 add_package_test(package.manual test_manual.py)
+add_package_test(package.version test_version.py)
 add_package_test(package.tarball test_package.py Tarball)
 add_package_test(package.deb test_package.py Deb)
 add_package_test(package.fetch_content test_fetch_content.py)

@@ -32,6 +32,8 @@ class FetchContent(UserTest):
         build = self.build_project(f"-DANYPSM_URL={self.make_repository()}",
                                    "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", **self.hide_cmocka())
         self.assert_says_hello(build / "_deps/anypsm-build", build / "program")
+        commit = run("git", "rev-parse", "HEAD", cwd=self.scratch / "anypsm")[:7]
+        self.assertIn(f"+g{commit} (", run(build / "program", PSM2_IDENTIFY="1"))
 
         commands = {entry["file"]: entry["command"]
                     for entry in json.loads((build / "compile_commands.json").read_text())}

@@ -63,7 +63,8 @@ class Case(unittest.TestCase):
 class CommandLine(Case):
     def test_help_and_version(self):
         self.assertIn("Usage: psm2-run", self.output(PSM2_RUN, "--help"))
-        self.assertRegex(self.output(PSM2_RUN, "--version"), r"^psm2-run \(anypsm\) \d+\.\d+\.\d+$")
+        self.assertRegex(self.output(PSM2_RUN, "--version"),
+                         r"^psm2-run \(anypsm\) \d+\.\d+\.\d+\+(g[0-9a-f]{7}(\.dirty)?|unknown)$")
 
     def test_mistakes_are_named(self):
         self.assert_refuses(125, "no command", PSM2_RUN)

@@ -19,8 +19,9 @@ add_custom_command(TARGET psm2-run-shim POST_BUILD VERBATIM
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 add_executable(psm2-run main.c env.c openmpi.c preload.c)
 add_dependencies(psm2-run psm2 psm2-run-shim)
+use_version(psm2-run)
 target_compile_definitions(psm2-run PRIVATE
-  VERSION="${PROJECT_VERSION}"
+  VERSION=ANYPSM_VERSION
   BIN_TO_LIB="${bin_to_lib}"
   PRIVATE_DIR="${private_name}"
   LIBRARY_ALIAS="${alias}"
