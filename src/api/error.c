@@ -39,8 +39,8 @@ static const char *const meanings[PSM2_ERROR_LAST] = {
     [PSM2_EPID_UNREACHABLE] = "The peer cannot be reached, or is gone",
     [PSM2_EPID_INVALID_NODE] = "The peer uses another kind of network",
     [PSM2_EPID_INVALID_MTU] = "The peer's MTU is unusable",
-    [PSM2_EPID_INVALID_UUID_KEY] = "The peer has another job key: to connect separate jobs, start "
-                                   "both with the same UUID in PSM2_JOB_KEY",
+    [PSM2_EPID_INVALID_UUID_KEY] =
+        "The peer has another job key: start both jobs with the same UUID in PSM2_JOB_KEY",
     [PSM2_EPID_INVALID_VERSION] = "The peer speaks another version of the protocol",
     [PSM2_EPID_INVALID_CONNECT] =
         "The peer refused the connection: is it another user's, or does PSM2_CHECKSUM differ?",

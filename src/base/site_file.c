@@ -63,6 +63,7 @@ static bool split_lines(struct site_file *file, size_t size)
 {
     unsigned number = 1;
 
+    file->count = 0;
     /* A line that is kept takes a character and a line break, at the least. */
     file->lines = calloc(size / 2 + 1, sizeof(*file->lines));
     for (char *text = file->text, *next; file->lines && *text; text = next) {
