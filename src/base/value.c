@@ -130,13 +130,18 @@ static bool parse_devices(const char *text, uint32_t *devices)
 
     *devices = 0;
     while (*(text += strspn(text, separators))) {
-        size_t length = strcspn(text, separators);
+        size_t length = 0;
+
+        while (isalpha((unsigned char)text[length]))
+            length++;
         int word = find_word("self|shm|shmem|amsh|hfi|ipath|ips", text, length);
 
         if (word < 0)
             return false;
         *devices |= meanings[word];
         text += length;
+        /* Between two names these only join them; before one they might mean "add". */
+        text += *text && strchr("+/|", *text) && isalpha((unsigned char)text[1]);
     }
     return *devices != 0;
 }

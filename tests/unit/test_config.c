@@ -237,6 +237,7 @@ static void config__devices(void **state)
     assert_int_equal(accepted("PSM2_DEVICES", "self")->devices, DEVICE_SELF);
     assert_int_equal(accepted("PSM2_DEVICES", "SHMEM; amsh")->devices, DEVICE_SHM);
     assert_int_equal(accepted("PSM2_DEVICES", "\"self \tshm\"")->devices, DEVICE_SELF | DEVICE_SHM);
+    assert_int_equal(accepted("PSM2_DEVICES", "self+shm")->devices, DEVICE_SELF | DEVICE_SHM);
     assert_int_equal(accepted("PSM2_DEVICES", ",ipath:ips,")->devices, DEVICE_NETWORK);
     assert_int_equal(accepted("PSM2_DEVICES", "hfi,self")->devices, DEVICE_SELF | DEVICE_NETWORK);
     for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
