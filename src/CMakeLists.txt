@@ -53,7 +53,7 @@ endif()
 
 add_layer(base USES PkgConfig::UUID Threads::Threads
   SOURCES arch/copy_${arch}.c config.c hint.c ids.c lock.c log.c map.c pool.c proof.c settings.c
-    site_file.c system.c timer.c value.c)
+    rank.c site_file.c system.c timer.c value.c)
 target_include_directories(${own}base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 add_layer(hal USES base)
 add_layer(hal_udp USES hal SOURCES interface.c receive.c send.c udp.c)

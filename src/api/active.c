@@ -100,8 +100,7 @@ psm2_error_t psm2_am_request_short(psm2_epaddr_t epaddr, psm2_handler_t handler,
     if (!error)
         return PSM2_OK;
     return error_raise(ep, error, "cannot send an active message to %s: %s",
-                       library_name_peer(epaddr->epid, epaddr->label, name),
-                       psm2_error_get_string(error));
+                       library_name_of(epaddr, name), psm2_error_get_string(error));
 }
 
 /* The endpoint whose handler this thread is running with @token, or NULL. */

@@ -1,4 +1,5 @@
 #include "api/delivery.h"
+#include "api/library.h"
 #include "base/timer.h"
 
 #include <inttypes.h>
@@ -11,18 +12,18 @@ enum { NEAREST = 3, MOST_SCANNED = 100000, TEXT_MAX = 640 };
 
 static const char *const transport_names[PTL_KINDS] = { "self", "shm", "network" };
 
-static const char *name_of(const struct psm2_epaddr *peer, char text[EPID_TEXT_MAX])
+static const char *name_of(const struct psm2_epaddr *peer, char text[PEER_NAME_MAX])
 {
     if (!peer)
         return "anyone";
     const char *label = peer->label;
 
-    return label ? label : epid_describe(peer->epid, text);
+    return label && load_relaxed(&peer->rank) == RANK_UNKNOWN ? label : library_name_of(peer, text);
 }
 
 static void report_link(const struct psm2_epaddr *peer)
 {
-    char name[EPID_TEXT_MAX], state[TEXT_MAX] = "it is not connected";
+    char name[PEER_NAME_MAX], state[TEXT_MAX] = "it is not connected";
 
     if (peer->ops->describe)
         peer->ops->describe(peer, state, sizeof(state));
@@ -87,7 +88,7 @@ static void find_nearest(struct nearest *nearest, struct list *queue)
 static void report_unmatched(struct psm2_mq *mq, const struct psm2_mq_req_user *receive)
 {
     struct nearest nearest = { .receive = receive };
-    char name[EPID_TEXT_MAX];
+    char name[PEER_NAME_MAX];
 
     find_nearest(&nearest, &mq->unexpected.indexed);
     find_nearest(&nearest, &mq->unexpected.fresh);
@@ -105,7 +106,7 @@ static void report_wait(const struct psm2_mq_req *request, uint64_t seconds)
 {
     const struct ptl_msg *msg = &request->msg;
     const struct psm2_mq_req_user *user = &msg->user;
-    char name[EPID_TEXT_MAX];
+    char name[PEER_NAME_MAX];
 
     if (request->state == REQUEST_POSTED)
         log_warning("waiting for %" PRIu64 " s to receive tag " TAG_FORMAT ", selector " TAG_FORMAT

@@ -279,7 +279,8 @@ psm2_error_t psm2_map_nid_hostname(int num, const uint64_t *nids, const char **h
     return stored ? PSM2_OK : error_raise(NULL, PSM2_NO_MEMORY, "out of memory for host names");
 }
 
-const char *library_name_peer(psm2_epid_t epid, const char *label, char text[PEER_NAME_MAX])
+static const char *name_peer(psm2_epid_t epid, uint32_t rank, const char *label,
+                             char text[PEER_NAME_MAX])
 {
     char address[EPID_TEXT_MAX];
 
@@ -288,8 +289,24 @@ const char *library_name_peer(psm2_epid_t epid, const char *label, char text[PEE
 
     if (!label && nid)
         label = container_of(nid, struct host_name, nid)->name;
-    snprintf(text, PEER_NAME_MAX, "%.100s%s%s", label ? label : "", label ? " at " : "",
-             epid_describe(epid, address));
+    epid_describe(epid, address);
+    if (rank == RANK_UNKNOWN)
+        snprintf(text, PEER_NAME_MAX, "%.100s%s%s", label ? label : "", label ? " at " : "",
+                 address);
+    else if (label)
+        snprintf(text, PEER_NAME_MAX, "rank %u (%.100s) at %s", rank, label, address);
+    else
+        snprintf(text, PEER_NAME_MAX, "rank %u at %s", rank, address);
     unlock_library();
     return text;
+}
+
+const char *library_name_of(const struct psm2_epaddr *peer, char text[PEER_NAME_MAX])
+{
+    return name_peer(peer->epid, load_relaxed(&peer->rank), peer->label, text);
+}
+
+const char *library_name_peer(psm2_epid_t epid, const char *label, char text[PEER_NAME_MAX])
+{
+    return name_peer(epid, RANK_UNKNOWN, label, text);
 }

@@ -141,6 +141,7 @@ static psm2_error_t ep_create(const psm2_uuid_t job_key, const struct config *co
     ep->mq.reports = trouble_reports;
     am_init(&ep->am, &ep->mq);
     ep->mq.host.service_level = config->service_level;
+    ep->mq.host.rank = rank_from_launcher();
 
     psm2_error_t error = open_parts(ep, unit, why);
 

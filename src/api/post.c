@@ -129,8 +129,7 @@ static COLD psm2_error_t send_failed(psm2_epaddr_t peer, psm2_error_t error)
     char name[PEER_NAME_MAX];
 
     return error_raise(ep_of_peer(peer), error, "cannot send to %s: %s",
-                       library_name_peer(peer->epid, peer->label, name),
-                       psm2_error_get_string(error));
+                       library_name_of(peer, name), psm2_error_get_string(error));
 }
 
 static ALWAYS_INLINE psm2_error_t send_blocking(psm2_mq_t mq, psm2_epaddr_t peer, uint32_t flags,

@@ -95,7 +95,7 @@ void trouble_report_connect(const struct psm2_epaddr *peer, int others, unsigned
     if (others)
         snprintf(more, sizeof(more), " and %d more", others);
     log_warning("still connecting after %u s to %s%s, from %s: %s", seconds,
-                library_name_peer(peer->epid, peer->label, name), more,
+                library_name_of(peer, name), more,
                 peer->kind == PTL_IPS ? ep->rails[0]->description : "shared memory",
                 trouble_explain_silence(peer, cause));
 }
@@ -109,8 +109,7 @@ static void report_silence(struct psm2_epaddr *peer, unsigned seconds)
         !may_speak(&quiet_until))
         return;
     log_warning("no answer for %u s from %s, still trying (see PSM2_PEER_TIMEOUT): %s", seconds,
-                library_name_peer(peer->epid, peer->label, name),
-                trouble_explain_silence(peer, cause));
+                library_name_of(peer, name), trouble_explain_silence(peer, cause));
 }
 
 /* Failing the unfinished sends is the purpose of a forced disconnect. */
@@ -159,9 +158,8 @@ static void report_loss(struct psm2_epaddr *peer, const struct damage *damage)
 
     log_warning("lost %s: %s; undelivered: %" PRIu64 " completed sends, %u unfinished sends, %u "
                 "messages from it; %u receives were waiting for it%s",
-                library_name_peer(peer->epid, peer->label, name), explain_loss(peer),
-                damage->completed_sends, damage->unfinished_sends, damage->broken_messages,
-                damage->waiting_receives,
+                library_name_of(peer, name), explain_loss(peer), damage->completed_sends,
+                damage->unfinished_sends, damage->broken_messages, damage->waiting_receives,
                 aborts ? "; aborting, as PSM2_ON_PEER_LOST=abort asks" : "");
     if (aborts)
         abort();
@@ -177,7 +175,7 @@ static void report_held_for_long(struct psm2_epaddr *peer)
             "sends to %s were held for 10 s, because it has not asked for the messages that "
             "it holds; it takes another PSM2_UNEXPECTED_MB of them after each such wait, so "
             "raise that setting if the program needs more room",
-            library_name_peer(peer->epid, peer->label, name));
+            library_name_of(peer, name));
 }
 
 const struct mq_reports trouble_reports = { report_held_for_long, report_silence, report_loss };

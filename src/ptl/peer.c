@@ -22,7 +22,7 @@ static const struct ptl_ops absent_ops = {
 
 void ptl_host_init(struct ptl_host *host, const psm2_uuid_t job_key, uint64_t seed)
 {
-    *host = (struct ptl_host){ .transfers.random = seed };
+    *host = (struct ptl_host){ .transfers.random = seed, .rank = RANK_UNKNOWN };
     memcpy(host->job_key, job_key, sizeof(host->job_key));
     pool_init(&host->peer_pool, sizeof(struct psm2_epaddr));
 }
@@ -59,6 +59,7 @@ struct psm2_epaddr *peer_get(struct ptl_host *host, psm2_epid_t epid)
         .service_level = host->service_level,
         .unwatched = true,
         .epid = epid,
+        .rank = epid == host->epid ? host->rank : RANK_UNKNOWN,
     };
     if (map_add(&host->peers, &peer->epid))
         return peer;

@@ -4,6 +4,7 @@
 #include "base/ids.h"
 #include "base/map.h"
 #include "base/pool.h"
+#include "base/rank.h"
 #include "ptl/epid.h"
 
 enum ptl_kind { PTL_SELF, PTL_SHM, PTL_IPS, PTL_KINDS };
@@ -68,6 +69,7 @@ struct psm2_epaddr {
     psm2_epid_t epid;
     _Atomic(void *) context; /* the user sets and reads these two without the lock */
     _Atomic(const char *) label;
+    _Atomic uint32_t rank; /* from its greeting, or RANK_UNKNOWN; read without the lock too */
 };
 
 struct ptl_host {
@@ -81,6 +83,7 @@ struct ptl_host {
     struct pool peer_pool;
     uint8_t service_level; /* for new peers */
     uint32_t quota_window; /* what a new link may send, and each grant adds */
+    uint32_t rank;         /* of this process, or RANK_UNKNOWN */
 };
 
 void ptl_host_init(struct ptl_host *host, const psm2_uuid_t job_key, uint64_t seed);

@@ -108,6 +108,7 @@ void conn_bring_up(struct conn *conn, const struct wire_greeting *theirs, uint64
     agree_on_windows(conn, theirs);
     conn_reroute(conn);
     timer_set(&ips->timers, &conn->timer, NEVER);
+    store_relaxed(&conn->peer->rank, theirs->rank);
     conn->peer->session_start = handshake_next_stamp(ips);
     peer_set_up(conn->peer, PTL_IPS, &ips_ops, conn);
     ips->counters.connects++;

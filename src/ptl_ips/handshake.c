@@ -56,6 +56,7 @@ static void send_greeting(struct ips *ips, uint64_t locator, struct wire_greetin
     greeting.version = WIRE_VERSION;
     if (greeting.step != OP_REFUSE) {
         greeting.uid = ips->uid;
+        greeting.rank = ips->host->rank;
         greeting.features = ips->features;
         greeting.window_fragment = ips->window_fragment;
         greeting.timer_scale = hal->caps.timer_scale;

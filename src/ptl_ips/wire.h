@@ -192,7 +192,9 @@ struct wire_greeting {
     uint16_t psn_bits;
     uint16_t flows;
     uint64_t locators[HAL_MAX_RAILS];
+    uint32_t rank; /* its sender's, or RANK_UNKNOWN */
+    uint32_t unused;
     uint64_t proof; /* of the job key, over all that is before it; 0 in REFUSE */
 };
 
-static_assert(sizeof(struct wire_greeting) == 112, "it has no padding");
+static_assert(sizeof(struct wire_greeting) == 120, "it has no padding");

@@ -27,7 +27,9 @@ struct greeting {
     uint32_t slot;
     uint32_t blocks;                        /* in its sender's pool */
     uint64_t token_address, inverted_token; /* see struct shm_process */
-    uint64_t proof;                         /* of the job key, over all that is before it */
+    uint32_t rank;                          /* its sender's, or RANK_UNKNOWN */
+    uint32_t unused;
+    uint64_t proof; /* of the job key, over all that is before it */
 };
 
 struct shm_socket {
@@ -71,6 +73,7 @@ static bool send_greeting(struct shm *shm, int socket, struct greeting greeting,
     greeting.version = SHM_VERSION;
     greeting.from = shm->host->epid;
     if (fd_count) {
+        greeting.rank = shm->host->rank;
         greeting.blocks = shm->pool.size;
         greeting.token_address = (uintptr_t)&shm->token;
         greeting.inverted_token = ~shm->token;
@@ -252,6 +255,7 @@ static bool meet_peer(struct shm_link *link, const struct shm_socket *socket,
 {
     const struct greeting *greeting = &letter->greeting;
 
+    store_relaxed(&link->peer->rank, greeting->rank);
     link->peer_slot = greeting->slot;
     link->process = (struct shm_process){ link->shm->may_pull ? socket->pid : 0, false,
                                           greeting->token_address, greeting->inverted_token };

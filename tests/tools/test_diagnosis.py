@@ -144,6 +144,15 @@ class Reports(unittest.TestCase):
         self.assertRegex(self.get_stuck("send", 2, **UDP)[0],
                          r"to send tag 00000070.* to rank 1: .*needs a matching receive\n.*window")
 
+    def test_a_peer_goes_by_the_rank_that_its_launcher_gave(self):
+        for transport, variables in (
+                (SHM, {"OMPI_COMM_WORLD_RANK": "7", "SLURM_PROCID": "0"}),
+                (UDP, {"PMIX_RANK": "7"}),
+                (SHM, {"OMPI_COMM_WORLD_RANK": "-1", "PMIX_RANK": "3x", "PMI_RANK": "9" * 30,
+                       "SLURM_PROCID": "7"})):
+            self.assertRegex(self.get_stuck("send", 1, **transport, **variables)[0],
+                             r"to rank 7 \(rank 1\) at (udp|epid) ")
+
     def test_counters_give_the_bytes_of_each_transport(self):
         for transport, used, unused in (SHM, "shm", "network"), (UDP, "network", "shm"):
             report = self.get_stuck("wait", 0, PSM2_COUNTERS="1", **transport)[1]

@@ -73,15 +73,15 @@ def header(opcode):
 
 class Opcodes(unittest.TestCase):
     def test_those_of_the_wire_are_known_and_no_other(self):
-        datagrams = decode(capture_of(header(value) + bytes(112) for value in range(256)))
+        datagrams = decode(capture_of(header(value) + bytes(120) for value in range(256)))
         known = {packets[0]["opcode"]: value for value, packets in enumerate(datagrams) if packets}
         self.assertIn("TINY", OPCODES)
         self.assertEqual(known, OPCODES)
 
     def test_short_packets_do_not_upset_it(self):
-        sizes = range(1, 56 + 112)
+        sizes = range(1, 56 + 120)
         datagrams = decode(capture_of(
-            (header(OPCODES[name]) + b"\1\0" + bytes(110))[:size]
+            (header(OPCODES[name]) + b"\1\0" + bytes(118))[:size]
             for name in ("TINY", "WINDOW", "CLOSE", "CONNECT") for size in sizes))
         self.assertEqual([bool(packets) for packets in datagrams],
                          4 * [size >= 56 and size % 8 == 0 for size in sizes])
@@ -116,7 +116,7 @@ class Traffic(Capture):
                     PINGPONG, check=True, timeout=120, stdout=subprocess.DEVNULL,
                     env={**os.environ, "PSM2_DEVICES": "self,hfi", "PSM2_HAL": "udp",
                          "PSM2_UDP_IFACE": "lo", "PSM2_UDP_PORT_RANGE": PORTS,
-                         "PSM2_FAULT_RECVLOST": "30"})
+                         "PSM2_FAULT_RECVLOST": "30", "OMPI_COMM_WORLD_RANK": "5"})
                 with socket.socket(type=socket.SOCK_DGRAM) as marker:
                     marker.bind(("127.0.0.1", FIRST_PORT))
                     marker.sendto(last, marker.getsockname())
@@ -144,6 +144,7 @@ class Traffic(Capture):
                 self.assertEqual(packet["from"] >> 14 & 0xffff, packet["port"])
                 self.assertEqual(packet["caller_nonce"], packet["cookie"])
                 self.assertEqual((packet["uid"], packet["psn_bits"]), (os.getuid(), 31))
+                self.assertEqual(packet["rank"], 5)
         for packet in self.packets("CLOSE"):
             self.assertEqual(packet["epid"] >> 14 & 0xffff, packet["port"])
 

@@ -6,7 +6,7 @@
 
 local anypsm = Proto("anypsm", "anypsm (PSM2 messages)")
 
-local HEADER_BYTES, GREETING_BYTES, ALIGN = 56, 112, 8
+local HEADER_BYTES, GREETING_BYTES, ALIGN = 56, 120, 8
 local AT_DLID, AT_SLID, AT_CONTEXT = 2, 6, 15
 local AT_OPCODE, AT_PSN, AT_BITS, AT_SENDER, AT_WORDS = 8, 16, 20, 24, 28
 local PSN_MASK = 0x7fffffff
@@ -86,6 +86,7 @@ define("uint32", "credits", "Credits")
 define("uint16", "psn_bits", "Bits in a PSN")
 define("uint16", "flows", "Flows")
 define("uint64", "locator", "Locator of a rail", base.HEX)
+define("int32", "rank", "Rank, or -1")
 define("uint64", "proof", "Proof of the job key", base.HEX)
 
 -- A layout is a list of { field, offset, size }.
@@ -119,7 +120,8 @@ local TERMS = {
     { "listener_nonce", 32, 8 }, { "stamp", 40, 8 }, { "sender", 48, 4 }, { "uid", 52, 4 },
     { "features", 56, 2 }, { "window_fragment", 58, 2 }, { "timer_scale", 60, 4 },
     { "credits", 64, 4 }, { "psn_bits", 68, 2 }, { "flows", 70, 2 }, { "locator", 72, 8 },
-    { "locator", 80, 8 }, { "locator", 88, 8 }, { "locator", 96, 8 }, { "proof", 104, 8 },
+    { "locator", 80, 8 }, { "locator", 88, 8 }, { "locator", 96, 8 }, { "rank", 104, 4 },
+    { "proof", 112, 8 },
 }
 
 local function as_psn(number)

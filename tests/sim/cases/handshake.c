@@ -44,6 +44,20 @@ static void handshake__takes_two_round_trips(void **state)
     assert_one_connection(*state);
 }
 
+static void handshake__tells_each_end_the_others_rank(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_open(rig);
+    rig->nodes[A].mq.host.rank = 0;
+    rig->nodes[B].mq.host.rank = 70000;
+    assert_int_equal(rig_peer(rig, A)->rank, RANK_UNKNOWN);
+    rig_call(rig, A);
+    rig_run_until_idle(rig);
+    assert_int_equal(rig_peer(rig, A)->rank, 70000);
+    assert_int_equal(rig_peer(rig, B)->rank, 0);
+}
+
 static void handshake__survives_a_lost_connect(void **state)
 {
     rig_lose_once(*state, "a CONNECT");
@@ -418,6 +432,7 @@ static void deferred_credits__are_forgotten_on_disconnect(void **state)
 }
 
 RIG_GROUP("handshake", RIG_TEST(handshake__takes_two_round_trips),
+          RIG_TEST(handshake__tells_each_end_the_others_rank),
           RIG_TEST(handshake__survives_a_lost_connect),
           RIG_TEST(handshake__survives_a_lost_challenge),
           RIG_TEST(handshake__survives_a_lost_second_connect),
