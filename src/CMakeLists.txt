@@ -77,11 +77,11 @@ add_layer(mq USES ptl
 add_layer(gpu USES mq SOURCES block.c context.c driver.c gpu.c ipc.c stage.c)
 add_layer(am USES mq SOURCES am.c)
 add_layer(api USES am gpu ptl_self ptl_shm ptl_ips hal_udp hal_gen1
-  SOURCES active.c addresses.c background.c burst.c close.c complete.c connect.c delivery.c
-    diagnosis.c disconnect.c error.c library.c network.c open.c options.c post.c progress.c
-    query.c trouble.c)
+  SOURCES active.c addresses.c background.c burst.c census.c close.c complete.c connect.c delivery.c
+    diagnosis.c disconnect.c error.c inquiries.c library.c network.c open.c options.c post.c
+    progress.c query.c snapshot.c trouble.c)
 target_link_libraries(${own}api PUBLIC ${CMAKE_DL_LIBS})
-use_version(${own}api api/open.c)
+use_version(${own}api api/open.c api/snapshot.c)
 
 set(layers api am gpu mq ptl_self ptl_shm ptl_ips ptl hal_udp hal_gen1 base)
 list(TRANSFORM layers PREPEND "${own}")

@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 
-enum { BELL, HANDSHAKES, OWN_FDS, ALERT_LOOKS = 16 };
+enum { BELL, HANDSHAKES, INQUIRIES, OWN_FDS, ALERT_LOOKS = 16 };
 
 #define ALERT_TICK MILLISECOND
 #define TICK (10 * MILLISECOND)
@@ -85,6 +85,7 @@ static void sleep_until_look(struct watch *watch)
     uint64_t now = clock_now();
 
     do {
+        watch->fds[INQUIRIES].fd = inquiries_fd(&ep->background.inquiries, now);
         fd_wait(watch->fds, OWN_FDS + watch->device_fds,
                 watch->next_look - MIN(now, watch->next_look));
         now = clock_now();
@@ -93,6 +94,8 @@ static void sleep_until_look(struct watch *watch)
             shm_handshake(ep->shm);
             ep_unlock(ep);
         }
+        if (watch->fds[INQUIRIES].revents)
+            inquiries_answer(&ep->background.inquiries, ep);
         if (watch->fds[BELL].revents) {
             fd_clear(ep->background.bell);
             watch->next_look = MIN(watch->next_look, now + ALERT_TICK);
@@ -107,7 +110,8 @@ static void *run(void *argument)
         .ep = ep,
         .fds = { [BELL] = { .fd = ep->background.bell, .events = POLLIN },
                  [HANDSHAKES] = { .fd = ep->shm ? shm_handshake_fd(ep->shm) : -1,
-                                  .events = POLLIN } },
+                                  .events = POLLIN },
+                 [INQUIRIES] = { .events = POLLIN } },
     };
 
     pthread_setname_np(pthread_self(), "anypsm");
@@ -145,6 +149,7 @@ psm2_error_t background_start(struct psm2_ep *ep, struct failure *why)
     if (background->bell < 0)
         return fail_errno(why, PSM2_EP_NO_RESOURCES, "cannot start the background thread");
     store_relaxed(&background->wanted, true); /* calls are likeliest just after opening */
+    inquiries_open(&background->inquiries);
     sem_init(&background->running, 0, 0);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     int error = pthread_create(&background->thread, NULL, run, ep);
@@ -155,6 +160,7 @@ psm2_error_t background_start(struct psm2_ep *ep, struct failure *why)
         continue;
     if (background->started)
         return PSM2_OK;
+    inquiries_close(&background->inquiries);
     fd_close(background->bell);
     errno = error;
     return fail_errno(why, PSM2_EP_NO_RESOURCES,
@@ -172,5 +178,6 @@ void background_stop(struct psm2_ep *ep)
     pthread_join(background->thread, NULL);
     sem_destroy(&background->running);
     store_relaxed(&background->alert, true); /* so that nobody rings the bell */
+    inquiries_close(&background->inquiries);
     fd_close(background->bell);
 }

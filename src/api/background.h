@@ -1,7 +1,9 @@
-/* An endpoint's own thread.  It answers handshakes within the host, and makes progress for a caller
- * who is away.  It takes the lock for nothing else, so a busy caller is not disturbed. */
+/* An endpoint's own thread.  It answers handshakes within the host and psm2-info, and makes
+ * progress for a caller who is away.  It takes the lock for nothing else, so a busy caller is not
+ * disturbed. */
 #pragma once
 
+#include "api/inquiries.h"
 #include "base/log.h"
 
 #include <pthread.h>
@@ -13,6 +15,7 @@ struct background {
     _Atomic bool stopping;
     bool started;
     int bell;
+    struct inquiries inquiries;
     pthread_t thread;
     sem_t running;
 };

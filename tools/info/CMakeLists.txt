@@ -1,5 +1,6 @@
 # Built from the library's own layers, so that it chooses as the library does.
 add_executable(psm2-info main.c survey.c trial.c warnings.c writer.c)
+target_sources(psm2-info PRIVATE inspect.c process.c show.c)
 get_target_property(lto base INTERPROCEDURAL_OPTIMIZATION)
 set_target_properties(psm2-info PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${lto})
 target_compile_definitions(psm2-info PRIVATE VERSION=ANYPSM_VERSION)
