@@ -1,5 +1,7 @@
 add_executable(tools-stuck stuck.c)
 target_link_libraries(tools-stuck PRIVATE psm2 Threads::Threads)
+add_executable(tools-subject subject.c)
+target_link_libraries(tools-subject PRIVATE psm2 Threads::Threads)
 
 # These helpers are loaded into, or stand for, other people's programs.
 add_compile_options(-fno-sanitize=all)
@@ -55,6 +57,7 @@ add_script_test(settings.default_site_file test_settings.py DefaultSiteFile)
 add_script_test(diagnosis.one_host test_diagnosis.py Info Perf Reports)
 add_script_test(diagnosis.two_hosts test_diagnosis.py PerfBetweenHosts)
 set_tests_properties(examples.one_host examples.two_hosts bench PROPERTIES PROCESSORS 2)
+include(inspection.cmake)
 
 # psm2-run would preload the library into plain programs, where a sanitized one cannot go.
 if(NOT ANYPSM_SANITIZE)
