@@ -7,8 +7,8 @@
 
 #define DEFAULT_TIMEOUT (10 * SECOND)
 #define UNBOUNDED_GRACE (2 * SECOND) /* for sends not seen complete, when there is no timeout */
-#define GRACEFUL_LINGER (250 * MILLISECOND)
-#define ADAPTER_LINGER (3 * SECOND)
+#define GRACEFUL_LINGER (300 * MILLISECOND) /* longer than a waiting peer leaves between probes */
+#define LONGEST_LINGER (3 * SECOND)
 #define FORCED_LINGER (20 * MILLISECOND)
 
 /* Sends that the user never saw complete get their chance too, but are not missed if it passes. */
@@ -44,7 +44,7 @@ static uint64_t linger_for(const struct psm2_ep *ep, struct closing *closing)
         return FORCED_LINGER;
     if (ep->rails[0]->caps.kind != HAL_GEN1)
         return GRACEFUL_LINGER;
-    return MAX(GRACEFUL_LINGER, MIN(allowed, ADAPTER_LINGER));
+    return MAX(GRACEFUL_LINGER, MIN(allowed, LONGEST_LINGER));
 }
 
 /* Our last acknowledgements travel with the farewell, so it is worth repeating for a little while.
@@ -55,7 +55,13 @@ static void say_farewell(struct psm2_ep *ep, uint64_t linger)
 
     ips_flush(ep->ips, now);
     ips_begin_closing(ep->ips, now);
-    ep_wait(ep, &(struct wait){ network_is_closed, ep->ips, now + linger, .visiting = true });
+    struct wait wait = { network_is_closed, ep->ips, now + linger, .visiting = true };
+
+    /* A peer that goes on probing cannot hear us just now, and would count its last sends as lost.
+     */
+    while (!ep_wait(ep, &wait) && wait.deadline < now + LONGEST_LINGER &&
+           ips_probed_while_closing(ep->ips) + linger > wait.deadline)
+        wait.deadline = ips_probed_while_closing(ep->ips) + linger;
 }
 
 void ep_destroy(struct psm2_ep *ep)

@@ -8,7 +8,7 @@
 enum { FEW_CONNS = 64, SLOTS_PER_SWEEP = 4 };
 enum { CLOSE_TRIES = 24, QUICK_CLOSE_TRIES = 12, MOST_BACKOFF = 20 };
 
-#define WATCH_INTERVAL SECOND
+#define LOOK_INTERVAL (SECOND / LOOKS_PER_SECOND)
 #define LONGEST_TIMEOUT (250 * MILLISECOND)
 #define QUICK_CLOSE_INTERVAL (30 * MILLISECOND)
 
@@ -257,6 +257,8 @@ void conn_schedule(struct conn *conn)
         conn_start_deadline(conn, &flow->deadline, flow->backoff);
         due = MIN(due, flow->deadline);
     }
+    if (unlikely(conn->silence))
+        due = MIN(due, conn_next_hunt(conn));
     if (conn_has_transfers(conn))
         due = schedule_tid_flows(conn, due);
     if (due < conn->timer.due)
@@ -270,8 +272,9 @@ void conn_watch(struct conn *conn)
     conn->peer->unwatched = false;
     conn->silence = 0;
     conn->heard = false;
-    conn->bouncing_since = 0;
-    conn->watch_due = conn->ips->now + WATCH_INTERVAL;
+    conn->look = 1;
+    obstacle_forget(conn);
+    conn->watch_due = conn->ips->now + LOOK_INTERVAL;
     conn_mark_ready(conn);
 }
 
@@ -301,29 +304,28 @@ bool conn_is_depended_on(const struct conn *conn)
  * peer.  False if it is to be given up. */
 static bool look_at_peer(struct conn *conn)
 {
-    uint64_t limit = (uint64_t)conn->ips->peer_timeout_s * QUICK_LOOKS_PER_SECOND;
-    uint32_t seconds_before = conn->silence / QUICK_LOOKS_PER_SECOND;
+    uint64_t limit = conn->ips->peer_timeout_s;
 
     if (conn->heard)
         obstacle_forget(conn);
-    if (!conn_is_bouncing(conn))
-        conn->bouncing_since = 0;
-    if (!conn_is_depended_on(conn) && !conn->bouncing_since) {
+    if (!conn_is_depended_on(conn) && !conn_is_bouncing(conn)) {
         conn->watch_due = NEVER;
         conn->peer->unwatched = true;
         return true;
     }
-    unsigned looks = conn->bouncing_since ? 1 : QUICK_LOOKS_PER_SECOND;
+    unsigned looks = conn->heard && conn->look ? LOOKS_PER_SECOND - conn->look : 1;
 
-    conn->watch_due = conn->ips->now + looks * SECOND / QUICK_LOOKS_PER_SECOND;
-    conn->silence = conn->heard ? 0 : conn->silence + looks;
+    conn->silence = conn->heard ? 0 : conn->silence + 1;
     conn->heard = false;
-    flow_probe(&conn->flows[0]); /* even if it was heard, for it may have died since */
-    if (conn->silence)
-        windows_revoke(conn);
-    if (conn->silence / QUICK_LOOKS_PER_SECOND > seconds_before)
-        ptl_up_silent(conn->peer, conn->silence / QUICK_LOOKS_PER_SECOND);
-    return !limit || conn->silence <= limit;
+    if (!conn->look || (conn->doubted_since && conn->flows[0].deadline == NEVER))
+        flow_probe(&conn->flows[0]); /* even if it was heard, for it may have died since */
+    conn->look = (conn->look + looks) % LOOKS_PER_SECOND;
+    conn->watch_due = conn->ips->now + looks * LOOK_INTERVAL;
+    if (!conn->silence || conn->silence % LOOKS_PER_SECOND)
+        return true;
+    windows_revoke(conn);
+    ptl_up_silent(conn->peer, conn->silence / LOOKS_PER_SECOND);
+    return !limit || conn->silence / LOOKS_PER_SECOND <= limit;
 }
 
 void conn_expire(struct conn *conn)
@@ -344,6 +346,7 @@ void conn_expire(struct conn *conn)
             if (conn_deadline_has_passed(conn, conn->flows[i].deadline))
                 flow_expire(&conn->flows[i]);
         }
+        conn_hunt(conn);
         windows_expire(conn);
         streams_expire(conn);
         conn_mark_ready(conn);

@@ -6,9 +6,8 @@
 void conn_describe(const struct psm2_epaddr *peer, char *text, size_t size)
 {
     const struct conn *conn = peer->link;
-    size_t used =
-        snprintf(text, size, "%u probes a second apart unanswered, round trip %u us",
-                 conn->heard ? 0 : conn->silence / QUICK_LOOKS_PER_SECOND, conn->round_trip);
+    size_t used = snprintf(text, size, "%u probes a second apart unanswered, round trip %u us",
+                           conn->heard ? 0 : conn->silence / LOOKS_PER_SECOND, conn->round_trip);
 
     for (unsigned i = 0; i < conn->flow_count && used < size; i++) {
         const struct flow *flow = &conn->flows[i];

@@ -196,6 +196,11 @@ bool ips_is_closed(const struct ips *ips)
     return !ips->conns.count;
 }
 
+uint64_t ips_probed_while_closing(const struct ips *ips)
+{
+    return ips->probed_while_closing;
+}
+
 bool ips_has_connections(const struct ips *ips)
 {
     return ips->conns.count;
@@ -340,6 +345,8 @@ static void take_for_connection(struct ips *ips, unsigned rail, struct conn *con
     } else if (header->opcode == OP_RESET) {
         conn_drop(conn, LOSS_RESET);
     } else {
+        if (header->opcode == OP_PROBE)
+            ips->probed_while_closing = ips->now;
         ips->counters.strays++;
     }
 }

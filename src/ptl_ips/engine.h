@@ -26,8 +26,8 @@ enum { SEND_CLASSES = 4 };
 /* A deadline to be counted from the next pass, since the time is known only in passes. */
 #define FROM_NEXT_PASS 0
 
-/* A peer that is depended on is probed once a second, and more often while its packets bounce. */
-enum { QUICK_LOOKS_PER_SECOND = 3 };
+/* A peer that is depended on is probed once a second, and at each look while it does not answer. */
+enum { LOOKS_PER_SECOND = 3 };
 
 /* Both directions of one PSN space.  Flow 0 is for small packets; flow 1 + r is for bulk on rail r.
  */
@@ -85,8 +85,8 @@ struct conn {
     uint32_t queued_bytes;         /* of memory, in the flows' queues */
 
     uint32_t round_trip, round_trip_spread; /* smoothed, in microseconds */
-    uint32_t silence;        /* in quick looks; while connecting or closing, in tries */
-    uint32_t bouncing_since; /* in microseconds, or 0; see obstacles.c */
+    uint32_t silence;                       /* in looks; while connecting or closing, in tries */
+    uint32_t doubted_since; /* unless `heard`: when a probe first went unanswered, in us; or 0 */
     uint16_t order_out, order_in;
     uint16_t mtu;
     uint16_t credits;
@@ -100,9 +100,11 @@ struct conn {
     bool sent_this_pass : 1; /* further small messages wait for company */
     bool broken : 1;         /* the peer broke a rule; the next push ends the connection */
     unsigned next_rail : 3;
-    unsigned window_limit : 8;
+    unsigned window_limit : 5;
+    unsigned look : 2;         /* which of this second's is next */
+    bool has_bounced : 1;      /* from a closed port, since it was doubted */
     unsigned rnr_code : 5;     /* that makes the peer pause long enough, by its timer */
-    unsigned idle_bounces : 3; /* of keepalives, since the peer was last heard */
+    unsigned quiet_rounds : 3; /* since one of our keepalives bounced, with none from the peer */
     struct flow flows[];       /* then the locators of the peer's rails after the first */
 };
 
@@ -129,6 +131,8 @@ struct ips {
     uint64_t kept_alive_at;
     uint32_t keepalive_slot, keepalive_round;
     uint32_t keepalives_in_pass;
+    uint64_t next_hunt;
+    uint64_t probed_while_closing;       /* when that last happened */
     uint32_t translated_address;         /* the last that a handshake showed */
     struct closed_port closed_ports[16]; /* by a hash of the node */
     struct pool send_pools[SEND_CLASSES];
@@ -324,6 +328,10 @@ bool conn_is_bouncing(const struct conn *conn);
 
 /* Whether that has gone on for so long that the peer must be dead. */
 bool conn_has_bounced_for_long(const struct conn *conn);
+
+/* While a silent peer's host is being asked often for its verdict: when next, and the asking. */
+uint64_t conn_next_hunt(const struct conn *conn);
+void conn_hunt(struct conn *conn);
 
 /* describe.c */
 

@@ -324,6 +324,8 @@ bool flow_probe(struct flow *flow)
     header.word[WORD_TIME] = ips_microseconds(conn->ips);
     header.word[WORD_SENDER_ID] = conn->id;
     wire_set64(&header, WORD_EPID, conn->ips->host->epid);
+    if (!conn->heard && !conn->doubted_since)
+        conn->doubted_since = MAX(header.word[WORD_TIME], 1);
     flow->owes_probe = !flow_send_header(flow, &header);
     conn->ips->counters.probes_sent += !flow->owes_probe;
     return !flow->owes_probe;

@@ -77,6 +77,10 @@ bool ips_confirm(struct ips *ips, bool probing);
 /* Breaks every connection and tells the peers, again and again until ips_is_closed(). */
 void ips_begin_closing(struct ips *ips, uint64_t now);
 bool ips_is_closed(const struct ips *ips);
+
+/* When a peer last showed that it lives, and has missed our CLOSE. */
+uint64_t ips_probed_while_closing(const struct ips *ips);
+
 bool ips_has_connections(const struct ips *ips);
 
 /* One pass: receives, runs the timers, and sends.  Returns how many packets came, less keepalives.

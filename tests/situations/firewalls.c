@@ -49,6 +49,23 @@ CASE(udp_firewall_rejects_departures_for_a_moment, 2, BARE)
     reject_for_a_moment(rank, "output");
 }
 
+/* Its message arrives, but for a while no acknowledgement of it does. */
+CASE(udp_firewall_rejects_the_last_acknowledgement, 2, BARE)
+{
+    set("PSM2_ON_PEER_LOST", "abort");
+    make_hosts(rank);
+    connect_pair(rank);
+    if (rank->index == 0) {
+        add_rule("input", "meta l4proto udp reject");
+        shell("(sleep 0.6; nft flush ruleset) &");
+        send_blocking(rank, 1, numbered(1, SMALL));
+    } else {
+        receive_blocking(rank, 0, numbered(1, SMALL));
+    }
+    close_endpoint(rank);
+    OK(psm2_finalize());
+}
+
 /* The receiver is stopped while its firewall forgets, so its keepalives cannot prevent that. Its
  * receive names no source, and so has no peer watched. */
 static void forget_the_state(struct rank *rank, bool on_both_hosts)

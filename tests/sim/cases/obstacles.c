@@ -116,6 +116,35 @@ static void death__is_noticed_by_a_receiver(void **state)
     assert_int_equal(receive->error, PSM2_EPID_UNREACHABLE);
 }
 
+/* As if other processes of this host had used up the peer's ICMP messages but one. */
+static void death__is_believed_on_one_bounce_in_a_fresh_silence(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_connect(rig);
+    rig_script(rig, "a", FATE_LOST, RIG_ALWAYS);
+    struct request *receive = rig_receive_from_peer(rig, A, 8);
+
+    rig_run(rig, 2700 * MILLISECOND);
+    rig_end_script(rig);
+    rig_script(rig, "a", FATE_REJECTED, 1);
+    rig_run(rig, 20 * MILLISECOND);
+    assert_int_equal(receive->error, PSM2_EPID_UNREACHABLE);
+}
+
+static void rejects__are_survived_by_a_peer_that_has_long_been_stopped(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_connect(rig);
+    rig->nodes[B].away_until = rig->world.now + 20 * SECOND;
+    rig_transfer(rig, MIB);
+    rig_run(rig, 10 * SECOND);
+    reject_for(rig, SECOND);
+    rig_run(rig, 10 * SECOND);
+    rig_assert_delivered(rig);
+}
+
 static void keepalive__goes_once_a_second_and_has_no_answer(void **state)
 {
     struct rig *rig = *state;
@@ -137,7 +166,7 @@ static void keepalive__gives_nobody_up(void **state)
     rig_script(rig, "a", FATE_REJECTED, RIG_ALWAYS);
     rig_script(rig, "b", FATE_LOST, RIG_ALWAYS);
     run_with_keepalives(rig, 100 * SECOND);
-    assert_in_range(rig_count(rig, "a KEEPALIVE"), 9, 11);
+    assert_in_range(rig_count(rig, "a KEEPALIVE"), 35, 37);
     rig_end_script(rig);
     rig_transfer(rig, 100);
     rig_run_until_idle(rig);
@@ -160,5 +189,7 @@ RIG_GROUP("obstacles", RIG_TEST(rejects__of_a_second_are_survived_again_and_agai
           RIG_TEST(rejects__are_survived_by_a_call),
           RIG_TEST(rejects__in_one_direction_are_a_silence_and_no_death),
           RIG_TEST(death__is_noticed_by_a_sender), RIG_TEST(death__is_noticed_by_a_receiver),
+          RIG_TEST(death__is_believed_on_one_bounce_in_a_fresh_silence),
+          RIG_TEST(rejects__are_survived_by_a_peer_that_has_long_been_stopped),
           RIG_TEST(keepalive__goes_once_a_second_and_has_no_answer),
           RIG_TEST(keepalive__gives_nobody_up), RIG_TEST(keepalive__is_not_sent_by_an_adapter))

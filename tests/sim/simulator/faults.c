@@ -200,10 +200,8 @@ static void strike_member(struct episode *episode, struct member *member)
     case FAULT_deafness:
         member->deaf_until = end;
         break;
-    case FAULT_rejection: /* two with a silence between them would look like a death */
-        if (!run->has_rejected)
-            member->rejects_until = MIN(end, run->world.now + SECOND);
-        run->has_rejected = true;
+    case FAULT_rejection: /* after a silence with any other cause, one would look like a death */
+        member->rejects_until = MIN(end, run->start + SECOND);
         break;
     case FAULT_stall:
         member->node.away_until = end;

@@ -131,7 +131,6 @@ struct run {
 
     uint32_t rates[FIRST_EPISODE]; /* in 1024 */
     uint32_t burst_left;
-    bool has_rejected;
     uint64_t famine_until;
     bool spares_memory;
     struct episode episodes[MAX_EPISODES];
