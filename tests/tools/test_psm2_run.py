@@ -113,7 +113,7 @@ class Loading(Case):
         self.assertEqual(self.loaded(PSM2_RUN, program), library)
         self.assertEqual(self.loaded(PSM2_RUN, program, PSM2_RUN), LIBRARY)
         self.assertEqual(self.output(PSM2_RUN, program, "printenv", *AGENTS).splitlines(),
-                         [str(program)] * len(AGENTS))
+                         [f"/usr/bin/env {program}"] * len(AGENTS))
 
     def test_unusable_installations_are_named(self):
         program, library = self.install("broken")

@@ -7,9 +7,16 @@ set(private_name anypsm)
 set(private_build_dir ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${private_name})
 set(private_install_dir ${CMAKE_INSTALL_LIBDIR}/${private_name})
 
-add_library(psm2-run-shim MODULE shim.c pml_cm.c)
+# What psm2-run and the shim share, with the library's reader of the site file.
+add_library(psm2-run-rank OBJECT rank.c ${PROJECT_SOURCE_DIR}/src/base/site_file.c)
+target_include_directories(psm2-run-rank PUBLIC ${PROJECT_SOURCE_DIR}/src/base)
+set_target_properties(psm2-run-rank PROPERTIES
+  POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+
+add_library(psm2-run-shim MODULE endpoint.c libraries.c pml_cm.c shim.c spawn.c unused.c)
+target_include_directories(psm2-run-shim PRIVATE ${PROJECT_SOURCE_DIR}/include)
 set_target_properties(psm2-run-shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${private_build_dir})
-target_link_libraries(psm2-run-shim PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(psm2-run-shim PRIVATE psm2-run-rank ${CMAKE_DL_LIBS})
 
 # The library under a name that no other has, for when it must be preloaded by name.
 set(alias anypsm-libpsm2.so.2)
@@ -17,7 +24,8 @@ add_custom_command(TARGET psm2-run-shim POST_BUILD VERBATIM
   COMMAND ${CMAKE_COMMAND} -E create_symlink ../libpsm2.so.2 ${private_build_dir}/${alias})
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-add_executable(psm2-run main.c env.c openmpi.c preload.c)
+add_executable(psm2-run main.c carry.c env.c openmpi.c preload.c)
+target_link_libraries(psm2-run PRIVATE psm2-run-rank)
 add_dependencies(psm2-run psm2 psm2-run-shim)
 use_version(psm2-run)
 target_compile_definitions(psm2-run PRIVATE

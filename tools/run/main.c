@@ -1,3 +1,4 @@
+#include "rank.h"
 #include "run.h"
 
 #include <err.h>
@@ -18,6 +19,9 @@ static const char usage[] =
     "  -h, --help     print this text\n"
     "  -V, --version  print the version\n"
     "\n"
+    "In front of mpirun, it takes every PSM2_ and HFI_ variable to all hosts. An MPI's ranks\n"
+    "get PSM2_ON_PEER_LOST=abort unless it is set, and a job that does not use the library is\n"
+    "told why.\n"
     "Set PSM2_IDENTIFY=1 to see the library, transports and interface in use.\n"
     "The exit status is that of COMMAND; or 125 if psm2-run fails, 126 if COMMAND cannot be\n"
     "run, and 127 if it is not found.\n";
@@ -56,6 +60,8 @@ int main(int argc, char **argv)
         err(EXIT_OWN_FAILURE, "cannot find its own file through /proc/self/exe");
     openmpi_setup(self, preload_setup(self));
     free(self);
+    if (rank_is_launched())
+        rank_abort_on_lost_peer();
 
     openmpi_exec_rank(command);
     execvp(command[0], command);

@@ -1,5 +1,5 @@
-/* As much of the inside of libmpi as pml_cm.c needs. It holds for Open MPI 4.0.1 to 4.1.5, when
- * built without --enable-debug, which makes every object's header longer. */
+/* As much of the inside of libmpi as the shim needs. The layouts hold for Open MPI 4.0.1 to 4.1.5,
+ * when built without --enable-debug, which makes every object's header longer. */
 #pragma once
 
 #include <stdbool.h>
@@ -56,3 +56,11 @@ struct pml {
 /* Each PML calls this with its name when it is given peers, first of all within MPI_Init(). Every
  * release has the same arguments. */
 int mca_pml_base_pml_check_selected(const char *name, void *peers, size_t count);
+
+/* MPI_Init() chooses the PML with this. Versions 4 and 5 have the same arguments, here and below.
+ */
+int mca_pml_base_select(bool progress_threads, bool mpi_threads);
+
+/* The root of MPI_Comm_spawn() or MPI_Comm_spawn_multiple() starts the new job with this. */
+int ompi_dpm_spawn(int count, const char **commands, char ***arguments, const int *ranks,
+                   const void *infos, const char *port);

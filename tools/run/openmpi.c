@@ -1,6 +1,8 @@
 /* Open MPI takes a parameter from the command line, else from a variable, else from the user's
  * file, else from the system's. mpirun passes OMPI_MCA_ variables to every host. */
+#include "rank.h"
 #include "run.h"
+#include "site_file.h"
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -73,17 +75,59 @@ static void set_default(const char *parameter, const char *value)
         variable_set(&ompi, parameter, value);
 }
 
+/* Returns the words that go before the agent's path. If an agent is missing, Open MPI 4 exits with
+ * 0, and 5 gives no cause. So one that every host has runs ours, or names it and fails. To env, a
+ * word with '=' in it is no command. */
+static const char *agent_prefix(const char *path)
+{
+    return strchr(path, '=') ? "/usr/bin/nice -n0 " : "/usr/bin/env ";
+}
+
+static bool is_psm2_run(const char *agent, const char *self)
+{
+    const char *prefix = agent_prefix(agent);
+
+    if (!strncmp(agent, prefix, strlen(prefix)))
+        agent += strlen(prefix);
+    return !strchr(agent, ' ') && !strcmp(basename(agent), basename(self));
+}
+
 /* There is room for one agent, whose path Open MPI splits at spaces and passes through a shell. */
 static bool become_agent(const struct part *part, const char *parameter, const char *self)
 {
     const char *agent = variable_get(part, parameter);
 
-    if (agent && !strchr(agent, ' ') && !strcmp(basename(agent), basename(self)))
+    if (agent && is_psm2_run(agent, self))
         variable_set(part, parameter, NULL); /* that of an enclosing psm2-run */
     if (is_set(part, parameter) || strpbrk(self, " \"$`\\"))
         return false;
-    variable_set(part, parameter, self);
+    char *command = format("%s%s", agent_prefix(self), self);
+
+    variable_set(part, parameter, command);
+    free(command);
     return true;
+}
+
+static bool is_one_host_job_of_several_ranks(void)
+{
+    const char *size = env_get("OMPI_COMM_WORLD_SIZE");
+
+    if (*size)
+        return !strcmp(size, env_get("OMPI_COMM_WORLD_LOCAL_SIZE")) && strcmp(size, "1") != 0;
+    return !strcmp(env_get("SLURM_STEP_NUM_NODES"), "1");
+}
+
+/* When PSM2_DEVICES is unset and all ranks share a host, Open MPI sets it to leave the network out.
+ * That would override the site file, and keep the job from spawning or connecting elsewhere. */
+static void keep_network(void)
+{
+    char devices[256] = ALL_DEVICES;
+
+    if (!setting_is_given("PSM2_DEVICES", devices, sizeof(devices)) &&
+        is_one_host_job_of_several_ranks())
+        env_set(NETWORK_IS_OPTIONAL, "1");
+    if (!environment_value("PSM2_DEVICES"))
+        env_set("PSM2_DEVICES", devices);
 }
 
 /* Ranks on other hosts do not inherit our environment, so Open MPI is told to start every rank
@@ -93,7 +137,7 @@ static void reach_other_hosts(const char *self, const char *preload_variables)
 {
     become_agent(&prrte, "odls_base_exec_agent", self);
     if (!become_agent(&ompi, "orte_fork_agent", self))
-        set_default("mca_base_env_list_internal", preload_variables);
+        set_default("mca_base_env_list_internal", carry_list(preload_variables));
 }
 
 static bool is_rank_of_one_host_job(void)
@@ -115,6 +159,17 @@ static void enable_one_sided_calls(void)
 
 void openmpi_setup(const char *self, const char *preload_variables)
 {
+    bool is_rank = getenv("OMPI_COMM_WORLD_RANK") != NULL;
+    const char *agent = variable_get(&ompi, "orte_fork_agent");
+
+    if (is_rank)
+        carry_restore();
+    else
+        carry_pack();
+    if (is_rank && !(agent && is_psm2_run(agent, self)))
+        env_set(SPAWN_AGENT, self);
+    if (rank_is_launched())
+        keep_network();
     reach_other_hosts(self, preload_variables);
     enable_one_sided_calls();
 }

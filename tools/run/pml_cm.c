@@ -8,9 +8,10 @@
  * Both are avoided by replacing one entry in libmpi's table of PML calls. That lies below every
  * language binding and PMPI profiler, and no other kind of send passes through it. */
 #include "ompi_abi.h"
+#include "rank.h"
+#include "shim.h"
 
 #include <dlfcn.h>
-#include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -154,39 +155,9 @@ static unsigned long find_release(void *libmpi)
     return release;
 }
 
-/* A process that no launcher has given a rank is a job by itself. */
-static bool is_first_rank(void)
-{
-    static const char *const names[] = { "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
-                                         "SLURM_PROCID" };
-
-    for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
-        const char *rank = getenv(names[i]);
-
-        if (rank)
-            return !strcmp(rank, "0");
-    }
-    return true;
-}
-
-/* Takes the words that the library's switches take. */
-static bool warning_is_off(void)
-{
-    static const char *const words[] = { "0", "n", "no", "off", "false" };
-    const char *value = getenv("PSM2_WARN_MPI");
-    char word[8];
-
-    if (!value || sscanf(value, "%7s", word) != 1)
-        return false;
-    for (size_t i = 0; i < sizeof(words) / sizeof(*words); i++)
-        if (!strcasecmp(word, words[i]))
-            return true;
-    return false;
-}
-
 static void warn_of_wrong_data(unsigned long release)
 {
-    if (!is_first_rank() || warning_is_off())
+    if (!rank_warns_for_job())
         return;
     fprintf(stderr,
             "anypsm[%d]: this build of Open MPI %lu.%lu.%lu sends wrong data over PSM2 from "
@@ -207,37 +178,14 @@ static void repair_or_warn(void *libmpi)
         warn_of_wrong_data(release);
 }
 
-/* Returns a handle that searches the loaded library at @address and those it needs, or NULL. */
-static void *open_library_at(const void *address)
-{
-    Dl_info found;
-
-    return dladdr(address, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-}
-
-/* RTLD_NEXT misses a libmpi that was loaded with RTLD_LOCAL, but the PML is linked against it. */
-static void *find_next(const char *name, const void *caller)
-{
-    void *next = dlsym(RTLD_NEXT, name);
-    void *pml = next ? NULL : open_library_at(caller);
-
-    if (pml) {
-        next = dlsym(pml, name);
-        dlclose(pml);
-    }
-    if (!next)
-        errx(EXIT_FAILURE, "psm2-run cannot find Open MPI's %s", name);
-    return next;
-}
-
 /* Later calls, which may come from several threads, only read @seen. */
 int mca_pml_base_pml_check_selected(const char *name, void *peers, size_t count)
 {
     static bool seen;
-    void *next = find_next(__func__, __builtin_return_address(0));
+    void *next = library_find_next(__func__, __builtin_return_address(0));
 
     if (!seen && !strcmp(name, "cm")) {
-        void *libmpi = open_library_at(next);
+        void *libmpi = library_open_at(next);
 
         seen = true;
         if (libmpi) {

@@ -6,7 +6,16 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
 #include <unistd.h>
+
+static const char *host_name(void)
+{
+    static struct utsname host;
+
+    uname(&host);
+    return host.nodename;
+}
 
 static char *find_library_dir(const char *self)
 {
@@ -14,7 +23,7 @@ static char *find_library_dir(const char *self)
     char *dir = realpath(relative, NULL);
 
     if (!dir)
-        err(EXIT_OWN_FAILURE, "cannot find the library's directory %s", relative);
+        err(EXIT_OWN_FAILURE, "incomplete installation on %s: %s", host_name(), relative);
     if (strpbrk(dir, ":;"))
         errx(EXIT_OWN_FAILURE, "the dynamic loader cannot use a path with ':' or ';': %s", dir);
     free(relative);
@@ -48,7 +57,7 @@ static void preload(const char *dir, const char *file, bool by_name)
     char *path = format("%s/%s", dir, file);
 
     if (access(path, R_OK))
-        err(EXIT_OWN_FAILURE, "incomplete installation: %s", path);
+        err(EXIT_OWN_FAILURE, "incomplete installation on %s: %s", host_name(), path);
     append_preload(by_name ? file : path);
     free(path);
 }
@@ -71,13 +80,13 @@ const char *preload_setup(const char *self)
     bool by_name = strchr(private_dir, ' ') != NULL;
 
     drop_rival_preloads();
+    preload(private_dir, SHIM, by_name); /* first, to stand in front of psm2_ep_open() */
     if (by_name) {
         search_first(private_dir);
         preload(private_dir, LIBRARY_ALIAS, true);
     } else {
         preload(library_dir, "libpsm2.so.2", false);
     }
-    preload(private_dir, SHIM, by_name);
     free(private_dir);
     free(library_dir);
     return by_name ? "LD_PRELOAD;LD_LIBRARY_PATH" : "LD_PRELOAD";

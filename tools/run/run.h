@@ -16,7 +16,16 @@ void env_set(const char *name, const char *value);
  * Returns the names of the variables that do so, joined by semicolons. */
 const char *preload_setup(const char *self);
 
-/* Sets the defaults of Open MPI that the user has not. */
+/* Copies the PSM2_ and HFI_ variables into ones that Open MPI takes to every rank. */
+void carry_pack(void);
+
+/* In a rank, sets those of them that it lacks. */
+void carry_restore(void);
+
+/* Returns @others and the names of those variables, joined by semicolons. */
+const char *carry_list(const char *others);
+
+/* Brings psm2-run and the settings to every rank, and sets the defaults that the user has not. */
 void openmpi_setup(const char *self, const char *preload_variables);
 
 /* Runs a rank's program from where mpirun would have found it. Returns if it is not there. */

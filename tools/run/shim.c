@@ -8,6 +8,8 @@
 #undef _TIME_BITS
 #undef _FORTIFY_SOURCE
 
+#include "shim.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -83,12 +85,27 @@ static const char *look_up(const struct answer *table, const char *question)
     return NULL;
 }
 
+static _Atomic bool mtl_psm2_looked;
+
+bool mtl_psm2_has_looked(void)
+{
+    return mtl_psm2_looked;
+}
+
+/* No other client uses the first of the patterns. */
+static void note_pattern(const char *pattern)
+{
+    if (!strcmp(pattern, matches[0].question))
+        mtl_psm2_looked = true;
+}
+
 /* GLOB_NOCHECK makes the C library return the path, in memory that globfree() knows. */
 #define DEFINE_GLOB(name)                                                                        \
     int name(const char *pattern, int flags, int (*errfunc)(const char *, int), name##_t *pglob) \
     {                                                                                            \
         int result = next_##name()(pattern, flags, errfunc, pglob);                              \
         const char *match = result == GLOB_NOMATCH ? look_up(matches, pattern) : NULL;           \
+        note_pattern(pattern);                                                                   \
         return match ? next_##name()(match, flags | GLOB_NOCHECK, NULL, pglob) : result;         \
     }
 DEFINE_GLOB(glob)
