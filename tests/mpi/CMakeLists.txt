@@ -4,10 +4,12 @@ if(MPI_C_FOUND)
   add_library(mpi-pairs MODULE pairs.c)
   add_executable(mpi-persistent persistent.c)
   add_library(mpi-persistent-module MODULE persistent.c)
-  foreach(target mpi-exercise mpi-pairs mpi-persistent mpi-persistent-module)
+  add_executable(mpi-meet meet.c)
+  add_library(mpi-profiler MODULE profiler.c)
+  foreach(target mpi-meet mpi-profiler mpi-exercise mpi-pairs mpi-persistent mpi-persistent-module)
     target_link_libraries(${target} PRIVATE MPI::MPI_C)
   endforeach()
-  set_target_properties(mpi-pairs mpi-persistent-module PROPERTIES
+  set_target_properties(mpi-pairs mpi-profiler mpi-persistent-module PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 
@@ -53,6 +55,31 @@ add_mpi_test(named.one_host JOB exercise --form inner --select psm2)
 add_mpi_test(ob1.two_hosts WRAPPER ${two_hosts} JOB exercise --select ob1 --two-hosts)
 add_mpi_test(installed.two_hosts WRAPPER ${two_hosts}
   JOB exercise --ranks 4 --two-hosts --install ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})
+
+# add_launch_test(NAME SCRIPT [CLASS]...) runs tests that are built on launch.py.
+function(add_launch_test name script)
+  add_test(NAME mpi.${name} COMMAND ${two_hosts}
+    ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  set(paths TEST_PSM2_RUN=$<TARGET_FILE:psm2-run> TEST_LIBRARY=$<TARGET_FILE:psm2>
+    PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/support)
+  if(TARGET mpi-meet)
+    list(APPEND paths TEST_MEET=$<TARGET_FILE:mpi-meet> TEST_PROFILER=$<TARGET_FILE:mpi-profiler>
+      TEST_EXERCISE=$<TARGET_FILE:mpi-exercise>)
+  endif()
+  set_tests_properties(mpi.${name} PROPERTIES
+    ENVIRONMENT "${paths}" SKIP_RETURN_CODE 77 TIMEOUT 300 PROCESSORS 2)
+endfunction()
+
+if(NOT ANYPSM_SANITIZE)
+  add_launch_test(dynamic test_dynamic.py)
+  add_launch_test(settings test_settings.py OpenMpi)
+  add_launch_test(settings.openmpi5 test_settings.py OpenMpi5)
+  add_launch_test(settings.intel_mpi test_settings.py IntelMpi)
+  add_launch_test(unused test_unused.py OpenMpi)
+  add_launch_test(unused.mpich test_unused.py Mpich)
+  add_launch_test(unused.openmpi5 test_unused.py OpenMpi5)
+  add_launch_test(unused.intel_mpi test_unused.py IntelMpi)
+endif()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   include(on_model.cmake)
