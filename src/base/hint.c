@@ -141,13 +141,13 @@ const char *hint_for(const char *name)
     return nearest;
 }
 
-/* PSM_ and PSM3_ belong to other libraries, for which a client or a site may have set them.  So
- * only the exact twin of a setting draws a hint, and only if the environment lacks that. */
+/* PSM_ belongs to an older library, for which a site may have set it.  So only the exact twin of a
+ * setting draws a hint, and only if the environment lacks that.  Not PSM3_: Intel MPI sets some. */
 static const char *hint_for_twin(const char *name)
 {
     char twin[NAME_MAX_LENGTH + 8];
 
-    if (strncmp(name, "PSM_", 4) != 0 && strncmp(name, "PSM3_", 5) != 0)
+    if (strncmp(name, "PSM_", 4) != 0)
         return NULL;
     snprintf(twin, sizeof(twin), "PSM2%s", strchr(name, '_'));
     const struct setting *setting = setting_named(twin);

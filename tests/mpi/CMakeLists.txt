@@ -5,8 +5,10 @@ if(MPI_C_FOUND)
   add_executable(mpi-persistent persistent.c)
   add_library(mpi-persistent-module MODULE persistent.c)
   add_executable(mpi-meet meet.c)
+  add_executable(mpi-interlude interlude.c)
   add_library(mpi-profiler MODULE profiler.c)
-  foreach(target mpi-meet mpi-profiler mpi-exercise mpi-pairs mpi-persistent mpi-persistent-module)
+  foreach(target mpi-meet mpi-interlude mpi-profiler mpi-exercise mpi-pairs mpi-persistent
+      mpi-persistent-module)
     target_link_libraries(${target} PRIVATE MPI::MPI_C)
   endforeach()
   set_target_properties(mpi-pairs mpi-profiler mpi-persistent-module PROPERTIES
@@ -64,7 +66,7 @@ function(add_launch_test name script)
     PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/support)
   if(TARGET mpi-meet)
     list(APPEND paths TEST_MEET=$<TARGET_FILE:mpi-meet> TEST_PROFILER=$<TARGET_FILE:mpi-profiler>
-      TEST_EXERCISE=$<TARGET_FILE:mpi-exercise>)
+      TEST_EXERCISE=$<TARGET_FILE:mpi-exercise> TEST_INTERLUDE=$<TARGET_FILE:mpi-interlude>)
   endif()
   set_tests_properties(mpi.${name} PROPERTIES
     ENVIRONMENT "${paths}" SKIP_RETURN_CODE 77 TIMEOUT 300 PROCESSORS 2)
@@ -72,6 +74,7 @@ endfunction()
 
 if(NOT ANYPSM_SANITIZE)
   add_launch_test(dynamic test_dynamic.py)
+  add_launch_test(failures test_failures.py)
   add_launch_test(settings test_settings.py OpenMpi)
   add_launch_test(settings.openmpi5 test_settings.py OpenMpi5)
   add_launch_test(settings.intel_mpi test_settings.py IntelMpi)

@@ -331,7 +331,6 @@ static void config__a_misspelt_name_draws_one_hint(void **state)
         { "ANYPSM_CONF", "mean PSM2_CONFIG?" },
         { "ANYPSM_IFACE", "mean PSM2_UDP_IFACE?" },
         { "PSM_UDP_IFACE", "mean PSM2_UDP_IFACE?" },
-        { "PSM3_IDENTIFY", "mean PSM2_IDENTIFY?" },
         { "PSM2_TID_CACHES", "mean PSM2_TID_CACHE?" },
         { "PSM2_UNIT", "mean HFI_UNIT?" },
     };
@@ -357,7 +356,7 @@ static void config__other_names_draw_no_hint(void **state)
         "PSM2_LOG_FILENAME",
         "PSM2_",
         "ANYPSM_BUILD_DIR",
-        "PSM3_NIC",
+        "PSM3_HAL",
         "PSM3_MULTI_EP",
         "FI_PSM2_UUID",
         "XPSM2_HAL",
