@@ -135,9 +135,8 @@ static const char *explain_loss(const struct psm2_epaddr *peer)
         [LOSS_DIED] = "its process has ended",
         [LOSS_RESET] = "it has broken the connection, or given us up",
         [LOSS_LEAVING] = "this process is leaving it, and it has stopped taking messages",
-        [LOSS_SILENT] =
-            "it was silent for PSM2_PEER_TIMEOUT, so it is stopped, its host or network "
-            "is down, or a firewall is in the way",
+        [LOSS_SILENT] = ("it was silent for PSM2_PEER_TIMEOUT, so it is stopped, its host or "
+                         "network is down, or a firewall is in the way"),
         [LOSS_RULES] = "it broke the rules of the protocol",
         [LOSS_DEVICE] = "the adapter has failed",
     };

@@ -330,7 +330,7 @@ static bool look_at_peer(struct conn *conn)
 
 void conn_expire(struct conn *conn)
 {
-    if (conn->peer && conn_has_bounced_for_long(conn)) {
+    if (conn->state != CONN_CLOSING && conn_has_bounced_for_long(conn)) {
         conn_drop(conn, LOSS_DIED);
     } else if (conn->state == CONN_CONNECTING) {
         handshake_call(conn);

@@ -74,10 +74,10 @@ CASE(lost_with_nothing_undelivered_aborts_nothing, 2, BARE)
     leave(rank);
 }
 
+/* The signal comes from abort(), at a known place, so the handler may call anything. */
 static void expect_abort(int signal)
 {
     (void)signal;
-    /* NOLINTNEXTLINE(bugprone-signal-handler): it is raised by abort(), at a known place */
     check_one_line(capture_end(), "PSM2_ON_PEER_LOST=abort", "2 completed sends");
     _exit(EXIT_SUCCESS);
 }
@@ -87,7 +87,7 @@ CASE(lost_with_data_undelivered_aborts_if_asked, 2, BARE)
 {
     join_with(rank, "abort");
     send_two_to_a_stopped_peer(rank);
-    CHECK(signal(SIGABRT, expect_abort) != SIG_ERR);
+    CHECK(!sigaction(SIGABRT, &(struct sigaction){ .sa_handler = expect_abort }, NULL));
     capture_begin();
     kill_rank(VICTIM);
     finish_receive(rank, post_for(rank, ANY_RANK, numbered(9, SMALL)), VICTIM, numbered(9, SMALL));

@@ -507,7 +507,7 @@ static void check_status_outlives_its_peer(struct rank *rank, enum unreaped what
         disconnect_rank(rank, 1, PSM2_EP_DISCONNECT_GRACEFUL);
     if (rank->index == 0 && what == MESSAGE)
         receive = post_for(rank, ANY_RANK, message);
-    if (rank->index == 0 && what == PROBED_MESSAGE)
+    if (receive && what == PROBED_MESSAGE)
         OK(psm2_mq_imrecv(rank->mq, 0, receive->buffer.data, SMALL, receive, &receive->req));
     barrier(rank);
     if (rank->index == 1)

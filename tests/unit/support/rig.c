@@ -93,8 +93,9 @@ void rig_close(struct rig *rig)
         assert_int_equal(peer->copies | peer->active_backlog | peer->backlog, 0);
         assert_null(peer->throttle);
     }
-    assert_int_equal(
-        mq->unexpected_bytes | mq->active_bytes | mq->rendezvous_sends | mq->held_sends | mq->wildcards, 0);
+    assert_int_equal(mq->unexpected_bytes | mq->active_bytes | mq->rendezvous_sends |
+                         mq->held_sends | mq->wildcards,
+                     0);
     assert_int_equal(mq->host.transfers.count, 0);
     assert_int_equal(pool_count_used(&mq->requests), 0);
     mq_fini(mq);
