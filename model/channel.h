@@ -27,6 +27,7 @@ enum operation {
     OP_OPEN,          /* (wanted node or -1, unit): the connection becomes a device descriptor */
     OP_MAP,           /* (file, offset, length, protection, flags): where in the passed memory */
     OP_VIEW,          /* (file): memory that begins with a struct context_view */
+    OP_FAULTS,        /* (file, address), with a userfaultfd for the sharers' eager buffers */
     OP_SETTLE,        /* returns once the engine has seen every earlier close */
     OP_UNMAPPED,      /* (address, length, whether the kernel would tell the driver) */
     OP_WERE_UNMAPPED, /* (address, length): the same, told afterwards */
@@ -87,6 +88,7 @@ enum kill_point { KILL_NEVER, KILL_RESERVED, KILL_BODY };
 struct file_page {
     uint64_t id;
     enum kill_point kill_point;
+    bool reads_first;                   /* see engine/first_touch.h */
     _Atomic pid_t owner;                /* who assigned the context */
     atomic_bool closed;                 /* every copy of the descriptor is gone */
     struct range pinned;                /* spans all TID registrations */

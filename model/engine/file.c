@@ -1,4 +1,5 @@
 #include "file.h"
+#include "first_touch.h"
 #include "node.h"
 #include "pio.h"
 #include "rules.h"
@@ -40,6 +41,7 @@ struct file *file_create(struct node *node, unsigned unit, int *page_fd)
     file->unit = &node->units[unit];
     file->page = shared_memory_create(PAGE, page_fd);
     file->page->id = file->id;
+    file->page->reads_first = options.quirks & QUIRK_READ_FIRST;
     node->files++;
     return files = file;
 }
@@ -103,6 +105,7 @@ static void release(struct file *file)
         if (!context_user(context))
             context_destroy(context);
     }
+    first_touch_forget(file);
     file->node->files--;
     munmap(file->page, PAGE);
     free(file->invalidated);

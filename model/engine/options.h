@@ -20,6 +20,7 @@ enum quirk {
     QUIRK_GPU = 1 << 7,            /* flag 63, and requests of version 2 */
     QUIRK_CC_SETTINGS = 1 << 8,    /* the spelling of the congestion settings file */
     QUIRK_ONE_VECTOR = 1 << 9,     /* an SDMA packet cannot go on into the next vector */
+    QUIRK_READ_FIRST = 1 << 10,    /* see first_touch.h */
 };
 
 struct options {

@@ -25,6 +25,7 @@
     X(MAP_PRIVATE, "map-private", EINVAL, "mappings are MAP_SHARED") \
     X(MAP_LENGTH, "map-length", EINVAL, "the length is exact") \
     X(MAP_READ_ONLY, "map-read-only", EPERM, "credits, eager buffers, status and tail are read-only") \
+    X(MAP_FIRST_WRITE, "map-first-write", 0, "a page of the sharers' buffers is read before it is written") \
     X(PIO_SOP_MISSING, "pio-sop-missing", 0, "a first block goes through the SOP alias") \
     X(PIO_SOP_IN_BODY, "pio-sop-in-body", 0, "later blocks go through the plain alias") \
     X(PIO_NO_CREDIT, "pio-no-credit", 0, "a block is written only with a credit") \

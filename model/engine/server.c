@@ -1,5 +1,6 @@
 #include "server.h"
 #include "file.h"
+#include "first_touch.h"
 #include "inject.h"
 #include "ioctl.h"
 #include "mapping.h"
@@ -25,23 +26,27 @@ static struct waiting_call {
     unsigned slot;
 } * waiting;
 
-/* Returns the size of the message, and 0 at the end of the connection. */
-static ssize_t receive_request(int socket, struct request *request, pid_t *pid)
+/* Returns the size of the message, and 0 at the end of the connection.  With @given, takes any
+ * descriptor that came with it. */
+static ssize_t receive_request(int socket, struct request *request, pid_t *pid, int *given)
 {
     union {
         struct cmsghdr header;
-        char bytes[CMSG_SPACE(sizeof(struct ucred))];
+        char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(sizeof(int))];
     } control = { .bytes = { 0 } };
+    const size_t credentials = CMSG_SPACE(sizeof(struct ucred));
     struct iovec vector = { request, sizeof(*request) };
     struct msghdr message = { .msg_iov = &vector,
                               .msg_iovlen = 1,
                               .msg_control = &control,
-                              .msg_controllen = sizeof(control) };
+                              .msg_controllen = given ? sizeof(control) : credentials };
     struct ucred sender;
     ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_TRUNC);
 
     memcpy(&sender, CMSG_DATA(&control.header), sizeof(sender));
     *pid = sender.pid;
+    if (given && size >= 0 && message.msg_controllen > credentials)
+        memcpy(given, control.bytes + credentials + CMSG_LEN(0), sizeof(*given));
     return size < 0 && errno != EAGAIN ? 0 : size;
 }
 
@@ -100,7 +105,7 @@ static void on_device_message(struct watch *watch)
     struct file *file = (struct file *)watch;
     struct request request;
     pid_t pid;
-    ssize_t size = receive_request(watch->fd, &request, &pid);
+    ssize_t size = receive_request(watch->fd, &request, &pid, NULL);
 
     if (size < 0)
         return;
@@ -161,7 +166,7 @@ static int open_device(int socket, const struct request *request, pid_t pid, int
     return 0;
 }
 
-static int64_t serve_file(const struct request *request, pid_t pid, int *passed)
+static int64_t serve_file(const struct request *request, pid_t pid, int given, int *passed)
 {
     struct file *file = file_with_id(request->arg[0]);
 
@@ -169,6 +174,8 @@ static int64_t serve_file(const struct request *request, pid_t pid, int *passed)
         return -EBADF;
     if (!file->context)
         return rule_broken(RULE_NO_CONTEXT, pid, "mmap");
+    if (request->operation == OP_FAULTS)
+        return first_touch_watch(file, pid, given, request->arg[1]);
     if (request->operation == OP_VIEW) {
         *passed = dup(file->context->memory);
         return *passed < 0 ? -ENFILE : 0;
@@ -179,7 +186,7 @@ static int64_t serve_file(const struct request *request, pid_t pid, int *passed)
     return mapping_open(file, &mapping, passed);
 }
 
-static int64_t serve(int socket, const struct request *request, pid_t pid, int *passed)
+static int64_t serve(int socket, const struct request *request, pid_t pid, int given, int *passed)
 {
     switch (request->operation) {
     case OP_BIND:
@@ -188,7 +195,8 @@ static int64_t serve(int socket, const struct request *request, pid_t pid, int *
         return open_device(socket, request, pid, passed);
     case OP_MAP:
     case OP_VIEW:
-        return serve_file(request, pid, passed);
+    case OP_FAULTS:
+        return serve_file(request, pid, given, passed);
     case OP_SETTLE:
         files_settle();
         return 0;
@@ -209,15 +217,17 @@ static void on_first_message(struct watch *watch)
 {
     struct request request;
     pid_t pid;
-    int passed = -1;
-    ssize_t size = receive_request(watch->fd, &request, &pid);
+    int given = -1, passed = -1;
+    ssize_t size = receive_request(watch->fd, &request, &pid, &given);
 
     if (size < 0)
         return;
     if (size == sizeof(request)) {
-        int64_t result = serve(watch->fd, &request, pid, &passed);
+        int64_t result = serve(watch->fd, &request, pid, given, &passed);
         reply(watch->fd, result, passed);
     }
+    if (given >= 0)
+        close(given);
     loop_remove(watch);
     free(watch);
 }

@@ -1,5 +1,6 @@
 /* Mapping the device, and telling the engine when registered pages leave the address space. */
 #include "device.h"
+#include "first_touch.h"
 #include "hook.h"
 #include "kill_point.h"
 
@@ -57,6 +58,8 @@ static void note_mapping(struct device *device, unsigned type, void *address, si
     if (type == MAPPING_PIO || type == MAPPING_PIO_SOP || type == MAPPING_CREDITS ||
         type == MAPPING_REGISTERS)
         syscall(SYS_madvise, address, length, MADV_DONTFORK);
+    if (type == MAPPING_SHARED_EAGER && device->page->reads_first)
+        first_touch_report(device, address, length);
     if (device->page->kill_point != KILL_NEVER)
         kill_point_install();
     if (device->page->owner == getpid()) {
@@ -77,7 +80,8 @@ static void *map_device(map_function *next, struct device *device, void *address
 
     if (offset < 0)
         return MAP_FAILED;
-    address = next(address, length, protection, flags & ~MAP_LOCKED, memory, offset);
+    address =
+        next(address, length, protection, flags & ~(MAP_LOCKED | MAP_POPULATE), memory, offset);
     syscall(SYS_close, memory);
     if (address != MAP_FAILED)
         note_mapping(device, token_type(token), address, length);

@@ -4,7 +4,7 @@ add_test(NAME model.link COMMAND model-link)
 
 add_executable(model-scenarios
   breach_driver.c breach_pio.c breach_sdma.c client.c device_eager.c device_expected.c
-  device_files.c device_poll.c device_recovery.c scenario.c)
+  device_files.c device_poll.c device_recovery.c kernels.c scenario.c)
 target_compile_definitions(model-scenarios PRIVATE MODEL_PROGRAM="$<TARGET_FILE:psm2-model>")
 target_link_libraries(model-scenarios PRIVATE Threads::Threads)
 

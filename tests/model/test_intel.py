@@ -100,6 +100,10 @@ class Sharing(IntelTest):
                 self.netpipe(f"--procs-per-node 2 --contexts 1 {fault}", sharing(2),
                              ALL_PATHS + " shared_contexts" + (" faults" if fault else ""))
 
+    def test_reads_shared_pages_first(self):
+        self.netpipe("--procs-per-node 2 --contexts 1 --driver linux-6.5", sharing(2),
+                     ALL_PATHS + " shared_contexts")
+
     def exercise(self, ranks, contexts):
         self.need(os.environ["TEST_EXERCISE"])
         run = self.mpirun(f"--procs-per-node {ranks} --contexts {contexts}",

@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from harness import MODEL, SCENARIOS, ModelTest, main, parse_counters
+from harness import MODEL, SCENARIOS, SKIPPED, ModelTest, Run, main, parse_counters
 
 
 def scenarios(group):
@@ -17,7 +17,11 @@ def rule_of(scenario):
 
 class ScenarioTest(ModelTest):
     def play(self, name, options, counters):
-        run = self.passes(options, SCENARIOS, name)
+        run = Run(options, [SCENARIOS, name])
+        if run.status == SKIPPED:
+            print("Skipped:", run.out)
+            self.skipTest(run.out)
+        self.assertEqual(run.status, 0, run.out[-2000:] + run.err)
         wanted = {"broken_rules": 0, **parse_counters(counters)}
         self.assertEqual({key: run.counters[key] for key in wanted}, wanted, run.err)
         return run
