@@ -64,6 +64,19 @@ static void end_loans(struct gen1 *gen1)
     gen1->relay.has_loans = false;
 }
 
+/* The driver maps a page of the lanes when this process first touches it, and from Linux 6.2 a
+ * write is answered with SIGSEGV.  A page that has been read stays mapped, through resets too. */
+static void map_outgoing_lanes(const struct gen1 *gen1)
+{
+    for (unsigned to = 0; to < gen1->sharers; to++) {
+        const volatile uint8_t *lane = (void *)record_at(gen1, to, gen1->subcontext, 0);
+
+        for (uint32_t offset = 0; offset < gen1->relay.lane_size; offset += HAL_PAGE)
+            (void)lane[offset];
+        (void)lane[gen1->relay.lane_size - 1]; /* a lane may start in mid-page */
+    }
+}
+
 void gen1_relay_init(struct gen1 *gen1)
 {
     struct gen1_relay *relay = &gen1->relay;
@@ -72,6 +85,7 @@ void gen1_relay_init(struct gen1 *gen1)
     relay->lanes = gen1_region(gen1, REGION_SHARED_BUFFERS);
     relay->lane_size = MIN(share, LANE_MAX) / BLOCK * BLOCK;
     relay->lane_wrap = relay->lane_size - MIN(relay->lane_size / 4, 16 * KIB);
+    map_outgoing_lanes(gen1);
     /* What is there was meant for an earlier process with this subcontext. */
     for (unsigned from = 0; from < gen1->sharers; from++)
         relay->heads[from] = load_acquire(&gen1_self(gen1)->tails[from]);

@@ -56,12 +56,13 @@ static struct gen1_shared *make_private_copy(void)
 
 psm2_error_t gen1_join(struct gen1 *gen1, struct failure *why)
 {
-    uint32_t layout = LAYOUT_NONE;
-
     gen1->shared = gen1->sharers ? gen1_region(gen1, REGION_SHARED_PAGE) : make_private_copy();
     if (!gen1->shared)
         return fail(why, PSM2_NO_MEMORY, "out of memory");
-    if (atomic_compare_exchange_strong(&gen1->shared->layout, &layout, LAYOUT_IN_THE_MAKING))
+    uint32_t layout = atomic_load(&gen1->shared->layout); /* a read first, as for the lanes */
+
+    if (layout == LAYOUT_NONE &&
+        atomic_compare_exchange_strong(&gen1->shared->layout, &layout, LAYOUT_IN_THE_MAKING))
         set_up(gen1);
     if (await_set_up(gen1->shared) != LAYOUT_CURRENT)
         return fail(why, PSM2_EP_DEVICE_FAILURE,

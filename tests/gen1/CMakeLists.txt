@@ -19,4 +19,5 @@ function(add_device_test name)
 endfunction()
 
 include(device.cmake)
+include(kernels.cmake)
 include(library.cmake)
