@@ -4,8 +4,9 @@ set(shim_directory ${CMAKE_INSTALL_LIBDIR}/anypsm)
 file(RELATIVE_PATH libdir_from_bindir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 
 add_library(model_shim MODULE
-  channel.c shim/calls.c shim/device.c shim/epoll.c shim/first_touch.c shim/kill_point.c
-  shim/lookup.c shim/memory.c shim/open.c shim/paths.c shim/poll.c shim/readiness.c)
+  channel.c shim/calls.c shim/device.c shim/epoll.c shim/first_touch.c shim/kernel.c
+  shim/kill_point.c shim/lookup.c shim/memory.c shim/open.c shim/paths.c shim/poll.c
+  shim/readiness.c)
 target_include_directories(model_shim PRIVATE .)
 target_link_libraries(model_shim PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 # It is loaded into programs both with and without sanitizers.
@@ -26,7 +27,7 @@ add_executable(psm2-model
   engine/main.c engine/mapping.c engine/node.c engine/options.c engine/pcap.c engine/pio.c
   engine/processes.c engine/receive.c engine/rules.c engine/sdma.c engine/sdma_request.c
   engine/sdma_submit.c engine/server.c engine/stats.c engine/sysfs.c engine/tid.c engine/unit.c
-  engine/first_touch.c engine/user_memory.c)
+  engine/first_touch.c engine/kernel.c engine/user_memory.c)
 target_include_directories(psm2-model PRIVATE .)
 target_link_libraries(psm2-model PRIVATE model_link)
 target_compile_definitions(psm2-model PRIVATE

@@ -14,6 +14,7 @@
 
 #define ROOT_VARIABLE "PSM2_MODEL_ROOT"
 #define NODE_VARIABLE "PSM2_MODEL_NODE"
+#define RELEASE_VARIABLE "PSM2_MODEL_RELEASE"
 
 /* The PCI domain and interrupt numbers of the adapters, chosen so as to hide no real ones. */
 #define PCI_DOMAIN "4f50"
@@ -84,6 +85,14 @@ static inline bool range_overlaps(const struct range *range, uint64_t start, uin
 enum slot_state { SLOT_FREE, SLOT_CALLING, SLOT_ANSWERED };
 enum kill_point { KILL_NEVER, KILL_RESERVED, KILL_BODY };
 
+/* How the kernel has mapped the page of credit words. */
+struct credit_mapping {
+    uint64_t offset; /* as smaps shows it */
+    unsigned unit;
+    bool has_pages; /* rather than bare frames */
+    bool is_wrong;
+};
+
 /* One for each open of a device. */
 struct file_page {
     uint64_t id;
@@ -93,6 +102,7 @@ struct file_page {
     atomic_bool closed;                 /* every copy of the descriptor is gone */
     struct range pinned;                /* spans all TID registrations */
     struct range mapped[MAPPING_TYPES]; /* in the owner; written by the shim */
+    struct credit_mapping credits;
     struct call_slot {
         _Atomic uint32_t state; /* a futex */
         int64_t result;

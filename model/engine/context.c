@@ -41,7 +41,7 @@ size_t context_mapping_length(const struct context *context, enum mapping_type t
 
 unsigned context_send_number(const struct context *context)
 {
-    return context->number + (options.quirks & QUIRK_BAD_CREDITS ? 64 : 9);
+    return options.send_context - (context->number - FIRST_USER_CONTEXT);
 }
 
 size_t context_data_offset(const struct context *context, enum mapping_type type, unsigned sub)

@@ -1,4 +1,5 @@
 #include "mapping.h"
+#include "kernel.h"
 #include "rules.h"
 
 #include <errno.h>
@@ -33,7 +34,7 @@ static int check(const struct file *file, enum mapping_type type,
         return rule_broken(RULE_MAP_READ_ONLY, request->pid, "type %u", type);
     if (options.chip != 7)
         return rule_broken(RULE_WRONG_CHIP, request->pid, "the chip is %u", options.chip);
-    return type == MAPPING_EAGER && options.quirks & QUIRK_NO_EAGER_MAP ? -EINVAL : 0;
+    return type == MAPPING_EAGER && !kernel_maps_eager_buffers() ? -EINVAL : 0;
 }
 
 int64_t mapping_open(struct file *file, const struct mapping_request *request, int *memory)
@@ -53,8 +54,12 @@ int64_t mapping_open(struct file *file, const struct mapping_request *request, i
     if (fd < 0)
         return fd;
     *memory = fd;
+    if (type == MAPPING_CREDITS) {
+        file->page->credits = kernel_map_credits(file, request->offset);
+        file->page->credits.unit = file->unit->number;
+    }
     /* Beyond the end of the memory, any access raises SIGBUS. */
-    if (type == MAPPING_CREDITS && options.quirks & QUIRK_BAD_CREDITS)
+    if (type == MAPPING_CREDITS && file->page->credits.is_wrong)
         return (int64_t)file->context->size;
     return (int64_t)(context_data_offset(file->context, type, file->sub) / PAGE * PAGE);
 }

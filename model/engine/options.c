@@ -17,6 +17,8 @@ struct options options = {
     .driver_minor = HFI1_USER_SWMINOR,
     .rec_cpu = 0xffff,
     .mtu = MAX_MTU,
+    .release = "6.1.0-model",
+    .send_context = 159,
     .credits = 368,
     .credit_threshold = 33,
     .header_count = 2048,
@@ -32,24 +34,30 @@ struct options options = {
 };
 
 enum {
-    QUIRKS_BEFORE_2023 = QUIRK_OLD_TIDS | QUIRK_ONE_VECTOR,
+    QUIRKS_BEFORE_2023 = QUIRK_OLD_TIDS | QUIRK_ONE_VECTOR | QUIRK_CONTIGUOUS_DMA,
     QUIRKS_BEFORE_2020 = QUIRKS_BEFORE_2023 | QUIRK_SINGLE_PIN | QUIRK_CC_SETTINGS,
+    QUIRKS_6_3 = QUIRK_READ_FIRST | QUIRK_DMA_MMAP,
+    QUIRKS_6_5 = QUIRKS_6_3 | QUIRK_NO_FILE_TIDS,
+    QUIRKS_6_16 = QUIRKS_6_5 | QUIRK_NO_EAGER_MAP,
 };
 
 static const struct {
-    const char *name;
+    const char *name, *release;
     unsigned quirks;
 } drivers[] = {
-    { "linux-5.4", QUIRKS_BEFORE_2020 },
-    { "linux-5.15", QUIRKS_BEFORE_2023 },
-    { "linux-6.1", 0 },
-    { "linux-6.3-iommu", QUIRK_READ_FIRST | QUIRK_BAD_CREDITS },
-    { "linux-6.5", QUIRK_READ_FIRST | QUIRK_NO_FILE_TIDS },
-    { "linux-6.16", QUIRK_READ_FIRST | QUIRK_NO_FILE_TIDS | QUIRK_NO_EAGER_MAP },
-    { "vendor-10.11", QUIRKS_BEFORE_2020 },
-    { "vendor-10.11-selinux", QUIRKS_BEFORE_2020 | QUIRK_SELINUX },
-    { "vendor-2024", QUIRK_SDMA_EXTENSION | QUIRK_CC_SETTINGS },
-    { "vendor-gpu", QUIRK_GPU | QUIRK_CC_SETTINGS },
+    { "linux-5.4", "5.4.0-model", QUIRKS_BEFORE_2020 },
+    { "linux-5.15", "5.15.0-model", QUIRKS_BEFORE_2023 },
+    { "linux-6.1", "6.1.0-model", 0 },
+    { "linux-6.3-iommu", "6.3.0-model", QUIRKS_6_3 | QUIRK_IOMMU },
+    { "linux-6.5", "6.5.0-model", QUIRKS_6_5 },
+    { "linux-6.12-fixed", "6.12.0-model", QUIRKS_6_5 | QUIRK_CREDIT_FIX },
+    { "linux-6.16", "6.16.0-model", QUIRKS_6_16 },
+    { "linux-7.3", "7.3.0-model", QUIRKS_6_16 | QUIRK_CREDIT_FIX },
+    { "vendor-10.11", "4.18.0-model", QUIRKS_BEFORE_2020 },
+    { "vendor-10.11-selinux", "4.18.0-model", QUIRKS_BEFORE_2020 | QUIRK_SELINUX },
+    { "vendor-2024", "5.14.0-model",
+      QUIRK_SDMA_EXTENSION | QUIRK_CC_SETTINGS | QUIRK_CONTIGUOUS_DMA },
+    { "vendor-gpu", "5.14.0-model", QUIRK_GPU | QUIRK_CC_SETTINGS | QUIRK_CONTIGUOUS_DMA },
 };
 
 enum kind { HEADING, HELP, SWITCH, SET_FLAG, CLEAR_FLAG, NUMBER, UNIT, TEXT, NUMA_LIST, DRIVER };
@@ -95,11 +103,14 @@ static const struct option_row rows[] = {
     ROW(NUMA_LIST, "numa-nodes", "A,B,...", numa_nodes, "NUMA node of each unit; -1 is unknown"),
     ROW_SWITCH("separate-rails", separate_rails, "each unit number is a subnet of its own"),
     ROW_SWITCH("renamed", renamed, "sysfs directories are named as by udev"),
+    ROW_SWITCH("no-ipoib", no_ipoib, "the adapters have no IP interface in sysfs"),
     ROW_SWITCH("no-permission", no_permission, "opening a device gives EACCES"),
     ROW_SWITCH("congestion-control", congestion_control, "the congestion tables are in sysfs"),
 
     ROW_HEADING("Adapter and driver"),
     ROW(DRIVER, "driver", "NAME", quirks, "behave as another driver than linux-6.1"),
+    ROW(TEXT, "iommu", "TYPE", iommu, "behind an IOMMU: DMA or DMA-FQ, which translate, or identity"),
+    ROW_NUMBER("send-context", "N", send_context, 0, 159, 1, "of the first user; later ones count down"),
     ROW_NUMBER("driver-minor", "N", driver_minor, 1, 3, 1, "interface version 6.N"),
     ROW_NUMBER("chip", "N", chip, 7, 9, 1, "chip revision; 8 and 9 must be refused"),
     ROW_NUMBER("rec-cpu", "N", rec_cpu, 0, 0xffff, 1, "the CPU that the driver suggests"),
@@ -217,11 +228,15 @@ static void set_numa_nodes(const char *list)
     }
 }
 
-static unsigned driver_quirks(const char *name)
+static void set_driver(const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(drivers); i++)
-        if (strcmp(drivers[i].name, name) == 0)
-            return drivers[i].quirks;
+    for (size_t i = 0; i < COUNT_OF(drivers); i++) {
+        if (strcmp(drivers[i].name, name) == 0) {
+            options.quirks = drivers[i].quirks;
+            options.release = drivers[i].release;
+            return;
+        }
+    }
     die("unknown driver '%s'; --help lists them", name);
 }
 
@@ -246,7 +261,7 @@ static void apply_value(const struct option_row *row, const char *text)
     else if (row->kind == NUMA_LIST)
         set_numa_nodes(text);
     else if (row->kind == DRIVER)
-        options.quirks = driver_quirks(text);
+        set_driver(text);
     else
         *(const char **)row->target = text;
 }
@@ -285,6 +300,12 @@ static void check_together(void)
 {
     if ((options.down_units | options.init_units | options.full_units) >> options.units)
         die("a --unit option names a unit beyond the %u of --units", options.units);
+    if (options.send_context + 1 < options.contexts)
+        die("--send-context %u leaves no room for %u contexts", options.send_context,
+            options.contexts);
+    if (options.iommu && strcmp(options.iommu, "DMA") != 0 &&
+        strcmp(options.iommu, "DMA-FQ") != 0 && strcmp(options.iommu, "identity") != 0)
+        die("--iommu takes DMA, DMA-FQ or identity, not '%s'", options.iommu);
     if (options.eager_size < options.mtu)
         die("--eager-size %u is below the MTU, %u", options.eager_size, options.mtu);
     if (options.kill_in_body && !options.kill_sharer)
@@ -313,6 +334,8 @@ void options_parse(char **arguments)
     while (arguments[0] && arguments[0][0] == '-' && strcmp(arguments[0], "--") != 0)
         arguments = parse_one(arguments);
     options.command = arguments[0] && arguments[0][0] == '-' ? arguments + 1 : arguments;
+    if (options.quirks & QUIRK_IOMMU && !options.iommu)
+        options.iommu = "DMA-FQ";
     if (options.quirks & QUIRK_GPU)
         options.flags |= UINT64_C(1) << 63;
     for (enum fault kind = 0; kind < FAULT_KINDS; kind++)

@@ -63,6 +63,7 @@ pid_t command_start(const char *root, const sigset_t *mask)
 
     setpgid(0, group);
     setenv(ROOT_VARIABLE, root, 1);
+    setenv(RELEASE_VARIABLE, options.release, 1);
     prepend("LD_PRELOAD", shim);
     prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
     if (options.memlock != NO_MEMLOCK_LIMIT)

@@ -161,6 +161,24 @@ static void add_interrupts(const struct unit *unit, const char *pci)
     close(list);
 }
 
+static void add_iommu_group(const struct unit *unit, int pci_device)
+{
+    int group = enter(unit->node, "sys/kernel/iommu_groups/%u", unit->number);
+    char link[NAME_SIZE];
+
+    put(group, "type", "%s", options.iommu);
+    close(group);
+    snprintf(link, sizeof(link), "../../../kernel/iommu_groups/%u", unit->number);
+    put_link(pci_device, "iommu_group", link);
+}
+
+/* Only their names: the second is that of a partition. */
+static void add_ip_interfaces(const struct unit *unit, const char *pci)
+{
+    close(enter(unit->node, "%s/net/ib%u", pci, unit->number));
+    close(enter(unit->node, "%s/net/ib%u.8002", pci, unit->number));
+}
+
 static void add_pci_device(const struct unit *unit, int class_entry)
 {
     char link[NAME_SIZE], path[NAME_SIZE / 2];
@@ -175,7 +193,11 @@ static void add_pci_device(const struct unit *unit, int class_entry)
     put(directory, "vendor", "0x8086");
     put(directory, "device", "0x24f0");
     put_link(directory, "driver", "../../../bus/pci/drivers/hfi1");
+    if (options.iommu)
+        add_iommu_group(unit, directory);
     close(directory);
+    if (!options.no_ipoib)
+        add_ip_interfaces(unit, path);
     add_interrupts(unit, path);
 }
 

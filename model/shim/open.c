@@ -1,6 +1,7 @@
 /* Calls that open the device, or a file or directory of the driver. */
 #include "device.h"
 #include "hook.h"
+#include "kernel.h"
 #include "paths.h"
 
 #include <dirent.h>
@@ -16,6 +17,10 @@ static bool open_here(const char **name, int flags, struct path *room, int *fd)
 
     if (unit >= 0) {
         *fd = (int)with_errno(device_open(unit, flags & O_CLOEXEC));
+        return true;
+    }
+    if (kernel_is_smaps(*name)) {
+        *fd = kernel_open_smaps(*name, flags & O_CLOEXEC);
         return true;
     }
     const char *given = *name;

@@ -6,8 +6,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -84,4 +86,34 @@ SCENARIO(shared_page_is_writable_once_read, "--driver linux-6.5 --procs-per-node
 SCENARIO(shared_page_is_writable_at_once_before_6_2, "", "")
 {
     REQUIRE(!signal_from(write_second_page_unread));
+}
+
+SCENARIO(send_contexts_count_down, "", "")
+{
+    struct client second;
+
+    client_open(&me);
+    client_open(&second);
+    REQUIRE(me.info.send_ctxt == 159 && second.info.send_ctxt == 158);
+}
+
+static void have_kernel_read_credits(void)
+{
+    int ends[2];
+
+    client_open(&me);
+    REQUIRE(pipe(ends) == 0 && write(ends[1], (void *)me.credits, 8) == 8);
+}
+
+SCENARIO(wrong_credit_page_oopses, "--driver linux-6.3-iommu", "")
+{
+    REQUIRE(signal_from(have_kernel_read_credits) == SIGKILL);
+}
+
+SCENARIO(fixed_kernel_works_behind_an_iommu, "--driver linux-7.3 --iommu DMA", "")
+{
+    struct utsname names;
+
+    REQUIRE(!signal_from(have_kernel_read_credits));
+    REQUIRE(!uname(&names) && !strncmp(names.release, "7.3.", 4));
 }

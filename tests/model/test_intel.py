@@ -18,6 +18,7 @@ MATRIX = [(options, {}, ALL_PATHS) for options in [
     "--sdma-ahg", "--no-multi-packet --eager-size 16384 --eager-count 256", "--mtu 4096",
     "--sdma-delay 300", "--no-static-rate", "--driver-minor 1", "--driver linux-5.4",
     "--driver linux-6.5", "--driver vendor-2024", "--units 2 --unit-down 0",
+    "--driver linux-7.3 --iommu DMA-FQ",
 ]] + [
     ("", {"PSM2_SDMA": "0"}, "pio_packets tid_packets"),
     ("", {"PSM2_SDMA": "2"}, "sdma_packets tid_packets"),
