@@ -9,12 +9,33 @@
 /* libfabric takes this as the most endpoints that it may ever open, and sizes arrays by it. */
 enum { UDP_CONTEXTS = 256 };
 
+static bool is_first_on_host(const struct config *config)
+{
+    for (unsigned i = 0; i < CONFIG_HINTS; i++) {
+        if (config->local_rank[i] != CONFIG_UNSET)
+            return config->local_rank[i] == 0;
+    }
+    return true;
+}
+
+/* Left to itself, UDP takes the default route, which is seldom the fast network. */
+static void warn_of_later_adapter(const struct config *config)
+{
+    static atomic_bool warned;
+    struct failure advice;
+
+    if (is_first_on_host(config) && gen1_udp_is_by_default(config) &&
+        gen1_explain_later_chip(&advice) && !atomic_exchange(&warned, true))
+        log_warning("%s", advice.text);
+}
+
 static psm2_error_t open_rails(struct psm2_ep *ep, int unit, struct failure *why)
 {
     if (gen1_is_chosen(&ep->config))
         return gen1_open(&ep->config, ep->mq.host.job_key, ep->rails, &ep->rail_count, why);
     if (unit > 0)
         return fail(why, PSM2_EP_UNIT_NOT_FOUND, "there is no unit %d: UDP is unit 0", unit);
+    warn_of_later_adapter(&ep->config);
     psm2_error_t error = udp_open(&ep->config, &ep->rails[0], why);
 
     ep->rail_count = !error;
@@ -79,7 +100,9 @@ unsigned network_count_units(void)
 
 bool network_query_unit(unsigned unit, struct unit_info *info)
 {
-    struct gen1_unit_info adapter = { true, UDP_CONTEXTS, UDP_CONTEXTS };
+    struct gen1_unit_info adapter = { .active = true,
+                                      .contexts = UDP_CONTEXTS,
+                                      .free_contexts = UDP_CONTEXTS };
     bool exists = network_uses_adapter() ? gen1_query_unit(unit, &adapter) : unit == 0;
 
     *info = (struct unit_info){ adapter.active, adapter.contexts, adapter.free_contexts };

@@ -12,6 +12,12 @@ bool gen1_query_unit(unsigned unit, struct gen1_unit_info *info)
     return false;
 }
 
+bool gen1_explain_later_chip(struct failure *why)
+{
+    (void)why;
+    return false;
+}
+
 psm2_error_t gen1_open(const struct config *config, const uint8_t job_key[16],
                        struct hal *rails[HAL_MAX_RAILS], unsigned *rail_count, struct failure *why)
 {

@@ -1,4 +1,5 @@
 /* Choosing adapters, and whether to share their contexts. */
+#include "hal_gen1/advice.h"
 #include "hal_gen1/context.h"
 #include "hal_gen1/gen1.h"
 
@@ -28,11 +29,12 @@ static psm2_error_t add_unit(struct choice *choice, unsigned number, struct fail
         return fail(why, PSM2_EP_NO_DEVICE,
                     "/dev/hfi1_%u has no directory in /sys/class/infiniband: mount /sys and /proc",
                     number);
-    if (unit->revision != CHIP_REVISION)
-        return fail(why, PSM2_EP_NO_DEVICE,
-                    "hfi1_%u has chip revision %u, and only Omni-Path 100 (revision %d) is "
-                    "supported: use PSM2_HAL=udp",
-                    number, unit->revision, CHIP_REVISION);
+    if (unit->revision != CHIP_REVISION) {
+        psm2_error_t error = gen1_refuse_chip(unit, unit->revision, why);
+
+        gen1_advise_udp(unit, why);
+        return error;
+    }
     if (!unit->active)
         return fail(why, PSM2_EP_NO_NETWORK,
                     "the port of hfi1_%u is not active: check the cable and the fabric manager",

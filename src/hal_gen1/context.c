@@ -1,5 +1,6 @@
 /* Opening and closing a context, and what it tells the engine of itself. */
 #include "base/system.h"
+#include "hal_gen1/advice.h"
 #include "hal_gen1/queue.h"
 
 #include <stdio.h>
@@ -111,6 +112,19 @@ static psm2_error_t check_sizes(const struct gen1 *gen1, struct failure *why)
                     "driver's num_user_contexts and eager_buffer_size at their defaults",
                     gen1->hal.name, info->credits, info->egrtids, info->rcvegr_size);
     return PSM2_OK;
+}
+
+static psm2_error_t open_driver(struct gen1 *gen1, const struct gen1_claim *claim,
+                                struct failure *why)
+{
+    psm2_error_t error = gen1_driver_open(&gen1->driver, &gen1->unit, claim, why);
+
+    if (!error)
+        error = check_sizes(gen1, why);
+    /* UDP is no cure for a process that is out of memory or descriptors. */
+    if (error && error != PSM2_NO_MEMORY && error != PSM2_EP_NO_RESOURCES)
+        gen1_advise_udp(&gen1->unit, why);
+    return error;
 }
 
 static uint32_t whole_blocks(uint32_t bytes)
@@ -239,9 +253,7 @@ psm2_error_t gen1_open_context(const struct config *config, const struct gen1_un
     psm2_error_t error = read_port(gen1, claim->partition_key, why);
 
     if (!error)
-        error = gen1_driver_open(&gen1->driver, unit, claim, why);
-    if (!error)
-        error = check_sizes(gen1, why);
+        error = open_driver(gen1, claim, why);
     if (!error)
         error = start(gen1, config, claim->partition_key, why);
     if (error) {

@@ -1,17 +1,18 @@
 #include "hal_gen1/driver.h"
 
 #include "base/system.h"
+#include "hal_gen1/advice.h"
+#include "hal_gen1/kernel.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { GROUPS = 256, CREDIT_WORDS_IN_A_PAGE = 64 };
+enum { GROUPS = 256 };
 
 int gen1_driver_call(const struct gen1_driver *driver, unsigned long request, void *argument)
 {
@@ -84,10 +85,7 @@ static psm2_error_t get_context(struct gen1_driver *driver, const struct gen1_un
     unsigned revision = driver->base.hw_version >> 8 & 0xff;
 
     if (revision != CHIP_REVISION)
-        return fail(why, PSM2_EP_NO_DEVICE,
-                    "hfi1_%u has chip revision %u, and only Omni-Path 100 (revision %d) is "
-                    "supported: use PSM2_HAL=udp",
-                    unit->number, revision, CHIP_REVISION);
+        return gen1_refuse_chip(unit, revision, why);
     return PSM2_OK;
 }
 
@@ -108,19 +106,25 @@ static bool map_region(struct gen1_driver *driver, enum gen1_region region, uint
     return true;
 }
 
-static psm2_error_t explain_mapping(unsigned unit, enum gen1_region region, struct failure *why)
+static psm2_error_t explain_mapping(const struct gen1_unit *unit, enum gen1_region region,
+                                    struct failure *why)
 {
-    if (errno == EAGAIN)
+    int cause = errno;
+
+    if (cause == EAGAIN)
         return fail(why, PSM2_EP_NO_RESOURCES,
-                    "mapping hfi1_%u would pass the limit on locked memory: raise ulimit -l", unit);
+                    "mapping hfi1_%u would pass the limit on locked memory: raise ulimit -l",
+                    unit->number);
+    if (cause == EINVAL && region == REGION_EAGER && !gen1_iommu_translates(unit))
+        return gen1_explain_eager_mapping(unit, why);
+    errno = cause;
     return fail_errno(why, PSM2_EP_DEVICE_FAILURE,
-                      "the driver of hfi1_%u refuses mapping type %d with errno %d (Linux 6.16 and "
-                      "later are reported to; try an earlier kernel)",
-                      unit, region, errno);
+                      "the driver of hfi1_%u refuses mapping type %d (see dmesg)", unit->number,
+                      region);
 }
 
-static psm2_error_t map_regions(struct gen1_driver *driver, unsigned unit, unsigned sharers,
-                                struct failure *why)
+static psm2_error_t map_regions(struct gen1_driver *driver, const struct gen1_unit *unit,
+                                unsigned sharers, struct failure *why)
 {
     const struct hfi1_ctxt_info *info = &driver->info;
     const struct hfi1_base_info *base = &driver->base;
@@ -157,28 +161,6 @@ static psm2_error_t map_regions(struct gen1_driver *driver, unsigned unit, unsig
     return PSM2_OK;
 }
 
-/* Some kernels map any page of credit words but the first wrongly.  Letting a system call make the
- * first read turns a crash into an error. */
-static psm2_error_t check_credit_page(const struct gen1_driver *driver, unsigned unit,
-                                      struct failure *why)
-{
-    if (driver->info.send_ctxt < CREDIT_WORDS_IN_A_PAGE)
-        return PSM2_OK;
-    int sink = fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-
-    if (sink < 0)
-        return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot make an eventfd");
-    bool faults = write(sink, driver->regions[REGION_CREDITS].at, 8) < 0 && errno == EFAULT;
-
-    fd_close(sink);
-    if (faults)
-        return fail(why, PSM2_EP_DEVICE_FAILURE,
-                    "the driver mapped the credit page of hfi1_%u wrongly: boot with iommu=pt, or "
-                    "use a kernel with the fix 62f0f34fbd2b",
-                    unit);
-    return PSM2_OK;
-}
-
 static psm2_error_t join_partition(struct gen1_driver *driver, unsigned unit, uint16_t key,
                                    struct failure *why)
 {
@@ -203,9 +185,10 @@ psm2_error_t gen1_driver_open(struct gen1_driver *driver, const struct gen1_unit
     if (!error)
         error = get_context(driver, unit, claim, why);
     if (!error)
-        error = map_regions(driver, unit->number, claim->sharers, why);
+        error = map_regions(driver, unit, claim->sharers, why);
     if (!error)
-        error = check_credit_page(driver, unit->number, why);
+        error = gen1_check_credit_page(unit, driver->regions[REGION_CREDITS].at,
+                                       driver->info.send_ctxt, why);
     if (!error)
         error = join_partition(driver, unit->number, claim->partition_key, why);
     if (!error && gen1_driver_call(driver, HFI1_IOCTL_POLL_TYPE, &poll_type))

@@ -5,7 +5,7 @@
 #include "hal/hal.h"
 
 struct gen1_unit_info {
-    bool active;
+    bool supported, active;
     uint32_t contexts, free_contexts;
 };
 
@@ -26,6 +26,15 @@ static inline bool gen1_is_chosen(const struct config *config)
     }
     return false;
 }
+
+/* Whether UDP is to be used on an interface that nobody has chosen. */
+static inline bool gen1_udp_is_by_default(const struct config *config)
+{
+    return config->hal == CONFIG_HAL_AUTO && !config->udp_interface[0] && !gen1_is_chosen(config);
+}
+
+/* If the host has a later adapter, says in @why how to run on UDP over it, and returns true. */
+bool gen1_explain_later_chip(struct failure *why);
 
 /* Opens one context, or with PSM2_MULTIRAIL one on each of several adapters, in an order that peers
  * agree on.  Each is closed with its ops->close. */

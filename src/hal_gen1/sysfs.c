@@ -217,6 +217,34 @@ bool gen1_offers_partition(const struct gen1_unit *unit, uint16_t key)
     return false;
 }
 
+bool gen1_iommu_translates(const struct gen1_unit *unit)
+{
+    char type[TEXT_MAX];
+
+    read_text(unit, "device/iommu_group/type", type);
+    return !strncmp(type, "DMA", strlen("DMA"));
+}
+
+/* The interfaces of other partitions are named after the port's own, and so sort behind it. */
+bool gen1_find_ip_interface(const struct gen1_unit *unit, char name[IF_NAMESIZE])
+{
+    char path[2 * GEN1_PATH_MAX];
+    int state = cancel_disable();
+
+    snprintf(path, sizeof(path), "%s/device/net", unit->directory);
+    DIR *interfaces = opendir(path);
+
+    name[0] = '\0';
+    for (struct dirent *entry; interfaces && (entry = readdir(interfaces));) {
+        if (entry->d_name[0] != '.' && (!name[0] || strcmp(entry->d_name, name) < 0))
+            snprintf(name, IF_NAMESIZE, "%.*s", IF_NAMESIZE - 1, entry->d_name);
+    }
+    if (interfaces)
+        closedir(interfaces);
+    cancel_restore(state);
+    return name[0];
+}
+
 unsigned gen1_count_units(void)
 {
     unsigned count = 0;
@@ -233,6 +261,7 @@ bool gen1_query_unit(unsigned unit, struct gen1_unit_info *info)
     if (!gen1_read_unit(unit, &found))
         return false;
     *info = (struct gen1_unit_info){ .active = found.active && found.revision == CHIP_REVISION,
+                                     .supported = found.revision == CHIP_REVISION,
                                      .contexts = found.contexts,
                                      .free_contexts = found.free_contexts };
     return true;

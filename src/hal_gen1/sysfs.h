@@ -3,6 +3,8 @@
 
 #include "hal_gen1/chip.h"
 
+#include <net/if.h>
+
 enum { GEN1_MAX_UNITS = 32, GEN1_PATH_MAX = 128 };
 
 struct gen1_unit {
@@ -33,6 +35,12 @@ bool gen1_read_port(const struct gen1_unit *unit, struct gen1_port *port);
 
 /* Whether the port's table has @key, and it is not one for management. */
 bool gen1_offers_partition(const struct gen1_unit *unit, uint16_t key);
+
+/* Whether an IOMMU translates the addresses of the adapter's DMA, rather than passing them on. */
+bool gen1_iommu_translates(const struct gen1_unit *unit);
+
+/* False if the adapter has no IP interface in this network namespace. */
+bool gen1_find_ip_interface(const struct gen1_unit *unit, char name[IF_NAMESIZE]);
 
 /* The number with which a file in the unit's directory starts, or -1. */
 PRINTF_LIKE(2, 3) long gen1_read_number(const struct gen1_unit *unit, const char *format, ...);

@@ -6,3 +6,43 @@ add_device_test(reads-first CASES sharing__eight* ${reads_first} --eager-size 65
   SET PSM2_RANKS_PER_CONTEXT=8)
 add_device_test(reads-first-uneven CASES traffic__b* recovery__* ${reads_first}
   SET PSM2_RANKS_PER_CONTEXT=3)
+
+function(add_opening name)
+  add_device_test(opens-${name} CASES open__picks MODEL ${ARGN} SET EXPECT=hfi1_0)
+endfunction()
+
+add_opening(5.15-translated --driver linux-5.15 --iommu DMA)
+add_opening(6.1-passed-through --iommu identity)
+add_opening(6.5-passed-through --driver linux-6.5 --iommu identity)
+add_opening(6.5-first-credit-page --driver linux-6.5 --iommu DMA --send-context 63)
+add_opening(6.12-fixed --driver linux-6.12-fixed --iommu DMA --send-context 64)
+add_opening(7.3-translated --driver linux-7.3 --iommu DMA-FQ --numa-nodes 1)
+
+set(pass_through "boot with iommu=pt")
+set(translate "boot with intel_iommu=on iommu.passthrough=0")
+set(fix "fixes 975396b9e5a4 and 62f0f34fbd2b")
+add_refusal(6.1-translated ${pass_through} MODEL --iommu DMA --send-context 63)
+add_refusal(6.5-second-credit-page ${pass_through}
+  MODEL --driver linux-6.5 --iommu DMA --send-context 64)
+add_refusal(6.5-other-socket ${fix}
+  MODEL --driver linux-6.5 --iommu DMA --send-context 63 --numa-nodes 1)
+add_refusal(6.16-translated ${fix} MODEL --driver linux-6.16 --iommu DMA-FQ
+  SET "NEVER=${pass_through}")
+add_refusal(6.16-direct ${translate} MODEL --driver linux-6.16 SET "NEVER=${pass_through}")
+add_refusal(7.3-passed-through ${translate} MODEL --driver linux-7.3 --iommu identity)
+
+set(udp "PSM2_HAL=udp PSM2_UDP_IFACE=ib1 ")
+set(second --units 2 --renamed SET HFI_UNIT=1)
+add_refusal(kernel-with-udp ${udp} MODEL --driver linux-6.16 ${second})
+add_refusal(credit-page-with-udp ${udp} MODEL --driver linux-6.3-iommu ${second})
+add_refusal(permission-with-udp ${udp} MODEL --no-permission ${second})
+add_refusal(later-chip-with-udp ${udp} MODEL --chip 8 ${second})
+add_refusal(without-ipoib "load ib_ipoib" MODEL --driver linux-6.16 --no-ipoib)
+
+add_executable(gen1-probe probe.c)
+target_link_libraries(gen1-probe PRIVATE psm2)
+add_test(NAME gen1-hosts
+  COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_hosts.py
+    $<TARGET_FILE:psm2-model> $<TARGET_FILE:psm2-info> $<TARGET_FILE:pingpong>
+    $<TARGET_FILE:gen1-probe>)
+set_tests_properties(gen1-hosts PROPERTIES TIMEOUT 300)

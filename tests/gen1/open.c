@@ -26,7 +26,7 @@ static const char *expectation(void)
     return text ? text : "";
 }
 
-/* EXPECT is part of the message. */
+/* EXPECT is part of the message, and NEVER, if set, is not. */
 static void open__is_refused(void **state)
 {
     (void)state;
@@ -34,6 +34,10 @@ static void open__is_refused(void **state)
     print_message("%s\n", why.text);
     assert_int_equal(rail_count, 0);
     assert_non_null(strstr(why.text, expectation()));
+    const char *never = getenv("NEVER");
+
+    if (never)
+        assert_null(strstr(why.text, never));
 }
 
 /* EXPECT has the names of the rails. */

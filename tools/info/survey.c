@@ -81,7 +81,9 @@ void survey_adapters(void)
     for (unsigned unit = 0, count = gen1_count_units(); unit < count; unit++) {
         if (gen1_query_unit(unit, &info))
             write_item("name state contexts", text_of("hfi1_%u", unit),
-                       info.active ? "active" : "down",
+                       !info.supported ? "unsupported"
+                       : info.active   ? "active"
+                                       : "down",
                        text_of("%u of %u contexts free", info.free_contexts, info.contexts));
     }
 }

@@ -73,12 +73,15 @@ static bool siblings_can_read(void)
     return !status;
 }
 
-static void pass_on_complaints(const struct trial *trial)
+/* The library may have given the advice in @known, which has a warning of its own. */
+static void pass_on_complaints(const struct trial *trial, const char *known)
 {
     unsigned harmless = trial->count - (trial->count && !trial->opened);
 
-    for (unsigned i = 0; i < harmless; i++)
-        write_warning("settings", trial->complaints[i], "Correct it, or unset it.");
+    for (unsigned i = 0; i < harmless; i++) {
+        if (strcmp(trial->complaints[i], known) != 0)
+            write_warning("settings", trial->complaints[i], "Correct it, or unset it.");
+    }
     if (!trial->opened)
         write_warning("endpoint", trial->count ? trial->complaints[harmless] : "It fails",
                       "No endpoint opens until that is corrected.");
@@ -86,8 +89,13 @@ static void pass_on_complaints(const struct trial *trial)
 
 void warn_of_trouble(const struct config *config, const struct trial *trial)
 {
+    struct failure unused = { "" };
+
     write_section("warnings");
-    pass_on_complaints(trial);
+    if (config->devices & DEVICE_NETWORK && gen1_udp_is_by_default(config) &&
+        gen1_explain_later_chip(&unused))
+        write_warning("adapter", unused.text, "Until then, UDP may take a slower network.");
+    pass_on_complaints(trial, unused.text);
     if (config->devices & DEVICE_SHM && config->kassist != KASSIST_NONE && !siblings_can_read())
         write_warning(
             "process_vm_readv",

@@ -1,0 +1,44 @@
+#include "hal_gen1/advice.h"
+
+#include "hal_gen1/gen1.h"
+
+#include <stdio.h>
+#include <string.h>
+
+void gen1_advise_udp(const struct gen1_unit *unit, struct failure *why)
+{
+    size_t used = strlen(why->text);
+    char name[IF_NAMESIZE];
+
+    if (gen1_find_ip_interface(unit, name))
+        snprintf(why->text + used, sizeof(why->text) - used,
+                 "; to run on UDP over its IP interface, set PSM2_HAL=udp PSM2_UDP_IFACE=%s for "
+                 "every rank",
+                 name);
+    else
+        snprintf(why->text + used, sizeof(why->text) - used,
+                 "; to run on UDP over its IP interface, load ib_ipoib, give the interface an "
+                 "address, name it in PSM2_UDP_IFACE and set PSM2_HAL=udp");
+}
+
+psm2_error_t gen1_refuse_chip(const struct gen1_unit *unit, unsigned revision, struct failure *why)
+{
+    return fail(why, PSM2_EP_NO_DEVICE,
+                "hfi1_%u has chip revision %u, and only Omni-Path 100 (revision %d) is supported, "
+                "not the CN5000 or its successors",
+                unit->number, revision, CHIP_REVISION);
+}
+
+bool gen1_explain_later_chip(struct failure *why)
+{
+    struct gen1_unit unit;
+
+    for (unsigned number = 0; number < GEN1_MAX_UNITS; number++) {
+        if (gen1_read_unit(number, &unit) && unit.revision != CHIP_REVISION) {
+            gen1_refuse_chip(&unit, unit.revision, why);
+            gen1_advise_udp(&unit, why);
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,13 @@
+/* Kernels that map the device wrongly or not at all, and the cure for each. */
+#pragma once
+
+#include "base/log.h"
+#include "hal_gen1/sysfs.h"
+
+/* Judges the mapping that holds @word without reading it: nothing, not even a system call, survives
+ * a read of a wrong one. */
+psm2_error_t gen1_check_credit_page(const struct gen1_unit *unit, const void *word,
+                                    unsigned send_context, struct failure *why);
+
+/* For a mapping of the eager buffers that gave EINVAL with no IOMMU translating. */
+psm2_error_t gen1_explain_eager_mapping(const struct gen1_unit *unit, struct failure *why);
