@@ -100,6 +100,7 @@ static const struct option_row rows[] = {
     ROW(UNIT, "unit-down", "U", down_units, "unit U has no cable; may be repeated"),
     ROW(UNIT, "unit-init", "U", init_units, "the link of unit U is up, but stays in Init"),
     ROW(UNIT, "unit-full", "U", full_units, "unit U has no free context"),
+    ROW(UNIT, "unit-hidden", "U", hidden_units, "unit U is in sysfs but not in /dev"),
     ROW(NUMA_LIST, "numa-nodes", "A,B,...", numa_nodes, "NUMA node of each unit; -1 is unknown"),
     ROW_SWITCH("separate-rails", separate_rails, "each unit number is a subnet of its own"),
     ROW_SWITCH("renamed", renamed, "sysfs directories are named as by udev"),
@@ -298,7 +299,8 @@ static char **parse_one(char **arguments)
 
 static void check_together(void)
 {
-    if ((options.down_units | options.init_units | options.full_units) >> options.units)
+    if ((options.down_units | options.init_units | options.full_units | options.hidden_units) >>
+        options.units)
         die("a --unit option names a unit beyond the %u of --units", options.units);
     if (options.send_context + 1 < options.contexts)
         die("--send-context %u leaves no room for %u contexts", options.send_context,

@@ -28,7 +28,7 @@ enum quirk {
 
 struct options {
     unsigned procs_per_node, units, contexts, lmc, pkey;
-    unsigned down_units, init_units, full_units; /* a bit for each */
+    unsigned down_units, init_units, full_units, hidden_units; /* a bit for each */
     int numa_nodes[MAX_UNITS];
     bool separate_rails, renamed, no_ipoib, no_permission, congestion_control;
 

@@ -151,7 +151,7 @@ static int open_device(int socket, const struct request *request, pid_t pid, int
 {
     struct node *node;
 
-    if (request->arg[1] >= options.units)
+    if (request->arg[1] >= options.units || options.hidden_units >> request->arg[1] & 1)
         return -ENOENT;
     if (options.no_permission)
         return -EACCES;

@@ -266,7 +266,8 @@ void sysfs_add_unit(const struct unit *unit)
     put(directory, "uevent", "NAME=%s", unit_name(unit));
     add_pci_device(unit, directory);
     close(directory);
-    add_device_node(unit);
+    if (!(options.hidden_units >> unit->number & 1))
+        add_device_node(unit);
     add_port(unit);
     sysfs_show_contexts(unit);
 }

@@ -69,6 +69,10 @@ class Units(ModelTest):
         gids = self.shell("--units 2 --separate-rails", f"cat {CLASS}/hfi1_?/ports/1/gids/0")
         self.assertEqual(len({gid[:19] for gid in gids}), 2)
 
+    def test_hidden_unit_is_only_in_sysfs(self):
+        script = f"test -d {CLASS}/hfi1_0; test -c /dev/hfi1_1; cat /dev/hfi1_0 2>&1 || true"
+        self.assertIn("such", self.shell("--units 2 --unit-hidden 0", script, env={"LC_ALL": "C"}))
+
     def test_no_permission(self):
         script = "test -c /dev/hfi1_0; test -w /dev/hfi1_0 || cat /dev/hfi1_0 2>&1 || true"
         self.assertIn("denied", self.shell("--no-permission", script, env={"LC_ALL": "C"}))
