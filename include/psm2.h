@@ -285,7 +285,9 @@ psm2_error_t psm2_poll(psm2_ep_t ep);
 
 /** Count the adapters.
  *
- * A host without one reports a single unit, which stands for its ordinary network.
+ * A host without one reports a single unit, which stands for its ordinary network. Units keep the
+ * kernel's numbers, so a container that has only /dev/hfi1_1 reports two, the first of them
+ * inactive.
  *
  * Returns: PSM2_OK, or PSM2_INIT_NOT_INIT.
  */

@@ -18,6 +18,12 @@ bool gen1_explain_later_chip(struct failure *why)
     return false;
 }
 
+bool gen1_explain_missing_node(struct failure *why)
+{
+    (void)why;
+    return false;
+}
+
 psm2_error_t gen1_open(const struct config *config, const uint8_t job_key[16],
                        struct hal *rails[HAL_MAX_RAILS], unsigned *rail_count, struct failure *why)
 {

@@ -42,3 +42,31 @@ bool gen1_explain_later_chip(struct failure *why)
     }
     return false;
 }
+
+bool gen1_explain_missing_node(struct failure *why)
+{
+    struct gen1_unit unit = { .number = 0 };
+
+    if (gen1_device_nodes() || !gen1_find_any_directory(&unit))
+        return false;
+    fail(why, PSM2_EP_NO_DEVICE,
+         "%s is an Omni-Path adapter, but there is no /dev/hfi1_*: give the container its device",
+         unit.directory);
+    gen1_advise_udp(&unit, why);
+    return true;
+}
+
+psm2_error_t gen1_refuse_number(unsigned number, struct failure *why)
+{
+    char list[GEN1_MAX_UNITS * sizeof(", hfi1_99")] = "";
+    uint32_t nodes = gen1_device_nodes();
+
+    for (unsigned other = 0, used = 0; other < GEN1_MAX_UNITS; other++) {
+        if (nodes >> other & 1)
+            used +=
+                snprintf(list + used, sizeof(list) - used, "%shfi1_%u", used ? ", " : "", other);
+    }
+    return fail(why, PSM2_EP_UNIT_NOT_FOUND,
+                "there is no /dev/hfi1_%u, %s%s (see HFI_UNIT and PSM2_MULTIRAIL_MAP)", number,
+                nodes ? "only " : "nor any other Omni-Path adapter", list);
+}

@@ -13,18 +13,15 @@ enum { DEFAULT_PARTITION_KEY = 0x8001 };
 struct choice {
     struct gen1_unit units[GEN1_MAX_UNITS];
     unsigned count;
+    uint32_t nodes; /* see gen1_device_nodes() */
 };
 
 static psm2_error_t add_unit(struct choice *choice, unsigned number, struct failure *why)
 {
     struct gen1_unit *unit = &choice->units[choice->count];
-    unsigned present = gen1_count_units();
 
-    if (number >= present)
-        return fail(why, PSM2_EP_UNIT_NOT_FOUND,
-                    "there is no /dev/hfi1_%u: this host has %u Omni-Path adapters, numbered from "
-                    "0 (see HFI_UNIT and PSM2_MULTIRAIL_MAP)",
-                    number, present);
+    if (number >= GEN1_MAX_UNITS || !(choice->nodes >> number & 1))
+        return gen1_refuse_number(number, why);
     if (!gen1_read_unit(number, unit))
         return fail(why, PSM2_EP_NO_DEVICE,
                     "/dev/hfi1_%u has no directory in /sys/class/infiniband: mount /sys and /proc",
@@ -46,11 +43,15 @@ static psm2_error_t add_unit(struct choice *choice, unsigned number, struct fail
 static psm2_error_t add_usable_units(struct choice *choice, struct failure *why)
 {
     psm2_error_t error = fail(why, PSM2_EP_NO_DEVICE,
-                              "there is no Omni-Path adapter (/dev/hfi1_0): load the hfi1 driver, "
+                              "there is no Omni-Path adapter (/dev/hfi1_*): load the hfi1 driver, "
                               "or use PSM2_HAL=udp");
 
-    for (unsigned number = 0, present = gen1_count_units(); number < present; number++)
-        error = add_unit(choice, number, why);
+    if (!choice->nodes)
+        gen1_explain_missing_node(why);
+    for (unsigned number = 0; number < GEN1_MAX_UNITS; number++) {
+        if (choice->nodes >> number & 1)
+            error = add_unit(choice, number, why);
+    }
     return choice->count ? PSM2_OK : error;
 }
 
@@ -233,7 +234,7 @@ psm2_error_t gen1_open(const struct config *config, const uint8_t job_key[16],
                        struct hal *rails[HAL_MAX_RAILS], unsigned *rail_count, struct failure *why)
 {
     struct gen1_claim claim = { .job_key = job_key, .partition_key = DEFAULT_PARTITION_KEY };
-    struct choice choice = { .count = 0 };
+    struct choice choice = { .nodes = gen1_device_nodes() };
     psm2_error_t error;
 
     *rail_count = 0;

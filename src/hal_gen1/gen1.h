@@ -9,7 +9,8 @@ struct gen1_unit_info {
     uint32_t contexts, free_contexts;
 };
 
-/* Quick and silent with no adapter and no sysfs. */
+/* Units keep the kernel's numbers, so the count is one more than the highest, and those below it
+ * may be missing.  Quick and silent with no adapter and no sysfs. */
 unsigned gen1_count_units(void);
 bool gen1_query_unit(unsigned unit, struct gen1_unit_info *info);
 
@@ -35,6 +36,9 @@ static inline bool gen1_udp_is_by_default(const struct config *config)
 
 /* If the host has a later adapter, says in @why how to run on UDP over it, and returns true. */
 bool gen1_explain_later_chip(struct failure *why);
+
+/* The same for an adapter that sysfs shows while /dev has none. */
+bool gen1_explain_missing_node(struct failure *why);
 
 /* Opens one context, or with PSM2_MULTIRAIL one on each of several adapters, in an order that peers
  * agree on.  Each is closed with its ops->close. */

@@ -87,35 +87,40 @@ static bool has_interrupt_of(const char *name, unsigned number)
     return found;
 }
 
-/* udev may name the directory after the PCI address.  Only the names of its interrupts then tie it
- * to a device node. */
-static bool find_renamed(struct gen1_unit *unit)
+/* Counts the driver's directories that have the interrupts of @unit, or with @any all of them, and
+ * gives @unit the last. */
+static unsigned match_directories(struct gen1_unit *unit, bool any)
 {
-    bool alone = gen1_count_units() == 1, found = false;
+    int state = cancel_disable();
     DIR *class = opendir(CLASS_DIRECTORY);
+    unsigned count = 0;
 
-    if (!class)
-        return false;
-    for (struct dirent *entry; !found && (entry = readdir(class));) {
+    for (struct dirent *entry; class && (entry = readdir(class));) {
         const char *name = entry->d_name;
 
-        found = is_hfi1(name) && (alone || has_interrupt_of(name, unit->number));
-        snprintf(unit->directory, sizeof(unit->directory), CLASS_DIRECTORY "/%.64s", name);
+        if (is_hfi1(name) && (any || has_interrupt_of(name, unit->number))) {
+            snprintf(unit->directory, sizeof(unit->directory), CLASS_DIRECTORY "/%.64s", name);
+            count++;
+        }
     }
-    closedir(class);
-    return found;
+    if (class)
+        closedir(class);
+    cancel_restore(state);
+    return count;
 }
 
+/* udev may name the directory after the PCI address.  Only the names of its interrupts then tie it
+ * to a device node, unless there is just one of each: a container may have one node of several. */
 static bool find_directory(struct gen1_unit *unit)
 {
     snprintf(unit->directory, sizeof(unit->directory), CLASS_DIRECTORY "/hfi1_%u", unit->number);
-    if (exists("%s/nctxts", unit->directory))
-        return true;
-    int state = cancel_disable();
-    bool found = find_renamed(unit);
+    return exists("%s/nctxts", unit->directory) || match_directories(unit, false) ||
+           (gen1_device_nodes() == 1U << unit->number && match_directories(unit, true) == 1);
+}
 
-    cancel_restore(state);
-    return found;
+bool gen1_find_any_directory(struct gen1_unit *unit)
+{
+    return match_directories(unit, true);
 }
 
 /* Opening the unit checks the revision again, so one that sysfs does not show may pass here. */
@@ -164,7 +169,7 @@ static uint32_t read_count(const struct gen1_unit *unit, const char *name)
 bool gen1_read_unit(unsigned number, struct gen1_unit *unit)
 {
     *unit = (struct gen1_unit){ .number = number };
-    if (!exists("/dev/hfi1_%u", number) || !find_directory(unit))
+    if (number >= GEN1_MAX_UNITS || !exists("/dev/hfi1_%u", number) || !find_directory(unit))
         return false;
     unit->revision = read_revision(unit);
     unit->numa_node = (int)gen1_read_number(unit, "device/numa_node");
@@ -245,13 +250,20 @@ bool gen1_find_ip_interface(const struct gen1_unit *unit, char name[IF_NAMESIZE]
     return name[0];
 }
 
+uint32_t gen1_device_nodes(void)
+{
+    uint32_t nodes = 0;
+
+    for (unsigned number = 0; number < GEN1_MAX_UNITS; number++)
+        nodes |= (uint32_t)exists("/dev/hfi1_%u", number) << number;
+    return nodes;
+}
+
 unsigned gen1_count_units(void)
 {
-    unsigned count = 0;
+    uint32_t nodes = gen1_device_nodes();
 
-    while (count < GEN1_MAX_UNITS && exists("/dev/hfi1_%u", count))
-        count++;
-    return count;
+    return nodes ? 32 - __builtin_clz(nodes) : 0;
 }
 
 bool gen1_query_unit(unsigned unit, struct gen1_unit_info *info)

@@ -27,7 +27,13 @@ struct gen1_port {
     } levels[SERVICE_LEVELS];
 };
 
-/* False if sysfs does not show the unit. */
+/* A bit for each unit that is in /dev.  A container may be given any of the host's. */
+uint32_t gen1_device_nodes(void);
+
+/* Sets only the directory, to that of some adapter.  False if sysfs shows none. */
+bool gen1_find_any_directory(struct gen1_unit *unit);
+
+/* False if /dev or sysfs does not show the unit. */
 bool gen1_read_unit(unsigned number, struct gen1_unit *unit);
 
 /* False, with @port untouched, unless the port is active and has a LID. */

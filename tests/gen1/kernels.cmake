@@ -39,10 +39,21 @@ add_refusal(permission-with-udp ${udp} MODEL --no-permission ${second})
 add_refusal(later-chip-with-udp ${udp} MODEL --chip 8 ${second})
 add_refusal(without-ipoib "load ib_ipoib" MODEL --driver linux-6.16 --no-ipoib)
 
+# udev's names run against the units' numbers, so either end catches a guess at the directory.
+add_pick(only-node hfi1_1 --unit-hidden 0 --unit-hidden 2)
+add_pick(only-node-renamed-first hfi1_2 --renamed --unit-hidden 0 --unit-hidden 1)
+add_pick(only-node-renamed-last hfi1_0 --renamed --unit-hidden 1 --unit-hidden 2)
+add_pick(only-node-by-number hfi1_1 --unit-hidden 0 SET HFI_UNIT=1)
+add_pick(rails-with-a-gap hfi1_0,hfi1_2 --unit-hidden 1 --separate-rails SET PSM2_MULTIRAIL=1)
+add_refusal(hidden-unit "no /dev/hfi1_0, only hfi1_1, hfi1_2"
+  MODEL --units 3 --unit-hidden 0 SET HFI_UNIT=0)
+add_refusal(only-node-down "port of hfi1_1" MODEL --units 2 --unit-hidden 0 --unit-down 1)
+add_refusal(no-node "give the container" MODEL --unit-hidden 0)
+
 add_executable(gen1-probe probe.c)
 target_link_libraries(gen1-probe PRIVATE psm2)
 add_test(NAME gen1-hosts
   COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_hosts.py
     $<TARGET_FILE:psm2-model> $<TARGET_FILE:psm2-info> $<TARGET_FILE:pingpong>
-    $<TARGET_FILE:gen1-probe>)
+    $<TARGET_FILE:gen1-probe> $<TARGET_FILE:psm2-run>)
 set_tests_properties(gen1-hosts PROPERTIES TIMEOUT 300)

@@ -1,6 +1,6 @@
 """What the library and its tools say and do on hosts whose adapters are unusual.
 
-usage: test_hosts.py PSM2-MODEL PSM2-INFO PINGPONG PROBE [CASE]...
+usage: test_hosts.py PSM2-MODEL PSM2-INFO PINGPONG PROBE PSM2-RUN [CASE]...
 """
 
 import json
@@ -9,7 +9,7 @@ import subprocess
 import sys
 import unittest
 
-MODEL, INFO, PINGPONG, PROBE = sys.argv[1:5]
+MODEL, INFO, PINGPONG, PROBE, PSM2_RUN = sys.argv[1:6]
 UDP_ADVICE = "PSM2_HAL=udp PSM2_UDP_IFACE=ib0 "
 
 
@@ -62,5 +62,25 @@ class Advice(unittest.TestCase):
             self.assertEqual(result.stderr.count(UDP_ADVICE), count)
 
 
+class Container(unittest.TestCase):
+    SECOND_ONLY = "--units 2 --unit-hidden 0"
+
+    def test_queries_keep_the_kernels_numbers(self):
+        self.assertEqual(run(self.SECOND_ONLY, PROBE).stdout.split(), ["0:0", "1:40"])
+
+    def test_info_finds_the_adapter(self):
+        report = info(self.SECOND_ONLY)
+        self.assertEqual([adapter["name"] for adapter in report["adapters"]], ["hfi1_1"])
+        self.assertIn("gen1", [way["name"] for way in report["transports"] if way["use"] == "used"])
+
+    def test_messages_take_the_adapter_under_psm2_run(self):
+        result = run(self.SECOND_ONLY, PSM2_RUN, PINGPONG, "--iterations", "1", PSM2_IDENTIFY="1")
+        self.assertIn("All data verified.", result.stdout)
+        self.assertIn("Omni-Path hfi1_1", result.stdout + result.stderr)
+
+    def test_info_tells_of_a_missing_node(self):
+        self.assertEqual(warnings(info("--unit-hidden 0"), UDP_ADVICE), ["adapter"])
+
+
 if __name__ == "__main__":
-    unittest.main(argv=sys.argv[:1] + sys.argv[5:])
+    unittest.main(argv=sys.argv[:1] + sys.argv[6:])

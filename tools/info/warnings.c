@@ -93,7 +93,7 @@ void warn_of_trouble(const struct config *config, const struct trial *trial)
 
     write_section("warnings");
     if (config->devices & DEVICE_NETWORK && gen1_udp_is_by_default(config) &&
-        gen1_explain_later_chip(&unused))
+        (gen1_explain_later_chip(&unused) || gen1_explain_missing_node(&unused)))
         write_warning("adapter", unused.text, "Until then, UDP may take a slower network.");
     pass_on_complaints(trial, unused.text);
     if (config->devices & DEVICE_SHM && config->kassist != KASSIST_NONE && !siblings_can_read())
