@@ -55,5 +55,5 @@ target_link_libraries(gen1-probe PRIVATE psm2)
 add_test(NAME gen1-hosts
   COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_hosts.py
     $<TARGET_FILE:psm2-model> $<TARGET_FILE:psm2-info> $<TARGET_FILE:pingpong>
-    $<TARGET_FILE:gen1-probe> $<TARGET_FILE:psm2-run>)
+    $<TARGET_FILE:gen1-probe> $<TARGET_FILE:psm2-run> $<TARGET_FILE:tools-ask>)
 set_tests_properties(gen1-hosts PROPERTIES TIMEOUT 300)

@@ -1,6 +1,6 @@
 """What the library and its tools say and do on hosts whose adapters are unusual.
 
-usage: test_hosts.py PSM2-MODEL PSM2-INFO PINGPONG PROBE PSM2-RUN [CASE]...
+usage: test_hosts.py PSM2-MODEL PSM2-INFO PINGPONG PROBE PSM2-RUN ASK [CASE]...
 """
 
 import json
@@ -9,7 +9,7 @@ import subprocess
 import sys
 import unittest
 
-MODEL, INFO, PINGPONG, PROBE, PSM2_RUN = sys.argv[1:6]
+MODEL, INFO, PINGPONG, PROBE, PSM2_RUN, ASK = sys.argv[1:7]
 UDP_ADVICE = "PSM2_HAL=udp PSM2_UDP_IFACE=ib0 "
 
 
@@ -78,9 +78,15 @@ class Container(unittest.TestCase):
         self.assertIn("All data verified.", result.stdout)
         self.assertIn("Omni-Path hfi1_1", result.stdout + result.stderr)
 
+    def test_open_mpi_sees_the_ports_of_renamed_adapters(self):
+        options = f"{self.SECOND_ONLY} --renamed --unit-down 0"
+        found = run(options, PSM2_RUN, ASK, "glob", "/sys/class/infiniband/hfi1_*/ports/*/state")
+        states = [run(options, ASK, "fopen", path).stdout for path in found.stdout.split()]
+        self.assertEqual(sorted(states), ["1: DOWN\n", "4: ACTIVE\n"])
+
     def test_info_tells_of_a_missing_node(self):
         self.assertEqual(warnings(info("--unit-hidden 0"), UDP_ADVICE), ["adapter"])
 
 
 if __name__ == "__main__":
-    unittest.main(argv=sys.argv[:1] + sys.argv[6:])
+    unittest.main(argv=sys.argv[:1] + sys.argv[7:])

@@ -1,7 +1,8 @@
 /* Open MPI, libfabric and Intel MPI look for an Omni-Path adapter before they try libpsm2.
  * Preloaded, this answers their few questions, and only on a host that has no adapter, real or
  * modelled: each call goes to the next library first. The device file itself can be neither opened
- * nor stat'ed, which is how libpsm2 knows better. */
+ * nor stat'ed, which is how libpsm2 knows better. Where udev has renamed an adapter, it leads Open
+ * MPI to the real ports. */
 
 /* These would rename or inline the functions that are defined here. */
 #undef _FILE_OFFSET_BITS
@@ -46,6 +47,11 @@ __attribute__((constructor)) static void find_next_functions(void)
 }
 
 #define UNIT "/sys/class/infiniband/hfi1_0"
+#define PORT_STATES "/sys/class/infiniband/hfi1_*/ports/*/state"
+/* The same, however udev has named the adapters: only their ports have an sl2sc table. */
+#define RENAMED_PORT_STATES "/sys/class/infiniband/*/ports/*/sl2sc/../state"
+
+enum { PATTERN_MAX = 256 };
 
 struct answer {
     const char *question, *answer;
@@ -54,7 +60,7 @@ struct answer {
 static const struct answer matches[] = {
     { "/dev/hfi1_[0-9]", "/dev/hfi1_0" },
     { "/dev/hfi[0-9]_[0-9]", "/dev/hfi1_0" },
-    { "/sys/class/infiniband/hfi1_*/ports/*/state", UNIT "/ports/1/state" },
+    { PORT_STATES, UNIT "/ports/1/state" },
     { 0 },
 };
 
@@ -99,11 +105,25 @@ static void note_pattern(const char *pattern)
         mtl_psm2_looked = true;
 }
 
+/* False unless @pattern asks for the ports of an adapter that is present. Keeps the directory that
+ * psm2-model, in front of this library, puts before it. */
+static bool rename_ports(const char *pattern, char renamed[PATTERN_MAX])
+{
+    const char *tail = strstr(pattern, PORT_STATES);
+
+    return tail && !strcmp(tail, PORT_STATES) && adapter_present() &&
+           snprintf(renamed, PATTERN_MAX, "%.*s%s", (int)(tail - pattern), pattern,
+                    RENAMED_PORT_STATES) < PATTERN_MAX;
+}
+
 /* GLOB_NOCHECK makes the C library return the path, in memory that globfree() knows. */
 #define DEFINE_GLOB(name)                                                                        \
     int name(const char *pattern, int flags, int (*errfunc)(const char *, int), name##_t *pglob) \
     {                                                                                            \
+        char renamed[PATTERN_MAX];                                                               \
         int result = next_##name()(pattern, flags, errfunc, pglob);                              \
+        if (result == GLOB_NOMATCH && rename_ports(pattern, renamed))                            \
+            return next_##name()(renamed, flags, errfunc, pglob);                                \
         const char *match = result == GLOB_NOMATCH ? look_up(matches, pattern) : NULL;           \
         note_pattern(pattern);                                                                   \
         return match ? next_##name()(match, flags | GLOB_NOCHECK, NULL, pglob) : result;         \
