@@ -164,7 +164,6 @@ void context_freeze(struct context *context)
     /* A context that is halted already does not learn of the freeze, and its reset will leave
      * receive stopped. */
     context->frozen |= !context->pio.halted;
-    context->receiver.stopped = true;
     for (unsigned sub = 0; sub < context_sharers(context); sub++)
         if (context->files[sub])
             sdma_abort_all(context->files[sub]);
@@ -173,7 +172,7 @@ void context_freeze(struct context *context)
 
 void context_reset(struct context *context)
 {
-    if (context->frozen)
+    if (context->frozen && context->receiver.stopped)
         receiver_restart(context);
     context->frozen = false;
     pio_reset(context);

@@ -37,6 +37,7 @@ struct context {
     struct file *files[HFI1_MAX_SHARED_CTXTS];
     unsigned job_key, pkey;
     bool frozen;
+    bool was_stopped; /* its receive; the driver then leaves tail updates on */
 
     int memory;
     size_t size, offsets[MAPPING_TYPES];

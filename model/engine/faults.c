@@ -8,6 +8,8 @@
 
 /* Every kind is first due within this many packets, so that short runs meet them all. */
 enum { FIRST_WITHIN = 400 };
+/* Each strike starts another recovery, of every context of the adapter, so they need a bound. */
+enum { STRIKES_PER_FAULT = 2 };
 
 static struct schedule {
     unsigned mean;
@@ -16,7 +18,8 @@ static struct schedule {
     int64_t due_time;
 } schedules[FAULT_KINDS];
 
-static uint64_t packets, first_due_packet, details;
+static uint64_t packets, first_due_packet, details, recovery_random;
+static unsigned strikes_left;
 
 #define AS_NAME(id, name, help) name,
 
@@ -35,6 +38,7 @@ unsigned fault_random(unsigned limit)
 void faults_init(void)
 {
     details = options.seed;
+    recovery_random = ~details;
     for (enum fault kind = 0; kind < FAULT_KINDS; kind++) {
         struct schedule *schedule = &schedules[kind];
         unsigned mean = options.faults[kind];
@@ -50,6 +54,8 @@ static void count(enum fault kind)
 {
     stats.faults++;
     stats.of_fault[kind]++;
+    if (kind >= PACKET_FAULT_KINDS)
+        strikes_left = STRIKES_PER_FAULT;
 }
 
 static bool can_suffer(const struct packet *packet, enum fault kind)
@@ -124,6 +130,30 @@ void fault_strike_unit(enum fault kind, struct unit *unit)
         return;
     }
     count(kind);
+}
+
+enum strike fault_for_recovery_step(void)
+{
+    if (!options.strike_recovery || !strikes_left ||
+        random_next(&recovery_random) % options.strike_recovery)
+        return STRIKE_NONE;
+    return random_next(&recovery_random) % 2 ? STRIKE_BEFORE : STRIKE_AFTER;
+}
+
+void faults_strike_recovery(struct context *context)
+{
+    enum fault kind = FAULT_HALT + random_next(&recovery_random) % (FAULT_KINDS - FAULT_HALT);
+    unsigned left = strikes_left;
+
+    if (kind == FAULT_LINK_DROP && context->unit->shown < LINK_INIT)
+        kind = FAULT_FREEZE;
+    if (options.chaos && !options.faults[kind])
+        return;
+    if (kind == FAULT_HALT)
+        fault_halt(context);
+    else
+        fault_strike_unit(kind, context->unit);
+    strikes_left = left ? left - 1 : 0;
 }
 
 static bool take_if_due(struct schedule *schedule)

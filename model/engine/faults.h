@@ -16,6 +16,11 @@ bool fault_wants_bad_tid(const struct packet *packet);
 /* Halts, freezes or cuts off a context that has just sent, if that is due. */
 void faults_strike_sender(struct context *context);
 
+/* Whether a fault is due at this step of a recovery, and whether before or after it. */
+enum strike { STRIKE_NONE, STRIKE_BEFORE, STRIKE_AFTER };
+enum strike fault_for_recovery_step(void);
+void faults_strike_recovery(struct context *context);
+
 /* Makes a packet fault due now. */
 void fault_request(enum fault kind);
 void fault_halt(struct context *context);

@@ -4,6 +4,7 @@
 #include "pio.h"
 #include "receive.h"
 #include "rules.h"
+#include "stats.h"
 #include "tid.h"
 #include "user_memory.h"
 
@@ -151,7 +152,7 @@ static int control_receive(const struct call *call)
     if (take(call, &enable, sizeof(enable)))
         return -EFAULT;
     if (!enable) {
-        context->receiver.stopped = true;
+        receiver_stop(context);
         return 0;
     }
     receiver_copy_tail(context, 0); /* even if the queue is running */
@@ -230,7 +231,7 @@ static int serve_tids(const struct call *call,
     return error ? error : give(call, &info, sizeof(info));
 }
 
-int ioctl_serve(const struct call *call)
+static int dispatch(const struct call *call)
 {
     if (call->request == HFI1_IOCTL_GET_VERS)
         return give(call, &(uint32_t){ driver_version() }, sizeof(uint32_t));
@@ -266,4 +267,41 @@ int ioctl_serve(const struct call *call)
     default:
         return rule_broken(RULE_UNKNOWN_IOCTL, call->pid, "request %#" PRIx64, call->request);
     }
+}
+
+/* If the call is a step of a recovery, returns the counter of strikes at such steps. */
+static uint64_t *recovery_step(const struct call *call)
+{
+    const struct context *context = call->file->context;
+
+    if (!context)
+        return NULL;
+    if (call->request == HFI1_IOCTL_ACK_EVENT && *call->file->events & HFI1_EVENT_FROZEN)
+        return &stats.struck_acks;
+    if (call->request == HFI1_IOCTL_RECV_CTRL &&
+        (context->receiver.stopped || context->unit->thaw_at))
+        return &stats.struck_starts;
+    return call->request == HFI1_IOCTL_CTXT_RESET ? &stats.struck_resets : NULL;
+}
+
+int ioctl_serve(const struct call *call)
+{
+    int result = dispatch(call);
+
+    if (result != CALL_WAITS && call->strike == STRIKE_AFTER)
+        faults_strike_recovery(call->file->context);
+    return result;
+}
+
+int ioctl_start(struct call *call)
+{
+    uint64_t *strikes = recovery_step(call);
+
+    if (strikes) {
+        call->strike = fault_for_recovery_step();
+        *strikes += call->strike != STRIKE_NONE;
+    }
+    if (call->strike == STRIKE_BEFORE)
+        faults_strike_recovery(call->file->context);
+    return ioctl_serve(call);
 }

@@ -2,6 +2,7 @@
 #ifndef MODEL_IOCTL_H
 #define MODEL_IOCTL_H
 
+#include "faults.h"
 #include "file.h"
 
 struct call {
@@ -9,11 +10,13 @@ struct call {
     pid_t pid;
     uint64_t request, argument;
     int64_t started;
+    enum strike strike;
 };
 
 enum { CALL_WAITS = 1 };
 
-/* Returns 0, a negative errno, or CALL_WAITS if it must be called again later. */
+/* These return 0, a negative errno, or CALL_WAITS if the second must be called again later. */
+int ioctl_start(struct call *call);
 int ioctl_serve(const struct call *call);
 
 #endif

@@ -30,6 +30,7 @@ struct options options = {
     .memlock = NO_MEMLOCK_LIMIT,
     .link_delay = 200,
     .link_outage = 100,
+    .freeze_time = 5,
     .seed = 1,
 };
 
@@ -62,6 +63,7 @@ static const struct {
 
 enum kind { HEADING, HELP, SWITCH, SET_FLAG, CLEAR_FLAG, NUMBER, UNIT, TEXT, NUMA_LIST, DRIVER };
 enum { POWER_OF_TWO = 0, MANY = 1000000000, NOT_GIVEN = MANY + 1, CHAOS_PACKETS = 4000 };
+enum { CHAOS_RECOVERY_STEPS = 8 };
 
 struct option_row {
     enum kind kind;
@@ -130,6 +132,8 @@ static const struct option_row rows[] = {
     ROW_NUMBER("memlock", "BYTES", memlock, 0, NO_MEMLOCK_LIMIT, 1, "RLIMIT_MEMLOCK applies"),
     ROW_NUMBER("unpinnable", "N", unpinnable, 1, MANY, 1, "one pin in N gives EFAULT"),
     ROW_SWITCH("busy-after-ecomm", busy_after_ecomm, "ECOMM keeps its slot until the abort"),
+    ROW_SWITCH("tail-hides-sequence", tail_hides_sequence, "no RHF sequence after a freeze"),
+    ROW_NUMBER("freeze-time", "MS", freeze_time, 1, MANY, 1, "how long a freeze lasts"),
     ROW_SWITCH("damage-advances-flow", damage_advances_flow, "a TID flow counts damaged packets"),
     ROW_FLAG(SET_FLAG, "dma-rtail", DMA_RTAIL, "a tail word instead of RHF sequence numbers"),
     ROW_FLAG(SET_FLAG, "tid-unmap", TID_UNMAP, "no TID invalidation, so no caching"),
@@ -150,11 +154,14 @@ static const struct option_row rows[] = {
 
     ROW_HEADING("Faults"),
     ROW_NUMBER("seed", "N", seed, 0, UINT32_MAX, 1, "of all faults"),
-    ROW_SWITCH("chaos", chaos, "every fault of the next two groups that is not set to 0"),
+    ROW_SWITCH("chaos", chaos, "every fault of the next three groups that is not set to 0"),
     ROW_HEADING("Faults of one packet in N"),
     PACKET_FAULTS(ROW_PACKET_FAULT)
     ROW_HEADING("Faults of a sender, every MS milliseconds"),
     TIMED_FAULTS(ROW_TIMED_FAULT)
+    ROW_HEADING("Faults of a recovery"),
+    ROW_NUMBER("strike-recovery", "N", strike_recovery, 0, MANY, 1,
+               "one of its calls in N meets another halt, freeze or link drop"),
     ROW_HEADING("Faults that end a transfer or a process"),
     ROW_NUMBER("bad-tid", "N", bad_tid, 1, MANY, 1, "one expected packet in N has a TID error"),
     ROW_NUMBER("kill-sharer", "N", kill_sharer, 1, MANY, 1,
@@ -333,6 +340,7 @@ void options_parse(char **arguments)
 {
     for (enum fault kind = 0; kind < FAULT_KINDS; kind++)
         options.faults[kind] = NOT_GIVEN;
+    options.strike_recovery = NOT_GIVEN;
     while (arguments[0] && arguments[0][0] == '-' && strcmp(arguments[0], "--") != 0)
         arguments = parse_one(arguments);
     options.command = arguments[0] && arguments[0][0] == '-' ? arguments + 1 : arguments;
@@ -343,6 +351,8 @@ void options_parse(char **arguments)
     for (enum fault kind = 0; kind < FAULT_KINDS; kind++)
         if (options.faults[kind] == NOT_GIVEN)
             options.faults[kind] = options.chaos ? chaos_mean(kind) : 0;
+    if (options.strike_recovery == NOT_GIVEN)
+        options.strike_recovery = options.chaos ? CHAOS_RECOVERY_STEPS : 0;
     options.busy_after_ecomm |= options.chaos;
     check_together();
 }

@@ -40,11 +40,11 @@ struct options {
     unsigned sdma_ring, sdma_delay;
     unsigned tids, tid_pages, memlock, unpinnable;
 
-    unsigned link_delay, link_outage;
+    unsigned link_delay, link_outage, freeze_time;
     bool quick_linkup, early_vl15;
 
-    unsigned seed, faults[FAULT_KINDS], bad_tid, kill_sharer;
-    bool chaos, kill_in_body, damage_advances_flow, busy_after_ecomm;
+    unsigned seed, faults[FAULT_KINDS], bad_tid, kill_sharer, strike_recovery;
+    bool chaos, kill_in_body, damage_advances_flow, busy_after_ecomm, tail_hides_sequence;
 
     bool stats, strict_exit, list_rules;
     const char *pcap, *inject;

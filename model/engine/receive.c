@@ -49,6 +49,11 @@ void receiver_init(struct context *context)
                                            .sequence = 1 };
 }
 
+void receiver_stop(struct context *context)
+{
+    context->receiver.stopped = context->was_stopped = true;
+}
+
 void receiver_restart(struct context *context)
 {
     receiver_init(context);
@@ -77,6 +82,12 @@ static void wake_if_urgent(struct context *context, const struct packet *packet)
     }
 }
 
+static bool numbers_entries(const struct context *context)
+{
+    return !(options.flags & HFI1_CAP_DMA_RTAIL) &&
+           !(options.tail_hides_sequence && context->was_stopped);
+}
+
 static void post_header(struct context *context, const struct packet *packet, uint64_t rhf)
 {
     struct receiver *receiver = &context->receiver;
@@ -87,7 +98,7 @@ static void post_header(struct context *context, const struct packet *packet, ui
 
     rhf |= packet_get(packet, LRH_DWORDS) | packet_get(packet, PBC_SC4) << SC4_SHIFT |
            (uint64_t)offset / 4 << HEADER_OFFSET_SHIFT;
-    if (!(options.flags & HFI1_CAP_DMA_RTAIL))
+    if (numbers_entries(context))
         rhf |= (uint64_t)receiver->sequence << RHF_SEQUENCE_SHIFT;
     memcpy(entry + offset, packet->header + PBC_BYTES, HEADER_BYTES);
     atomic_store_explicit((_Atomic uint64_t *)(entry + options.header_size - RHF_BYTES), rhf,

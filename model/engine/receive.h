@@ -23,6 +23,7 @@ enum error_code { RTE_OPCODE = 1, RTE_KDETH_SHORT, RTE_HCRC, RTE_VERSION, RTE_CO
 
 void receiver_init(struct context *context);
 /* Starts again from an empty queue.  The tail's copy in memory stays as it is. */
+void receiver_stop(struct context *context);
 void receiver_restart(struct context *context);
 void receiver_copy_tail(struct context *context, unsigned dwords);
 void receive_packet(struct context *context, const struct packet *packet, const struct harm *harm);

@@ -19,25 +19,10 @@ static void set_slot(const struct file *file, unsigned slot, enum hfi1_sdma_comp
     ring[2 * slot] = state;
 }
 
-/* Intel's library answers ECOMM by trying the same slot again. */
-static void abort_doomed(struct file *file, unsigned slot)
-{
-    for (struct sdma_request **link = &file->requests, *request; (request = *link);
-         link = &request->next) {
-        if (request->doomed && request->info.comp_idx == slot) {
-            *link = request->next;
-            sdma_finish(file, request, ABORTED);
-            return;
-        }
-    }
-}
-
 int sdma_check_slot(struct file *file, pid_t pid, unsigned slot)
 {
     unsigned busy = 0;
 
-    if (!options.busy_after_ecomm)
-        abort_doomed(file, slot);
     if (slot >= options.sdma_ring)
         return rule_broken(RULE_SDMA_SLOT, pid, "slot %u of %u", slot, options.sdma_ring);
     for (const struct sdma_request *request = file->requests; request; request = request->next) {

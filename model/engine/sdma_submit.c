@@ -156,6 +156,10 @@ static int submit(struct file *file, pid_t pid, const struct iovec *vectors, uns
         return error;
     }
     request->doomed = !unit_is_running(file->unit);
+    if (request->doomed && !options.busy_after_ecomm) {
+        sdma_finish(file, request, ECOMM);
+        return -ECOMM;
+    }
     sdma_queue(file, request);
     return request->doomed ? -ECOMM : (int)stated_vectors(&head.info);
 }

@@ -59,8 +59,8 @@ static void answer(struct file *file, unsigned slot, int64_t result)
 
 static void start_ioctl(struct file *file, const struct request *request, pid_t pid)
 {
-    struct call call = { file, pid, request->arg[0], request->arg[1], clock_now() };
-    int result = ioctl_serve(&call);
+    struct call call = { file, pid, request->arg[0], request->arg[1], clock_now(), STRIKE_NONE };
+    int result = ioctl_start(&call);
 
     if (result != CALL_WAITS) {
         answer(file, request->slot, result);

@@ -33,6 +33,9 @@
     X(refused_pins)            \
     X(leaked_pages)            \
     X(resets)                  \
+    X(struck_acks)             \
+    X(struck_resets)           \
+    X(struck_starts)           \
     X(wakeups)                 \
     X(management_packets)      \
     X(lost_management_packets) \

@@ -1,9 +1,8 @@
 #include "unit.h"
 #include "context.h"
+#include "receive.h"
 #include "stats.h"
 #include "sysfs.h"
-
-#define FREEZE_TIME (5 * MILLISECOND)
 
 /* SL 0 is neither SC 0 nor VL 0, so a client that skips a table is found out. */
 unsigned port_sl_to_sc(unsigned sl)
@@ -67,9 +66,19 @@ static void advance_link(struct unit *unit, int64_t elapsed)
     unit->link.sent = unit->link.lost = 0;
 }
 
-void unit_recover(struct unit *unit)
+/* The driver disables receive some time after it has raised the event, at the latest now. */
+static void thaw(struct unit *unit)
 {
     unit->thaw_at = 0;
+    for (unsigned i = 0; i < options.contexts; i++)
+        if (unit->contexts[i])
+            receiver_stop(unit->contexts[i]);
+}
+
+void unit_recover(struct unit *unit)
+{
+    if (unit->thaw_at)
+        thaw(unit);
     for (int64_t wait; (wait = link_next_event(&unit->link)) != NEVER;)
         advance_link(unit, wait);
     show_state(unit);
@@ -100,7 +109,7 @@ void unit_init(struct unit *unit, unsigned node, unsigned number, unsigned lid)
 void unit_step(struct unit *unit, int64_t now)
 {
     if (unit->thaw_at && now >= unit->thaw_at)
-        unit->thaw_at = 0;
+        thaw(unit);
     if (link_next_event(&unit->link) == NEVER || now < unit->link_time)
         return;
     advance_link(unit, now - unit->link_time);
@@ -144,7 +153,6 @@ void unit_change_levels(struct unit *unit)
 {
     unit->has_other_levels = !unit->has_other_levels;
     sysfs_show_levels(unit);
-    unit_raise_event(unit, HFI1_EVENT_SL2VL_CHANGE);
 }
 
 void unit_change_lid(struct unit *unit)
@@ -158,7 +166,7 @@ void unit_change_lid(struct unit *unit)
 
 void unit_freeze(struct unit *unit)
 {
-    unit->thaw_at = clock_now() + FREEZE_TIME;
+    unit->thaw_at = clock_now() + options.freeze_time * MILLISECOND;
     for (unsigned i = 0; i < options.contexts; i++)
         if (unit->contexts[i])
             context_freeze(unit->contexts[i]);

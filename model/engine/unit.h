@@ -43,7 +43,7 @@ bool unit_owns_lid(const struct unit *unit, unsigned lid);
 unsigned unit_free_contexts(const struct unit *unit);
 
 void unit_raise_event(struct unit *unit, uint64_t event);
-/* Each of these switches between two settings. */
+/* Each of these switches between two settings.  The driver raises no event for the first. */
 void unit_change_levels(struct unit *unit);
 void unit_change_lid(struct unit *unit);
 void unit_freeze(struct unit *unit);

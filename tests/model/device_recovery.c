@@ -96,6 +96,49 @@ SCENARIO(freeze_while_halted_leaves_receive_stopped, "", "dropped_stopped=1")
     echo(3);
 }
 
+SCENARIO(receive_is_stopped_late_in_a_freeze, "--freeze-time 1000", "")
+{
+    start_and_inject("halt");
+    inject("freeze");
+    reset();
+    REQUIRE(device_call(me.fd, HFI1_IOCTL_RECV_CTRL, &(int){ 1 }) == 0);
+    send_numbered(2);
+    AWAIT(device_call(me.fd, HFI1_IOCTL_CREDIT_UPD, NULL) == 0 && BITS(*me.credits, 10, 0) == 2);
+    REQUIRE(!client_has_arrival(&me));
+}
+
+SCENARIO(tail_updates_may_hide_the_sequence, "--tail-hides-sequence", "")
+{
+    start_and_inject("freeze");
+    reset();
+    restart_queue();
+    send_numbered(2);
+    AWAIT(me.registers[HEADER_TAIL] != 0);
+    REQUIRE(!client_has_arrival(&me));
+}
+
+SCENARIO(slot_may_stay_busy_after_ecomm, "--busy-after-ecomm", "sdma_aborts=1")
+{
+    struct sdma request;
+
+    start_and_inject("link-down");
+    sdma_prepare(&request, head_for(&me, &me, 0), data, 64, 64);
+    REQUIRE(sdma_submit(&me, &request) == ECOMM);
+    AWAIT(me.completions[0].status == ERROR);
+    REQUIRE(me.completions[0].errcode == (uint32_t)-2);
+}
+
+SCENARIO(each_step_of_a_recovery_is_struck, "--strike-recovery 1",
+         "struck_acks=1 struck_resets=1 struck_starts=1 faults=6")
+{
+    start_and_inject("freeze");
+    REQUIRE(device_call(me.fd, HFI1_IOCTL_ACK_EVENT, &(uint64_t){ BIT(0) }) == 0);
+    inject("freeze");
+    REQUIRE(device_call(me.fd, HFI1_IOCTL_RECV_CTRL, &(int){ 1 }) == 0);
+    inject("freeze");
+    REQUIRE(device_call(me.fd, HFI1_IOCTL_CTXT_RESET, NULL) == 0);
+}
+
 SCENARIO(link_goes_and_returns, "", "management_packets=16 lost_management_packets=0")
 {
     struct sdma request;
@@ -104,7 +147,7 @@ SCENARIO(link_goes_and_returns, "", "management_packets=16 lost_management_packe
     REQUIRE(!(me.status[1] & 0x40) && sysfs_number("ports/1/phys_state") == 2);
     sdma_prepare(&request, head_for(&me, &me, 0), data, 64, 64);
     REQUIRE(sdma_submit(&me, &request) == ECOMM);
-    AWAIT(me.completions[0].status == ERROR);
+    REQUIRE(me.completions[0].status == ERROR && me.completions[0].errcode == ECOMM);
     reset();
     restart_queue();
     acknowledge(BIT(0) | BIT(1));
@@ -139,7 +182,7 @@ SCENARIO(port_events, "", "")
     echo(2);
     inject("lmc-change");
     inject("sl-change");
-    acknowledge(BIT(3) | BIT(4));
+    acknowledge(BIT(3));
     REQUIRE(sysfs_number("ports/1/sl2sc/0") == 2);
 }
 
@@ -207,6 +250,20 @@ SCENARIO(each_rhf_error, "", "faults=12")
     }
 }
 
+/* Another fault may strike at any step.  If one reset ends two, the next finds nothing to do. */
+static void recover(void)
+{
+    uint64_t events = *me.events;
+
+    REQUIRE(device_call(me.fd, HFI1_IOCTL_ACK_EVENT, &events) == 0);
+    int error = device_call(me.fd, HFI1_IOCTL_CTXT_RESET, NULL);
+
+    REQUIRE(error == 0 || error == ENOLCK);
+    if (!error)
+        me.written = 0;
+    AWAIT(me.status[1] & 0x40);
+}
+
 /* Sends without heed of what arrives, and recovers from every halt and freeze. */
 static void flood(unsigned packets)
 {
@@ -222,11 +279,8 @@ static void flood(unsigned packets)
             head_aim(&head, tid, 0);
         pio_send(&me, &head, data, sizeof(data));
         pio_flush(&me);
-        if (*me.credits & HALTED || *me.events) {
-            reset();
-            acknowledge(*me.events);
-            AWAIT(me.status[1] & 0x40);
-        }
+        while (*me.credits & HALTED || *me.events)
+            recover();
     }
 }
 

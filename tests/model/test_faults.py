@@ -34,6 +34,15 @@ class Faults(ModelTest):
         counters = self.passes("--chaos", SCENARIOS, "long_flood").counters
         self.assertGreater(counters["faults"] * 500, counters["pio_packets"])
 
+    def test_chaos_strikes_recoveries_unless_told_not_to(self):
+        def strikes(options):
+            runs = [self.passes(f"--chaos --seed {seed} {options}", SCENARIOS, "short_flood")
+                    for seed in range(3)]
+            return sum(run.counters["struck_acks"] + run.counters["struck_resets"] for run in runs)
+
+        self.assertGreater(strikes(""), 0)
+        self.assertEqual(strikes("--strike-recovery 0"), 0)
+
     def test_one_kind_can_be_left_out(self):
         counters = self.passes("--loss 0 --chaos", SCENARIOS, "short_flood").counters
         self.assertEqual(counters["fault_loss"], 0)
