@@ -59,8 +59,8 @@ add_layer(hal USES base)
 add_layer(hal_udp USES hal SOURCES interface.c receive.c send.c udp.c)
 if(arch STREQUAL "x86_64")
   add_layer(hal_gen1 USES hal PkgConfig::NUMA
-    SOURCES advice.c bulk.c choose.c context.c driver.c flows.c kernel.c pio.c pio_copy.c queue.c
-      relay.c reset.c route.c sdma.c service.c shared.c sysfs.c tids.c window.c)
+    SOURCES advice.c bulk.c choose.c context.c driver.c flows.c freeze.c kernel.c pio.c pio_copy.c
+      queue.c relay.c reset.c route.c sdma.c service.c shared.c sysfs.c tids.c window.c)
 else()
   add_layer(hal_gen1 USES hal SOURCES absent.c)
 endif()

@@ -92,13 +92,22 @@ struct gen1_tids {
 struct gen1_watch {
     unsigned events; /* not yet reported */
     uint32_t resets; /* that have been reported */
-    uint32_t halts_in_a_row, vain_resets;
+    uint32_t halts_in_a_row;
     uint32_t queue_offset; /* at the last halt */
     uint32_t freed;        /* the credit count, when it last moved */
     uint64_t moved_at, asked_at, stuck_since;
     uint64_t next_reset, next_report, next_port_read, down_since;
+    uint64_t next_port_check, level_lost_at;
+    uint64_t next_restart, restart_gap; /* of receive; the gap is 0 if none is planned */
+    uint32_t levels_used;               /* a bit for each service level that a route has named */
     uint32_t stalls;
     bool port_is_stale;
+};
+
+struct gen1_freeze {
+    uint32_t witness_of; /* the value of `thaws` for which this process is a witness */
+    uint32_t question;   /* the value of `asked` that awaits its answer */
+    uint64_t asked_at;   /* 0 if none does */
 };
 
 struct gen1 {
@@ -116,6 +125,7 @@ struct gen1 {
     struct gen1_flows flows;
     struct gen1_tids tids;
     struct gen1_watch watch;
+    struct gen1_freeze freeze;
     unsigned service_level, path_policy;
     struct gen1_port port;
     struct gen1_unit unit;
@@ -260,8 +270,15 @@ void gen1_tids_heed_invalidations(struct gen1 *gen1);
 /* window.c */
 void gen1_window_ops(struct hal_ops *ops);
 
-/* reset.c: resets the context if it is halted or frozen, or if @on_suspicion. */
-void gen1_recover(struct gen1 *gen1, uint64_t now, bool on_suspicion);
+/* freeze.c.  All but the first need the resetter's mutex. */
+bool gen1_freeze_needs_update(const struct gen1 *gen1);
+/* Acknowledges the event, and sets `frozen` if a reset is owed for it. */
+void gen1_freeze_update(struct gen1 *gen1, uint64_t now);
+void gen1_freeze_end(struct gen1 *gen1);
+
+/* reset.c: resets the context if it is halted or frozen, or if @on_suspicion.  Returns whether a
+ * reset is still owed. */
+bool gen1_recover(struct gen1 *gen1, uint64_t now, bool on_suspicion);
 
 /* service.c */
 unsigned gen1_service(struct hal *hal, uint64_t now);

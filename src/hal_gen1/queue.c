@@ -2,6 +2,23 @@
 
 enum { MARKS = 32 }; /* the number of entries is a multiple of this */
 
+/* With a count that is a multiple of RHF_SEQUENCES, an entry from the previous lap has the awaited
+ * sequence number. */
+static bool always_needs_tail(const struct gen1 *gen1)
+{
+    return gen1_driver_has(&gen1->driver, HFI1_CAP_DMA_RTAIL) ||
+           gen1->driver.info.rcvhdrq_cnt % RHF_SEQUENCES == 0;
+}
+
+/* The tail's copy in memory will not do: a reset leaves it stale, and RECV_CTRL zeroes it under a
+ * running queue. */
+void gen1_queue_follow_tail(struct gen1 *gen1)
+{
+    gen1->queue.tail = &gen1->registers[ur_rcvhdrtail];
+    if (!gen1->sharers)
+        gen1->ops.receive = gen1_receive_by_tail;
+}
+
 void gen1_queue_init(struct gen1 *gen1)
 {
     const struct hfi1_ctxt_info *info = &gen1->driver.info;
@@ -16,12 +33,8 @@ void gen1_queue_init(struct gen1 *gen1)
         .eager_size = info->rcvegr_size,
         .eager_count = info->egrtids,
     };
-    /* The tail's copy in memory will not do: a reset leaves it stale, and RECV_CTRL zeroes it under
-     * a running queue.  With a count that is a multiple of RHF_SEQUENCES, an entry from the
-     * previous lap has the awaited sequence number. */
-    if (gen1_driver_has(&gen1->driver, HFI1_CAP_DMA_RTAIL) ||
-        info->rcvhdrq_cnt % RHF_SEQUENCES == 0)
-        queue->tail = &gen1->registers[ur_rcvhdrtail];
+    if (always_needs_tail(gen1) || gen1->watch.resets)
+        gen1_queue_follow_tail(gen1);
     gen1_queue_restart(queue);
 }
 
@@ -51,6 +64,29 @@ uint32_t gen1_queue_waiting_bytes(const struct gen1 *gen1)
 static ALWAYS_INLINE uint64_t load_rhf(const uint8_t *entry_end)
 {
     return load_acquire((const _Atomic uint64_t *)(const void *)entry_end - 1);
+}
+
+/* Whether the latest entries taken bear a whole cycle of sequence numbers. */
+static bool shows_sequence(const struct gen1_queue *queue)
+{
+    uint32_t end = queue->offset, sequence = queue->sequence;
+
+    for (unsigned i = 0; i < RHF_SEQUENCES; i++, end -= queue->entry_size) {
+        end = end ? end : queue->size;
+        sequence = sequence == 1 ? RHF_SEQUENCES : sequence - 1;
+        if (rhf_sequence(load_rhf(queue->entries + end)) != sequence)
+            return false;
+    }
+    return true;
+}
+
+void gen1_queue_try_sequence(struct gen1 *gen1)
+{
+    if (!gen1->queue.tail || always_needs_tail(gen1) || !shows_sequence(&gen1->queue))
+        return;
+    gen1->queue.tail = NULL;
+    if (!gen1->sharers)
+        gen1->ops.receive = gen1_receive_by_sequence;
 }
 
 static ALWAYS_INLINE bool peek(const struct gen1_queue *queue, bool by_tail, uint64_t *rhf)

@@ -8,6 +8,11 @@ enum { OWED_ENTRIES = 1, OWED_BUFFERS = 2, OWED_FULL_CHECK = 4 };
 
 void gen1_queue_init(struct gen1 *gen1);
 
+/* After a freeze the driver leaves tail updates on, and the chip may then write no sequence
+ * numbers.  So a reset is followed by the first of these, until the second has seen them. */
+void gen1_queue_follow_tail(struct gen1 *gen1);
+void gen1_queue_try_sequence(struct gen1 *gen1);
+
 /* Goes to the entry that follows @taken others since the queue was last emptied. */
 void gen1_queue_seek(struct gen1_queue *queue, uint64_t taken);
 bool gen1_queue_has_packet(const struct gen1_queue *queue);

@@ -59,9 +59,11 @@ static unsigned path_offset(const struct gen1 *gen1, uint64_t locator, unsigned 
 
 uint64_t gen1_route(struct hal *hal, uint64_t locator, unsigned service_level, unsigned path)
 {
-    const struct gen1 *gen1 = gen1_of(hal);
+    struct gen1 *gen1 = gen1_of(hal);
     unsigned offset = path_offset(gen1, locator, path);
 
+    if (service_level < SERVICE_LEVELS)
+        gen1->watch.levels_used |= 1U << service_level;
     if (service_level >= SERVICE_LEVELS || gen1->port.levels[service_level].mtu < hal->caps.mtu)
         service_level = gen1->service_level;
     uint64_t channel = gen1->port.levels[service_level].channel;

@@ -1,5 +1,5 @@
 /* Watching what wakes nobody: the driver's events, the port, and whether the PIO ring moves. */
-#include "hal_gen1/context.h"
+#include "hal_gen1/queue.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -10,6 +10,8 @@ enum {
 };
 
 #define PORT_READ_INTERVAL (10 * MILLISECOND)
+#define PORT_CHECK_INTERVAL SECOND
+#define LEVEL_PATIENCE (10 * SECOND)
 #define LONG_OUTAGE (70 * SECOND)
 #define CREDIT_PATIENCE (20 * MILLISECOND)
 #define STALL_TIME (2 * SECOND)
@@ -48,25 +50,50 @@ static void check_status(struct gen1 *gen1, uint64_t now)
     }
 }
 
-static void reload_port(struct gen1 *gen1)
+/* The fabric manager sets the tables one by one, so a level may be unusable for a moment. */
+static bool carries_our_level(struct gen1 *gen1, const struct gen1_port *port, uint64_t now)
+{
+    struct gen1_watch *watch = &gen1->watch;
+
+    if (port->levels[gen1->service_level].mtu >= gen1->hal.caps.mtu) {
+        watch->level_lost_at = 0;
+        return true;
+    }
+    if (!watch->level_lost_at)
+        watch->level_lost_at = now;
+    else if (now - watch->level_lost_at > LEVEL_PATIENCE)
+        gen1_give_up(gen1, "service level %u no longer carries packets of %u bytes",
+                     gen1->service_level, gen1->hal.caps.mtu);
+    return false;
+}
+
+static void reload_port(struct gen1 *gen1, uint64_t now)
 {
     struct gen1_port port;
 
-    if (!gen1_read_port(&gen1->unit, &port))
+    if (!gen1_read_port(&gen1->unit, &port) || !carries_our_level(gen1, &port, now))
         return;
     if (port.lid != gen1->port.lid || port.lmc != gen1->port.lmc)
         log_warning("the LID and LMC of %s changed from 0x%x and %u to 0x%x and %u; peers still "
                     "use the old ones",
                     gen1->hal.name, gen1->port.lid, gen1->port.lmc, port.lid, port.lmc);
-    if (port.levels[gen1->service_level].mtu < gen1->hal.caps.mtu) {
-        gen1_give_up(gen1, "service level %u no longer carries packets of %u bytes",
-                     gen1->service_level, gen1->hal.caps.mtu);
-        return;
-    }
     gen1->port = port;
     gen1_stamp_channels(gen1);
     gen1->watch.port_is_stale = false;
     gen1->watch.events |= HAL_EVENT_ROUTES | HAL_EVENT_RESET;
+}
+
+/* Events do not suffice: Linux raises none for the tables, and those for the LID and the LMC before
+ * it changes them. */
+static void check_port(struct gen1 *gen1, uint64_t now)
+{
+    struct gen1_watch *watch = &gen1->watch;
+
+    if (watch->port_is_stale || !gen1_link_is_up(gen1) || now < watch->next_port_check)
+        return;
+    watch->next_port_check = now + PORT_CHECK_INTERVAL;
+    watch->port_is_stale =
+        gen1_port_differs(&gen1->unit, &gen1->port, watch->levels_used | 1U << gen1->service_level);
 }
 
 /* The port is read after the acknowledgement, so that no change goes unseen. */
@@ -80,9 +107,10 @@ static void follow_port(struct gen1 *gen1, uint64_t now)
         gen1_driver_call(&gen1->driver, HFI1_IOCTL_ACK_EVENT, &events);
     if (events & PORT_EVENTS)
         watch->port_is_stale = true;
+    check_port(gen1, now);
     if (watch->port_is_stale && gen1_link_is_up(gen1) && now >= watch->next_port_read) {
         watch->next_port_read = now + PORT_READ_INTERVAL;
-        reload_port(gen1);
+        reload_port(gen1, now);
     }
 }
 
@@ -140,7 +168,7 @@ static void report_stall(struct gen1 *gen1, uint64_t stuck)
                 gen1_read_number(unit, "ports/1/counters/link_downed"));
 }
 
-/* Returns whether to try a reset: the cause may be a freeze that was acknowledged unseen. */
+/* Returns whether to try a reset: the cause may be a freeze that outlasted the tries. */
 static bool watch_ring(struct gen1 *gen1, uint64_t now)
 {
     uint64_t stuck = time_stuck(gen1, now);
@@ -164,6 +192,7 @@ static void notice_resets(struct gen1 *gen1)
         return;
     gen1->watch.resets = resets;
     gen1->watch.moved_at = 0;
+    gen1_queue_follow_tail(gen1);
     gen1_flows_restore(gen1);
     gen1_sdma_reap(gen1);
     gen1->watch.events |= HAL_EVENT_RESET;
@@ -173,18 +202,20 @@ unsigned gen1_service(struct hal *hal, uint64_t now)
 {
     struct gen1 *gen1 = gen1_of(hal);
     struct gen1_watch *watch = &gen1->watch;
+    bool owes_reset = false;
 
     if (!(watch->events & HAL_EVENT_DEAD))
         check_status(gen1, now);
     if (!(watch->events & HAL_EVENT_DEAD)) {
         gen1_tids_heed_invalidations(gen1);
         follow_port(gen1, now);
-        gen1_recover(gen1, now, watch_ring(gen1, now));
+        owes_reset = gen1_recover(gen1, now, watch_ring(gen1, now));
         notice_resets(gen1);
+        gen1_queue_try_sequence(gen1);
     }
     unsigned events = watch->events;
 
     watch->events &= HAL_EVENT_DEAD;
-    hal->needs_service = false;
+    hal->needs_service = owes_reset && !(events & HAL_EVENT_DEAD);
     return events;
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* Change LAYOUT_CURRENT with struct gen1_shared or the relay's records. */
-enum { LAYOUT_NONE, LAYOUT_IN_THE_MAKING, LAYOUT_CURRENT = 0x616e7901 };
+enum { LAYOUT_NONE, LAYOUT_IN_THE_MAKING, LAYOUT_CURRENT = 0x616e7902 };
 
 #define SET_UP_TIMEOUT (10 * SECOND)
 

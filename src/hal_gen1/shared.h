@@ -22,10 +22,14 @@ struct gen1_shared {
     /* Resets.  Members that are not atomic are guarded by the mutex. */
     pthread_mutex_t resetter;
     _Atomic uint32_t resets;
-    _Atomic uint32_t thawed;      /* sharers whose freeze event another has dealt with */
-    _Atomic bool receive_stopped; /* and only subcontext 0 can start it */
-    _Atomic bool writer_died;     /* since the last reset */
-    bool in_driver;               /* still set if the resetter died there */
+    _Atomic bool frozen;              /* a freeze has been acknowledged, and its reset is owed */
+    _Atomic uint32_t thaws;           /* resets that ended a freeze */
+    _Atomic uint32_t asked, answered; /* questions to a witness; see freeze.c */
+    _Atomic bool receive_stopped;     /* or may be, and only subcontext 0 can start it */
+    _Atomic bool writer_died;         /* since the last reset */
+    bool in_driver;                   /* still set if the resetter died there */
+    bool resetter_died;               /* there, since the ring was last reopened */
+    uint64_t trying_since;            /* when the first of a run of failed resets began, or 0 */
 
     _Atomic uint8_t flow_owners[TID_FLOWS]; /* subcontext + 1, or 0 */
     uint32_t generations[TID_FLOWS];        /* the latest of each flow; its owner's to change */

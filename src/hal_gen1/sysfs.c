@@ -211,6 +211,19 @@ bool gen1_read_port(const struct gen1_unit *unit, struct gen1_port *port)
     return true;
 }
 
+bool gen1_port_differs(const struct gen1_unit *unit, const struct gen1_port *port, uint32_t levels)
+{
+    for (; levels; levels &= levels - 1) {
+        const struct gen1_level *known = &port->levels[__builtin_ctz(levels)];
+        struct gen1_level now = read_level(unit, __builtin_ctz(levels));
+
+        if (now.channel != known->channel || now.lane != known->lane || now.mtu != known->mtu)
+            return true;
+    }
+    return read_count(unit, "ports/1/lid") != port->lid ||
+           (read_count(unit, "ports/1/lid_mask_count") & 7) != port->lmc;
+}
+
 bool gen1_offers_partition(const struct gen1_unit *unit, uint16_t key)
 {
     enum { KEYS = 16, PARTITION = 0x7fff };

@@ -39,6 +39,9 @@ bool gen1_read_unit(unsigned number, struct gen1_unit *unit);
 /* False, with @port untouched, unless the port is active and has a LID. */
 bool gen1_read_port(const struct gen1_unit *unit, struct gen1_port *port);
 
+/* Whether the LID, the LMC or one of @levels, a bit for each, is no longer as in @port. */
+bool gen1_port_differs(const struct gen1_unit *unit, const struct gen1_port *port, uint32_t levels);
+
 /* Whether the port's table has @key, and it is not one for management. */
 bool gen1_offers_partition(const struct gen1_unit *unit, uint16_t key);
 

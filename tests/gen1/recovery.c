@@ -1,6 +1,6 @@
 /* Halts, freezes and changes of the port.  The two contexts here are on one adapter, and are one
  * context if PSM2_RANKS_PER_CONTEXT says so. */
-#include "hal_gen1/context.h"
+#include "hal_gen1/queue.h"
 
 #include "rig.h"
 
@@ -68,6 +68,12 @@ static void recovery__freeze_of_a_halted_context(void **state)
     inject(&a, "halt");
     inject(&a, "freeze");
     await_both(HAL_EVENT_RESET);
+    /* That reset can come before the thaw.  Receive then starts later, with an empty queue. */
+    for (uint64_t limit = deadline();
+         !gen1_queue_was_emptied(gen1_of(a.hal)) || !gen1_queue_was_emptied(gen1_of(b.hal));) {
+        end_idle(&a, limit);
+        end_idle(&b, limit);
+    }
     pair_check(&a, &b, 50);
 }
 
