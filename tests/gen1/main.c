@@ -6,8 +6,8 @@
 
 int main(int argc, char **argv)
 {
-    const struct cases *all[] = { &open_cases,   &traffic_cases,  &queue_cases,
-                                  &window_cases, &recovery_cases, &sharing_cases };
+    const struct cases *all[] = { &open_cases,     &traffic_cases, &queue_cases,  &window_cases,
+                                  &recovery_cases, &sharing_cases, &freeze_cases, &store_cases };
     int failures = 0;
 
     for (int i = 1; i < argc; i++) {

@@ -73,4 +73,4 @@ struct cases {
 };
 
 extern const struct cases traffic_cases, window_cases, queue_cases, recovery_cases, open_cases,
-    sharing_cases;
+    sharing_cases, freeze_cases, store_cases;
