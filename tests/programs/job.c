@@ -127,12 +127,46 @@ static void print_positions(void)
     }
 }
 
+static bool has_step(int rank, enum action action)
+{
+    for (int i = 0; i < program.step_counts[rank]; i++) {
+        if (program.steps[rank][i].action == action)
+            return true;
+    }
+    return false;
+}
+
+static bool may_exit_in_mid_message(void)
+{
+    for (int i = 0; i < program.message_count; i++) {
+        const struct message *message = &program.messages[i];
+
+        if (message->is_abandoned && (has_step(program.owners[message->from], EXIT) ||
+                                      has_step(program.owners[message->to], EXIT)))
+            return true;
+    }
+    return false;
+}
+
+/* A rank that exits while a message is under way is reported by its peer, and rightly so. */
+static bool is_expected(const char *line)
+{
+    return strstr(line, "its process has ended") &&
+           strstr(line, "undelivered: 0 completed sends") && may_exit_in_mid_message();
+}
+
 static bool ended_well(const struct job *job)
 {
-    if (lseek(job->log, 0, SEEK_END) == 0)
-        return model_is_in_order();
-    printf("seed %lu: a rank wrote to stderr\n", program.seed);
-    return false;
+    FILE *log = fdopen(dup(job->log), "r");
+    bool is_clean = true;
+
+    CHECK(log != NULL && !fseek(log, 0, SEEK_SET));
+    for (char line[1024]; is_clean && fgets(line, sizeof(line), log);)
+        is_clean = is_expected(line);
+    fclose(log);
+    if (!is_clean)
+        printf("seed %lu: a rank wrote to stderr\n", program.seed);
+    return is_clean && model_is_in_order();
 }
 
 bool job_run(const struct job_options *options)
@@ -148,7 +182,8 @@ bool job_run(const struct job_options *options)
     const bool passed = watch_ranks(&job, options->deadline_s) && ended_well(&job);
 
     end_ranks(&job);
-    print_log(job.log);
+    if (!passed)
+        print_log(job.log);
     print_positions();
     munmap(ledger, sizeof(*ledger));
     close(job.log);

@@ -45,22 +45,28 @@ static bool is_spawned(void)
 }
 
 /* Takes the words that the library's switches take. */
-static bool warnings_are_off(void)
+static bool switch_is(const char *name, bool on)
 {
-    static const char *const words[] = { "0", "n", "no", "off", "false" };
+    static const char *const words[][5] = { { "0", "n", "no", "off", "false" },
+                                            { "1", "y", "yes", "on", "true" } };
     char value[128], word[8];
 
-    if (!setting_is_given("PSM2_WARN_MPI", value, sizeof(value)) || sscanf(value, "%7s", word) != 1)
+    if (!setting_is_given(name, value, sizeof(value)) || sscanf(value, "%7s", word) != 1)
         return false;
-    for (size_t i = 0; i < sizeof(words) / sizeof(*words); i++)
-        if (!strcasecmp(word, words[i]))
+    for (size_t i = 0; i < sizeof(*words) / sizeof(**words); i++)
+        if (!strcasecmp(word, words[on][i]))
             return true;
     return false;
 }
 
 bool rank_warns_for_job(void)
 {
-    return is_first_rank() && !is_spawned() && !warnings_are_off();
+    return is_first_rank() && !is_spawned() && !switch_is("PSM2_WARN_MPI", false);
+}
+
+bool rank_hides_failed_open(void)
+{
+    return switch_is("PSM2_NO_VERBOSE_ERRORS", true);
 }
 
 void rank_abort_on_lost_peer(void)

@@ -19,6 +19,8 @@ bool rank_is_launched(void);
 /* Whether this process is the one that warns for its job; PSM2_WARN_MPI=0 leaves none. */
 bool rank_warns_for_job(void);
 
+bool rank_hides_failed_open(void);
+
 /* Sets PSM2_ON_PEER_LOST=abort, unless the environment or the site file has chosen. */
 void rank_abort_on_lost_peer(void);
 

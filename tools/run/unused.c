@@ -130,10 +130,12 @@ static void tell_once(bool is_initializing)
 {
     static atomic_flag told = ATOMIC_FLAG_INIT;
     void *mpi = atomic_flag_test_and_set(&told) ? NULL : library_open_mpi();
+    bool open_failed = endpoint_count().tried && !endpoint_count().opened;
 
     if (!mpi)
         return;
-    if ((is_initializing || was_initialized(mpi)) && rank_warns_for_job())
+    if ((is_initializing || was_initialized(mpi)) && rank_warns_for_job() &&
+        !(open_failed && rank_hides_failed_open()))
         tell(mpi);
     dlclose(mpi);
 }
