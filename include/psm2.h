@@ -158,11 +158,13 @@ const char *psm2_error_get_string(psm2_error_t error);
  * Calls are counted, so that several clients can share a process, and each is undone by one
  * psm2_finalize(). The library may be started again after the last of those.
  *
+ * With PSM2_CUDA=1 it loads the CUDA driver. Without a usable driver or a GPU it still succeeds,
+ * and buffers must then be in host memory; PSM2_INFO_QUERY_CONFIG tells which is the case.
+ *
  * @param api_verno_major In: PSM2_VERNO_MAJOR. Out: the library's major number.
  * @param api_verno_minor In: PSM2_VERNO_MINOR. Out: the library's minor number.
  *
- * Returns: PSM2_OK; PSM2_INIT_BAD_API_VERSION for a major number other than 1 or 2; or
- * PSM2_INTERNAL_ERR if PSM2_CUDA is set and the CUDA driver cannot be loaded.
+ * Returns: PSM2_OK, or PSM2_INIT_BAD_API_VERSION for a major number other than 1 or 2.
  */
 psm2_error_t psm2_init(int *api_verno_major, int *api_verno_minor);
 

@@ -122,13 +122,12 @@ psm2_error_t psm2_init(int *api_verno_major, int *api_verno_minor)
         return error_raise(NULL, PSM2_INIT_BAD_API_VERSION,
                            "API version %d was asked for, and this is %d.%d", asked,
                            PSM2_VERNO_MAJOR, PSM2_VERNO_MINOR);
-    struct failure why;
     unsigned plugs = stdio_plug();
-    psm2_error_t error = config_is_on("PSM2_CUDA") ? gpu_load_driver(&why) : PSM2_OK;
 
+    /* After a failure, opening an endpoint tries again and does the explaining. */
+    if (config_is_on("PSM2_CUDA"))
+        gpu_load_driver(&(struct failure){ 0 });
     stdio_unplug(plugs);
-    if (error)
-        return error_explain(NULL, error, &why, config_is_on("PSM2_NO_VERBOSE_ERRORS"));
     pthread_once(&library.once, watch_forks);
     lock_library();
     library.users++;

@@ -2,7 +2,9 @@
 #include "gpu/parts.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <pthread.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { MOST_WARNINGS = 8 };
@@ -19,6 +21,8 @@ static const char *name_of(cu_result result)
 {
     const char *name = NULL;
 
+    if (result == CU_STUB_LIBRARY) /* which cannot name its own errors */
+        return "CUDA_ERROR_STUB_LIBRARY";
     return cu.get_error_name && cu.get_error_name(result, &name) == CU_OK && name ? name : "error";
 }
 
@@ -52,37 +56,39 @@ static const char *find_calls(void *library)
 }
 
 /* The driver starts threads of its own, so it is never unloaded. */
-static psm2_error_t load(struct failure *why)
+static enum gpu_driver load(struct failure *why)
 {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
 
-    if (!library)
-        return fail(why, PSM2_INTERNAL_ERR,
-                    "PSM2_CUDA is set, but NVIDIA's driver cannot be loaded: %s", dlerror());
+    if (!library) {
+        fail(why, PSM2_INTERNAL_ERR, "NVIDIA's driver cannot be loaded: %s", dlerror());
+        return strstr(why->text, strerror(ENOENT)) ? GPU_ABSENT : GPU_FAULTY;
+    }
     const char *missing = find_calls(library);
+    cu_result result = cu.init ? cu.init(0) : CU_OK;
 
-    if (missing)
-        return fail(why, PSM2_INTERNAL_ERR, "PSM2_CUDA is set, but libcuda.so.1 has no %s",
-                    missing);
-    cu_result result = cu.init(0);
-
-    if (result != CU_OK)
-        return fail(why, PSM2_INTERNAL_ERR,
-                    "PSM2_CUDA is set, but cuInit in libcuda.so.1 fails: %s (%u)", name_of(result),
-                    result);
+    if (result != CU_OK) {
+        fail(why, PSM2_INTERNAL_ERR, "cuInit in libcuda.so.1 fails: %s (%u)", name_of(result),
+             result);
+        return result == CU_NO_DEVICE || result == CU_STUB_LIBRARY ? GPU_ABSENT : GPU_FAULTY;
+    }
+    if (missing) {
+        fail(why, PSM2_INTERNAL_ERR, "libcuda.so.1 has no %s", missing);
+        return GPU_FAULTY;
+    }
     driver.nonce = system_random();
-    return PSM2_OK;
+    return GPU_USABLE;
 }
 
-psm2_error_t gpu_load_driver(struct failure *why)
+enum gpu_driver gpu_load_driver(struct failure *why)
 {
     int cancel_state = cancel_disable();
 
     pthread_mutex_lock(&driver.mutex);
-    psm2_error_t error = driver.is_loaded ? PSM2_OK : load(why);
+    enum gpu_driver state = driver.is_loaded ? GPU_USABLE : load(why);
 
-    driver.is_loaded = !error;
+    driver.is_loaded = state == GPU_USABLE;
     pthread_mutex_unlock(&driver.mutex);
     cancel_restore(cancel_state);
-    return error;
+    return state;
 }

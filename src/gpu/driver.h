@@ -20,6 +20,8 @@ struct cu_ipc_handle {
     X(CU_OUT_OF_MEMORY, 2, CUDA_ERROR_OUT_OF_MEMORY)                       \
     X(CU_NOT_INITIALIZED, 3, CUDA_ERROR_NOT_INITIALIZED)                   \
     X(CU_DEINITIALIZED, 4, CUDA_ERROR_DEINITIALIZED)                       \
+    X(CU_STUB_LIBRARY, 34, CUDA_ERROR_STUB_LIBRARY)                        \
+    X(CU_NO_DEVICE, 100, CUDA_ERROR_NO_DEVICE)                             \
     X(CU_INVALID_CONTEXT, 201, CUDA_ERROR_INVALID_CONTEXT)                 \
     X(CU_ALREADY_MAPPED, 208, CUDA_ERROR_ALREADY_MAPPED)                   \
     X(CU_ATTRIBUTE_CONTEXT, 1, CU_POINTER_ATTRIBUTE_CONTEXT)               \

@@ -2,12 +2,25 @@
 
 #include <stdlib.h>
 
+static bool has_driver(const struct config *config)
+{
+    static atomic_bool has_explained;
+    struct failure why;
+    enum gpu_driver driver = gpu_load_driver(&why);
+
+    if (driver == GPU_USABLE)
+        return true;
+    if ((driver == GPU_FAULTY || config->identify) && !atomic_exchange(&has_explained, true))
+        log_warning("PSM2_CUDA is set, but buffers must be in host memory, and one on a GPU would "
+                    "crash the process: %s",
+                    why.text);
+    return false;
+}
+
 psm2_error_t gpu_create(const struct config *config, struct gpu **out, struct failure *why)
 {
-    psm2_error_t error = gpu_load_driver(why);
-
-    if (error)
-        return error;
+    if (!has_driver(config))
+        return PSM2_OK;
     struct gpu *gpu = malloc(sizeof(*gpu));
 
     if (!gpu)

@@ -4,10 +4,17 @@
 
 #include "mq/stage.h"
 
-/* Loads and initialises the driver, unless that has been done. */
-psm2_error_t gpu_load_driver(struct failure *why);
+enum gpu_driver {
+    GPU_USABLE,
+    GPU_ABSENT, /* no driver, a stub, or no device: so the program has no GPU memory either */
+    GPU_FAULTY, /* any other failure, which the program may not share */
+};
 
-/* One endpoint's streams, pinned memory and IPC mappings. */
+/* Loads and initialises the driver, unless that has been done.  Fills in @why unless usable. */
+enum gpu_driver gpu_load_driver(struct failure *why);
+
+/* One endpoint's streams, pinned memory and IPC mappings.  Without a usable driver it succeeds, and
+ * leaves @out alone. */
 psm2_error_t gpu_create(const struct config *config, struct gpu **out, struct failure *why);
 void gpu_destroy(struct gpu *gpu);
 

@@ -24,7 +24,7 @@ struct mq_reports {
 struct psm2_mq {
     struct list completed;
     struct pool requests;
-    struct gpu *gpu; /* for src/gpu; NULL without PSM2_CUDA */
+    struct gpu *gpu; /* for src/gpu; NULL without PSM2_CUDA or a usable driver */
     uint32_t eager_limit[PTL_KINDS];
     uint32_t wildcards; /* posted receives that name no source */
     bool closing;

@@ -40,7 +40,8 @@ add_api_test(cuda-shm-largest TARGET cuda-suite WRAPPER ${with_driver}
 set_tests_properties(cuda-shm-largest PROPERTIES RUN_SERIAL TRUE)
 
 add_test(NAME cuda-example COMMAND ${with_driver} $<TARGET_FILE:gpu-pingpong> 1048576)
-add_test(NAME cuda-loading COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-loading $<TARGET_FILE:hello>)
+add_test(NAME cuda-loading COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-loading $<TARGET_FILE:hello>
+  $<TARGET_FILE:psm2-info> ${standin_dir})
 
 find_path(CUDA_HEADER_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda
   PATH_SUFFIXES include)

@@ -95,15 +95,28 @@ CASE(cuda_standin_faults_and_copies_late, 1, BARE)
     CHECK(wait(&status) > 0 && WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
 }
 
-CASE(cuda_init_fails_with_the_driver, 1, BARE)
+static bool takes_gpu_buffers(struct rank *rank)
 {
-    int major = PSM2_VERNO_MAJOR, minor = PSM2_VERNO_MINOR;
+    psm2_info_query_arg_t args[] = { { .mq = rank->mq }, { .epaddr = rank->peers[0] } };
+    uint32_t answer;
 
+    OK(psm2_info_query(PSM2_INFO_QUERY_CONFIG, &answer, COUNT(args), args));
+    return answer & PSM2_INFO_QUERY_CONFIG_CUDA;
+}
+
+CASE(cuda_driver_that_failed_is_tried_again, 2, BARE | APART)
+{
     need_standin();
-    standin_fail("cuInit", 0, 1);
-    REPORTS(psm2_init(&major, &minor), PSM2_INTERNAL_ERR);
-    start_library();
-    OK(psm2_finalize());
+    memory_choose(ORDINARY);
+    memory_free(memory_new(1, 1)); /* which starts the driver for the program */
+    for (int works = false; works <= true; works++) {
+        standin_fail("cuInit", 0, works ? 0 : ALWAYS);
+        memory_choose(works ? DEVICE : ORDINARY);
+        start_with(rank, "PSM2_CUDA", "1");
+        EQUAL(takes_gpu_buffers(rank), works);
+        exchange(rank, 1);
+        stop(rank);
+    }
 }
 
 CASE(cuda_is_reported, 1, 0)

@@ -1,6 +1,7 @@
 /* What this host has, and what an endpoint would use. */
 #include "base/settings.h"
 #include "base/site_file.h"
+#include "gpu/gpu.h"
 #include "hal_gen1/gen1.h"
 #include "hal_udp/interface.h"
 #include "hal_udp/udp.h"
@@ -66,11 +67,21 @@ static void write_transports(const struct config *config)
     }
 }
 
+static void try_cuda(void)
+{
+    struct failure why;
+    bool is_usable = gpu_load_driver(&why) == GPU_USABLE;
+
+    write_transport("CUDA", is_usable, is_usable ? "buffers may be in GPU memory" : why.text);
+}
+
 void survey_transports(const struct config *config)
 {
     write_section("transports");
     if (config)
         write_transports(config);
+    if (config && config->cuda)
+        try_cuda();
 }
 
 void survey_adapters(void)

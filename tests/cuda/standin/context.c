@@ -79,9 +79,17 @@ struct standin_counts standin_counts(void)
     return now;
 }
 
+/* CUDA_VISIBLE_DEVICES hides the device unless it begins with its number. STANDIN_INIT_ERROR is
+ * the number of an error to fail with, as a stub or a broken installation does. */
 cu_result cuInit(unsigned flags)
 {
     CALL(false);
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES"), *error = getenv("STANDIN_INIT_ERROR");
+
+    if (error)
+        return strtoul(error, NULL, 10);
+    if (visible && *visible != '0')
+        return CU_NO_DEVICE;
     is_initialised |= !flags;
     return flags ? CU_INVALID_VALUE : CU_OK;
 }
