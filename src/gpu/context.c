@@ -26,11 +26,31 @@ static bool is_alive(struct context *context)
     return context->handle != NULL;
 }
 
+enum { MODE_UNCHANGED = CU_CAPTURE_RELAXED };
+
+/* In any other mode, our calls would fail while a graph is being captured, and invalidate it.  They
+ * never touch a stream that is captured.  Returns what restore_capture_mode() needs. */
+static unsigned relax_capture_mode(void)
+{
+    unsigned mode = CU_CAPTURE_RELAXED;
+
+    return cu.exchange_capture_mode && cu.exchange_capture_mode(&mode) == CU_OK ? mode
+                                                                                : MODE_UNCHANGED;
+}
+
+static void restore_capture_mode(unsigned mode)
+{
+    if (mode != MODE_UNCHANGED)
+        cu_check(cu.exchange_capture_mode(&mode), "restore the thread's capture mode");
+}
+
 static bool try_to_enter(struct context *context, cu_result *result)
 {
     context->cancel_state = cancel_disable();
     *result = is_alive(context) ? cu.push_context(context->handle) : CU_INVALID_CONTEXT;
-    if (*result != CU_OK)
+    if (*result == CU_OK)
+        context->capture_mode = relax_capture_mode();
+    else
         cancel_restore(context->cancel_state);
     return *result == CU_OK;
 }
@@ -46,6 +66,7 @@ void context_leave(struct context *context)
 {
     cu_context left;
 
+    restore_capture_mode(context->capture_mode);
     cu_check(cu.pop_context(&left), "leave a buffer's context");
     cancel_restore(context->cancel_state);
 }
@@ -97,10 +118,21 @@ static struct context *find_or_add(struct gpu *gpu, cu_context handle)
     return context;
 }
 
+static bool retain_primary(cu_context *handle, int device)
+{
+    unsigned mode = relax_capture_mode();
+    cu_result result = cu.retain_primary(handle, device);
+
+    restore_capture_mode(mode);
+    return cu_check(result, "retain a primary context");
+}
+
 static void release_primary(int device)
 {
+    unsigned mode = relax_capture_mode();
     cu_result result = cu.release_primary(device);
 
+    restore_capture_mode(mode);
     if (result != CU_DEINITIALIZED && result != CU_INVALID_CONTEXT)
         cu_check(result, "release a primary context");
 }
@@ -116,7 +148,7 @@ static struct context *find_primary(struct gpu *gpu, cu_address address)
         !cu_check(cu.get_attributes(1, &attribute, &(void *){ &ordinal }, address),
                   "name a buffer's device") ||
         !cu_check(cu.get_device(&device, ordinal), "find a buffer's device") ||
-        !cu_check(cu.retain_primary(&handle, device), "retain a primary context"))
+        !retain_primary(&handle, device))
         return NULL;
     struct context *context = find_or_add(gpu, handle);
 

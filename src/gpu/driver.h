@@ -32,6 +32,7 @@ struct cu_ipc_handle {
     X(CU_ATTRIBUTE_DEVICE_ORDINAL, 9, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) \
     X(CU_MEMORY_HOST, 1, CU_MEMORYTYPE_HOST)                               \
     X(CU_NON_BLOCKING, 1, CU_STREAM_NON_BLOCKING)                          \
+    X(CU_CAPTURE_RELAXED, 2, CU_STREAM_CAPTURE_MODE_RELAXED)               \
     X(CU_PORTABLE, 1, CU_MEMHOSTREGISTER_PORTABLE)                         \
     X(CU_LAZY_PEER_ACCESS, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
 
@@ -57,6 +58,7 @@ enum {
     X(get_error_name, cuGetErrorName, cu_result, const char **)                        \
     X(set_attribute, cuPointerSetAttribute, const void *, unsigned, cu_address)        \
     X(get_context_id, cuCtxGetId, cu_context, unsigned long long *)                    \
+    X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, unsigned *)            \
     X(get_device, cuDeviceGet, int *, int)                                             \
     X(retain_primary, cuDevicePrimaryCtxRetain, cu_context *, int)                     \
     X(release_primary, cuDevicePrimaryCtxRelease_v2, int)                              \

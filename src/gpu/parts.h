@@ -45,6 +45,7 @@ struct context {
     unsigned long long id;
     int retained_device; /* whose primary context we hold, or -1 */
     int cancel_state;
+    unsigned capture_mode; /* like `cancel_state`, what the thread that has entered had before */
     struct stream to_host, to_device;
     struct list mappings; /* the least recently used first */
     uint32_t mapping_count;
@@ -54,7 +55,8 @@ struct context {
 /* The context for device memory at @address, which the driver says is in @handle; or NULL. */
 struct context *context_find(struct gpu *gpu, cu_context handle, cu_address address);
 
-/* Between these it is the thread's current context, and the thread cannot be cancelled. */
+/* Between these it is the thread's current context, the thread's capture mode is relaxed, and the
+ * thread cannot be cancelled. */
 bool context_enter(struct context *context);
 void context_leave(struct context *context);
 

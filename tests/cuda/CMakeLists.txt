@@ -2,14 +2,15 @@ add_library(cuda-declared INTERFACE)
 target_include_directories(cuda-declared INTERFACE . ${PROJECT_SOURCE_DIR}/src)
 
 set(standin_dir ${CMAKE_CURRENT_BINARY_DIR}/standin)
-add_library(cuda-standin SHARED standin/context.c standin/copy.c standin/memory.c)
+add_library(cuda-standin SHARED standin/capture.c standin/context.c standin/copy.c
+  standin/memory.c)
 target_link_libraries(cuda-standin PUBLIC cuda-declared PRIVATE Threads::Threads)
 set_target_properties(cuda-standin PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${standin_dir})
 
 # These have no path to the stand-in, so that with-driver decides which libcuda.so.1 they get.
 add_executable(cuda-probe probe.c)
-add_executable(cuda-suite cases.c memory_cuda.c)
+add_executable(cuda-suite capture.c cases.c memory_cuda.c)
 target_link_libraries(cuda-probe PRIVATE cuda-standin)
 target_link_libraries(cuda-suite PRIVATE api-cases cuda-standin)
 target_link_options(cuda-suite PRIVATE LINKER:-rpath,$<TARGET_FILE_DIR:psm2>)

@@ -4,6 +4,8 @@
 
 #include "gpu/driver.h"
 
+typedef struct CUgraph_st *cu_graph;
+
 #define PROGRAM_CALLS(X)                                   \
     X(, cuMemAlloc_v2, cu_address *, size_t)               \
     X(, cuMemAllocManaged, cu_address *, size_t, unsigned) \
@@ -12,13 +14,20 @@
     X(, cuMemcpyHtoD_v2, cu_address, const void *, size_t) \
     X(, cuMemcpyDtoH_v2, void *, cu_address, size_t)       \
     X(, cuCtxGetCurrent, cu_context *)                     \
+    X(, cuStreamBeginCapture_v2, cu_stream, unsigned)      \
+    X(, cuStreamEndCapture, cu_stream, cu_graph *)         \
+    X(, cuGraphDestroy, cu_graph)                          \
     X(, cuCtxSynchronize, void)                            \
     X(, cuDevicePrimaryCtxReset_v2, int)
 
-#define PROGRAM_CONSTANTS(X)                             \
-    X(CU_INVALID_DEVICE, 101, CUDA_ERROR_INVALID_DEVICE) \
-    X(CU_UNKNOWN, 999, CUDA_ERROR_UNKNOWN)               \
-    X(CU_MEMORY_DEVICE, 2, CU_MEMORYTYPE_DEVICE)         \
+#define PROGRAM_CONSTANTS(X)                                              \
+    X(CU_INVALID_DEVICE, 101, CUDA_ERROR_INVALID_DEVICE)                  \
+    X(CU_CAPTURE_UNSUPPORTED, 900, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) \
+    X(CU_CAPTURE_INVALIDATED, 901, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) \
+    X(CU_CAPTURE_GLOBAL, 0, CU_STREAM_CAPTURE_MODE_GLOBAL)                \
+    X(CU_CAPTURE_THREAD_LOCAL, 1, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)    \
+    X(CU_UNKNOWN, 999, CUDA_ERROR_UNKNOWN)                                \
+    X(CU_MEMORY_DEVICE, 2, CU_MEMORYTYPE_DEVICE)                          \
     X(CU_ATTACH_GLOBAL, 1, CU_MEM_ATTACH_GLOBAL)
 
 enum {

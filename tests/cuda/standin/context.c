@@ -52,6 +52,8 @@ cu_result begin_call(const char *symbol, bool needs_context)
         return CU_NOT_INITIALIZED;
     if (needs_context && !depth)
         return CU_INVALID_CONTEXT;
+    if (!capture_admits(symbol))
+        return CU_CAPTURE_UNSUPPORTED;
     return must_fail(symbol) ? CU_UNKNOWN : CU_OK;
 }
 

@@ -38,6 +38,9 @@ cu_context primary_context(void);
 struct allocation *allocation_at(cu_address address, size_t size);
 bool is_pinned(const void *host, size_t size);
 
+/* Whether this thread may make the call now. If not, the capture under way is invalidated. */
+bool capture_admits(const char *symbol);
+
 /* Finishes the last cuMemcpyHtoD, if it is still under way. */
 void finish_straggler(void);
 
