@@ -73,8 +73,8 @@ add_layer(ptl_ips USES ptl hal
   SOURCES checksum.c conn.c describe.c eager.c engine.c faults.c filter.c flow_receive.c flow_send.c
     handshake.c obstacles.c rendezvous.c rnr.c send_queue.c stream.c transport.c window.c)
 add_layer(mq USES ptl
-  SOURCES budget.c buffered.c match.c mq.c quota.c receive.c send.c stage.c throttle.c)
-add_layer(gpu USES mq SOURCES block.c context.c driver.c gpu.c ipc.c stage.c)
+  SOURCES budget.c buffered.c copying.c match.c mq.c quota.c receive.c send.c stage.c throttle.c)
+add_layer(gpu USES mq SOURCES block.c context.c copies.c driver.c gpu.c ipc.c stage.c)
 add_layer(am USES mq SOURCES am.c)
 add_layer(api USES am gpu ptl_self ptl_shm ptl_ips hal_udp hal_gen1
   SOURCES active.c addresses.c background.c burst.c census.c close.c complete.c connect.c delivery.c

@@ -11,7 +11,7 @@ enum concern { HOLDS_SENDS, IS_NOT_UP, IS_BUSY, IS_IDLE };
 
 static enum concern concern_of(const struct psm2_epaddr *peer)
 {
-    if (peer->throttle && !list_is_empty(&peer->throttle->held))
+    if (peer->throttle && !list_is_empty(&peer->throttle->held) && !peer->throttle->awaits_copy)
         return HOLDS_SENDS;
     if (peer->state != PEER_UP && !peer->released)
         return IS_NOT_UP;

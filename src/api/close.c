@@ -64,13 +64,21 @@ static void say_farewell(struct psm2_ep *ep, uint64_t linger)
         wait.deadline = ips_probed_while_closing(ep->ips) + linger;
 }
 
+static void await_copies(struct psm2_ep *ep)
+{
+    while (ep->mq.gpu && !mq_wind_up_copies(&ep->mq))
+        fd_wait(NULL, 0, 100 * MICROSECOND);
+}
+
 void ep_destroy(struct psm2_ep *ep)
 {
     background_stop(ep);
+    await_copies(ep); /* a peer takes back the buffers that it has lent when its link ends */
     network_close(ep);
     if (ep->shm)
         shm_destroy(ep->shm);
     ep->shm = NULL;
+    await_copies(ep); /* of the requests that ended with their links */
     am_fini(&ep->am);
     mq_fini(&ep->mq);
     if (ep->mq.gpu)

@@ -77,6 +77,17 @@ static ALWAYS_INLINE bool enter_to_receive(psm2_mq_t mq, psm2_epaddr_t source)
     return false;
 }
 
+/* Only a pass takes a request on from a copy, and the caller may make none for a while. */
+static struct psm2_mq_req *attend(struct psm2_mq_req *request)
+{
+    if (!request || !request->stage || request->state != REQUEST_MOVING)
+        return request;
+    mq_await_copy_briefly(request);
+    if (request->stage)
+        background_alert(&ep_of_mq(request->mq)->background);
+    return request;
+}
+
 static NOINLINE psm2_error_t isend_generally(psm2_mq_t mq, psm2_epaddr_t peer, uint32_t flags,
                                              psm2_mq_tag_t *tag, const void *data, uint32_t length,
                                              void *context, psm2_mq_req_t *handle)
@@ -88,8 +99,9 @@ static NOINLINE psm2_error_t isend_generally(psm2_mq_t mq, psm2_epaddr_t peer, u
     bool synchronous = flags & PSM2_MQ_FLAG_SENDSYNC;
 
     lock_acquire(&ep->lock);
-    struct psm2_mq_req *request = mq->gpu ? gpu_isend(peer, envelope, data, synchronous, context)
-                                          : mq_isend(peer, envelope, data, synchronous, context);
+    struct psm2_mq_req *request =
+        mq->gpu ? attend(gpu_isend(peer, envelope, data, synchronous, context))
+                : mq_isend(peer, envelope, data, synchronous, context);
 
     *handle = request;
     ep_unlock(ep);
@@ -182,7 +194,7 @@ static NOINLINE psm2_error_t irecv_generally(psm2_mq_t mq, psm2_epaddr_t source,
     struct pattern pattern = pattern_of(source, tag, mask);
 
     lock_acquire(&ep->lock);
-    struct psm2_mq_req *request = mq->gpu ? gpu_irecv(mq, pattern, buffer, length, context)
+    struct psm2_mq_req *request = mq->gpu ? attend(gpu_irecv(mq, pattern, buffer, length, context))
                                           : mq_irecv(mq, pattern, buffer, length, context);
 
     *handle = request;
@@ -305,8 +317,10 @@ psm2_error_t psm2_mq_imrecv(psm2_mq_t mq, uint32_t flags, void *buf, uint32_t le
     bool was_probed = (*reqo)->state == REQUEST_PROBED;
     bool has_memory = !was_probed || !mq->gpu || gpu_prepare_probed(*reqo, buf, len);
 
-    if (was_probed && has_memory)
+    if (was_probed && has_memory) {
         mq_receive_probed(*reqo, buf, len, context);
+        attend(*reqo);
+    }
     ep_unlock(ep);
     if (!has_memory)
         return no_memory(mq);

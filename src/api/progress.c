@@ -23,6 +23,7 @@ enum {
 
 #define CHORES_INTERVAL (10 * MILLISECOND)
 #define YIELDING_TIME MILLISECOND
+#define COPY_POLL_INTERVAL (100 * MICROSECOND) /* nothing wakes a sleeper when a GPU copy ends */
 #define LONGEST_SLEEP (100 * MILLISECOND)
 
 void progress_init(struct psm2_ep *ep)
@@ -213,9 +214,12 @@ uint64_t ep_prepare_sleep(struct psm2_ep *ep, struct pollfd fds[EP_MAX_FDS], uns
         limit = MIN(limit, device_limit);
         fds[(*count)++] = (struct pollfd){ .fd = hal->fd, .events = POLLIN };
     }
+    ep->mq.awaits_copy = false;
     unsigned found = ep_progress_thoroughly(ep);
     uint64_t engine_limit = ep->ips ? time_until(ips_deadline(ep->ips)) : NEVER;
 
+    if (ep->mq.awaits_copy)
+        limit = MIN(limit, COPY_POLL_INTERVAL);
     *done += found;
     return found ? 0 : MIN(limit, engine_limit);
 }

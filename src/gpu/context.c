@@ -71,14 +71,6 @@ void context_leave(struct context *context)
     cancel_restore(context->cancel_state);
 }
 
-bool stream_wait(struct stream *stream)
-{
-    bool done = cu_check(cu.wait_for_stream(stream->handle), "finish a copy");
-
-    stream->failures += !done;
-    return done;
-}
-
 /* Non-blocking, so that a copy never waits for a kernel, which may be waiting for the message. */
 static bool ensure_stream(struct stream *stream)
 {

@@ -8,6 +8,7 @@ typedef unsigned cu_result;
 typedef unsigned long long cu_address;
 typedef struct CUctx_st *cu_context;
 typedef struct CUstream_st *cu_stream;
+typedef struct CUevent_st *cu_event;
 
 struct cu_ipc_handle {
     char bytes[64];
@@ -24,6 +25,7 @@ struct cu_ipc_handle {
     X(CU_NO_DEVICE, 100, CUDA_ERROR_NO_DEVICE)                             \
     X(CU_INVALID_CONTEXT, 201, CUDA_ERROR_INVALID_CONTEXT)                 \
     X(CU_ALREADY_MAPPED, 208, CUDA_ERROR_ALREADY_MAPPED)                   \
+    X(CU_NOT_READY, 600, CUDA_ERROR_NOT_READY)                             \
     X(CU_ATTRIBUTE_CONTEXT, 1, CU_POINTER_ATTRIBUTE_CONTEXT)               \
     X(CU_ATTRIBUTE_MEMORY_TYPE, 2, CU_POINTER_ATTRIBUTE_MEMORY_TYPE)       \
     X(CU_ATTRIBUTE_SYNC_MEMOPS, 6, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)       \
@@ -33,6 +35,7 @@ struct cu_ipc_handle {
     X(CU_MEMORY_HOST, 1, CU_MEMORYTYPE_HOST)                               \
     X(CU_NON_BLOCKING, 1, CU_STREAM_NON_BLOCKING)                          \
     X(CU_CAPTURE_RELAXED, 2, CU_STREAM_CAPTURE_MODE_RELAXED)               \
+    X(CU_UNTIMED, 2, CU_EVENT_DISABLE_TIMING)                              \
     X(CU_PORTABLE, 1, CU_MEMHOSTREGISTER_PORTABLE)                         \
     X(CU_LAZY_PEER_ACCESS, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
 
@@ -51,6 +54,10 @@ enum {
     X(create_stream, cuStreamCreate, cu_stream *, unsigned)                              \
     X(destroy_stream, cuStreamDestroy_v2, cu_stream)                                     \
     X(wait_for_stream, cuStreamSynchronize, cu_stream)                                   \
+    X(create_event, cuEventCreate, cu_event *, unsigned)                                 \
+    X(destroy_event, cuEventDestroy_v2, cu_event)                                        \
+    X(record_event, cuEventRecord, cu_event, cu_stream)                                  \
+    X(query_event, cuEventQuery, cu_event)                                               \
     X(copy_to_host, cuMemcpyDtoHAsync_v2, void *, cu_address, size_t, cu_stream)         \
     X(copy_to_device, cuMemcpyHtoDAsync_v2, cu_address, const void *, size_t, cu_stream)
 

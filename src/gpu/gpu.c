@@ -41,10 +41,11 @@ void gpu_destroy(struct gpu *gpu)
     free(gpu);
 }
 
-/* A message to oneself is otherwise buffered, and so would cross the bus twice. */
+/* A message to oneself is otherwise buffered, and so would cross the bus twice.  The receive
+ * that is posted may be meant for an earlier send, if any is still held. */
 static bool can_go_straight(struct psm2_epaddr *peer, struct envelope envelope)
 {
-    return peer->kind == PTL_SELF && envelope.length >= LEAST_LENT_BYTES &&
+    return peer->kind == PTL_SELF && envelope.length >= LEAST_LENT_BYTES && !mq_holds_sends(peer) &&
            receive_queue_search(&mq_of(peer)->posted, peer, envelope);
 }
 

@@ -23,8 +23,9 @@ static_assert(sizeof(struct loan) == sizeof(struct ptl_ticket), "a change is a n
 
 struct mapping {
     struct allocation allocation;
-    cu_address base; /* here, or 0 if it cannot be mapped */
-    struct list link;
+    cu_address base;  /* here, or 0 if it cannot be mapped */
+    uint32_t users;   /* between ipc_fetch() and ipc_release() */
+    struct list link; /* in no list once it is forgotten, and its last user then frees it */
 };
 
 static bool describe(struct allocation *allocation, cu_address address)
@@ -53,11 +54,14 @@ static struct mapping *mapping_at(struct list *link)
 
 static void forget(struct context *context, struct mapping *mapping, bool close)
 {
+    if (close && mapping->users)
+        stream_wait(&context->to_device);
     if (close && mapping->base)
         cu_check(cu.close_handle(mapping->base), "unmap a peer's buffer");
-    list_remove(&mapping->link);
+    list_detach(&mapping->link);
     context->mapping_count--;
-    free(mapping);
+    if (!mapping->users)
+        free(mapping);
 }
 
 void ipc_forget_all(struct context *context, bool close)
@@ -98,27 +102,27 @@ static cu_address open_handle(struct context *context, const struct allocation *
     return result == CU_OK ? base : 0;
 }
 
-/* Where the allocation is in this process, or 0. */
-static cu_address map(struct context *context, const struct allocation *allocation)
+/* NULL if memory has run out. */
+static struct mapping *map(struct context *context, const struct allocation *allocation)
 {
     struct mapping *mapping = look_up(context, allocation);
 
     if (mapping) {
         list_move(&context->mappings, &mapping->link);
-        return mapping->base;
+        return mapping;
     }
     mapping = malloc(sizeof(*mapping));
     if (!mapping)
-        return 0;
-    mapping->allocation = *allocation;
-    mapping->base = open_handle(context, allocation);
+        return NULL;
+    *mapping = (struct mapping){ *allocation, .base = open_handle(context, allocation) };
     list_append(&context->mappings, &mapping->link);
     context->mapping_count++;
-    return mapping->base;
+    return mapping;
 }
 
 /* Where the lent bytes are in this process, or 0. */
-static cu_address locate(struct context *context, const struct loan *loan, uint32_t length)
+static cu_address locate(struct context *context, const struct loan *loan, uint32_t length,
+                         struct mapping **used)
 {
     const struct allocation *allocation = &loan->allocation;
     uint64_t offset = loan->address - allocation->base;
@@ -128,24 +132,36 @@ static cu_address locate(struct context *context, const struct loan *loan, uint3
     if (!cu.open_handle || !cu.close_handle || offset >= allocation->size ||
         length > allocation->size - offset)
         return 0;
-    cu_address base = map(context, allocation);
+    struct mapping *mapping = *used = map(context, allocation);
 
-    return base ? base + offset : 0;
+    if (!mapping)
+        return 0;
+    mapping->users++;
+    return mapping->base ? mapping->base + offset : 0;
 }
 
-bool ipc_fetch(struct gpu *gpu, struct context *context, cu_address to,
-               const struct ptl_ticket *ticket, uint32_t length)
+bool ipc_fetch(struct context *context, cu_address to, const struct ptl_ticket *ticket,
+               uint32_t length, struct mapping **used)
 {
     struct loan loan;
 
+    *used = NULL;
     memcpy(&loan, ticket, sizeof(loan));
-    cu_address from = cu.copy_on_device ? locate(context, &loan, length) : 0;
-    bool done = from && cu.copy_on_device(to, from, length, context->to_device.handle) == CU_OK &&
-                stream_wait(&context->to_device);
+    cu_address from = cu.copy_on_device ? locate(context, &loan, length, used) : 0;
 
-    if (context->mapping_count > gpu->mapping_limit) {
-        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): forget() unlinks what it frees */
-        forget(context, mapping_at(context->mappings.next), true);
+    return from && cu.copy_on_device(to, from, length, context->to_device.handle) == CU_OK;
+}
+
+void ipc_release(struct gpu *gpu, struct context *context, struct mapping *used)
+{
+    if (!used)
+        return;
+    if (!--used->users && list_is_empty(&used->link))
+        free(used);
+    list_for_each_safe(at, &context->mappings) {
+        if (context->mapping_count <= gpu->mapping_limit)
+            break;
+        if (!mapping_at(at)->users)
+            forget(context, mapping_at(at), true);
     }
-    return done;
 }

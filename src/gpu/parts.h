@@ -63,8 +63,25 @@ void context_leave(struct context *context);
 /* Also frees the idle blocks. */
 void context_destroy_all(struct gpu *gpu);
 
-/* Waits for all its copies, in its context. */
-bool stream_wait(struct stream *stream);
+/* copies.c: learning when copies have ended.  Callers have entered the context. */
+
+/* Some copies in one stream.  All zeroes is none. */
+struct copies {
+    struct stream *stream; /* NULL unless any may be running */
+    cu_event event;        /* recorded after the last */
+    uint32_t failures;     /* the stream's, before the first */
+};
+
+enum copies_state { COPIES_RUNNING, COPIES_DONE, COPIES_FAILED };
+
+/* Adds the copy that has just been started in @stream. */
+void copies_add(struct copies *copies, struct stream *stream);
+
+/* Unless they are running, they are then forgotten. */
+enum copies_state copies_poll(struct copies *copies);
+
+/* Waits for all its copies, with the endpoint locked: for rare cases. */
+void stream_wait(struct stream *stream);
 
 /* block.c: host memory for staging.  Callers have entered a context. */
 
@@ -83,9 +100,15 @@ void block_free_idle(struct gpu *gpu, bool unpin);
 
 /* ipc.c: copies from one device buffer to another.  Callers have entered the context. */
 
+struct mapping;
+
 void ipc_lend(cu_address address, bool needs_handle, struct ptl_ticket *ticket);
-bool ipc_fetch(struct gpu *gpu, struct context *context, cu_address to,
-               const struct ptl_ticket *ticket, uint32_t length);
+
+/* Starts a copy in `to_device`, or returns false.  Either way @used is set to a mapping or to NULL,
+ * for ipc_release() once no copy is running. */
+bool ipc_fetch(struct context *context, cu_address to, const struct ptl_ticket *ticket,
+               uint32_t length, struct mapping **used);
+void ipc_release(struct gpu *gpu, struct context *context, struct mapping *used);
 
 /* Without @close, for when the mappings have ended with their context. */
 void ipc_forget_all(struct context *context, bool close);

@@ -1,6 +1,6 @@
 /* The pipeline between a device buffer and the host memory that stands in for it.  A send copies
  * its next piece while the transport carries the last.  A receive copies each piece once it is
- * whole, while the next arrives.  No copy outlives its request, and none is polled for. */
+ * whole, while the next arrives.  No copy outlives its request. */
 #include "base/system.h"
 #include "gpu/parts.h"
 
@@ -17,8 +17,9 @@ struct gpu_stage {
     uint32_t length;         /* as reserved */
     uint32_t started, ready; /* of a send: where the copies that have begun, and ended, reach */
     uint32_t *piece_bytes;   /* of a receive: how much of each piece has arrived; may be NULL */
-    struct stream *busy;     /* the stream that has copies of ours, if any does */
-    uint32_t failures;       /* that stream's, before the first of them */
+    struct mapping *mapping; /* that a fetch is reading, or NULL */
+    struct copies copies;
+    bool is_abandoned; /* with copies running, since their context could not be entered */
 };
 
 static struct gpu_stage *own(struct stage *stage)
@@ -50,21 +51,45 @@ static void start_copy(struct gpu_stage *self, struct stream *stream, uint32_t f
 
     if (self->stage.error || from >= to)
         return;
-    if (!self->busy)
-        self->failures = stream->failures;
-    self->busy = stream;
-    require(self, stream == &self->context->to_host
-                      ? cu_check(cu.copy_to_host(host, device, to - from, stream->handle),
-                                 "copy from a send buffer")
-                      : cu_check(cu.copy_to_device(device, host, to - from, stream->handle),
-                                 "copy to a receive buffer"));
+    if (require(self, stream == &self->context->to_host
+                          ? cu_check(cu.copy_to_host(host, device, to - from, stream->handle),
+                                     "copy from a send buffer")
+                          : cu_check(cu.copy_to_device(device, host, to - from, stream->handle),
+                                     "copy to a receive buffer")))
+        copies_add(&self->copies, stream);
 }
 
-static void finish_copies(struct gpu_stage *self)
+static void release_mapping(struct gpu_stage *self)
 {
-    if (self->busy)
-        require(self, stream_wait(self->busy) && self->busy->failures == self->failures);
-    self->busy = NULL;
+    ipc_release(self->gpu, self->context, self->mapping);
+    self->mapping = NULL;
+}
+
+static bool have_copies_ended(struct gpu_stage *self)
+{
+    enum copies_state state = copies_poll(&self->copies);
+
+    if (state == COPIES_RUNNING)
+        return false;
+    require(self, state == COPIES_DONE);
+    release_mapping(self);
+    return true;
+}
+
+/* The second try keeps one refusal from ending a request whose copy is still running. */
+static bool is_idle(struct stage *stage)
+{
+    struct gpu_stage *self = own(stage);
+
+    if (!self->copies.stream || self->is_abandoned)
+        return true;
+    self->is_abandoned = !enter(self) && !context_enter(self->context);
+    if (self->is_abandoned)
+        return true;
+    bool have_ended = have_copies_ended(self);
+
+    context_leave(self->context);
+    return have_ended;
 }
 
 static void reserve(struct stage *stage, uint32_t length)
@@ -90,26 +115,29 @@ static void start_reading(struct gpu_stage *self, uint64_t end)
 }
 
 /* It reads as far ahead as the transport's last step, which its next is likely to equal. */
-static void read_up_to(struct stage *stage, uint32_t end)
+static void advance_reading(struct gpu_stage *self, uint32_t end)
+{
+    uint32_t step = end - self->ready;
+
+    if (!have_copies_ended(self) || self->stage.error)
+        return;
+    self->ready = self->started;
+    start_reading(self, end > self->ready ? end : (uint64_t)self->ready + MAX(step, PIECE));
+}
+
+static bool read_up_to(struct stage *stage, uint32_t end)
 {
     struct gpu_stage *self = own(stage);
 
-    if (end <= self->ready)
-        return;
-    uint32_t step = end - self->ready;
-
-    if (!stage->error && enter(self)) {
-        start_reading(self, end);
-        finish_copies(self);
-        if (!stage->error)
-            self->ready = self->started;
-        start_reading(self, (uint64_t)self->ready + MAX(step, PIECE));
+    if (end > self->ready && !stage->error && enter(self)) {
+        advance_reading(self, end);
         context_leave(self->context);
     }
-    if (end > self->ready) {
+    if (end > self->ready && stage->error && is_idle(stage)) {
         memset(stage->host + self->ready, 0, end - self->ready);
         self->ready = end;
     }
+    return end <= self->ready;
 }
 
 static void stored(struct stage *stage, uint32_t offset, uint32_t length)
@@ -164,34 +192,41 @@ static bool fetch(struct stage *stage, const struct ptl_ticket *ticket, uint32_t
 
     if (!enter(self))
         return false;
-    bool done = ipc_fetch(self->gpu, self->context, address_of(self), ticket, length);
+    bool has_started = ipc_fetch(self->context, address_of(self), ticket, length, &self->mapping);
 
+    if (has_started)
+        copies_add(&self->copies, &self->context->to_device);
+    else
+        release_mapping(self);
     context_leave(self->context);
-    return done;
+    return has_started;
 }
 
-static psm2_error_t end(struct stage *stage, bool deliver)
+static void deliver(struct stage *stage)
 {
     struct gpu_stage *self = own(stage);
 
-    deliver = deliver && stage->host;
-    if ((deliver || self->busy) && enter(self)) {
-        if (deliver)
-            write_rest(self);
-        finish_copies(self);
+    if (enter(self)) {
+        write_rest(self);
         context_leave(self->context);
     }
+}
+
+static psm2_error_t end(struct stage *stage)
+{
+    struct gpu_stage *self = own(stage);
     psm2_error_t error = stage->error;
 
     /* A block that a copy may yet write to is never used again. */
-    if (self->block && !self->busy)
+    if (self->block && !self->is_abandoned)
         block_put(self->gpu, self->block);
     free(self->piece_bytes);
     pool_put(&self->gpu->stages, self);
     return error;
 }
 
-static const struct stage_ops ops = { reserve, read_up_to, stored, lend, fetch, end };
+static const struct stage_ops ops = { reserve, read_up_to, stored,  lend,
+                                      fetch,   deliver,    is_idle, end };
 
 void stage_pool_init(struct pool *pool)
 {

@@ -88,6 +88,8 @@ void mq_tick(struct psm2_mq *mq, uint64_t now)
     mq->young_sends[1] = mq->young_sends[0];
     mq->young_sends[0] = 0;
     list_for_each(at, &mq->throttles) {
+        if (at == &mq->copying)
+            continue;
         struct throttle *throttle = container_of(at, struct throttle, busy);
 
         throttle->waiting_since = MIN(throttle->waiting_since, now);

@@ -16,6 +16,9 @@ void mq_init(struct psm2_mq *mq, const struct config *config, const psm2_uuid_t 
     list_init(&mq->dequeued);
     list_init(&mq->active);
     list_init(&mq->throttles);
+    list_init(&mq->postponed);
+    list_init(&mq->ending);
+    list_init(&mq->copying);
     pool_init(&mq->requests, sizeof(struct psm2_mq_req));
     ptl_host_init(&mq->host, job_key, seed);
     mq->host.quota_window = THROTTLE_WINDOW;
@@ -63,6 +66,8 @@ void mq_pin_named_peers(struct psm2_mq *mq)
 {
     pin_named_in(&mq->completed);
     pin_named_in(&mq->dequeued);
+    pin_named_in(&mq->postponed);
+    pin_named_in(&mq->ending);
 }
 
 /* A few bytes fit where a client may write only once the request is its own. */

@@ -1,5 +1,5 @@
 /* The matched queue: requests, matching and completion, once for all transports.
- * Callers hold the endpoint's lock.  Nothing here waits. */
+ * Callers hold the endpoint's lock.  Nothing here waits, but for COPY_SPIN in mq/stage.h. */
 #pragma once
 
 #include "base/config.h"
@@ -50,6 +50,13 @@ struct psm2_mq {
 
     struct damage damage; /* of the link that is ending */
     struct mq_reports reports;
+
+    /* Staged requests that wait for a copy; see mq/copying.c. */
+    struct list postponed; /* receives that have yet to accept their offers */
+    struct list ending;    /* those that wait for nothing else, in order */
+    struct list
+        copying;      /* in `throttles` while there are any, so that a pass needs no other test */
+    bool awaits_copy; /* set on finding any copy unfinished, for src/api, which clears it */
 };
 
 void mq_init(struct psm2_mq *mq, const struct config *config, const psm2_uuid_t job_key,
@@ -107,7 +114,8 @@ static ALWAYS_INLINE void mq_give_buffer(struct psm2_mq_req *receive, void *buff
 /* For a new request with its buffer, which no waiting message matches. */
 void mq_post_receive(struct psm2_mq *mq, struct psm2_mq_req *receive, struct pattern pattern);
 
-/* Sets `pinned` in the peer of every complete request that has yet to be freed. */
+/* Sets `pinned` in the peer of every request that waits for a copy, or is complete and not freed.
+ */
 void mq_pin_named_peers(struct psm2_mq *mq);
 
 /* Takes a message that arrival_queue_find() gave out of matching, for mq_receive_probed(). */
@@ -179,6 +187,8 @@ struct traffic mq_undelivered(const struct psm2_epaddr *peer);
 
 /* Has @peer take all that waits for it here, whatever its budget. */
 void mq_begin_leaving(struct psm2_epaddr *peer);
+
+bool mq_holds_sends(const struct psm2_epaddr *peer);
 
 /* Fails the sends to @peer that are still held. */
 void mq_fail_held(struct psm2_epaddr *peer);

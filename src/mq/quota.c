@@ -1,6 +1,9 @@
 /* The sender's part in flow control: spending the quota, holding sends, and asking for more. */
 #include "mq/throttle.h"
 
+#include "base/system.h"
+#include "mq/stage.h"
+
 enum {
     MOST_BUFFERING_WINDOWS = 16,
     LONGEST_UNBUFFERED = 256, /* buffering a message this short would save its receiver nothing */
@@ -19,7 +22,7 @@ static uint64_t cost_of(const struct ptl_msg *msg)
 /* A message that starts on the reserve goes, however long it is. */
 static bool spend(struct psm2_epaddr *peer, uint64_t cost)
 {
-    uint64_t quota = peer->quota;
+    uint64_t quota = peer->kind == PTL_SELF ? UINT32_MAX + cost : peer->quota;
 
     if (quota < cost) {
         peer->quota = 0;
@@ -59,6 +62,32 @@ static unsigned send_payloads(struct throttle *throttle)
     return count;
 }
 
+static void count_held(struct throttle *throttle, int sign)
+{
+    throttle->held_count += sign;
+    if (!throttle->awaits_copy)
+        mq_of(throttle->peer)->held_sends += sign;
+}
+
+/* The quota is set aside meanwhile, which closes the fast path to later sends. */
+static void begin_awaiting_copy(struct throttle *throttle)
+{
+    throttle->awaits_copy = true;
+    mq_of(throttle->peer)->held_sends -= throttle->held_count;
+    throttle->set_aside = throttle->peer->quota;
+    throttle->peer->quota = 0;
+}
+
+/* Returns the quota that was set aside. */
+static uint32_t end_awaiting_copy(struct throttle *throttle)
+{
+    if (!throttle->awaits_copy)
+        return 0;
+    throttle->awaits_copy = false;
+    mq_of(throttle->peer)->held_sends += throttle->held_count;
+    return throttle->set_aside;
+}
+
 static unsigned send_held(struct throttle *throttle)
 {
     struct ptl_msg *msg;
@@ -66,12 +95,16 @@ static unsigned send_held(struct throttle *throttle)
     bool has_room = true; /* in the transport; asking again in vain would double the cost */
 
     for (; !throttle->is_breaking && (msg = ptl_first(&throttle->held)); count++) {
+        if (!send_is_ready(request_of(msg))) {
+            begin_awaiting_copy(throttle);
+            break;
+        }
         bool has_quota = spend(throttle->peer, cost_of(msg));
 
         if (!has_quota && !throttle->buffering)
             break;
         list_remove(&msg->link);
-        request_of(msg)->mq->held_sends--;
+        count_held(throttle, -1);
         if (!has_quota)
             send_buffered(throttle, request_of(msg));
         else if (msg->is_rendezvous || request_of(msg)->stage)
@@ -90,15 +123,16 @@ static enum urgency urgency_of(const struct throttle *throttle)
         return ASKED_NOTHING;
     if (throttle->is_leaving)
         return ASKED_LEAVING;
-    return list_is_empty(&throttle->held) ? ASKED_AHEAD : ASKED_HELD;
+    return list_is_empty(&throttle->held) || throttle->awaits_copy ? ASKED_AHEAD : ASKED_HELD;
 }
 
 bool quota_serve(struct throttle *throttle, unsigned *done)
 {
     struct psm2_epaddr *peer = throttle->peer;
+    uint64_t added = (uint64_t)throttle->extra + end_awaiting_copy(throttle);
 
     if (!throttle->is_breaking)
-        peer->quota = MIN((uint64_t)peer->quota + throttle->extra, UINT32_MAX);
+        peer->quota = MIN(peer->quota + added, UINT32_MAX);
     throttle->extra = 0;
     *done += send_payloads(throttle);
     *done += send_held(throttle);
@@ -110,18 +144,18 @@ bool quota_serve(struct throttle *throttle, unsigned *done)
     enum urgency urgency = urgency_of(throttle);
 
     if (urgency <= peer->asked)
-        return true;
+        return !throttle->awaits_copy;
     if (!throttle_tell(peer, CONTROL_ASK, urgency | peer->grants_heard << ASK_PARITY_SHIFT))
         return false;
     peer->asked = urgency;
     ++*done;
-    return true;
+    return !throttle->awaits_copy;
 }
 
 static void hold(struct throttle *throttle, struct psm2_mq_req *send)
 {
     list_append(&throttle->held, &send->msg.link);
-    send->mq->held_sends++;
+    count_held(throttle, +1);
 }
 
 static NOINLINE void send_or_begin_holding(struct psm2_mq_req *send)
@@ -129,7 +163,7 @@ static NOINLINE void send_or_begin_holding(struct psm2_mq_req *send)
     struct psm2_epaddr *peer = send->msg.user.peer;
     unsigned done = 0;
 
-    /* Nothing is held for oneself, whose receiver is in this very send; nor without memory. */
+    /* No quota is needed for oneself, whose receiver is in this very send; nor without memory. */
     if (peer->kind == PTL_SELF)
         peer->quota = UINT32_MAX;
     if (throttle_spend(peer, eager_bytes(&send->msg)) || peer->kind == PTL_SELF ||
@@ -141,12 +175,42 @@ static NOINLINE void send_or_begin_holding(struct psm2_mq_req *send)
     quota_serve(peer->throttle, &done);
 }
 
+static bool is_ready_soon(struct psm2_mq_req *send)
+{
+    uint64_t deadline = clock_now() + COPY_SPIN;
+
+    while (!send_is_ready(send)) {
+        if (clock_now() > deadline)
+            return false;
+    }
+    return true;
+}
+
+static NOINLINE void send_or_await_copy(struct psm2_mq_req *send)
+{
+    struct psm2_epaddr *peer = send->msg.user.peer;
+    unsigned done = 0;
+
+    if (peer->state != PEER_UP) {
+        ptl_up_done(&send->msg, PSM2_EPID_UNREACHABLE);
+    } else if (is_ready_soon(send)) {
+        send_or_begin_holding(send);
+    } else if (!throttle_get(peer)) {
+        ptl_up_done(&send->msg, PSM2_NO_MEMORY);
+    } else {
+        hold(peer->throttle, send);
+        quota_serve(peer->throttle, &done);
+    }
+}
+
 void throttle_send(struct psm2_mq_req *send)
 {
     struct throttle *throttle = send->msg.user.peer->throttle;
 
     if (throttle && !list_is_empty(&throttle->held))
         hold(throttle, send);
+    else if (unlikely(send->stage))
+        send_or_await_copy(send);
     else
         send_or_begin_holding(send);
 }
@@ -171,10 +235,15 @@ void quota_take_grant(struct throttle *throttle, uint64_t grant)
         reports->held_for_long(peer);
 }
 
+bool mq_holds_sends(const struct psm2_epaddr *peer)
+{
+    return peer->throttle && !list_is_empty(&peer->throttle->held);
+}
+
 void mq_fail_held(struct psm2_epaddr *peer)
 {
     struct list *held = peer->throttle ? &peer->throttle->held : NULL;
 
-    for (; held && !list_is_empty(held); mq_of(peer)->held_sends--)
+    for (; held && !list_is_empty(held); count_held(peer->throttle, -1))
         ptl_finish(ptl_first(held), PSM2_EPID_UNREACHABLE);
 }

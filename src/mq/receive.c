@@ -45,14 +45,21 @@ static ALWAYS_INLINE void complete_receive(struct psm2_mq *mq, struct psm2_mq_re
 {
     struct psm2_mq_req_user *user = &receive->msg.user;
 
-    if (unlikely(receive->stage))
-        error = mq_unstage(receive, error);
+    if (unlikely(receive->stage)) {
+        mq_unstage(receive, error);
+        return;
+    }
     if (unlikely(error))
         user->recv_msglen = 0;
     else if (unlikely(user->recv_msglen < user->send_msglen))
         error = PSM2_MQ_TRUNCATION;
     user->error_code = error;
     mq_queue_completion(mq, receive);
+}
+
+void receive_complete(struct psm2_mq_req *receive, psm2_error_t error)
+{
+    complete_receive(receive->mq, receive, error);
 }
 
 /* Adds @sign times the message's cost to what is held. */
@@ -100,13 +107,15 @@ static struct psm2_mq_req *new_message(struct psm2_epaddr *peer, struct envelope
     return message;
 }
 
-/* Has the data of a matched offer fetched, if the link that the offer came by still stands. */
-static void accept_offer(struct psm2_mq_req *receive)
+/* Accepting ends the loan of the sender's buffer, so a copy from it must have ended first. */
+void receive_accept_offer(struct psm2_mq_req *receive)
 {
     struct psm2_epaddr *peer = receive->msg.user.peer;
 
     receive->state = REQUEST_MOVING;
-    if (receive->msg.session == peer->session)
+    if (unlikely(receive->stage) && !receive->stage->ops->is_idle(receive->stage))
+        ptl_up_postpone(&receive->msg);
+    else if (receive->msg.session == peer->session)
         peer->ops->accept(&receive->msg);
     else
         ptl_up_done(&receive->msg, PSM2_EPID_UNREACHABLE);
@@ -119,7 +128,7 @@ static void abandon(struct psm2_mq_req *message)
     message->state = REQUEST_MOVING;
     message->msg.is_declined = true;
     if (message->msg.is_rendezvous)
-        accept_offer(message);
+        receive_accept_offer(message);
     else if (message->awaits_payload)
         buffered_fail(message);
     else if (message->is_whole)
@@ -295,7 +304,7 @@ bool ptl_up_lent_offer(struct psm2_epaddr *peer, struct envelope envelope, uint3
     else if (!receive && ticket && mq_of(peer)->gpu)
         keep_ticket(request, ticket);
     if (receive)
-        accept_offer(receive);
+        receive_accept_offer(receive);
     else
         queue_unexpected(request);
     return true;
@@ -360,7 +369,7 @@ static void receive_message(struct psm2_mq_req *message, void *buffer, uint32_t 
     user->peer->pinned = true;
     message->state = REQUEST_MOVING;
     if (message->msg.is_rendezvous)
-        accept_offer(message);
+        receive_accept_offer(message);
     else if (unlikely(message->awaits_payload))
         buffered_want(message);
     else if (message->is_whole)

@@ -28,18 +28,20 @@ static ALWAYS_INLINE bool enter_fast_path(struct psm2_epaddr *peer, uint32_t len
     return likely(is_eager(peer, length, synchronous)) && likely(throttle_spend(peer, length));
 }
 
+bool send_is_ready(struct psm2_mq_req *send)
+{
+    return likely(!send->stage) || send->msg.is_rendezvous ||
+           ptl_up_read(&send->msg, send->msg.user.send_msglen) != PTL_READING;
+}
+
 bool send_read_stage(struct psm2_mq_req *send)
 {
-    uint32_t length = send->msg.user.send_msglen;
-
     if (likely(!send->stage))
         return true;
     /* A rendezvous is read as it goes, but on the network it starts now: once the offer is made,
      * there must be memory to send from. */
-    if (!send->msg.is_rendezvous)
-        ptl_up_read(&send->msg, length);
-    else if (send->msg.user.peer->kind == PTL_IPS)
-        ptl_up_read(&send->msg, MIN(length, 4 * KIB));
+    if (send->msg.is_rendezvous && send->msg.user.peer->kind == PTL_IPS)
+        ptl_up_read(&send->msg, MIN(send->msg.user.send_msglen, 4 * KIB));
     return !send->stage->error;
 }
 
@@ -155,7 +157,7 @@ struct psm2_mq_req *mq_isend_staged(struct psm2_epaddr *peer, struct envelope en
     struct psm2_mq_req *send = mq_new_request(mq_of(peer));
 
     if (!send) {
-        stage->ops->end(stage, false);
+        stage->ops->end(stage);
         return NULL;
     }
     describe_send(send, peer, envelope, NULL, context);
@@ -221,6 +223,18 @@ psm2_error_t mq_send_active(struct psm2_epaddr *peer, struct envelope envelope, 
     return send_unmatched(peer, envelope, data);
 }
 
+void send_complete(struct psm2_mq_req *send, psm2_error_t error)
+{
+    struct psm2_mq_req_user *user = &send->msg.user;
+
+    user->error_code = error;
+    user->recv_msglen = error ? 0 : user->send_msglen;
+    if (send->audience == AUDIENCE_USER)
+        mq_queue_completion(send->mq, send);
+    else
+        send->state = REQUEST_DEQUEUED;
+}
+
 void mq_finish_send(struct psm2_mq_req *send, psm2_error_t error)
 {
     struct psm2_mq_req_user *user = &send->msg.user;
@@ -231,17 +245,13 @@ void mq_finish_send(struct psm2_mq_req *send, psm2_error_t error)
         mq_free_request(send);
         return;
     }
-    if (unlikely(send->stage))
-        error = mq_unstage(send, error);
     if (unlikely(throttle_has_said_break(user->peer)) && !error)
         error = PSM2_EPID_UNREACHABLE;
     if (send->msg.is_rendezvous)
         end_rendezvous(send);
     user->peer->sends--;
-    user->error_code = error;
-    user->recv_msglen = error ? 0 : user->send_msglen;
-    if (send->audience == AUDIENCE_USER)
-        mq_queue_completion(send->mq, send);
+    if (unlikely(send->stage))
+        mq_unstage(send, error);
     else
-        send->state = REQUEST_DEQUEUED;
+        send_complete(send, error);
 }

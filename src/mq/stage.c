@@ -10,15 +10,18 @@ static bool reserve(struct psm2_mq_req *request)
     return stage->host != NULL;
 }
 
-bool ptl_up_read(struct ptl_msg *send, uint32_t end)
+enum ptl_read ptl_up_read(struct ptl_msg *send, uint32_t end)
 {
-    struct stage *stage = request_of(send)->stage;
+    struct psm2_mq_req *request = request_of(send);
+    struct stage *stage = request->stage;
 
     if (likely(!stage) || !end)
-        return true;
-    if (reserve(request_of(send)))
-        stage->ops->read(stage, end);
-    return !stage->error;
+        return PTL_READ;
+    if (reserve(request) && !stage->ops->read(stage, end)) {
+        request->mq->awaits_copy = true;
+        return PTL_READING;
+    }
+    return stage->error ? PTL_UNREADABLE : PTL_READ;
 }
 
 bool ptl_up_is_staged(struct ptl_msg *send)
@@ -55,7 +58,7 @@ struct psm2_mq_req *mq_irecv_staged(struct psm2_mq *mq, struct pattern pattern, 
     if (receive && receive->state == REQUEST_POSTED)
         receive->stage = stage;
     else
-        stage->ops->end(stage, false);
+        stage->ops->end(stage);
     return receive;
 }
 
@@ -73,16 +76,4 @@ COLD void mq_stage_receive(struct psm2_mq_req *receive, const struct ptl_ticket 
         stage->fetched = user->recv_msglen;
     if (stage->fetched || !reserve(receive))
         user->recv_msglen = 0;
-}
-
-COLD psm2_error_t mq_unstage(struct psm2_mq_req *request, psm2_error_t error)
-{
-    struct stage *stage = request->stage;
-
-    request->stage = NULL;
-    request->msg.user.buf = stage->buffer;
-    request->msg.user.recv_msglen += stage->fetched;
-    psm2_error_t own = stage->ops->end(stage, !error && !request->msg.is_send);
-
-    return own ? own : error;
 }

@@ -4,21 +4,25 @@
 
 #include "mq/mq.h"
 
+/* For how long a post polls its own copy.  A small one should end by then, and need no later call.
+ */
+#define COPY_SPIN (20 * MICROSECOND)
+
 struct stage {
     const struct stage_ops *ops;
     uint8_t *buffer;    /* the user's */
     uint8_t *host;      /* NULL until reserved */
-    uint32_t fetched;   /* bytes that a receive has taken by a ticket */
+    uint32_t fetched;   /* bytes that a receive takes by a ticket */
     psm2_error_t error; /* the first, which the request ends with */
 };
 
-/* Each waits for the copies that its result depends on, and leaves others running. */
+/* These start copies and poll them, and do not wait for them. */
 struct stage_ops {
     /* Sets `host` to room for the buffer's first @length bytes, or sets `error`. */
     void (*reserve)(struct stage *stage, uint32_t length);
 
-    /* Fills `host` up to @end, or sets `error` and fills it with zeroes. */
-    void (*read)(struct stage *stage, uint32_t end);
+    /* Fills `host` up to @end, or sets `error` and fills it with zeroes.  False if not yet. */
+    bool (*read)(struct stage *stage, uint32_t end);
 
     /* These bytes of `host` are final.  No byte is named twice, and some may never be. */
     void (*stored)(struct stage *stage, uint32_t offset, uint32_t length);
@@ -26,11 +30,17 @@ struct stage_ops {
     /* Says how a stage in this process, or in another if @is_foreign, may reach the buffer. */
     void (*lend)(struct stage *stage, uint32_t length, bool is_foreign, struct ptl_ticket *ticket);
 
-    /* Copies straight from a buffer that was lent.  False if the data must come by `host`. */
+    /* Starts to copy from a buffer that was lent.  False if the data must come by `host`. */
     bool (*fetch)(struct stage *stage, const struct ptl_ticket *ticket, uint32_t length);
 
-    /* Brings the rest of `host` to the buffer if @deliver, frees the stage, and returns `error`. */
-    psm2_error_t (*end)(struct stage *stage, bool deliver);
+    /* Starts to bring the rest of `host` to the buffer. */
+    void (*deliver)(struct stage *stage);
+
+    /* Whether all its copies have ended, well or with `error`. */
+    bool (*is_idle)(struct stage *stage);
+
+    /* Frees a stage that is idle, and returns `error`. */
+    psm2_error_t (*end)(struct stage *stage);
 };
 
 /* The counterparts of mq_isend() and mq_irecv().  They take over @stage, even when they fail. */
@@ -43,5 +53,25 @@ struct psm2_mq_req *mq_irecv_staged(struct psm2_mq *mq, struct pattern pattern, 
 /* Readies a receive that has been matched.  @ticket is the offer's, or NULL. */
 void mq_stage_receive(struct psm2_mq_req *receive, const struct ptl_ticket *ticket);
 
-/* Gives a request that ends with @error its own buffer back, and returns how it ends now. */
-psm2_error_t mq_unstage(struct psm2_mq_req *request, psm2_error_t error);
+/* copying.c */
+
+/* Ends a staged request with @error, or with the stage's own, once its copies have ended. */
+void mq_unstage(struct psm2_mq_req *request, psm2_error_t error);
+
+/* For a request that has just been posted: if only a copy is left, polls that for COPY_SPIN. */
+void mq_await_copy_briefly(struct psm2_mq_req *request);
+
+/* Goes on with the requests whose copies have ended, and returns how many they were. */
+unsigned mq_poll_copies(struct psm2_mq *mq);
+
+/* For an endpoint that is being destroyed, until it returns true: no copy may outlive it. */
+bool mq_wind_up_copies(struct psm2_mq *mq);
+
+/* receive.c and send.c */
+
+/* Has the data of a matched offer fetched, if the link that the offer came by still stands. */
+void receive_accept_offer(struct psm2_mq_req *receive);
+
+/* The last step of a request, which has no stage by then. */
+void receive_complete(struct psm2_mq_req *receive, psm2_error_t error);
+void send_complete(struct psm2_mq_req *send, psm2_error_t error);

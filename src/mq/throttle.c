@@ -1,6 +1,8 @@
 /* The life of a throttle, and the control messages that come to it. */
 #include "mq/throttle.h"
 
+#include "mq/stage.h"
+
 #include <stdlib.h>
 
 struct throttle *throttle_get(struct psm2_epaddr *peer)
@@ -165,10 +167,12 @@ static unsigned throttle_serve(struct throttle *throttle, bool caller_is_away)
 
 NOINLINE unsigned mq_progress(struct psm2_mq *mq, bool caller_is_away)
 {
-    unsigned done = 0;
+    unsigned done = list_is_empty(&mq->copying) ? 0 : mq_poll_copies(mq);
 
-    list_for_each_safe(at, &mq->throttles)
-        done += throttle_serve(container_of(at, struct throttle, busy), caller_is_away);
+    list_for_each_safe(at, &mq->throttles) {
+        if (at != &mq->copying)
+            done += throttle_serve(container_of(at, struct throttle, busy), caller_is_away);
+    }
     return done;
 }
 
@@ -176,6 +180,8 @@ const char *mq_describe_flow_control(const struct psm2_epaddr *peer)
 {
     const struct throttle *throttle = peer->throttle;
 
+    if (throttle && throttle->awaits_copy)
+        return "; a send to it waits for a copy from the GPU";
     if (throttle && !(list_is_empty(&throttle->held) && list_is_empty(&throttle->buffered)))
         return "; it holds too many unexpected messages";
     return "";

@@ -9,6 +9,9 @@
  * the sender buffer instead: the sends complete, their envelopes go, and their payloads wait at the
  * sender until there is quota for them, or a receive fetches them.
  *
+ * An eager send from a GPU is held too until its data is on the host, so that none overtakes it.
+ * The receiver is not told of that.
+ *
  * All of it travels as active messages with PTL_CONTROL, which are never held.  A transport's call
  * only records what has come; the answers leave from mq_progress(). */
 #pragma once
@@ -45,7 +48,10 @@ struct throttle {
     struct list due;      /* copies that are to go whatever the quota */
     struct map buffered_by_number;
     uint64_t next_number;
-    uint32_t extra;          /* granted, and not yet added to peer.quota */
+    uint32_t extra; /* granted, and not yet added to peer.quota */
+    uint32_t held_count;
+    uint32_t set_aside;      /* peer.quota, while `awaits_copy` */
+    bool awaits_copy;        /* the first held send does, and none counts in mq.held_sends */
     uint32_t buffering;      /* the quota for sends that are buffered */
     uint32_t last_buffering; /* as granted; each such grant in a row is worth twice the last */
     bool is_leaving;
@@ -147,7 +153,12 @@ bool buffered_serve(struct throttle *throttle, unsigned *done);
 
 /* send.c */
 
-/* Brings into host memory what a staged send needs there to start.  False if that has failed. */
+/* False while a staged eager send's data is on its way to host memory, which the first call starts.
+ * A send must be ready before the next two are called. */
+bool send_is_ready(struct psm2_mq_req *send);
+
+/* Starts to read a staged rendezvous if its transport needs that.  False if the stage has failed.
+ */
 bool send_read_stage(struct psm2_mq_req *send);
 
 /* Gives a send to its transport, and returns whether that was done with it at once. */

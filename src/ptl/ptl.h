@@ -122,9 +122,18 @@ bool ptl_up_lent_offer(struct psm2_epaddr *peer, struct envelope envelope, uint3
 bool ptl_up_is_staged(struct ptl_msg *send);
 void ptl_up_lend(struct ptl_msg *staged_send, struct ptl_ticket *ticket);
 
-/* Readies a rendezvous send's user.buf up to @end.  If not, the send will fail however it ends, and
- * the receiver must be told.  On the network the bytes may be sent all the same. */
-bool ptl_up_read(struct ptl_msg *send, uint32_t end);
+enum ptl_read {
+    PTL_READ,
+    PTL_READING,    /* ask again in every pass */
+    PTL_UNREADABLE, /* the send will fail however it ends, and the receiver must be told */
+};
+
+/* Readies a rendezvous send's user.buf up to @end, without waiting.  On the network, bytes that are
+ * PTL_UNREADABLE may be sent all the same. */
+enum ptl_read ptl_up_read(struct ptl_msg *send, uint32_t end);
+
+/* Gives back a receive that accept() cannot serve yet.  The next pass presents it again. */
+void ptl_up_postpone(struct ptl_msg *receive);
 
 /* These bytes of a rendezvous receive are final.  It need not be told, and never twice. */
 void ptl_up_stored(struct ptl_msg *receive, uint32_t offset, uint32_t length);

@@ -86,6 +86,7 @@ struct ips *ips_create(const struct ips_params *params, uint64_t now)
     ips->first_stamp = handshake_next_stamp(ips);
     list_init(&ips->ready);
     list_init(&ips->lingering);
+    list_init(&ips->unread);
     list_init(&ips->orphans);
     send_pools_init(ips);
     windows_prepare(ips);

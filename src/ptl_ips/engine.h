@@ -139,8 +139,9 @@ struct ips {
     uint64_t queued_bytes;
     uint32_t granting_conns; /* with granted_bytes above 0 */
 
-    struct list lingering;  /* sends that are over, whose data the device may still read */
-    struct list orphans;    /* messages of ended connections that wait for those */
+    struct list lingering; /* sends that are over, whose data the device may still read */
+    struct list unread;    /* DATA of staged sends that is in no flow yet, since it is being read */
+    struct list orphans;   /* messages of ended connections that wait for those */
     uint64_t stalled_since; /* when a pass first left work that no packet will prompt, or NEVER */
     uint64_t next_service;
 
@@ -354,6 +355,9 @@ struct send *send_create(struct flow *flow, enum wire_opcode opcode, uint32_t ca
 /* The same, at the end of the flow's queue. */
 struct send *flow_queue(struct flow *flow, enum wire_opcode opcode, uint32_t capacity);
 
+/* The same for a send from send_create(). */
+void flow_append(struct flow *flow, struct send *send);
+
 /* Moves the flow's last send, not yet begun, to where it has room for @capacity bytes; or NULL. */
 struct send *flow_enlarge_last(struct flow *flow, uint32_t capacity);
 
@@ -435,6 +439,9 @@ bool rendezvous_offer(struct conn *conn, struct ptl_msg *msg);
 
 /* Queues as many grants as the receive queue can take.  False without memory. */
 bool rendezvous_grant(struct conn *conn);
+
+/* Moves what has been read from ips.unread to the flows.  False if more is to come. */
+bool rendezvous_queue_read(struct conn *conn);
 
 enum verdict rendezvous_receive_offer(struct conn *conn, const struct hal_header *header);
 enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_packet *packet);

@@ -167,11 +167,16 @@ static bool is_next_grant(const struct conn *conn, const struct ptl_msg *msg,
            bytes <= wanted - msg->granted && (grant->kdeth & BITS_ORDER) < conn->flow_count;
 }
 
+static void queue_data(struct flow *flow, struct send *send)
+{
+    flow_vary_path(flow);
+    flow_append(flow, send);
+}
+
 struct send *rendezvous_queue_data(struct flow *flow, struct ptl_msg *msg, uint32_t receive_id,
                                    uint32_t offset, uint32_t bytes)
 {
-    flow_vary_path(flow);
-    struct send *send = flow_queue(flow, OP_DATA, 0);
+    struct send *send = send_create(flow, OP_DATA, 0);
 
     if (!send)
         return NULL;
@@ -181,24 +186,59 @@ struct send *rendezvous_queue_data(struct flow *flow, struct ptl_msg *msg, uint3
     send->header.word[WORD_RECEIVE_ID] = receive_id;
     send->header.word[WORD_OFFSET] = offset;
     send->header.word[WORD_END] = offset + bytes;
+    if (ptl_up_is_staged(msg))
+        list_append(&conn_of(flow)->ips->unread, &send->link);
+    else
+        queue_data(flow, send);
     return send;
+}
+
+bool rendezvous_queue_read(struct conn *conn)
+{
+    const struct ptl_msg *reading = NULL;
+
+    list_for_each_safe(at, &conn->ips->unread) {
+        struct send *send = send_at(at);
+        uint32_t end = send->header.word[WORD_END];
+
+        if (send->msg->user.peer != conn->peer || send->msg == reading)
+            continue;
+        enum ptl_read read = ptl_up_read(send->msg, end);
+
+        if (read == PTL_READING) {
+            reading = send->msg;
+            continue;
+        }
+        if (read == PTL_UNREADABLE && end == send->msg->user.recv_msglen)
+            send->header.kdeth |= BIT_SPOILED;
+        list_remove(at);
+        queue_data(&conn->flows[wire_flow(&send->header)], send);
+    }
+    return !reading;
+}
+
+static void drop_unread(struct conn *conn)
+{
+    list_for_each_safe(at, &conn->ips->unread) {
+        struct send *send = send_at(at);
+
+        if (send->msg->user.peer == conn->peer) {
+            send->msg->is_declined = true;
+            list_remove(at);
+            send_retire(conn, send);
+        }
+    }
 }
 
 static bool serve_grant(struct conn *conn, struct ptl_msg *msg, const struct hal_packet *packet)
 {
     const struct hal_header *header = packet->header;
     struct flow *flow = &conn->flows[header->kdeth & BITS_ORDER];
-    uint32_t bytes = header->word[WORD_LENGTH], end = msg->granted + bytes;
-    bool is_sound = ptl_up_read(msg, end);
 
     if (header->opcode == OP_WINDOW)
         return stream_start(flow, msg, packet);
-    struct send *send =
-        rendezvous_queue_data(flow, msg, header->word[WORD_RECEIVE_ID], msg->granted, bytes);
-
-    if (send && !is_sound && end == header->word[WORD_WANTED])
-        send->header.kdeth |= BIT_SPOILED;
-    return send;
+    return rendezvous_queue_data(flow, msg, header->word[WORD_RECEIVE_ID], msg->granted,
+                                 header->word[WORD_LENGTH]);
 }
 
 NOINLINE enum verdict rendezvous_receive_answer(struct conn *conn, const struct hal_packet *packet)
@@ -283,6 +323,7 @@ void rendezvous_fail_all(struct conn *conn)
         if (ptl_msg_of(at)->is_send)
             orphan(conn, ptl_msg_of(at));
     }
+    drop_unread(conn);
     chain_fail_all(&conn->moving);
     chain_fail_all(&conn->granting);
     count_granted(conn, -(int64_t)conn->granted_bytes);

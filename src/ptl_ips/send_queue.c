@@ -79,17 +79,21 @@ bool conn_has_queue_room(const struct conn *conn)
            (conn->queued_bytes < CONN_QUEUE_BYTES && conn->ips->queued_bytes < ENGINE_QUEUE_BYTES);
 }
 
-struct send *flow_queue(struct flow *flow, enum wire_opcode opcode, uint32_t capacity)
+void flow_append(struct flow *flow, struct send *send)
 {
-    struct send *send = send_create(flow, opcode, capacity);
-
-    if (unlikely(!send))
-        return NULL;
     chain_append(&flow->queue, &send->link);
     if (!flow->unsent)
         flow->unsent = send;
     if (flow->deadline == NEVER)
         flow->deadline = FROM_NEXT_PASS;
+}
+
+struct send *flow_queue(struct flow *flow, enum wire_opcode opcode, uint32_t capacity)
+{
+    struct send *send = send_create(flow, opcode, capacity);
+
+    if (likely(send))
+        flow_append(flow, send);
     return send;
 }
 

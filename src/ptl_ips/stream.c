@@ -190,15 +190,19 @@ static bool transmit(struct send *send)
 bool streams_push(struct conn *conn)
 {
     unsigned full_rails = 0;
+    bool is_reading = false;
 
     chain_for_each(at, &conn->streams) {
         struct send *send = send_at(at);
 
-        if (stream_of(send)->cursor < send->length && !(full_rails >> send->rail & 1) &&
-            !transmit(send))
+        if (stream_of(send)->cursor == send->length || full_rails >> send->rail & 1)
+            continue;
+        if (ptl_up_read(send->msg, stream_of(send)->offset + send->length) == PTL_READING)
+            is_reading = true;
+        else if (!transmit(send))
             full_rails |= 1U << send->rail;
     }
-    return !full_rails;
+    return !full_rails && !is_reading;
 }
 
 uint64_t streams_schedule(struct conn *conn)

@@ -42,6 +42,7 @@ static NOINLINE bool push_with_transfers(struct conn *conn)
     bool finished = windows_push(conn);
 
     finished &= rendezvous_grant(conn);
+    finished &= rendezvous_queue_read(conn);
     finished &= push_flows(conn);
     finished &= streams_push(conn);
     return finished;

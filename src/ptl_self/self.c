@@ -16,8 +16,13 @@ static void self_send(struct ptl_msg *msg)
 static void self_accept(struct ptl_msg *receive)
 {
     struct ptl_msg *send = (struct ptl_msg *)(uintptr_t)receive->remote_address;
-    bool has_data = ptl_up_read(send, receive->user.recv_msglen);
+    enum ptl_read read = ptl_up_read(send, receive->user.recv_msglen);
+    bool has_data = read == PTL_READ;
 
+    if (read == PTL_READING) {
+        ptl_up_postpone(receive);
+        return;
+    }
     if (has_data)
         ptl_store(receive, 0, send->user.buf, send->user.send_msglen);
     ptl_up_done(send, receive->is_declined ? PSM2_EPID_UNREACHABLE : PSM2_OK);

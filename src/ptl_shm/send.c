@@ -113,8 +113,10 @@ static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
 
     if (!has_cells(link, 1))
         return false;
-    if (unlikely(!ptl_up_read(msg, msg->moved + bytes)))
-        return abort_transfer(link, msg);
+    enum ptl_read read = ptl_up_read(msg, msg->moved + bytes);
+
+    if (unlikely(read != PTL_READ))
+        return read == PTL_UNREADABLE && abort_transfer(link, msg);
     int32_t where =
         blocks_reserve(&link->shm->pool, &link->blocks, bytes, BLOCK_BOTTOM, link->written + 1);
     struct shm_cell *cell = next_cell(link);

@@ -10,7 +10,7 @@ set_target_properties(cuda-standin PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 
 # These have no path to the stand-in, so that with-driver decides which libcuda.so.1 they get.
 add_executable(cuda-probe probe.c)
-add_executable(cuda-suite capture.c cases.c memory_cuda.c)
+add_executable(cuda-suite capture.c cases.c memory_cuda.c slow_copies.c)
 target_link_libraries(cuda-probe PRIVATE cuda-standin)
 target_link_libraries(cuda-suite PRIVATE api-cases cuda-standin)
 target_link_options(cuda-suite PRIVATE LINKER:-rpath,$<TARGET_FILE_DIR:psm2>)

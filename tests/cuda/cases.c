@@ -9,39 +9,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "memory_cuda.h"
-#include "standin/control.h"
-#include "transfer.h"
+#include "helpers.h"
 
 enum { HUGE = 6 * MIB + 5, WHOLE_PAGES = 4 * MIB, ALWAYS = 1 << 30 };
-
-static void need_standin(void)
-{
-    if (!standin_fail)
-        skip_case("it needs the stand-in driver");
-}
-
-static void need_transport(enum transport transport)
-{
-    if (settings.transport != transport)
-        skip_case("it is about another transport");
-}
-
-static void start_with(struct rank *rank, const char *name, const char *value)
-{
-    EQUAL(setenv(name, value, 1), 0);
-    start_library();
-    open_endpoint(rank);
-    for (int peer = 0; peer < rank->count; peer++)
-        connect_rank(rank, peer);
-}
-
-static void stop(struct rank *rank)
-{
-    barrier(rank);
-    close_endpoint(rank);
-    OK(psm2_finalize());
-}
 
 /* From rank 0 to rank 1. */
 static void carry(struct rank *rank, struct message message, bool is_expected)
@@ -57,16 +27,6 @@ static void carry(struct rank *rank, struct message message, bool is_expected)
         finish_receive(rank, receive, 0, message);
     }
     barrier(rank);
-}
-
-static void finish_with(struct transfer *transfer, psm2_error_t error)
-{
-    psm2_mq_status2_t status;
-
-    OK(psm2_mq_wait2(&transfer->req, &status));
-    EQUAL(status.error_code, error);
-    EQUAL(status.nbytes, 0);
-    free_transfer(transfer);
 }
 
 CASE(cuda_standin_faults_and_copies_late, 1, BARE)
@@ -204,7 +164,8 @@ CASE(cuda_background_thread_copies, 2, APART)
     }
 }
 
-/* Managed memory rules out IPC. Each end must go back to its transport with copies running. */
+/* Managed memory rules out IPC. The sender must read ahead, and the receiver copy piece by piece.
+ */
 CASE(cuda_copies_overlap_the_transfer, 2, BARE | APART)
 {
     need_standin();
@@ -213,7 +174,7 @@ CASE(cuda_copies_overlap_the_transfer, 2, BARE | APART)
     carry(rank, numbered(1, HUGE), true);
     struct standin_counts counts = standin_counts();
 
-    CHECK(counts.left_running >= HUGE / MIB);
+    CHECK(counts.pipelined >= HUGE / MIB);
     EQUAL(counts.waiting + counts.unpinned, 0);
     EQUAL(counts.to_host + counts.to_device, HUGE);
     stop(rank);
@@ -276,7 +237,7 @@ CASE(cuda_close_gives_everything_back, 2, BARE | APART)
     OK(psm2_ep_close(rank->ep, PSM2_EP_CLOSE_FORCE, 0));
     struct standin_counts counts = standin_counts();
 
-    EQUAL(counts.pinned + counts.mappings + counts.streams + counts.waiting, 0);
+    EQUAL(counts.pinned + counts.mappings + counts.streams + counts.events + counts.waiting, 0);
     EQUAL(counts.retains, 1);
     free_transfer(left[0]);
     free_transfer(left[1]);
@@ -394,8 +355,9 @@ CASE(cuda_ipc_fails_once_the_sender_has_closed, 2, APART)
 
 CASE(cuda_optional_calls_may_fail, 2, APART)
 {
-    static const char *const symbols[] = { "cuMemHostRegister_v2", "cuIpcGetMemHandle",
-                                           "cuIpcOpenMemHandle_v2", "cuMemcpyDtoDAsync_v2" };
+    static const char *const symbols[] = { "cuMemHostRegister_v2",  "cuIpcGetMemHandle",
+                                           "cuIpcOpenMemHandle_v2", "cuMemcpyDtoDAsync_v2",
+                                           "cuEventCreate",         "cuEventRecord" };
 
     need_standin();
     for (int i = 0; i < COUNT(symbols); i++) {
@@ -410,7 +372,7 @@ CASE(cuda_error_before_sending_fails_only_that_send, 2, APART)
 {
     static const char *const symbols[] = { "cuStreamCreate", "cuPointerGetAttributes",
                                            "cuCtxPushCurrent_v2", "cuMemcpyDtoHAsync_v2",
-                                           "cuStreamSynchronize" };
+                                           "cuEventQuery" };
 
     need_standin();
     for (int i = 0; i < COUNT(symbols) && rank->index == 0; i++) {
@@ -432,7 +394,7 @@ CASE(cuda_error_before_sending_fails_only_that_send, 2, APART)
 /* The receiver's buffer is the host's, and ends with a page, so that a window could take it all. */
 CASE(cuda_error_while_sending_fails_both_ends, 2, 0)
 {
-    static const char *const symbols[] = { "cuMemcpyDtoHAsync_v2", "cuStreamSynchronize" };
+    static const char *const symbols[] = { "cuMemcpyDtoHAsync_v2", "cuEventQuery" };
     struct message message = synchronous(numbered(100, WHOLE_PAGES));
 
     need_standin();
@@ -450,7 +412,7 @@ CASE(cuda_error_while_sending_fails_both_ends, 2, 0)
 
 CASE(cuda_error_while_receiving_fails_only_that_receive, 2, APART)
 {
-    static const char *const symbols[] = { "cuMemcpyHtoDAsync_v2", "cuStreamSynchronize" };
+    static const char *const symbols[] = { "cuMemcpyHtoDAsync_v2", "cuEventQuery" };
 
     need_standin();
     memory_choose(rank->index ? DEVICE : ORDINARY);

@@ -61,6 +61,11 @@ static enum memory_kind next_kind(void)
     return next_random(&state) % MEMORY_KINDS;
 }
 
+void memory_keep_kind(void)
+{
+    chosen = next_kind();
+}
+
 static cu_address allocate(enum memory_kind kind, size_t size, size_t alignment)
 {
     cu_address address;

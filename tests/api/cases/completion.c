@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <string.h>
 
+#include "memory.h"
 #include "transfer.h"
 
 enum { BATCH = 6 };
@@ -27,6 +28,7 @@ static bool complete_batch(struct rank *rank, struct transfer **receives)
             send_blocking(rank, 1, batch_message(i));
         return false;
     }
+    memory_keep_kind();
     for (int i = BATCH - 1; i >= 0; i--)
         receives[i] = post_for(rank, ANY_RANK, batch_message(i));
     barrier(rank);

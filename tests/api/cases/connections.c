@@ -466,11 +466,20 @@ CASE(disconnected_peer_that_sends_again_keeps_its_address, 2, APART)
 
 enum unreaped { COMPLETION, DEQUEUED_COMPLETION, MESSAGE, PROBED_MESSAGE, WITHDRAWN_RECEIVE };
 
+/* Its message had arrived, so only a copy to a GPU may keep it from being complete already. */
+static void dequeue_receive(struct rank *rank)
+{
+    psm2_mq_req_t req;
+
+    while (getenv("PSM2_CUDA") && psm2_mq_ipeek(rank->mq, &req, NULL) != PSM2_OK)
+        progress(rank);
+    OK(psm2_mq_ipeek_dequeue(rank->mq, &req));
+}
+
 static struct transfer *leave_unreaped(struct rank *rank, enum unreaped what,
                                        struct message message)
 {
     struct transfer *receive = NULL;
-    psm2_mq_req_t req;
 
     await_message(rank, 1, message);
     if (what == WITHDRAWN_RECEIVE) {
@@ -484,7 +493,7 @@ static struct transfer *leave_unreaped(struct rank *rank, enum unreaped what,
         receive = post_for(rank, 1, message);
     }
     if (what == DEQUEUED_COMPLETION)
-        OK(psm2_mq_ipeek_dequeue(rank->mq, &req));
+        dequeue_receive(rank);
     return receive;
 }
 

@@ -12,4 +12,9 @@ void memory_free(void *memory);
 void memory_write(void *memory, const void *host, size_t size);
 void memory_read(void *host, const void *memory, size_t size);
 
+/* Puts this thread's further buffers in one kind of memory, for a case that needs its receives to
+ * complete in the order of their messages. One into host memory does not wait for a GPU's copy.
+ */
+void memory_keep_kind(void);
+
 #endif

@@ -27,3 +27,7 @@ void memory_read(void *host, const void *memory, size_t size)
 {
     memcpy(host, memory, size);
 }
+
+void memory_keep_kind(void)
+{
+}

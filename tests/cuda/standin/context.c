@@ -175,7 +175,7 @@ cu_result cuCtxPopCurrent_v2(cu_context *context)
 {
     CALL(true);
     depth--;
-    counts.left_running += counts.waiting != 0;
+    has_seen_an_end = false;
     if (context)
         *context = &primary;
     return CU_OK;

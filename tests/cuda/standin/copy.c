@@ -1,10 +1,12 @@
-/* Copies and streams. */
+/* Copies, streams and events. */
 #include "standin.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
-enum { MAX_STREAMS = 256 };
+enum { MAX_STREAMS = 256, SLOW_EVENT_NS = 100 * 1000 };
 
 /* One end of a copy. */
 struct place {
@@ -23,10 +25,26 @@ struct copy {
 static struct CUstream_st {
     bool is_alive;
     struct copy *first, **end;
+    uint64_t started, ended; /* copies */
 } streams[MAX_STREAMS];
 static unsigned stream_count;
 
+struct CUevent_st {
+    cu_stream stream; /* NULL until it is recorded */
+    uint64_t copies;  /* that must have ended in the stream */
+    uint64_t due;
+    bool was_queried;
+};
+
 static struct copy straggler;
+static atomic_bool is_held;
+
+_Thread_local bool has_seen_an_end;
+
+void standin_hold(bool hold)
+{
+    is_held = hold;
+}
 
 static struct place on_host(const void *host)
 {
@@ -61,10 +79,10 @@ static void check_alive(cu_stream stream)
         undefined("a stream was used that does not exist");
 }
 
-static void drain(cu_stream stream, bool is_lost)
+static void drain(cu_stream stream, uint64_t copies, bool is_lost)
 {
     check_alive(stream);
-    while (stream->first) {
+    for (; stream->first && stream->ended < copies; stream->ended++) {
         struct copy *copy = stream->first;
 
         if (!is_lost)
@@ -73,7 +91,8 @@ static void drain(cu_stream stream, bool is_lost)
         counts.waiting--;
         free(copy);
     }
-    stream->end = &stream->first;
+    if (!stream->first)
+        stream->end = &stream->first;
 }
 
 static cu_result start(cu_stream stream, struct place to, struct place from, size_t size,
@@ -89,7 +108,9 @@ static cu_result start(cu_stream stream, struct place to, struct place from, siz
     *copy = (struct copy){ to, from, size, NULL };
     *stream->end = copy;
     stream->end = &copy->next;
+    stream->started++;
     counts.waiting++;
+    counts.pipelined += to.allocation || has_seen_an_end;
     *counter += size;
     if (!(to.allocation && from.allocation) &&
         !is_pinned(to.allocation ? from.bytes : to.bytes, size))
@@ -121,17 +142,82 @@ cu_result cuStreamCreate(cu_stream *stream, unsigned flags)
     if (flags != CU_NON_BLOCKING || stream_count == MAX_STREAMS)
         return CU_INVALID_VALUE;
     *stream = &streams[stream_count++];
-    **stream = (struct CUstream_st){ true, NULL, &(*stream)->first };
+    **stream = (struct CUstream_st){ .is_alive = true, .end = &(*stream)->first };
     counts.streams++;
     return CU_OK;
 }
 
 cu_result cuStreamSynchronize(cu_stream stream)
 {
+    while (is_held)
+        usleep(100);
     cu_result result = begin_call(__func__, true);
 
     if (result == CU_OK || result == CU_UNKNOWN)
-        drain(stream, result != CU_OK);
+        drain(stream, UINT64_MAX, result != CU_OK);
+    end_call(NULL);
+    return result;
+}
+
+cu_result cuEventCreate(cu_event *event, unsigned flags)
+{
+    CALL(true);
+    if (flags != CU_UNTIMED)
+        return CU_INVALID_VALUE;
+    *event = calloc(1, sizeof(**event));
+    counts.events += *event != NULL;
+    return *event ? CU_OK : CU_OUT_OF_MEMORY;
+}
+
+cu_result cuEventDestroy_v2(cu_event event)
+{
+    CALL(true);
+    free(event);
+    counts.events--;
+    return CU_OK;
+}
+
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
+
+/* One in three is slow, so that a caller who spins for a moment takes both of its paths. */
+cu_result cuEventRecord(cu_event event, cu_stream stream)
+{
+    static unsigned recorded;
+
+    CALL(true);
+    check_alive(stream);
+    *event = (struct CUevent_st){ stream, stream->started,
+                                  .due = ++recorded % 3 ? 0 : now_ns() + SLOW_EVENT_NS };
+    return CU_OK;
+}
+
+/* The first query never finds it ready, unless its copies have ended for another reason. */
+static cu_result query(cu_event event)
+{
+    bool is_first = !event->was_queried;
+
+    event->was_queried = true;
+    if (event->stream->ended < event->copies && (is_first || is_held || now_ns() < event->due))
+        return CU_NOT_READY;
+    drain(event->stream, event->copies, false);
+    has_seen_an_end = true;
+    return CU_OK;
+}
+
+cu_result cuEventQuery(cu_event event)
+{
+    cu_result result = begin_call(__func__, true);
+
+    if (result == CU_UNKNOWN && event->stream)
+        drain(event->stream, UINT64_MAX, true);
+    else if (result == CU_OK && event->stream)
+        result = query(event);
     end_call(NULL);
     return result;
 }

@@ -1,6 +1,6 @@
 /* A stand-in for libcuda.so.1 with one device. It is as awkward as NVIDIA's documentation allows:
- * the CPU faults on device memory, an asynchronous copy happens only once it is waited for, and a
- * freed address is the next to be reused. What would be undefined behaviour aborts. */
+ * the CPU faults on device memory, an asynchronous copy happens only once it is waited or polled
+ * for, and a freed address is the next to be reused. What would be undefined behaviour aborts. */
 #pragma once
 
 #include "base/compiler.h"
@@ -20,6 +20,9 @@ struct allocation {
 };
 
 extern struct standin_counts counts;
+
+/* Whether a query has found an event ready since this thread last popped a context. */
+extern _Thread_local bool has_seen_an_end;
 
 /* Takes the driver's lock, and says whether the call may go on. */
 cu_result begin_call(const char *symbol, bool needs_context);
