@@ -50,7 +50,7 @@ if(NOT top_level)
   return()
 endif()
 
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
+find_package(Python3 3.6 REQUIRED COMPONENTS Interpreter)
 add_subdirectory(tools)
 add_subdirectory(examples)
 add_subdirectory(model)

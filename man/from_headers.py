@@ -6,8 +6,8 @@ and constants.  A function's comment is a summary, paragraphs, @param lines and 
 import re
 import sys
 import textwrap
-from dataclasses import dataclass
 from pathlib import Path
+from typing import List, NamedTuple, Set, Tuple
 
 from roff import Page
 
@@ -18,17 +18,16 @@ TRAILING_COMMENT = re.compile(r"( *)(.*?) */\*\*< (.*) \*/")
 WIDTH = 68
 
 
-@dataclass
-class Function:
+class Function(NamedTuple):
     name: str
     prototype: str
     summary: str
-    paragraphs: list[str]
-    parameters: list[tuple[str, str]]
+    paragraphs: List[str]
+    parameters: List[Tuple[str, str]]
     returns: str
 
 
-def paragraphs_of(comment: str) -> list[str]:
+def paragraphs_of(comment: str) -> List[str]:
     return re.sub(r"^ \* ?", "", comment, flags=re.M).strip().split("\n\n")
 
 
@@ -36,10 +35,11 @@ def parse_function(comment: str, prototype: str, name: str) -> Function:
     summary, *rest = paragraphs_of(comment)
     if not rest or not rest[-1].startswith("Returns: "):
         sys.exit(f"the comment of {name} must end with a paragraph that begins 'Returns: '")
-    function = Function(name, prototype, summary, [], [], rest.pop().removeprefix("Returns: "))
+    function = Function(name, prototype, summary, [], [], rest.pop()[len("Returns: "):])
     for paragraph in rest:
         text, *parameters = paragraph.split("@param ")
-        function.paragraphs += [text] if text else []
+        if text:
+            function.paragraphs.append(text)
         for parameter in parameters:
             term, meaning = parameter.split(" ", 1)
             if not re.search(rf"\b{term}(\[\])?[,)]", prototype):
@@ -48,9 +48,9 @@ def parse_function(comment: str, prototype: str, name: str) -> Function:
     return function
 
 
-def fold(declaration: str) -> list[str]:
+def fold(declaration: str) -> List[str]:
     """Break a declaration after commas."""
-    lines: list[str] = []
+    lines: List[str] = []
     for part in re.split(r"(?<=,) ", " ".join(declaration.split())):
         if lines and len(lines[-1]) + len(part) < WIDTH:
             lines[-1] += " " + part
@@ -59,7 +59,7 @@ def fold(declaration: str) -> list[str]:
     return lines
 
 
-def write_function(function: Function, header: Path, page: Page, names: set[str]) -> None:
+def write_function(function: Function, header: Path, page: Page, names: Set[str]) -> None:
     page.section("SYNOPSIS")
     page.code([f"#include <{header.name}>", "", *fold(function.prototype)])
     page.section("DESCRIPTION")
@@ -75,7 +75,7 @@ def write_function(function: Function, header: Path, page: Page, names: set[str]
     page.save()
 
 
-def fold_comment(line: str) -> list[str]:
+def fold_comment(line: str) -> List[str]:
     """Move a trailing comment above its line, where a narrow page has room for it."""
     match = TRAILING_COMMENT.fullmatch(line)
     if not match:
@@ -94,8 +94,8 @@ def add_definitions(page: Page, text: str) -> None:
         page.code("    " * bool(comment) + part for line in lines for part in fold_comment(line))
 
 
-def write_header(header: Path, path: Path, version: str, others: list[str]) -> None:
-    text = header.read_text()
+def write_header(header: Path, path: Path, version: str, others: List[str]) -> None:
+    text = header.read_text("utf-8")
     introduction = paragraphs_of(re.findall(r"^/\* (.*?)\*/", text, re.S | re.M)[1])
     body = text.split("#endif\n", 1)[1].split("#ifdef __cplusplus")[0]
 
@@ -118,8 +118,8 @@ def write_header(header: Path, path: Path, version: str, others: list[str]) -> N
 
 def main() -> None:
     version, directory, headers = sys.argv[1], Path(sys.argv[2]), list(map(Path, sys.argv[3:]))
-    functions = [(header, parse_function(*found))
-                 for header in headers for found in FUNCTION.findall(header.read_text())]
+    functions = [(header, parse_function(*found)) for header in headers
+                 for found in FUNCTION.findall(header.read_text("utf-8"))]
     names = {function.name for _, function in functions}
 
     for header, function in functions:

@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import List
 
 from roff import Page
 
@@ -19,13 +20,14 @@ def indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def add_indented(page: Page, lines: list[str]) -> None:
+def add_indented(page: Page, lines: List[str]) -> None:
     while lines:
         line = lines.pop(0)
         more = []
         while lines and indent(lines[0]) > indent(line) + 4:
             more.append(lines.pop(0))
-        if match := ITEM.fullmatch(line):
+        match = ITEM.fullmatch(line)
+        if match:
             term, meaning = filter(None, match.groups())
             page.item(term, " ".join([meaning, *more]))
         elif more and line.lstrip().startswith("-"):
@@ -36,7 +38,7 @@ def add_indented(page: Page, lines: list[str]) -> None:
             page.code([line, *more])
 
 
-def add_body(page: Page, lines: list[str]) -> None:
+def add_body(page: Page, lines: List[str]) -> None:
     for start, group in itertools.groupby(lines, lambda line: line[:1] and line[0] == " "):
         block = list(group)
         if start:
@@ -49,7 +51,7 @@ def add_body(page: Page, lines: list[str]) -> None:
 
 def main() -> None:
     version, path, *command = sys.argv[1:]
-    text = subprocess.check_output([*command, "--help"], text=True)
+    text = subprocess.check_output([*command, "--help"], encoding="utf-8")
     parts = re.fullmatch(r"Usage:(.*\n(?: .*\n)*)\n*((?s:(.+?)[.:]\s.*))", text)
     if not parts:
         sys.exit(f"{command[-1]} --help must begin with 'Usage:' lines and a sentence")
