@@ -31,6 +31,10 @@ set(CMAKE_C_VISIBILITY_PRESET default) # whatever an enclosing project has chose
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2
   -Wundef -Wvla -Wwrite-strings $<$<BOOL:${ANYPSM_WERROR}>:-Werror>)
+# GCC 8 gives this warning for a designated initialiser that holds an atomic_load().
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_C_COMPILER_VERSION VERSION_LESS 12)
+  add_compile_options(-Wno-missing-field-initializers)
+endif()
 if(ANYPSM_SANITIZE)
   add_compile_options(-fsanitize=${ANYPSM_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)

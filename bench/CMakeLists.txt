@@ -21,6 +21,7 @@ endfunction()
 add_player(psm2 SOURCES backend_psm2.c crowd_psm2.c LIBRARIES psm2)
 add_player(bare-shm SOURCES bare.c bare_shm.c)
 add_player(bare-udp SOURCES bare.c bare_udp.c)
+target_include_directories(bench-bare-udp PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND)

@@ -3,12 +3,12 @@
  * can be in flight, which takes root. */
 #include "backend.h"
 #include "bare.h"
+#include "base/platform.h"
 #include "meeting.h"
 
 #include <arpa/inet.h>
 #include <err.h>
 #include <errno.h>
-#include <netinet/udp.h>
 #include <sys/socket.h>
 
 enum { SEGMENT = 1472, BATCH = 44 * SEGMENT, RECEIVE_BUFFER = 128 << 20 };

@@ -1,7 +1,7 @@
 /* Epids, peers' addresses, and finding either. */
 #include "api/library.h"
 
-#include <uuid/uuid.h>
+#include <uuid.h>
 
 uint64_t psm2_epid_nid(psm2_epid_t epid)
 {

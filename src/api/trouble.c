@@ -1,6 +1,7 @@
 #include "api/trouble.h"
 
 #include "api/library.h"
+#include "base/platform.h"
 #include "base/system.h"
 
 #include <errno.h>
@@ -72,7 +73,7 @@ const char *trouble_explain_silence(const struct psm2_epaddr *peer, char text[TR
         snprintf(
             text, TROUBLE_TEXT_MAX,
             "the kernel says \"%s\": check this host's routes and firewall, or " CHOOSE_THE_NETWORK,
-            strerror_r(obstacle.kind, meaning, sizeof(meaning)));
+            errno_text(obstacle.kind, meaning, sizeof(meaning)));
     return text;
 }
 

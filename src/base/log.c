@@ -1,5 +1,6 @@
 #include "base/log.h"
 
+#include "base/platform.h"
 #include "base/system.h"
 
 #include <errno.h>
@@ -35,7 +36,7 @@ psm2_error_t fail_errno(struct failure *why, psm2_error_t code, const char *form
                     action);
     if (cause == ENOMEM)
         return fail(why, PSM2_NO_MEMORY, "%s: out of memory", action);
-    return fail(why, code, "%s: %s", action, strerror_r(cause, meaning, sizeof(meaning)));
+    return fail(why, code, "%s: %s", action, errno_text(cause, meaning, sizeof(meaning)));
 }
 
 void log_warning(const char *format, ...)

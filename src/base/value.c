@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <uuid/uuid.h>
+#include <uuid.h>
 
 /* The position of the @length bytes at @word among @choices, ignoring case; -1 if absent. */
 static int find_word(const char *choices, const char *word, size_t length)

@@ -7,6 +7,8 @@
 #include <numa.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum { DEFAULT_PARTITION_KEY = 0x8001 };
 
@@ -82,7 +84,7 @@ static int own_numa_node(void)
 {
     unsigned cpu, node;
 
-    return numa_available() < 0 || getcpu(&cpu, &node) ? -1 : (int)node;
+    return numa_available() < 0 || syscall(SYS_getcpu, &cpu, &node, NULL) ? -1 : (int)node;
 }
 
 /* In libnuma's units, with 0 for the same node. */

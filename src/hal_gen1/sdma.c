@@ -6,6 +6,7 @@
  *
  * The data is always one vector.  Before 2023 the driver does not notice that a vector ends within
  * a packet: it reads on, even past the last page that it has pinned. */
+#include "base/platform.h"
 #include "hal_gen1/context.h"
 
 #include "base/system.h"
@@ -127,7 +128,7 @@ static void warn_of_refusal(struct gen1 *gen1, int error)
 
     if (!gen1->sdma.warned)
         log_warning("the driver of %s refuses an SDMA request: %s; PSM2_SDMA=0 avoids them",
-                    gen1->hal.name, strerror_r(error, meaning, sizeof(meaning)));
+                    gen1->hal.name, errno_text(error, meaning, sizeof(meaning)));
     gen1->sdma.warned = true;
 }
 

@@ -3,12 +3,13 @@
 #include "hal_udp/socket.h"
 
 #include <errno.h>
-#include <linux/errqueue.h>
 #include <netinet/ip_icmp.h>
-#include <netinet/udp.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
+
+#include <linux/errqueue.h> /* needs time.h first */
 
 enum { ERRORS_PER_READ = 64, LEAST_CHARGE = 256 /* for a datagram, besides its bytes */ };
 
@@ -17,13 +18,12 @@ void udp_prepare_buffers(struct udp *udp, unsigned count)
     for (unsigned i = 0; i < count; i++) {
         udp->parts[i] =
             (struct iovec){ udp->buffers + (size_t)i * UDP_BUFFER_BYTES, UDP_BUFFER_BYTES };
-        udp->messages[i].msg_hdr = (struct msghdr){ &udp->sources[i],
-                                                    sizeof(udp->sources[i]),
-                                                    &udp->parts[i],
-                                                    1,
-                                                    udp->controls[i],
-                                                    sizeof(udp->controls[i]),
-                                                    0 };
+        udp->messages[i].msg_hdr = (struct msghdr){ .msg_name = &udp->sources[i],
+                                                    .msg_namelen = sizeof(udp->sources[i]),
+                                                    .msg_iov = &udp->parts[i],
+                                                    .msg_iovlen = 1,
+                                                    .msg_control = udp->controls[i],
+                                                    .msg_controllen = sizeof(udp->controls[i]) };
     }
 }
 
@@ -70,7 +70,10 @@ static COLD void read_errors(struct udp *udp)
         alignas(struct cmsghdr) char control[256];
         struct bounce *bounce = &udp->bounces[udp->bounce_count];
         struct iovec quoted = { &bounce->header, sizeof(bounce->header) };
-        struct msghdr message = { NULL, 0, &quoted, 1, control, sizeof(control), 0 };
+        struct msghdr message = { .msg_iov = &quoted,
+                                  .msg_iovlen = 1,
+                                  .msg_control = control,
+                                  .msg_controllen = sizeof(control) };
         long length = syscall(SYS_recvmsg, udp->hal.fd, &message, MSG_ERRQUEUE);
 
         if (length < 0) {

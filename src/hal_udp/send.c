@@ -3,7 +3,6 @@
 #include "hal_udp/socket.h"
 
 #include <errno.h>
-#include <netinet/udp.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -123,9 +122,12 @@ static long send_segmented(struct udp *udp, struct batch *batch)
         char bytes[CMSG_SPACE(sizeof(uint16_t))];
     } control = { .bytes = { 0 } };
     struct iovec all = { udp->outgoing, batch->length };
-    struct msghdr message = {
-        &batch->to, sizeof(batch->to), &all, 1, &control, sizeof(control), 0
-    };
+    struct msghdr message = { .msg_name = &batch->to,
+                              .msg_namelen = sizeof(batch->to),
+                              .msg_iov = &all,
+                              .msg_iovlen = 1,
+                              .msg_control = &control,
+                              .msg_controllen = sizeof(control) };
     uint16_t segment = batch->segment;
     unsigned attempts = 0;
     long result;
@@ -149,8 +151,10 @@ static long send_separately(struct udp *udp, struct batch *batch)
     for (uint32_t at = 0; at < batch->length; at += batch->segment, count++) {
         parts[count] =
             (struct iovec){ udp->outgoing + at, MIN(batch->segment, batch->length - at) };
-        messages[count].msg_hdr =
-            (struct msghdr){ &batch->to, sizeof(batch->to), &parts[count], 1, NULL, 0, 0 };
+        messages[count].msg_hdr = (struct msghdr){ .msg_name = &batch->to,
+                                                   .msg_namelen = sizeof(batch->to),
+                                                   .msg_iov = &parts[count],
+                                                   .msg_iovlen = 1 };
     }
     while (sent < count) {
         long result = syscall(SYS_sendmmsg, udp->hal.fd, messages + sent, count - sent, 0);

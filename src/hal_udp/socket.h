@@ -1,6 +1,7 @@
 /* What the parts of the UDP device share. */
 #pragma once
 
+#include "base/platform.h"
 #include "hal_udp/udp.h"
 
 #include <netinet/in.h>

@@ -6,11 +6,12 @@
 #pragma once
 
 #include "base/compiler.h"
+#include "base/platform.h"
 
 #include <pthread.h>
 
 enum {
-    SHM_VERSION = 4,
+    SHM_VERSION = 4 | LIBC_FAMILY << 16, /* a home holds a mutex */
     SHM_MAX_LINKS = 64 * 64,
     SHM_CELLS = 256,
     SHM_INLINE_BYTES = 48,

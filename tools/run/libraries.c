@@ -1,4 +1,5 @@
 /* Finding things among the libraries that the shim's process has loaded. */
+#include "platform.h"
 #include "shim.h"
 
 #include <dlfcn.h>
@@ -41,7 +42,7 @@ static int match_libmpi(struct dl_phdr_info *library, size_t size, void *argumen
     struct search *search = argument;
 
     (void)size;
-    if (strncmp(basename(library->dlpi_name), "libmpi", 6) != 0 || search->to_skip--)
+    if (strncmp(file_name(library->dlpi_name), "libmpi", 6) != 0 || search->to_skip--)
         return 0;
     snprintf(search->path, sizeof(search->path), "%s", library->dlpi_name);
     return 1;

@@ -1,5 +1,6 @@
 /* Open MPI takes a parameter from the command line, else from a variable, else from the user's
  * file, else from the system's. mpirun passes OMPI_MCA_ variables to every host. */
+#include "platform.h"
 #include "rank.h"
 #include "run.h"
 #include "site_file.h"
@@ -89,7 +90,7 @@ static bool is_psm2_run(const char *agent, const char *self)
 
     if (!strncmp(agent, prefix, strlen(prefix)))
         agent += strlen(prefix);
-    return !strchr(agent, ' ') && !strcmp(basename(agent), basename(self));
+    return !strchr(agent, ' ') && !strcmp(file_name(agent), file_name(self));
 }
 
 /* There is room for one agent, whose path Open MPI splits at spaces and passes through a shell. */

@@ -1,5 +1,6 @@
 /* The library is preloaded, not searched for: once it is in, the loader matches every request for
  * libpsm2.so.2 against its soname, whatever RPATH and LD_LIBRARY_PATH say. */
+#include "platform.h"
 #include "run.h"
 
 #include <err.h>
@@ -46,7 +47,8 @@ static void drop_rival_preloads(void)
 
     env_set("LD_PRELOAD", "");
     for (char *rest = old, *entry; (entry = strsep(&rest, ": "));)
-        if (*entry && !strstr(basename(entry), "libpsm2.so") && strcmp(basename(entry), SHIM) != 0)
+        if (*entry && !strstr(file_name(entry), "libpsm2.so") &&
+            strcmp(file_name(entry), SHIM) != 0)
             append_preload(entry);
     free(old);
 }

@@ -10,6 +10,7 @@
 #undef _FORTIFY_SOURCE
 
 #include "shim.h"
+#include "platform.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -26,7 +27,8 @@ int __open_2(const char *path, int flags);
 int __open64_2(const char *path, int flags);
 const char *__asan_default_options(void);
 
-#define HOOKS(X) X(glob) X(glob64) X(fopen) X(fopen64) X(open) X(open64) X(__open_2) X(__open64_2)
+#define HOOKS(X) \
+    X(glob) X(fopen) X(open) ONLY_GLIBC(X(glob64) X(fopen64) X(open64) X(__open_2) X(__open64_2))
 
 /* Another library's constructor may call a hook before ours has run. */
 #define DEFINE_NEXT(name)                                        \
@@ -129,7 +131,7 @@ static bool rename_ports(const char *pattern, char renamed[PATTERN_MAX])
         return match ? next_##name()(match, flags | GLOB_NOCHECK, NULL, pglob) : result;         \
     }
 DEFINE_GLOB(glob)
-DEFINE_GLOB(glob64)
+ONLY_GLIBC(DEFINE_GLOB(glob64))
 
 /* Returns a descriptor that reads as @text. Unlike a file, a pipe is not subject to ulimit -f. */
 static int open_text(const char *text, int flags)
@@ -164,13 +166,14 @@ static int or_answer(int fd, const char *path, int flags)
         mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;                     \
         va_end(rest);                                                          \
         return or_answer(next_##name()(file, oflag, mode), file, oflag);       \
-    }                                                                          \
-    int __##name##_2(const char *path, int flags)                              \
-    {                                                                          \
-        return or_answer(next___##name##_2()(path, flags), path, flags);       \
+    }
+#define DEFINE_FORTIFIED_OPEN(name)                                \
+    int name(const char *path, int flags)                          \
+    {                                                              \
+        return or_answer(next_##name()(path, flags), path, flags); \
     }
 DEFINE_OPEN(open)
-DEFINE_OPEN(open64)
+ONLY_GLIBC(DEFINE_OPEN(open64) DEFINE_FORTIFIED_OPEN(__open_2) DEFINE_FORTIFIED_OPEN(__open64_2))
 
 static FILE *or_answer_stream(FILE *stream, const char *path, const char *mode)
 {
@@ -182,15 +185,13 @@ static FILE *or_answer_stream(FILE *stream, const char *path, const char *mode)
     return stream;
 }
 
-FILE *fopen(const char *filename, const char *modes)
-{
-    return or_answer_stream(next_fopen()(filename, modes), filename, modes);
-}
-
-FILE *fopen64(const char *filename, const char *modes)
-{
-    return or_answer_stream(next_fopen64()(filename, modes), filename, modes);
-}
+#define DEFINE_FOPEN(name)                                                        \
+    FILE *name(const char *filename, const char *modes)                           \
+    {                                                                             \
+        return or_answer_stream(next_##name()(filename, modes), filename, modes); \
+    }
+DEFINE_FOPEN(fopen)
+ONLY_GLIBC(DEFINE_FOPEN(fopen64))
 
 /* A program built with AddressSanitizer refuses to start behind any preloaded library, for fear
  * that it replaces malloc(). Ours do not. */
