@@ -7,7 +7,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { MAX_SEGMENTS = 64, MAX_DATAGRAM = 65507, ATTEMPTS = 3, GSO_PAUSE = 32 };
+/* The kernel allows 64 segments, but before Linux 5.16 counts the IP and UDP headers as data. */
+enum { MAX_SEGMENTS = 63, MAX_DATAGRAM = 65507, ATTEMPTS = 3, GSO_PAUSE = 32 };
 
 /* Packets that lie end to end in udp.outgoing, each of `segment` bytes but for the last. */
 struct batch {
@@ -169,7 +170,8 @@ static long send_separately(struct udp *udp, struct batch *batch)
 
 static long send_batch(struct udp *udp, struct batch *batch)
 {
-    bool is_segmented = udp->has_gso && !udp->gso_pause;
+    /* Before Linux 5.4, GSO in software silently drops a datagram of one segment. */
+    bool is_segmented = udp->has_gso && !udp->gso_pause && batch->length > batch->segment;
     long result = is_segmented ? send_segmented(udp, batch) : send_separately(udp, batch);
 
     udp->gso_pause -= udp->gso_pause != 0;
