@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 
-enum { BELL, HANDSHAKES, INQUIRIES, OWN_FDS, ALERT_LOOKS = 16 };
+enum { BELL, HANDSHAKES, INQUIRIES, OWN_FDS, ALERT_LOOKS = 16, LEAST_STACK = 2 * MIB };
 
 #define ALERT_TICK MILLISECOND
 #define TICK (10 * MILLISECOND)
@@ -140,6 +140,21 @@ static sigset_t signals_to_block(void)
     return blocked;
 }
 
+/* The user's handlers run on the thread, and musl's default stack is only 128 KiB. */
+static int create_thread(struct psm2_ep *ep)
+{
+    pthread_attr_t attributes;
+    size_t stack = 0;
+
+    pthread_attr_init(&attributes);
+    pthread_attr_getstacksize(&attributes, &stack);
+    pthread_attr_setstacksize(&attributes, MAX(stack, LEAST_STACK));
+    int error = pthread_create(&ep->background.thread, &attributes, run, ep);
+
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
 psm2_error_t background_start(struct psm2_ep *ep, struct failure *why)
 {
     struct background *background = &ep->background;
@@ -152,7 +167,7 @@ psm2_error_t background_start(struct psm2_ep *ep, struct failure *why)
     inquiries_open(&background->inquiries);
     sem_init(&background->running, 0, 0);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int error = pthread_create(&background->thread, NULL, run, ep);
+    int error = create_thread(ep);
 
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     background->started = !error;

@@ -1,8 +1,10 @@
 /* Streams of active messages. The contents of each follow from its place in its stream, so a
  * handler that counts its calls checks the order and the data at once.
  */
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "am_rig.h"
 
@@ -296,6 +298,42 @@ CASE(am_runs_while_the_target_is_away, 2, APART)
         await_count(rank, &state.replies[1], state.stream.count);
     }
     barrier_away(rank);
+}
+
+static atomic_int deep_calls;
+
+HANDLER(use_much_stack)
+{
+    volatile char frame[512 * KIB];
+
+    for (size_t at = sizeof(frame); at > 0; at -= KIB)
+        frame[at - 1] = 1;
+    deep_calls += frame[KIB - 1];
+    return 0;
+}
+
+/* musl gives threads 128 KiB unless they ask for more. */
+CASE(am_handlers_have_a_large_stack_in_the_background, 2, BARE | APART)
+{
+    pthread_attr_t small;
+
+    EQUAL(pthread_attr_init(&small), 0);
+    EQUAL(pthread_attr_setstacksize(&small, (size_t)128 * KIB), 0);
+    EQUAL(pthread_setattr_default_np(&small), 0);
+    EQUAL(pthread_attr_destroy(&small), 0);
+    start_library();
+    open_endpoint(rank);
+    connect_rank(rank, !rank->index);
+    am_register(rank, (const psm2_am_handler_fn_t[]){ use_much_stack }, 1);
+    barrier_away(rank);
+    if (rank->index == 0)
+        am_send_empty(rank, 1, 0, PSM2_AM_FLAG_NONE);
+    while (rank->index == 1 && !deep_calls)
+        usleep(1000);
+    barrier(rank);
+    EQUAL(deep_calls, rank->index);
+    close_endpoint(rank);
+    OK(psm2_finalize());
 }
 
 CASE(am_waits_for_the_target_without_rcvthread, 2, BARE | APART)
