@@ -27,7 +27,7 @@ add_executable(psm2-model
   engine/main.c engine/mapping.c engine/node.c engine/options.c engine/pcap.c engine/pio.c
   engine/processes.c engine/receive.c engine/rules.c engine/sdma.c engine/sdma_request.c
   engine/sdma_submit.c engine/server.c engine/stats.c engine/sysfs.c engine/tid.c engine/unit.c
-  engine/first_touch.c engine/kernel.c engine/user_memory.c)
+  engine/exit_watch.c engine/first_touch.c engine/kernel.c engine/user_memory.c)
 target_include_directories(psm2-model PRIVATE .)
 target_link_libraries(psm2-model PRIVATE model_link)
 target_compile_definitions(psm2-model PRIVATE

@@ -1,4 +1,5 @@
 #include "engine.h"
+#include "exit_watch.h"
 #include "fabric.h"
 #include "faults.h"
 #include "file.h"
@@ -106,15 +107,15 @@ static void serve(void)
 
 int engine_run(pid_t front, const sigset_t *signals, const sigset_t *command_mask)
 {
-    static struct watch signal_watch, front_watch;
-    int front_fd = (int)syscall(SYS_pidfd_open, front, 0);
+    static struct watch signal_watch;
+    static struct exit_watch front_watch;
 
-    if (front_fd < 0)
-        die("pidfd_open: %s", strerror(errno));
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     loop_init();
     loop_add(&signal_watch, signalfd(-1, signals, SFD_CLOEXEC), on_signal);
-    loop_add(&front_watch, front_fd, on_front_gone);
+    int error = exit_watch_add(&front_watch, front, on_front_gone);
+    if (error)
+        die("cannot watch process %d: %s", front, strerror(-error));
     if (options.pcap)
         pcap_open(options.pcap);
     faults_init();

@@ -47,7 +47,7 @@ static int run_model(void)
         _exit(engine_run(front, &signals, &original));
     if (engine < 0)
         say("fork: %s", strerror(errno));
-    int status = engine < 0 ? W_EXITCODE(EXIT_MODEL_FAILED, 0) : await_engine(engine, &signals);
+    int status = engine < 0 ? EXIT_MODEL_FAILED << 8 : await_engine(engine, &signals);
 
     end_descendants();
     sysfs_remove_root();

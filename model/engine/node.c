@@ -1,20 +1,18 @@
 #include "node.h"
 #include "channel.h"
-#include "loop.h"
+#include "exit_watch.h"
 #include "processes.h"
 #include "stats.h"
 #include "sysfs.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { MAX_NODES = 4096, LAST_UNICAST_LID = 0xbfff };
 
 struct process {
-    struct watch exit;
+    struct exit_watch exit;
     struct process *next;
     pid_t pid;
     struct node *node;
@@ -119,8 +117,8 @@ static void forget_exited(void)
 {
     for (struct process *process = processes, *next; process; process = next) {
         next = process->next;
-        if (watch_pending(&process->exit, POLLIN))
-            forget(&process->exit);
+        if (exit_watch_is_due(&process->exit))
+            forget(&process->exit.watch);
     }
 }
 
@@ -130,7 +128,7 @@ static void forget_launchers(pid_t pid)
     while ((pid = parent_of(pid)) > 1 && pid != getpid()) {
         struct process *ancestor = find_process(pid);
         if (ancestor && !ancestor->has_opened)
-            forget(&ancestor->exit);
+            forget(&ancestor->exit.watch);
     }
 }
 
@@ -178,14 +176,15 @@ int node_of_process(pid_t pid, uint64_t wanted, bool opening, struct node **node
         struct node *chosen = choose_node(pid, wanted);
         if (!chosen)
             return -ENODEV;
-        int fd = (int)syscall(SYS_pidfd_open, pid, 0);
-        if (fd < 0)
-            return -errno;
         process = allocate(sizeof(*process));
         *process = (struct process){ .next = processes, .pid = pid, .node = chosen };
+        int error = exit_watch_add(&process->exit, pid, forget);
+        if (error) {
+            free(process);
+            return error;
+        }
         processes = process;
         chosen->processes++;
-        loop_add(&process->exit, fd, forget);
     }
     process->has_opened |= opening;
     *node = process->node;

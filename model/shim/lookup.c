@@ -6,7 +6,14 @@
 #include <glob.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+/* The start of struct statx, which not every C library declares. */
+struct statx_start {
+    uint32_t before_mode[7];
+    uint16_t stx_mode;
+};
 
 /* In the tree a device node is an empty file. */
 static mode_t true_mode(const char *name, mode_t mode)
@@ -14,13 +21,15 @@ static mode_t true_mode(const char *name, mode_t mode)
     return path_unit(name) < 0 ? mode : (mode & ~S_IFMT) | S_IFCHR;
 }
 
-/* A node that is closed to everybody is closed to root as well. */
-static int true_access(const char *name, int wanted, int result)
+/* A node that is closed to everybody is closed to root as well.  Before glibc 2.33, there is no
+ * stat() behind our own. */
+static int true_access(const char *name, const char *path, int wanted, int result)
 {
     struct stat status;
 
-    if (result == 0 && wanted != F_OK && path_unit(name) >= 0 && stat(name, &status) == 0 &&
-        !(status.st_mode & ACCESSPERMS))
+    if (result == 0 && wanted != F_OK && path_unit(name) >= 0 &&
+        syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) == 0 &&
+        !(status.st_mode & (S_IRWXU | S_IRWXG | S_IRWXO)))
         return (int)with_errno(-EACCES);
     return result;
 }
@@ -53,11 +62,11 @@ static int restore_matches(glob_t *found, int flags, int result)
         return result;                                      \
     }
 
-#define ACCESS_BODY(function, ...)                                     \
-    {                                                                  \
-        struct path room;                                              \
-        const char *path = path_shape(name, &room);                    \
-        return true_access(name, wanted, NEXT(function)(__VA_ARGS__)); \
+#define ACCESS_BODY(function, ...)                                           \
+    {                                                                        \
+        struct path room;                                                    \
+        const char *path = path_shape(name, &room);                          \
+        return true_access(name, path, wanted, NEXT(function)(__VA_ARGS__)); \
     }
 
 #define GLOB_BODY(function)                                                   \
@@ -87,7 +96,7 @@ HOOK(int, fstatat, int at, const char *name, struct stat *status, int flags)
     STAT_BODY(fstatat, st_mode, at, path, status, flags)
 HOOK(int, fstatat64, int at, const char *name, struct stat *status, int flags)
     STAT_BODY(fstatat64, st_mode, at, path, status, flags)
-HOOK(int, statx, int at, const char *name, int flags, unsigned mask, struct statx *status)
+HOOK(int, statx, int at, const char *name, int flags, unsigned mask, struct statx_start *status)
     STAT_BODY(statx, stx_mode, at, path, flags, mask, status)
 
 /* What programs built before glibc 2.33 call. */
