@@ -1,5 +1,5 @@
-# CPack reads this for each kind of package.  The .deb keeps out of the directories that the loader
-# and the compiler search, where Debian's libpsm2 is.
-if(CPACK_GENERATOR STREQUAL "DEB")
+# CPack reads this for each kind of package.  The .deb and the .rpm keep out of the directories that
+# the loader and the compiler search, where the system's libpsm2 is.
+if(CPACK_GENERATOR MATCHES "^(DEB|RPM)$")
   set(CPACK_PACKAGING_INSTALL_PREFIX /opt/anypsm)
 endif()

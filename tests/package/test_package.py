@@ -1,11 +1,12 @@
 """Makes a package of this build, unpacks it somewhere else, and uses it."""
 import os
+import re
 import shlex
 import shutil
 import sys
 import unittest
 
-from user import BUILD, SOURCE, UserTest, need, run
+from user import BUILD, CMAKE, SOURCE, UserTest, need, run
 
 LIBDIR = os.environ["TEST_LIBDIR"]
 
@@ -88,7 +89,43 @@ class Deb(Unpacked, UserTest):
         self.assertNotIn("psm2", relations)
 
 
+class Rpm(Unpacked, UserTest):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.pack("RPM", "*.rpm")
+        root = cls.scratch / "root"
+        root.mkdir()
+        run(CMAKE, "-E", "tar", "xf", cls.package, cwd=root)
+        cls.prefix = root / "opt/anypsm"
+
+    def query(self, *options):
+        return run("rpm", "--dbpath", self.scratch / "rpmdb", "--query", "--package", *options,
+                   self.package).splitlines()
+
+    def test_it_changes_nothing_outside_its_own_directory(self):
+        files = self.query("--list")
+        self.assertIn(f"/opt/anypsm/{LIBDIR}/libpsm2.so.2", files)
+        self.assertEqual([file for file in files if not f"{file}/".startswith("/opt/anypsm/")], [])
+        self.assertEqual(self.query("--scripts"), [])
+
+    def test_it_needs_only_the_libraries_that_it_links_to(self):
+        needs = {line.split("(")[0] for line in self.query("--requires")}
+        linked = set()
+        for file in [*self.prefix.glob("bin/*"), *self.prefix.rglob("*.so*")]:
+            linked.update(re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "--dynamic", file)))
+        self.assertIn("libuuid.so.1", needs)
+        self.assertEqual(needs - {"rpmlib", "rtld"}, linked - {"libpsm2.so.2"})
+
+    def test_it_neither_stands_in_for_nor_displaces_another_libpsm2(self):
+        self.assertEqual({re.split(r"[ (]", line)[0] for line in self.query("--provides")},
+                         {"anypsm"})
+        self.assertEqual(self.query("--conflicts") + self.query("--obsoletes"), [])
+
+
 if __name__ == "__main__":
     if "Deb" in sys.argv:
         need("dpkg-deb", "dpkg-shlibdeps", "file")
+    if "Rpm" in sys.argv:
+        need("rpm", "rpmbuild")
     unittest.main()
