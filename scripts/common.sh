@@ -14,6 +14,7 @@ fi
     build_packages=(gcc libc6-dev make cmake pkg-config python3 libnuma-dev uuid-dev)
     mpi_packages=(openmpi-bin libopenmpi-dev)
     two_host_packages=(iproute2 nftables ethtool)
+    platform_packages=(musl-tools gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user dpkg-dev rpm)
     lint_packages=(clang-format clang-tidy shellcheck flake8 mypy git)
 }
 

@@ -1,4 +1,7 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+if(CMOCKA_VERSION VERSION_GREATER_EQUAL 2)
+  add_compile_options(-Wno-deprecated-declarations) # the tests must also build with CMocka 1.1
+endif()
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
@@ -7,7 +10,6 @@ add_subdirectory(sim)
 add_subdirectory(fuzz)
 add_subdirectory(abi)
 add_subdirectory(package)
-add_subdirectory(portability)
 add_subdirectory(wireshark)
 add_subdirectory(api)
 add_subdirectory(programs)
@@ -21,3 +23,4 @@ add_subdirectory(compat)
 add_subdirectory(model)
 add_subdirectory(gen1)
 add_subdirectory(cuda)
+add_subdirectory(portability)

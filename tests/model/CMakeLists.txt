@@ -72,3 +72,13 @@ add_model_test(intel.sharing test_intel.py Sharing)
 set_tests_properties(model.intel.pingpong model.intel.netpipe PROPERTIES PROCESSORS 2)
 set_tests_properties(model.intel.pingpong_matrix model.intel.netpipe_matrix model.intel.sharing
   PROPERTIES PROCESSORS 2 LABELS long)
+
+# Without pidfds, the model has another way to see processes end.
+if(NOT ANYPSM_SANITIZE AND NOT CMAKE_CROSSCOMPILING AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  foreach(name command nodes)
+    add_test(NAME model.linux_4_18.${name}
+      COMMAND as-linux-4.18 ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
+    set_tests_properties(model.linux_4_18.${name} PROPERTIES
+      ENVIRONMENT "${paths}" SKIP_RETURN_CODE 77 TIMEOUT 900)
+  endforeach()
+endif()

@@ -13,11 +13,15 @@ BUILD = Path(os.environ["TEST_BUILD_DIR"])
 CMAKE = os.environ["TEST_CMAKE"]
 
 
+def skip(reason):
+    print(f"Skipped: {reason}")
+    sys.exit(77)
+
+
 def need(*programs):
     for program in programs:
         if not shutil.which(program):
-            print(f"Skipped: {program} is not installed")
-            sys.exit(77)
+            skip(f"{program} is not installed")
 
 
 def run(*command, cwd=None, **variables):

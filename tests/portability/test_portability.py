@@ -1,13 +1,8 @@
-"""Builds for, and runs on, machines other than this one.
-
-Aarch64 needs gcc-aarch64-linux-gnu, libc6-dev-arm64-cross, qemu-user, and the arm64 packages
-uuid-dev and libcmocka-dev with their libraries: installed, or unpacked in ANYPSM_AARCH64_ROOT.
-"""
+"""The packaged library on the oldest x86-64 CPU, and a build with Debian's hardening flags."""
 import os
 import shutil
 import sys
 import unittest
-from pathlib import Path
 
 from user import BUILD, CMAKE, SOURCE, UserTest, need, run
 
@@ -53,29 +48,6 @@ class Hardening(PingPong):
         self.assert_plays(build / "examples/pingpong")
 
 
-class Aarch64(PingPong):
-    root = Path(os.environ.get("ANYPSM_AARCH64_ROOT", "/"))
-    libraries = root / "usr/lib/aarch64-linux-gnu"
-
-    def test_the_unit_tests_and_a_pingpong(self):
-        qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-E",
-                f"LD_LIBRARY_PATH=/usr/aarch64-linux-gnu/lib:{self.libraries}"]
-        build = self.build(["unit-tests", "pingpong", "man"], "-DCMAKE_SYSTEM_NAME=Linux",
-                           "-DCMAKE_SYSTEM_PROCESSOR=aarch64",
-                           "-DCMAKE_CROSSCOMPILING_EMULATOR=" + ";".join(qemu),
-                           CC="aarch64-linux-gnu-gcc", PKG_CONFIG_SYSROOT_DIR=self.root,
-                           PKG_CONFIG_LIBDIR=self.libraries / "pkgconfig")
-        print(run(Path(CMAKE).with_name("ctest"), "--output-on-failure", "--no-tests=error", "-R",
-                  "^unit-", cwd=build))
-        self.assert_plays(*qemu, build / "examples/pingpong")
-        self.assertTrue((build / "share/man/man1/psm2-run.1").exists())
-
-
 if __name__ == "__main__":
     need("qemu-x86_64" if "OldestX86" in sys.argv else "dpkg-buildflags")
-    if "Aarch64" in sys.argv:
-        need("aarch64-linux-gnu-gcc", "qemu-aarch64")
-        if not all((Aarch64.libraries / name).exists() for name in ("libuuid.so", "libcmocka.so")):
-            print("Skipped: uuid-dev:arm64 and libcmocka-dev:arm64 are not installed")
-            sys.exit(77)
     unittest.main()

@@ -5,7 +5,10 @@
 #include "mq/mq.h"
 #include "ptl_shm/write.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -388,6 +391,10 @@ static void shm__pulls_from_no_process_but_the_peer(void **state)
     int ends[2];
 
     (void)state;
+    if (process_vm_readv(getpid(), NULL, 0, NULL, 0, 0) < 0 && errno == ENOSYS) {
+        puts("Skipped: this system, like QEMU, has no process_vm_readv");
+        skip();
+    }
     open_pair(5, KASSIST_GET, false);
     close_pair();
     assert_int_equal(pipe(ends), 0);

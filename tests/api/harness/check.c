@@ -1,6 +1,5 @@
 #include "check.h"
 
-#include <execinfo.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -8,6 +7,13 @@
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+#if __has_include(<execinfo.h>)
+#include <execinfo.h>
+#else /* musl */
+#define backtrace(frames, count) (void)(frames)
+#define backtrace_symbols_fd(frames, count, fd) (count)
+#endif
 
 static _Thread_local struct {
     char name[24];
@@ -51,7 +57,7 @@ static _Noreturn void exit_with_trace(const char *message, int status)
 void check_fail(const char *file, int line, const char *format, ...)
 {
     char message[1024];
-    int used = snprintf(message, sizeof(message), "%s:%d: ", basename(file), line);
+    int used = snprintf(message, sizeof(message), "%s:%d: ", strrchr(file, '/') + 1, line);
     va_list args;
 
     va_start(args, format);

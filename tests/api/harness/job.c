@@ -144,13 +144,17 @@ static void run_threads(struct rank *first)
     const int count = first->count;
     struct rank ranks[MAX_RANKS];
     pthread_t threads[MAX_RANKS];
+    pthread_attr_t roomy; /* the cases need more stack than musl's default */
 
+    EQUAL(pthread_attr_init(&roomy), 0);
+    EQUAL(pthread_attr_setstacksize(&roomy, (size_t)8 << 20), 0);
     for (int i = 1; i < count; i++) {
         ranks[i] = *first;
         ranks[i].index = i;
         ranks[i].owns_endpoint = false;
-        EQUAL(pthread_create(&threads[i], NULL, run_rank, &ranks[i]), 0);
+        EQUAL(pthread_create(&threads[i], &roomy, run_rank, &ranks[i]), 0);
     }
+    EQUAL(pthread_attr_destroy(&roomy), 0);
     run_rank(first);
     for (int i = 1; i < count; i++)
         EQUAL(pthread_join(threads[i], NULL), 0);
