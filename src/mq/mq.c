@@ -122,6 +122,11 @@ void ptl_up_silent(struct psm2_epaddr *peer, unsigned seconds)
         mq_of(peer)->reports.silent(peer, seconds);
 }
 
+bool ptl_up_has_said_break(const struct psm2_epaddr *peer)
+{
+    return throttle_has_said_break(peer);
+}
+
 void ptl_up_losing(struct psm2_epaddr *peer, enum loss loss)
 {
     struct psm2_mq *mq = mq_of(peer);

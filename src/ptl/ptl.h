@@ -144,6 +144,9 @@ void ptl_up_done(struct ptl_msg *msg, psm2_error_t error);
 /* A peer that something depends on has not answered for another second. */
 void ptl_up_silent(struct psm2_epaddr *peer, unsigned seconds);
 
+/* Whether the peer has been told that it may stop reading.  No send can succeed after that. */
+bool ptl_up_has_said_break(const struct psm2_epaddr *peer);
+
 /* A link that is up is about to end: before its messages are failed, and then after. */
 void ptl_up_losing(struct psm2_epaddr *peer, enum loss loss);
 void ptl_up_peer_lost(struct psm2_epaddr *peer);

@@ -111,7 +111,8 @@ static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
     uint32_t wanted = msg->user.recv_msglen;
     uint32_t bytes = MIN(fragment_size(link, wanted), wanted - msg->moved);
 
-    if (!has_cells(link, 1))
+    /* A last chunk that lay unread would count as a completed send that was lost. */
+    if (!has_cells(link, 1) || unlikely(ptl_up_has_said_break(link->peer)))
         return false;
     enum ptl_read read = ptl_up_read(msg, msg->moved + bytes);
 

@@ -294,7 +294,7 @@ CASE(shm_shortage_of_descriptors_at_the_listener, 2, UNCONNECTED)
             psm2_mq_get_stats(rank->mq, &(psm2_mq_stats_t){ 0 }); /* waits for the call to end */
         }
     }
-    EQUAL(count_occurrences(capture_end(), "descriptors"), rank->index ? 1 : 2);
+    EQUAL(count_occurrences(capture_end(), "descriptors"), rank->index ? 1 : 3);
     barrier(rank);
     connect_rank(rank, !rank->index);
     exchange(rank, 1);

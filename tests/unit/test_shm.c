@@ -278,6 +278,40 @@ static void shm__a_reset_at_any_point_fails_requests_and_corrupts_none(void **st
     close_pair();
 }
 
+/* The receiver finds an offer and BREAK together, so its answer comes with the end of the link. */
+static void shm__a_break_that_both_agree_on_drops_no_completed_send(void **state)
+{
+    enum { LENGTH = 2 * EAGER_LIMIT };
+
+    (void)state;
+    open_pair(3, KASSIST_NONE, true);
+    for (unsigned round = 0; round < 200; round++) {
+        void *buffer = calloc(LENGTH, 1);
+
+        mq_irecv(&nodes[1].mq, (struct pattern){ .source = nodes[1].peer }, malloc(LENGTH), LENGTH,
+                 NULL);
+        mq_isend(nodes[0].peer, (struct envelope){ .length = LENGTH }, buffer, false, buffer);
+        mq_begin_breaking(nodes[0].peer);
+        mq_progress(&nodes[0].mq, false);
+        while (nodes[0].peer->state == PEER_UP || nodes[1].peer->state == PEER_UP) {
+            struct node *node = &nodes[below(2)];
+
+            if (below(2))
+                shm_progress(node->shm);
+            else
+                mq_progress(&node->mq, false);
+        }
+        assert_int_equal(nodes[0].mq.drops, 0);
+        reap(&nodes[0]);
+        struct psm2_mq_req *receive = request_at(list_pop(&nodes[1].mq.completed));
+
+        free(receive->msg.user.buf);
+        mq_free_request(receive);
+        connect_nodes();
+    }
+    close_pair();
+}
+
 static bool is_readable(int fd)
 {
     struct pollfd bell = { .fd = fd, .events = POLLIN };
@@ -507,6 +541,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shm__delivers_in_order_under_any_schedule),
         cmocka_unit_test(shm__a_reset_at_any_point_fails_requests_and_corrupts_none),
+        cmocka_unit_test(shm__a_break_that_both_agree_on_drops_no_completed_send),
         cmocka_unit_test(shm__wakes_a_sleeper_for_messages_for_room_and_for_the_end),
         cmocka_unit_test(shm__wakes_a_sleeper_though_stopped_peers_have_filled_the_bell),
         cmocka_unit_test(shm__pulls_from_no_process_but_the_peer),
