@@ -82,6 +82,11 @@ static psm2_error_t get_context(struct gen1_driver *driver, const struct gen1_un
         gen1_driver_call(driver, HFI1_IOCTL_USER_INFO, &driver->base))
         return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot get a context of hfi1_%u",
                           unit->number);
+    if (driver->info.unit != unit->number)
+        return fail(why, PSM2_EP_NO_DEVICE,
+                    "/dev/hfi1_%u is the host's hfi1_%u: give the device its own name in the "
+                    "container",
+                    unit->number, driver->info.unit);
     unsigned revision = driver->base.hw_version >> 8 & 0xff;
 
     if (revision != CHIP_REVISION)
@@ -115,7 +120,7 @@ static psm2_error_t explain_mapping(const struct gen1_unit *unit, enum gen1_regi
         return fail(why, PSM2_EP_NO_RESOURCES,
                     "mapping hfi1_%u would pass the limit on locked memory: raise ulimit -l",
                     unit->number);
-    if (cause == EINVAL && region == REGION_EAGER && !gen1_iommu_translates(unit))
+    if (cause == EINVAL && region == REGION_EAGER && gen1_eager_mapping_needs_iommu(unit))
         return gen1_explain_eager_mapping(unit, why);
     errno = cause;
     return fail_errno(why, PSM2_EP_DEVICE_FAILURE,

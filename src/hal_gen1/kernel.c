@@ -93,6 +93,11 @@ psm2_error_t gen1_check_credit_page(const struct gen1_unit *unit, const void *wo
                                  : ", or boot with iommu=pt");
 }
 
+bool gen1_eager_mapping_needs_iommu(const struct gen1_unit *unit)
+{
+    return linux_is_at_least(6, 16) && !gen1_iommu_translates(unit);
+}
+
 psm2_error_t gen1_explain_eager_mapping(const struct gen1_unit *unit, struct failure *why)
 {
     return fail(why, PSM2_EP_DEVICE_FAILURE,

@@ -24,6 +24,12 @@ static bool needs_reset(const struct gen1 *gen1)
            gen1_pio_written(gen1) & COUNT_CLOSED;
 }
 
+/* To the holder of the resetter's lock, this shows that the last one died. */
+static bool is_receive_paused(const struct gen1 *gen1)
+{
+    return gen1->sharers && atomic_load(&gen1->shared->relayed) & COUNT_CLOSED;
+}
+
 static bool must_restart_receive(const struct gen1 *gen1, uint64_t now)
 {
     if (gen1->watch.restart_gap && now >= gen1->watch.next_restart)
@@ -155,8 +161,12 @@ static void reset(struct gen1 *gen1)
 static void recover_under_lock(struct gen1 *gen1, uint64_t now, bool on_suspicion)
 {
     gen1_freeze_update(gen1, now);
-    if (on_suspicion || needs_reset(gen1))
+    if (on_suspicion || needs_reset(gen1)) {
         reset(gen1);
+    } else if (is_receive_paused(gen1)) {
+        resume_receive(gen1);
+        atomic_fetch_add(&gen1->shared->resets, 1);
+    }
     if (must_restart_receive(gen1, now) && pause_receive(gen1, false)) {
         restart_receive(gen1);
         resume_receive(gen1);
@@ -168,7 +178,7 @@ bool gen1_recover(struct gen1 *gen1, uint64_t now, bool on_suspicion)
     struct gen1_watch *watch = &gen1->watch;
 
     if (!on_suspicion && !needs_reset(gen1) && !gen1_freeze_needs_update(gen1) &&
-        !must_restart_receive(gen1, now))
+        !must_restart_receive(gen1, now) && !is_receive_paused(gen1))
         return false;
     gen1->pio.refused = true; /* so that a sleeper comes back soon */
     if (!gen1_link_is_up(gen1)) {

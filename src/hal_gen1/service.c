@@ -40,7 +40,14 @@ static void check_status(struct gen1 *gen1, uint64_t now)
                      (const char *)status->freezemsg);
     if (gen1_link_is_up(gen1)) {
         watch->down_since = 0;
-    } else if (!watch->down_since) {
+        return;
+    }
+    /* Without a link no sharer answers and no level is set up, so the waits for those start anew.
+     */
+    if (gen1->freeze.asked_at)
+        gen1->freeze.asked_at = now;
+    watch->level_lost_at = 0;
+    if (!watch->down_since) {
         watch->down_since = now;
         watch->port_is_stale = true;
     } else if (now - watch->down_since > LONG_OUTAGE) {

@@ -1,6 +1,7 @@
 /* Recoveries that meet another fault or error.  The contexts here only receive, so no stalled ring
  * tells them of a freeze that they missed.  Their peer has an adapter of its own. */
 #include "hal_gen1/context.h"
+#include "hal_gen1/gen1.h"
 
 #include "rig.h"
 
@@ -11,7 +12,7 @@
 #include <sys/wait.h>
 
 /* More packets than there are sequence numbers in the header queue. */
-enum { ENOUGH = 3 * RHF_SEQUENCES, STRUCK_ROUNDS = 16 };
+enum { ENOUGH = 3 * RHF_SEQUENCES, STRUCK_ROUNDS = 16, LOST_IN_THE_OTHER_TABLE = 13 };
 
 #define RECOVERY_DEADLINE (20 * SECOND)
 
@@ -26,6 +27,8 @@ static struct {
     int reset_error;
     uint64_t error_until;
     unsigned resets;
+    int starts_to_death; /* of the calling thread; 0 for never */
+    unsigned unit_offset;
 } script;
 
 static void take_step(void)
@@ -40,6 +43,12 @@ int __wrap_ioctl(int fd, unsigned long request, void *argument);
 
 __attribute__((used)) int __wrap_ioctl(int fd, unsigned long request, void *argument)
 {
+    if (request == HFI1_IOCTL_CTXT_INFO) {
+        int result = __real_ioctl(fd, request, argument);
+
+        ((struct hfi1_ctxt_info *)argument)->unit += script.unit_offset;
+        return result;
+    }
     if (request != HFI1_IOCTL_ACK_EVENT && request != HFI1_IOCTL_CTXT_RESET &&
         request != HFI1_IOCTL_RECV_CTRL)
         return __real_ioctl(fd, request, argument);
@@ -51,6 +60,8 @@ __attribute__((used)) int __wrap_ioctl(int fd, unsigned long request, void *argu
     take_step();
     int result = __real_ioctl(fd, request, argument), error = errno;
 
+    if (request == HFI1_IOCTL_RECV_CTRL && script.starts_to_death && !--script.starts_to_death)
+        pthread_exit(NULL);
     take_step();
     errno = error;
     return result;
@@ -209,6 +220,37 @@ static void resetter__stops_before_a_second_freeze(void **state)
     assert_recovers(1);
 }
 
+static void *serve_both(void *unused)
+{
+    for (uint64_t limit = clock_now() + RECOVERY_DEADLINE; clock_now() < limit;) {
+        for (unsigned i = 2; i--;) {
+            end_poll(&ends[i]);
+            end_idle(&ends[i], NEVER);
+        }
+    }
+    return unused;
+}
+
+/* A thread that ends with the resetter's lock stands for a process that dies. */
+static void resetter__dies_while_it_restarts_receive(void **state)
+{
+    struct end *survivor = &ends[1];
+    pthread_t thread;
+
+    (void)state;
+    script.starts_to_death = 4;
+    inject(&ends[0], "halt");
+    inject(&ends[0], "freeze");
+    assert_int_equal(pthread_create(&thread, NULL, serve_both, NULL), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_int_equal(script.starts_to_death, 0);
+    end_aim(survivor, survivor->hal->locator);
+    for (uint64_t limit = deadline(); !end_poll(survivor);) {
+        end_try_send(survivor, 1, 0);
+        end_idle(survivor, limit);
+    }
+}
+
 static void resetter__leaves_after_a_second_freeze(void **state)
 {
     (void)state;
@@ -277,7 +319,6 @@ static void passing__error_of_a_reset(void **state)
 /* No such level is configured for a while, as when the fabric manager is at work. */
 static void passing__loss_of_the_service_level(void **state)
 {
-    enum { LOST_IN_THE_OTHER_TABLE = 13 };
     struct gen1 *gen1 = gen1_of(ends[0].hal);
 
     (void)state;
@@ -288,6 +329,54 @@ static void passing__loss_of_the_service_level(void **state)
     assert_false(ends[0].events & HAL_EVENT_ROUTES);
     inject(&ends[0], "sl-change");
     end_await_events(&ends[0], HAL_EVENT_ROUTES);
+}
+
+static void await_failure(void)
+{
+    for (uint64_t limit = clock_now() + RECOVERY_DEADLINE; !(ends[0].events & HAL_EVENT_DEAD);) {
+        end_poll(&ends[0]);
+        end_idle(&ends[0], limit);
+    }
+}
+
+static void lasting__error_of_a_reset_fails_the_context(void **state)
+{
+    (void)state;
+    script.reset_error = ETIME;
+    script.error_until = NEVER;
+    inject(&ends[0], "halt");
+    await_failure();
+}
+
+static void lasting__loss_of_the_service_level_fails_the_context(void **state)
+{
+    struct gen1 *gen1 = gen1_of(ends[0].hal);
+
+    (void)state;
+    gen1->service_level = LOST_IN_THE_OTHER_TABLE;
+    inject(&ends[0], "sl-change");
+    while (!gen1->watch.level_lost_at)
+        hear_peer(1);
+    gen1->watch.level_lost_at -= 10 * SECOND; /* as if it had lasted that long */
+    await_failure();
+}
+
+/* As by docker run --device /dev/hfi1_1:/dev/hfi1_0. */
+static void renamed__device_node_is_refused(void **state)
+{
+    struct hal *rails[HAL_MAX_RAILS];
+    struct config config;
+    struct failure why;
+    unsigned count;
+
+    (void)state;
+    config_preset(&config);
+    script.unit_offset = 1;
+    psm2_error_t error = gen1_open(&config, (uint8_t[16]){ 1 }, rails, &count, &why);
+
+    script.unit_offset = 0;
+    assert_int_equal(error, PSM2_EP_NO_DEVICE);
+    assert_non_null(strstr(why.text, "its own name"));
 }
 
 /* Reading the tail register is slow, so it must last only if the chip leaves no choice. */
@@ -317,6 +406,10 @@ static const struct CMUnitTest tests[] = {
     cmocka_unit_test(slow__freeze_refuses_sdma_only_while_it_lasts),
     WITH_PEER(passing__error_of_a_reset),
     WITH_PEER(passing__loss_of_the_service_level),
+    WITH_PEER(resetter__dies_while_it_restarts_receive),
+    WITH_PEER(lasting__error_of_a_reset_fails_the_context),
+    WITH_PEER(lasting__loss_of_the_service_level_fails_the_context),
+    cmocka_unit_test(renamed__device_node_is_refused),
     WITH_PEER(sequence__is_followed_after_a_freeze_if_the_chip_writes_it),
 };
 
