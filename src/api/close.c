@@ -64,21 +64,21 @@ static void say_farewell(struct psm2_ep *ep, uint64_t linger)
         wait.deadline = ips_probed_while_closing(ep->ips) + linger;
 }
 
-static void await_copies(struct psm2_ep *ep)
+/* A peer takes back the buffers that it has lent when its link ends. */
+static bool borrows_nothing(void *mq)
 {
-    while (ep->mq.gpu && !mq_wind_up_copies(&ep->mq))
-        fd_wait(NULL, 0, 100 * MICROSECOND);
+    return !mq_is_borrowing(mq, NULL);
 }
 
 void ep_destroy(struct psm2_ep *ep)
 {
     background_stop(ep);
-    await_copies(ep); /* a peer takes back the buffers that it has lent when its link ends */
     network_close(ep);
     if (ep->shm)
         shm_destroy(ep->shm);
     ep->shm = NULL;
-    await_copies(ep); /* of the requests that ended with their links */
+    while (ep->mq.gpu && !mq_wind_up_copies(&ep->mq))
+        fd_wait(NULL, 0, 100 * MICROSECOND);
     am_fini(&ep->am);
     mq_fini(&ep->mq);
     if (ep->mq.gpu)
@@ -99,6 +99,8 @@ psm2_error_t ep_close(struct psm2_ep *ep, struct closing *closing)
     bool is_whole = drain(ep, closing) && ep->mq.drops == drops;
     bool may_go = is_whole || closing->may_drop;
 
+    if (may_go)
+        ep_wait(ep, &(struct wait){ borrows_nothing, &ep->mq, NEVER, .visiting = true });
     if (may_go && ep->ips)
         say_farewell(ep, linger_for(ep, closing));
     if (may_go && ep->config.print_counters)

@@ -105,6 +105,15 @@ unsigned mq_poll_copies(struct psm2_mq *mq)
     return count;
 }
 
+bool mq_is_borrowing(struct psm2_mq *mq, const struct psm2_epaddr *peer)
+{
+    list_for_each(at, &mq->postponed) {
+        if (!peer || ptl_msg_of(at)->user.peer == peer)
+            return true;
+    }
+    return false;
+}
+
 /* The link to oneself never ends, so nothing else fails the sends that are held for it. */
 bool mq_wind_up_copies(struct psm2_mq *mq)
 {

@@ -64,6 +64,9 @@ void mq_await_copy_briefly(struct psm2_mq_req *request);
 /* Goes on with the requests whose copies have ended, and returns how many they were. */
 unsigned mq_poll_copies(struct psm2_mq *mq);
 
+/* Whether a copy may be reading a buffer that @peer has lent; or any peer, if that is NULL. */
+bool mq_is_borrowing(struct psm2_mq *mq, const struct psm2_epaddr *peer);
+
 /* For an endpoint that is being destroyed, until it returns true: no copy may outlive it. */
 bool mq_wind_up_copies(struct psm2_mq *mq);
 

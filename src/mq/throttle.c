@@ -128,7 +128,7 @@ static unsigned go_on_breaking(struct throttle *throttle)
 {
     struct psm2_epaddr *peer = throttle->peer;
 
-    if (mq_undelivered(peer).messages)
+    if (mq_undelivered(peer).messages || mq_is_borrowing(mq_of(peer), peer))
         return 0;
     if (throttle->has_heard_break) {
         peer->ops->reset(peer);

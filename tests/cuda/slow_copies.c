@@ -335,3 +335,54 @@ CASE(cuda_slow_copy_that_fails_ends_its_receive, 2, APART)
         exchange(rank, 10);
     }
 }
+
+/* Later than a peer would need to notice the end of a link. */
+static void *release_late(void *unused)
+{
+    usleep(250 * 1000);
+    board->values[0] = true;
+    standin_hold(false);
+    return unused;
+}
+
+static void end_link_during_a_loan(struct rank *rank, bool receiver_closes)
+{
+    const struct message message = numbered(1, LARGE);
+    struct transfer *transfer;
+    psm2_error_t error;
+    pthread_t thread;
+
+    need_standin();
+    need_transport(OVER_SHM);
+    if (rank->index) {
+        transfer = send_from(rank, DEVICE, 0, message);
+        barrier(rank);
+        if (!receiver_closes)
+            OK(psm2_ep_disconnect2(rank->ep, 1, &rank->peers[0], NULL, &error,
+                                   PSM2_EP_DISCONNECT_FORCE, 0));
+        OK(psm2_mq_wait2(&transfer->req, NULL));
+        CHECK(board->values[0]);
+    } else {
+        standin_hold(true);
+        transfer = post_in(rank, DEVICE, 1, message);
+        await_copies(rank, 1);
+        barrier(rank);
+        EQUAL(pthread_create(&thread, NULL, release_late, NULL), 0);
+        if (receiver_closes)
+            close_endpoint(rank);
+        else
+            OK(psm2_mq_wait2(&transfer->req, NULL));
+        EQUAL(pthread_join(thread, NULL), 0);
+    }
+    free_transfer(transfer);
+}
+
+CASE(cuda_slow_copy_keeps_its_loan_through_a_close, 2, APART)
+{
+    end_link_during_a_loan(rank, true);
+}
+
+CASE(cuda_slow_copy_keeps_its_loan_through_a_forced_disconnect, 2, APART)
+{
+    end_link_during_a_loan(rank, false);
+}
