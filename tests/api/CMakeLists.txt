@@ -6,7 +6,8 @@ target_link_libraries(api-harness PUBLIC psm2 PkgConfig::CMOCKA Threads::Threads
 # The cases and their harness, without the memory that buffers live in (harness/memory.h). A program
 # that links this and an implementation of that header is the whole suite.
 add_library(api-cases OBJECT
-  cases/library.c cases/errors.c cases/endpoints.c cases/connections.c cases/options.c
+  cases/library.c cases/errors.c cases/endpoints.c cases/connections.c cases/addresses.c
+  cases/options.c
   cases/matching.c cases/probes.c cases/completion.c cases/sends.c cases/sizes.c cases/traffic.c
   cases/am_handlers.c cases/am_traffic.c cases/threads.c)
 target_sources(api-cases INTERFACE $<TARGET_OBJECTS:api-harness>)

@@ -115,6 +115,16 @@ psm2_epaddr_t connect_epid(psm2_ep_t ep, psm2_epid_t epid)
     return address;
 }
 
+void disconnect_rank(struct rank *rank, int peer, int mode)
+{
+    psm2_error_t error = PSM2_ERROR_LAST;
+
+    OK(psm2_ep_disconnect2(rank->ep, 1, &rank->peers[peer], NULL, &error, mode,
+                           mode == PSM2_EP_DISCONNECT_FORCE ? 0 : PATIENCE));
+    OK(error);
+    EQUAL(rank->peers[peer], NULL);
+}
+
 void connect_rank(struct rank *rank, int peer)
 {
     rank->peers[peer] = connect_epid(rank->ep, rank->epids[peer]);

@@ -88,6 +88,7 @@ void open_endpoint(struct rank *rank);
 void close_endpoint(struct rank *rank);
 psm2_epaddr_t connect_epid(psm2_ep_t ep, psm2_epid_t epid);
 void connect_rank(struct rank *rank, int peer);
+void disconnect_rank(struct rank *rank, int peer, int mode);
 
 /* Makes one pass of progress, and yields if it found nothing. */
 void progress(struct rank *rank);
