@@ -102,10 +102,13 @@ class Mpich(Telling):
 
 
 class OpenMpi5(Telling):
+    @classmethod
+    def setUpClass(cls):
+        cls.mpirun = Path(launch.mpirun5())
+
     def test_a_build_without_the_mtl_is_told(self):
-        mpirun = Path(launch.mpirun5())
-        self.assert_told("built without mtl psm2", PSM2_RUN, mpirun, "-n", "2",
-                         *by_dlopen(mpirun.parent.parent / "lib/libmpi.so.40"))
+        self.assert_told("built without mtl psm2", PSM2_RUN, self.mpirun, "-n", "2",
+                         *by_dlopen(self.mpirun.parent.parent / "lib/libmpi.so.40"))
 
 
 class IntelMpi(Telling):
