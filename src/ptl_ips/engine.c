@@ -332,10 +332,9 @@ static void take_for_connection(struct ips *ips, unsigned rail, struct conn *con
     const struct hal_header *header = packet->header;
     bool is_connecting = conn && conn->state == CONN_CONNECTING;
 
+    ips->keepalives_in_pass += header->opcode == OP_KEEPALIVE;
     if (opcode_is_handshake(header->opcode) && rail == 0) {
         handshake_receive(ips, packet);
-    } else if (header->opcode == OP_KEEPALIVE) {
-        ips->keepalives_in_pass++; /* from a peer that has yet to learn that we have parted */
     } else if (!conn || is_connecting || !has_cookie_of(conn, header) ||
                !is_from_its_other_end(conn, header)) {
         ips->counters.strays++;
