@@ -131,7 +131,8 @@ static bool measure(int socket, struct interface *interface)
     struct ifreq request = { .ifr_data = (char *)&link };
 
     memcpy(request.ifr_name, interface->name, IF_NAMESIZE);
-    if (!ioctl(socket, SIOCETHTOOL, &request) && (int32_t)ethtool_cmd_speed(&link) > 0)
+    /* An unknown speed is all ones, on which ethtool_cmd_speed() overflows. */
+    if (!ioctl(socket, SIOCETHTOOL, &request) && link.speed_hi <= INT16_MAX)
         interface->gbps = ethtool_cmd_speed(&link) / 1000;
     if (ioctl(socket, SIOCGIFMTU, &request))
         return false;

@@ -148,11 +148,24 @@ static bool may_exit_in_mid_message(void)
     return false;
 }
 
-/* A rank that exits while a message is under way is reported by its peer, and rightly so. */
+static bool may_exit_while_awaited(void)
+{
+    for (int i = 0; i < program.receive_count; i++) {
+        const struct receive *receive = &program.receives[i];
+
+        if (receive->source != ANY_SOURCE && receive->ending != GETS_MESSAGE &&
+            has_step(program.owners[receive->source], EXIT))
+            return true;
+    }
+    return false;
+}
+
+/* A rank that exits while a peer depends on it is reported by that peer, and rightly so. */
 static bool is_expected(const char *line)
 {
     return strstr(line, "its process has ended") &&
-           strstr(line, "undelivered: 0 completed sends") && may_exit_in_mid_message();
+           strstr(line, "undelivered: 0 completed sends") &&
+           (may_exit_in_mid_message() || may_exit_while_awaited());
 }
 
 static bool ended_well(const struct job *job)
