@@ -52,8 +52,10 @@ add_refusal(no-node "give the container" MODEL --unit-hidden 0)
 
 add_executable(gen1-probe probe.c)
 target_link_libraries(gen1-probe PRIVATE psm2)
+# Unlike tools-ask it is sanitized if the library is, which psm2-run loads into it.
+add_executable(gen1-ask ${PROJECT_SOURCE_DIR}/tests/tools/ask.c)
 add_test(NAME gen1-hosts
   COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_hosts.py
     $<TARGET_FILE:psm2-model> $<TARGET_FILE:psm2-info> $<TARGET_FILE:pingpong>
-    $<TARGET_FILE:gen1-probe> $<TARGET_FILE:psm2-run> $<TARGET_FILE:tools-ask>)
+    $<TARGET_FILE:gen1-probe> $<TARGET_FILE:psm2-run> $<TARGET_FILE:gen1-ask>)
 set_tests_properties(gen1-hosts PROPERTIES TIMEOUT 300)
