@@ -67,8 +67,8 @@ endif()
 add_layer(ptl USES base SOURCES epid.c peer.c)
 add_layer(ptl_self USES ptl SOURCES self.c)
 add_layer(ptl_shm USES ptl
-  SOURCES blocks.c eager.c handshake.c link.c memory.c progress.c receive.c send.c shm.c
-    store_choice.c)
+  SOURCES address.c blocks.c eager.c handshake.c link.c memory.c ops.c progress.c pull.c receive.c
+    send.c shm.c store_choice.c teardown.c wake.c)
 add_layer(ptl_ips USES ptl hal
   SOURCES checksum.c conn.c describe.c eager.c engine.c faults.c filter.c flow_receive.c flow_send.c
     handshake.c obstacles.c rendezvous.c rnr.c send_queue.c stream.c transport.c window.c)

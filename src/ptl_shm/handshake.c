@@ -6,8 +6,6 @@
 #include "ptl_shm/link.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -49,14 +47,6 @@ union fd_space {
     struct cmsghdr header;
     char bytes[CMSG_SPACE(MAX_FDS * sizeof(int))];
 };
-
-socklen_t shm_address(psm2_epid_t epid, enum shm_service service, struct sockaddr_un *address)
-{
-    *address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-    return offsetof(struct sockaddr_un, sun_path) + 1 +
-           snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "anypsm/%016" PRIx64 "%s",
-                    epid, service == SHM_BELL ? "/bell" : "");
-}
 
 static uint64_t prove(const struct shm *shm, const struct greeting *greeting)
 {
@@ -262,6 +252,14 @@ static bool meet_peer(struct shm_link *link, const struct shm_socket *socket,
     link->peer_pool_bytes = greeting->blocks * SHM_BLOCK_BYTES;
     link->peer_home = shm_memory_map(letter->fds[0], shm_home_size(link->peer_pool_bytes));
     return link->peer_home;
+}
+
+/* Requires the peer's home, slot and process. */
+static void link_bring_up(struct shm_link *link)
+{
+    link->state = LINK_UP;
+    peer_set_up(link->peer, PTL_SHM, &shm_ops, link);
+    link_mark_busy(link); /* the peer may have rung already */
 }
 
 static void take_answer(struct shm *shm, struct shm_socket *socket, const struct letter *letter)

@@ -84,8 +84,6 @@ struct shm {
     bool deaf;      /* the listener is out of `epoll`, for want of descriptors */
 };
 
-extern const struct ptl_ops shm_ops;
-
 /* memory.c */
 
 /* The size of the largest: a memfd is a file, and subject to `ulimit -f`. */
@@ -97,28 +95,20 @@ int shm_memory_create(size_t size);
 /* NULL, with errno set, unless @fd holds exactly @size bytes and can be mapped. */
 void *shm_memory_map(int fd, size_t size);
 
+/* address.c */
+
+enum shm_service { SHM_LISTENER, SHM_BELL };
+
+/* The abstract socket at which @epid offers @service.  Returns the address's length. */
+socklen_t shm_address(psm2_epid_t epid, enum shm_service service, struct sockaddr_un *address);
+
 /* link.c */
 
 /* Takes over @segment.  NULL, with errno set, if memory or slots have run out. */
 struct shm_link *link_create(struct shm *shm, struct psm2_epaddr *peer, struct shm_segment *segment,
                              bool is_caller);
 
-/* Once the link has its peer's home, slot and process. */
-void link_bring_up(struct shm_link *link);
-void link_destroy(struct shm_link *link);
 bool link_peer_is_alive(const struct shm_link *link);
-enum loss link_why_peer_ended(const struct shm_link *link);
-
-/* If the peer has closed or died, delivers what it sent and destroys the link: returns whether. */
-bool link_reap(struct shm_link *link);
-
-void link_describe(const struct psm2_epaddr *peer, char *text, size_t size);
-void link_break(struct shm_link *link, enum loss loss);
-void link_ring(struct shm_link *link);
-void link_wake_peer(struct shm_link *link);
-
-/* Rings if the link is not polled, and wakes the peer if it sleeps. */
-void link_alert_reader(struct shm_link *link);
 
 static inline void link_mark_busy(struct shm_link *link)
 {
@@ -126,7 +116,21 @@ static inline void link_mark_busy(struct shm_link *link)
         list_append(&link->shm->busy, &link->busy);
 }
 
+/* wake.c */
+
+/* Sets the link's bit in the peer's doorbell. */
+void link_ring(struct shm_link *link);
+
+/* Sends the peer a wake-up, if it sleeps. */
+void link_wake_peer(struct shm_link *link);
+
+/* Sets the doorbell bit if the peer does not poll the link, and wakes the peer if it sleeps. */
+void link_alert_reader(struct shm_link *link);
+
 /* send.c */
+
+void shm_send(struct ptl_msg *msg);
+void shm_accept(struct ptl_msg *msg);
 
 /* Writes what is waiting, as far as there is room, and returns how much. */
 unsigned link_push(struct shm_link *link);
@@ -151,8 +155,8 @@ unsigned link_drain(struct shm_link *link);
 /* After link_has_arrivals(): reads one cell, and does not look at the next, which may be a miss. */
 unsigned link_read_one(struct shm_link *link);
 
-/* Reads a piece of the first transfer from the sender's memory, if its chunks have stopped. */
-unsigned link_pull(struct shm_link *link);
+/* Records that @msg, the first in `fetching`, has arrived up to @end, and finishes it if whole. */
+void link_advance_fetch(struct shm_link *link, struct ptl_msg *msg, uint32_t end);
 
 static ALWAYS_INLINE bool link_has_arrivals(const struct shm_link *link)
 {
@@ -184,12 +188,27 @@ static ALWAYS_INLINE void link_warm_next(const struct shm_link *link)
     }
 }
 
+/* pull.c */
+
+/* Reads a piece of the first transfer from the sender's memory, if its chunks have stopped. */
+unsigned link_pull(struct shm_link *link);
+
+/* teardown.c */
+
+/* Fails the link's messages and takes the peer down.  The link stays, as LINK_ORPHANED. */
+void link_break(struct shm_link *link, enum loss loss);
+void link_destroy(struct shm_link *link);
+enum loss link_why_peer_ended(const struct shm_link *link);
+
+/* If the peer has closed or died, delivers what it sent and destroys the link.  Returns whether the
+ * link was destroyed. */
+bool link_reap(struct shm_link *link);
+
+/* ops.c */
+
+extern const struct ptl_ops shm_ops;
+
 /* handshake.c */
-
-enum shm_service { SHM_LISTENER, SHM_BELL };
-
-/* The abstract socket at which @epid offers @service.  Returns the address's length. */
-socklen_t shm_address(psm2_epid_t epid, enum shm_service service, struct sockaddr_un *address);
 
 bool shm_listen(struct shm *shm);
 void shm_close_sockets(struct shm *shm);

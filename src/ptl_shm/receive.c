@@ -3,15 +3,10 @@
 #include "base/system.h"
 #include "ptl_shm/link.h"
 
-#include <errno.h>
-#include <sys/uio.h>
-
 enum {
     DRAIN_BUDGET = 128,
     READ_AHEAD = 6,
     CHUNK_WEIGHT = 16, /* so that a link also gets to send while a large message comes in */
-    PULL_AFTER = 20 * MICROSECOND,
-    PULL_BYTES = 256 * KIB,
 };
 
 /* Returns 0, as for a cell that must wait. */
@@ -96,8 +91,7 @@ static void end_transfer(struct shm_link *link, struct ptl_msg *msg, psm2_error_
     ptl_finish(msg, error);
 }
 
-/* Records that the first transfer is in its buffer up to @end. */
-static void advance_transfer(struct shm_link *link, struct ptl_msg *msg, uint32_t end)
+void link_advance_fetch(struct shm_link *link, struct ptl_msg *msg, uint32_t end)
 {
     if (end >= msg->user.recv_msglen) {
         end_transfer(link, msg, PSM2_OK);
@@ -123,7 +117,7 @@ static bool read_chunk(struct shm_link *link, const struct shm_cell *cell, uint3
         return refuse(link);
     } else if (end > msg->moved) {
         ptl_store(msg, cell->offset, payload_of(link, cell), bytes);
-        advance_transfer(link, msg, end);
+        link_advance_fetch(link, msg, end);
     }
     return true;
 }
@@ -309,77 +303,5 @@ FLATTEN unsigned link_read_one(struct shm_link *link)
         return 0;
     advance(link, control);
     release_cells(link);
-    return 1;
-}
-
-static bool has_stalled(struct shm_link *link)
-{
-    uint64_t now = clock_now();
-
-    if (!link->stalled_since)
-        link->stalled_since = now;
-    return now - link->stalled_since >= PULL_AFTER;
-}
-
-static bool is_still_lent(const struct shm_link *link)
-{
-    return !serial_before(link->fetched, load_acquire(&link->in->streamed)) &&
-           !load_acquire(&link->in->closed);
-}
-
-static ssize_t read_process(const struct shm_process *process, void *to, uint64_t from,
-                            size_t bytes)
-{
-    struct iovec local = { to, bytes }, remote = { (void *)(uintptr_t)from, bytes };
-
-    return process_vm_readv(process->pid, &local, 1, &remote, 1, 0);
-}
-
-static bool prove_process(struct shm_process *process)
-{
-    uint64_t token;
-
-    if (process->is_proved)
-        return true;
-    process->is_proved =
-        read_process(process, &token, process->token_address, sizeof(token)) == sizeof(token) &&
-        ~token == process->inverted_token;
-    if (!process->is_proved)
-        process->pid = 0;
-    return process->is_proved;
-}
-
-/* The sender may finish the transfer at any moment, and its user then reuse the buffer.  So what
- * was read counts only if the buffer is still lent afterwards; otherwise chunks will overwrite it.
- */
-unsigned link_pull(struct shm_link *link)
-{
-    struct ptl_msg *msg = ptl_first(&link->fetching);
-
-    if (!msg)
-        link->stalled_since = 0;
-    if (!msg || !msg->remote_address || !link->process.pid || !has_stalled(link) ||
-        !is_still_lent(link) || !prove_process(&link->process))
-        return 0;
-    ssize_t got =
-        read_process(&link->process, msg->user.buf + msg->moved, msg->remote_address + msg->moved,
-                     MIN(msg->user.recv_msglen - msg->moved, PULL_BYTES));
-
-    atomic_thread_fence(memory_order_acquire);
-    if (!is_still_lent(link))
-        return 0;
-    if (got <= 0 && (errno == EFAULT || errno == ENOMEM)) {
-        msg->remote_address = 0; /* this one is left to its sender, and the next may fare better */
-        return 0;
-    }
-    if (got <= 0 || !link_peer_is_alive(link)) {
-        link->process.pid = 0;
-        return 0;
-    }
-    if (msg->moved + got < msg->user.recv_msglen)
-        store_release(&link->in->fetched, (uint64_t)link->fetched << 32 | (msg->moved + got));
-    advance_transfer(link, msg, msg->moved + got);
-    link_ring(link);
-    link_wake_peer(link);
     return 1;
 }

@@ -154,7 +154,7 @@ unsigned link_push(struct shm_link *link)
     return count + write_chunks(link);
 }
 
-static void shm_send(struct ptl_msg *msg)
+void shm_send(struct ptl_msg *msg)
 {
     struct shm_link *link = msg->user.peer->link;
     bool is_next = list_is_empty(&link->queue);
@@ -167,7 +167,7 @@ static void shm_send(struct ptl_msg *msg)
 }
 
 /* What was fetched by a ticket counts only if the buffer is still lent afterwards. */
-static void shm_accept(struct ptl_msg *msg)
+void shm_accept(struct ptl_msg *msg)
 {
     struct shm_link *link = msg->user.peer->link;
 
@@ -179,65 +179,3 @@ static void shm_accept(struct ptl_msg *msg)
     write_acceptances(link);
     link_mark_busy(link);
 }
-
-static void count_unread(struct shm_link *link, const struct shm_cell *cell, uint32_t *transfer,
-                         struct traffic *unread)
-{
-    uint32_t control = load_relaxed(&cell->control);
-    enum cell_type type = control >> 8 & CELL_TYPE_MASK;
-    struct envelope envelope = { .high = cell->tag_high };
-
-    if (type <= CELL_EAGER) {
-        unread->messages += ptl_has_user_data(envelope, control >> 8 & CELL_ACTIVE);
-    } else if (type == CELL_CHUNK && !serial_before(cell->id, *transfer) &&
-               serial_before(cell->id, link->streamed)) {
-        unread->messages++;
-        *transfer = cell->id + 1;
-    }
-}
-
-/* What is in the lane outlives us, and so is at risk only when the peer has stopped reading. */
-static struct traffic shm_unacknowledged(const struct psm2_epaddr *peer)
-{
-    struct shm_link *link = peer->link;
-    struct traffic unread = { 0 };
-
-    if (link->state == LINK_UP && !load_acquire(&link->in->closed))
-        return unread;
-    uint32_t count = MIN(link->written - load_acquire(&link->out->consumed), SHM_CELLS);
-    uint32_t transfer = load_relaxed(&link->out->fetched) >> 32;
-    bool is_half_read = load_relaxed(&link->out->next_cell) % CACHE_LINE;
-
-    for (uint32_t index = link->written - count; index != link->written; index++) {
-        struct shm_cell *cell = lane_cell(link->out, index);
-
-        if (!is_half_read)
-            count_unread(link, cell, &transfer, &unread);
-        is_half_read = false;
-        if (load_relaxed(&cell->control) >> 8 & CELL_HALF)
-            count_unread(link, cell_second_half(cell), &transfer, &unread);
-    }
-    return unread;
-}
-
-static bool shm_is_flushed(const struct psm2_epaddr *peer)
-{
-    const struct shm_link *link = peer->link;
-
-    return list_is_empty(&link->accepting) && !shm_unacknowledged(peer).messages;
-}
-
-static void shm_reset(struct psm2_epaddr *peer)
-{
-    link_break(peer->link, LOSS_LEAVING);
-}
-
-const struct ptl_ops shm_ops = {
-    .try_send = shm_try_send,
-    .send = shm_send,
-    .accept = shm_accept,
-    .is_flushed = shm_is_flushed,
-    .unacknowledged = shm_unacknowledged,
-    .reset = shm_reset,
-    .describe = link_describe,
-};

@@ -119,17 +119,3 @@ void shm_end_life(struct shm *shm)
     store_release(&shm->home->gone, true);
     pthread_mutex_unlock(&shm->home->life);
 }
-
-/* It sends nothing: an unread datagram counts against the sender, whose bell would fill up. */
-bool shm_is_on_this_host(psm2_epid_t epid)
-{
-    struct sockaddr_un address;
-    socklen_t length = shm_address(epid, SHM_BELL, &address);
-    int state = cancel_disable();
-    int fd = fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    bool found = fd >= 0 && !connect(fd, (struct sockaddr *)&address, length);
-
-    fd_close(fd);
-    cancel_restore(state);
-    return found;
-}

@@ -1,0 +1,28 @@
+/* The names of an endpoint's abstract sockets, which follow from its epid. */
+#include "base/system.h"
+#include "ptl_shm/link.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+socklen_t shm_address(psm2_epid_t epid, enum shm_service service, struct sockaddr_un *address)
+{
+    *address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+    return offsetof(struct sockaddr_un, sun_path) + 1 +
+           snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "anypsm/%016" PRIx64 "%s",
+                    epid, service == SHM_BELL ? "/bell" : "");
+}
+
+/* It sends nothing: an unread datagram counts against the sender, whose bell would fill up. */
+bool shm_is_on_this_host(psm2_epid_t epid)
+{
+    struct sockaddr_un address;
+    socklen_t length = shm_address(epid, SHM_BELL, &address);
+    int state = cancel_disable();
+    int fd = fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    bool found = fd >= 0 && !connect(fd, (struct sockaddr *)&address, length);
+
+    fd_close(fd);
+    cancel_restore(state);
+    return found;
+}

@@ -1,0 +1,75 @@
+/* The transport's table of operations, and those of them that only inspect or break a link. */
+#include "ptl_shm/write.h"
+
+#include <stdio.h>
+
+static void count_unread(struct shm_link *link, const struct shm_cell *cell, uint32_t *transfer,
+                         struct traffic *unread)
+{
+    uint32_t control = load_relaxed(&cell->control);
+    enum cell_type type = control >> 8 & CELL_TYPE_MASK;
+    struct envelope envelope = { .high = cell->tag_high };
+
+    if (type <= CELL_EAGER) {
+        unread->messages += ptl_has_user_data(envelope, control >> 8 & CELL_ACTIVE);
+    } else if (type == CELL_CHUNK && !serial_before(cell->id, *transfer) &&
+               serial_before(cell->id, link->streamed)) {
+        unread->messages++;
+        *transfer = cell->id + 1;
+    }
+}
+
+/* What is in the lane outlives us, and so is at risk only when the peer has stopped reading. */
+static struct traffic shm_unacknowledged(const struct psm2_epaddr *peer)
+{
+    struct shm_link *link = peer->link;
+    struct traffic unread = { 0 };
+
+    if (link->state == LINK_UP && !load_acquire(&link->in->closed))
+        return unread;
+    uint32_t count = MIN(link->written - load_acquire(&link->out->consumed), SHM_CELLS);
+    uint32_t transfer = load_relaxed(&link->out->fetched) >> 32;
+    bool is_half_read = load_relaxed(&link->out->next_cell) % CACHE_LINE;
+
+    for (uint32_t index = link->written - count; index != link->written; index++) {
+        struct shm_cell *cell = lane_cell(link->out, index);
+
+        if (!is_half_read)
+            count_unread(link, cell, &transfer, &unread);
+        is_half_read = false;
+        if (load_relaxed(&cell->control) >> 8 & CELL_HALF)
+            count_unread(link, cell_second_half(cell), &transfer, &unread);
+    }
+    return unread;
+}
+
+static bool shm_is_flushed(const struct psm2_epaddr *peer)
+{
+    const struct shm_link *link = peer->link;
+
+    return list_is_empty(&link->accepting) && !shm_unacknowledged(peer).messages;
+}
+
+static void shm_reset(struct psm2_epaddr *peer)
+{
+    link_break(peer->link, LOSS_LEAVING);
+}
+
+static void shm_describe(const struct psm2_epaddr *peer, char *text, size_t size)
+{
+    const struct shm_link *link = peer->link;
+
+    snprintf(text, size, "it is %s, and has %u cells of ours to read",
+             link_peer_is_alive(link) ? "alive" : "gone",
+             link->written - load_relaxed(&link->out->consumed));
+}
+
+const struct ptl_ops shm_ops = {
+    .try_send = shm_try_send,
+    .send = shm_send,
+    .accept = shm_accept,
+    .is_flushed = shm_is_flushed,
+    .unacknowledged = shm_unacknowledged,
+    .reset = shm_reset,
+    .describe = shm_describe,
+};

@@ -1,0 +1,96 @@
+/* Ending a link: breaking it, delivering what an ended peer had sent, and freeing it. */
+#include "ptl_shm/link.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static void stop_polling(struct shm_link *link)
+{
+    struct shm *shm = link->shm;
+
+    list_detach(&link->busy);
+    for (unsigned i = 0; i < shm->hot_count; i++) {
+        if (shm->hot[i] == link)
+            shm->hot[i] = shm->hot[--shm->hot_count];
+    }
+}
+
+/* Must come before any buffer is given back unsent, since the peer may be pulling from it. */
+static void announce_close(struct shm_link *link)
+{
+    atomic_store(&link->out->closed, true);
+    atomic_thread_fence(memory_order_seq_cst);
+    if (link->peer_home) {
+        link_ring(link);
+        link_wake_peer(link);
+    }
+}
+
+void link_destroy(struct shm_link *link)
+{
+    struct shm *shm = link->shm;
+
+    if (link->state != LINK_ORPHANED)
+        announce_close(link);
+    stop_polling(link);
+    blocks_release_all(&shm->pool, &link->blocks);
+    shm->slots[link->slot] = NULL;
+    list_remove(&link->all);
+    munmap(link->segment, sizeof(*link->segment));
+    if (link->peer_home)
+        munmap(link->peer_home, shm_home_size(link->peer_pool_bytes));
+    free(link);
+}
+
+void link_break(struct shm_link *link, enum loss loss)
+{
+    ptl_up_losing(link->peer, loss);
+    announce_close(link);
+    stop_polling(link);
+    link_retire_pulled(link);
+    if (link->arriving)
+        ptl_up_done(link->arriving, PSM2_EPID_UNREACHABLE);
+    ptl_fail_all(&link->streaming);
+    ptl_fail_all(&link->offered);
+    ptl_fail_all(&link->queue);
+    ptl_fail_all(&link->fetching);
+    ptl_fail_all(&link->accepting);
+    link->state = LINK_ORPHANED;
+    peer_set_down(link->peer, PSM2_EPID_UNREACHABLE);
+    link->peer = NULL;
+}
+
+static void break_and_collect(struct shm_link *link, enum loss loss)
+{
+    struct psm2_epaddr *peer = link->peer;
+
+    link_break(link, loss);
+    peer_collect(peer);
+}
+
+enum loss link_why_peer_ended(const struct shm_link *link)
+{
+    if (link_peer_is_alive(link))
+        return LOSS_RESET;
+    return load_relaxed(&link->peer_home->has_closed) ? LOSS_CLOSED : LOSS_DIED;
+}
+
+bool link_reap(struct shm_link *link)
+{
+    if (link->state == LINK_CONNECTING)
+        return false;
+    if (link->state == LINK_CORRUPT)
+        break_and_collect(link, LOSS_RULES);
+    if (!load_acquire(&link->in->closed) && link_peer_is_alive(link))
+        return false;
+    if (link->state != LINK_ORPHANED) {
+        link->state = LINK_ENDING;
+        while (link_drain(link))
+            continue;
+        if (link_has_arrivals(link))
+            return false; /* no room for them yet; the link is busy, and will be reaped again */
+        break_and_collect(link, link_why_peer_ended(link));
+    }
+    link_destroy(link);
+    return true;
+}
