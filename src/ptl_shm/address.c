@@ -10,14 +10,14 @@ socklen_t shm_address(psm2_epid_t epid, enum shm_service service, struct sockadd
     *address = (struct sockaddr_un){ .sun_family = AF_UNIX };
     return offsetof(struct sockaddr_un, sun_path) + 1 +
            snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "anypsm/%016" PRIx64 "%s",
-                    epid, service == SHM_BELL ? "/bell" : "");
+                    epid, service == SHM_WAKEUP ? "/bell" : "");
 }
 
 /* It sends nothing: an unread datagram counts against the sender, whose bell would fill up. */
 bool shm_is_on_this_host(psm2_epid_t epid)
 {
     struct sockaddr_un address;
-    socklen_t length = shm_address(epid, SHM_BELL, &address);
+    socklen_t length = shm_address(epid, SHM_WAKEUP, &address);
     int state = cancel_disable();
     int fd = fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     bool found = fd >= 0 && !connect(fd, (struct sockaddr *)&address, length);

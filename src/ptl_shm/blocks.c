@@ -2,7 +2,7 @@
 
 enum { LARGEST_WORKING_SET = 64, HOLDERS_PER_SWEEP = 4 };
 
-static void push(struct block_pool *pool, struct block_queue *queue, uint16_t block)
+static void block_queue_push(struct block_pool *pool, struct block_queue *queue, uint16_t block)
 {
     if (queue->count++)
         pool->next[queue->last] = block;
@@ -11,7 +11,7 @@ static void push(struct block_pool *pool, struct block_queue *queue, uint16_t bl
     queue->last = block;
 }
 
-static uint16_t pop(struct block_pool *pool, struct block_queue *queue)
+static uint16_t block_queue_pop(struct block_pool *pool, struct block_queue *queue)
 {
     uint16_t block = queue->first;
 
@@ -35,19 +35,19 @@ void block_holder_init(struct block_holder *holder, const _Atomic uint32_t *cons
 void blocks_release_all(struct block_pool *pool, struct block_holder *holder)
 {
     while (holder->held.count)
-        push(pool, &pool->free, pop(pool, &holder->held));
+        block_queue_push(pool, &pool->free, block_queue_pop(pool, &holder->held));
     holder->room = 0;
     list_detach(&holder->link);
 }
 
-static void reclaim(struct block_pool *pool, struct block_holder *holder)
+static void reclaim_blocks(struct block_pool *pool, struct block_holder *holder)
 {
     uint32_t consumed = load_acquire(holder->consumed);
 
-    /* A block in use is needed by one of the next SHM_CELLS cells.  Unlike a comparison of order,
+    /* A block in use is needed by one of the next SHM_SLOTS slots.  Unlike a comparison of order,
      * this also holds for one that has lain there while billions of small messages went by. */
-    while (holder->held.count && pool->needed_until[holder->held.first] - consumed - 1 >= SHM_CELLS)
-        push(pool, &pool->free, pop(pool, &holder->held));
+    while (holder->held.count && pool->needed_until[holder->held.first] - consumed - 1 >= SHM_SLOTS)
+        block_queue_push(pool, &pool->free, block_queue_pop(pool, &holder->held));
     if (!holder->held.count)
         blocks_release_all(pool, holder);
 }
@@ -58,7 +58,7 @@ static void reclaim_from_others(struct block_pool *pool)
         struct list *oldest = pool->holders.next;
 
         list_move(&pool->holders, oldest);
-        reclaim(pool, container_of(oldest, struct block_holder, link));
+        reclaim_blocks(pool, container_of(oldest, struct block_holder, link));
     }
 }
 
@@ -66,7 +66,7 @@ NOINLINE bool blocks_take(struct block_pool *pool, struct block_holder *holder)
 {
     unsigned working_set = MIN(pool->size / 2, LARGEST_WORKING_SET);
 
-    reclaim(pool, holder);
+    reclaim_blocks(pool, holder);
     if (holder->held.count >= working_set * 3 / 4)
         return false;
     bool grow = pool->touched < working_set;
@@ -79,9 +79,10 @@ NOINLINE bool blocks_take(struct block_pool *pool, struct block_holder *holder)
         return false;
     if (!holder->held.count)
         list_append(&pool->holders, &holder->link);
-    push(pool, &holder->held, grow ? pool->touched++ : pop(pool, &pool->free));
+    block_queue_push(pool, &holder->held,
+                     grow ? pool->touched++ : block_queue_pop(pool, &pool->free));
     holder->room_start = holder->held.last * SHM_BLOCK_BYTES;
     holder->room = SHM_BLOCK_BYTES;
-    pool->needed_until[holder->held.last] = load_relaxed(holder->consumed); /* by no cell yet */
+    pool->needed_until[holder->held.last] = load_relaxed(holder->consumed); /* by no slot yet */
     return true;
 }

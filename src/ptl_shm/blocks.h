@@ -1,7 +1,7 @@
 /* Room in an endpoint's pool for the payloads that it sends.
  *
  * A link fills one block after another, and gives each back once its reader has consumed the last
- * cell that points into it.  Blocks are reused oldest first: by then the reader's cache has let go
+ * slot that points into it.  Blocks are reused oldest first: by then the reader's cache has let go
  * of them.  Only as many are ever touched as keep two cores busy, plus one for each slow peer. */
 #pragma once
 
@@ -17,7 +17,7 @@ struct block_pool {
     uint16_t size, touched;
     struct list holders;
     uint16_t next[SHM_MOST_BLOCKS];
-    uint32_t needed_until[SHM_MOST_BLOCKS]; /* the cell after the last that points into the block */
+    uint32_t needed_until[SHM_MOST_BLOCKS]; /* the slot after the last that points into the block */
 };
 
 /* One link's blocks. */
@@ -51,17 +51,17 @@ static inline int32_t blocks_make_room(struct block_pool *pool, struct block_hol
     return holder->room_start + (end == BLOCK_TOP ? holder->room - bytes : 0);
 }
 
-/* The same, and keeps them for the cells before @until. */
+/* The same, and keeps them for the slots before @until. */
 static inline int32_t blocks_reserve(struct block_pool *pool, struct block_holder *holder,
                                      uint32_t bytes, enum block_end end, uint32_t until)
 {
-    int32_t where = blocks_make_room(pool, holder, bytes, end);
+    int32_t pool_offset = blocks_make_room(pool, holder, bytes, end);
 
-    if (where == BLOCKS_NO_ROOM)
-        return where;
+    if (pool_offset == BLOCKS_NO_ROOM)
+        return pool_offset;
     bytes = ALIGN_UP(bytes, CACHE_LINE);
     holder->room -= bytes;
     holder->room_start += end == BLOCK_BOTTOM ? bytes : 0;
     pool->needed_until[holder->held.last] = until;
-    return where;
+    return pool_offset;
 }

@@ -1,5 +1,5 @@
 /* Making a link.  The caller connects to the listener's abstract socket, checks its uid, and sends
- * a greeting with its home and a new segment.  The answer carries the listener's home, or a
+ * a greeting with its segment and a new segment.  The answer carries the listener's segment, or a
  * refusal. The socket is then closed.  When two calls cross, that of the lower epid stands. */
 #include "base/proof.h"
 #include "base/system.h"
@@ -11,18 +11,18 @@
 #include <unistd.h>
 
 enum {
-    MAX_CALLS = 32, /* descriptors in flight count against the user's limit */
+    MAX_CONNECTS = 32, /* descriptors in flight count against the user's limit */
     MAX_FDS = 2,
 };
 
 #define TRY_AGAIN PSM2_OK_NO_PROGRESS
 
 /* The first two members are the same in every version. */
-struct greeting {
+struct hello {
     uint32_t version;
-    uint32_t verdict; /* in an answer: a psm2_error_t, or TRY_AGAIN */
+    uint32_t status; /* in an answer: a psm2_error_t, or TRY_AGAIN */
     psm2_epid_t from, to;
-    uint32_t slot;
+    uint32_t link_index;
     uint32_t blocks;                        /* in its sender's pool */
     uint64_t token_address, inverted_token; /* see struct shm_process */
     uint32_t rank;                          /* its sender's, or RANK_UNKNOWN */
@@ -34,12 +34,12 @@ struct shm_socket {
     struct list link;
     int fd;
     pid_t pid;
-    struct shm_link *call; /* NULL if the call is the peer's */
+    struct shm_link *connecting; /* NULL if the call is the peer's */
 };
 
 /* A greeting, and the descriptors that came with it. */
-struct letter {
-    struct greeting greeting;
+struct received_hello {
+    struct hello hello;
     int fds[MAX_FDS];
 };
 
@@ -48,26 +48,26 @@ union fd_space {
     char bytes[CMSG_SPACE(MAX_FDS * sizeof(int))];
 };
 
-static uint64_t prove(const struct shm *shm, const struct greeting *greeting)
+static uint64_t hello_proof(const struct shm *shm, const struct hello *hello)
 {
-    return proof_of(shm->host->job_key, greeting, offsetof(struct greeting, proof));
+    return proof_of(shm->host->job_key, hello, offsetof(struct hello, proof));
 }
 
-static bool send_greeting(struct shm *shm, int socket, struct greeting greeting, const int *fds,
-                          unsigned fd_count)
+static bool send_hello(struct shm *shm, int socket, struct hello hello, const int *fds,
+                       unsigned fd_count)
 {
     union fd_space space = { .bytes = { 0 } };
-    struct iovec part = { &greeting, sizeof(greeting) };
+    struct iovec part = { &hello, sizeof(hello) };
     struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
 
-    greeting.version = SHM_VERSION;
-    greeting.from = shm->host->epid;
+    hello.version = SHM_VERSION;
+    hello.from = shm->host->epid;
     if (fd_count) {
-        greeting.rank = shm->host->rank;
-        greeting.blocks = shm->pool.size;
-        greeting.token_address = (uintptr_t)&shm->token;
-        greeting.inverted_token = ~shm->token;
-        greeting.proof = prove(shm, &greeting);
+        hello.rank = shm->host->rank;
+        hello.blocks = shm->pool.size;
+        hello.token_address = (uintptr_t)&shm->token;
+        hello.inverted_token = ~shm->token;
+        hello.proof = hello_proof(shm, &hello);
         message.msg_control = &space;
         message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
         space.header.cmsg_len = CMSG_LEN(fd_count * sizeof(int));
@@ -79,45 +79,45 @@ static bool send_greeting(struct shm *shm, int socket, struct greeting greeting,
 }
 
 /* False if nothing has come yet.  A socket that was closed gives a refusal. */
-static bool receive_letter(int socket, struct letter *letter)
+static bool receive_hello(int socket, struct received_hello *received)
 {
     union fd_space space;
-    struct iovec part = { &letter->greeting, sizeof(letter->greeting) };
+    struct iovec part = { &received->hello, sizeof(received->hello) };
     struct msghdr message = {
         .msg_iov = &part, .msg_iovlen = 1, .msg_control = &space, .msg_controllen = sizeof(space)
     };
 
-    *letter = (struct letter){ .fds = { -1, -1 } };
+    *received = (struct received_hello){ .fds = { -1, -1 } };
     ssize_t length = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
 
     if (length <= 0) {
-        letter->greeting = (struct greeting){ SHM_VERSION, .verdict = PSM2_EPID_UNREACHABLE };
+        received->hello = (struct hello){ SHM_VERSION, .status = PSM2_EPID_UNREACHABLE };
         return length == 0 || errno != EAGAIN;
     }
     const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
 
     if (header && header->cmsg_type == SCM_RIGHTS)
-        memcpy(letter->fds, CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
+        memcpy(received->fds, CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
     for (unsigned i = 0; i < MAX_FDS; i++)
-        letter->fds[i] = fd_adopt(letter->fds[i]);
+        received->fds[i] = fd_adopt(received->fds[i]);
     return true;
 }
 
-static psm2_error_t check_letter(const struct shm *shm, const struct letter *letter,
-                                 unsigned fd_count)
+static psm2_error_t check_hello(const struct shm *shm, const struct received_hello *received,
+                                unsigned fd_count)
 {
-    const struct greeting *greeting = &letter->greeting;
+    const struct hello *hello = &received->hello;
 
-    if (greeting->version != SHM_VERSION)
+    if (hello->version != SHM_VERSION)
         return PSM2_EPID_INVALID_VERSION;
-    if (greeting->verdict)
-        return greeting->verdict < PSM2_ERROR_LAST ? greeting->verdict : PSM2_EPID_INVALID_CONNECT;
-    if (greeting->proof != prove(shm, greeting))
+    if (hello->status)
+        return hello->status < PSM2_ERROR_LAST ? hello->status : PSM2_EPID_INVALID_CONNECT;
+    if (hello->proof != hello_proof(shm, hello))
         return PSM2_EPID_INVALID_UUID_KEY;
-    if (greeting->to != shm->host->epid || greeting->slot >= SHM_MAX_LINKS ||
-        greeting->blocks < SHM_LEAST_BLOCKS || greeting->blocks > SHM_MOST_BLOCKS)
+    if (hello->to != shm->host->epid || hello->link_index >= SHM_MAX_LINKS ||
+        hello->blocks < SHM_LEAST_BLOCKS || hello->blocks > SHM_MOST_BLOCKS)
         return PSM2_EPID_INVALID_CONNECT;
-    return letter->fds[fd_count - 1] < 0 ? PSM2_EP_NO_RESOURCES : PSM2_OK;
+    return received->fds[fd_count - 1] < 0 ? PSM2_EP_NO_RESOURCES : PSM2_OK;
 }
 
 /* Takes over @fd.  NULL, with errno set, on failure: EPERM if the other end is another user's. */
@@ -145,9 +145,9 @@ static void close_socket(struct shm *shm, struct shm_socket *socket)
 {
     int saved_errno = errno;
 
-    if (socket->call) {
-        socket->call->socket = NULL;
-        shm->calls--;
+    if (socket->connecting) {
+        socket->connecting->socket = NULL;
+        shm->connects--;
     }
     epoll_ctl(shm->epoll, EPOLL_CTL_DEL, socket->fd, NULL);
     fd_close(socket->fd);
@@ -156,7 +156,7 @@ static void close_socket(struct shm *shm, struct shm_socket *socket)
     errno = saved_errno;
 }
 
-static void end_call(struct shm_link *link, psm2_error_t error)
+static void fail_connect(struct shm_link *link, psm2_error_t error)
 {
     struct psm2_epaddr *peer = link->peer;
 
@@ -168,15 +168,16 @@ static void end_call(struct shm_link *link, psm2_error_t error)
         peer_set_down(peer, error);
 }
 
-static struct shm_link *greet(struct shm *shm, struct psm2_epaddr *peer, int socket)
+static struct shm_link *create_link_and_send_hello(struct shm *shm, struct psm2_epaddr *peer,
+                                                   int socket)
 {
-    int fds[MAX_FDS] = { shm->home_fd, shm_memory_create(sizeof(struct shm_segment)) };
-    struct shm_segment *segment = fds[1] < 0 ? NULL : shm_memory_map(fds[1], sizeof(*segment));
-    struct shm_link *link = segment ? link_create(shm, peer, segment, true) : NULL;
+    int fds[MAX_FDS] = { shm->segment_fd, shm_memory_create(sizeof(struct shm_ring_pair)) };
+    struct shm_ring_pair *rings = fds[1] < 0 ? NULL : shm_memory_map(fds[1], sizeof(*rings));
+    struct shm_link *link = rings ? link_create(shm, peer, rings, true) : NULL;
 
     if (link &&
-        !send_greeting(shm, socket, (struct greeting){ .to = peer->epid, .slot = link->slot }, fds,
-                       MAX_FDS)) {
+        !send_hello(shm, socket, (struct hello){ .to = peer->epid, .link_index = link->index }, fds,
+                    MAX_FDS)) {
         int cause = errno;
 
         link_destroy(link);
@@ -187,7 +188,7 @@ static struct shm_link *greet(struct shm *shm, struct psm2_epaddr *peer, int soc
     return link;
 }
 
-static bool call(struct shm *shm, struct psm2_epaddr *peer)
+static bool start_connect(struct shm *shm, struct psm2_epaddr *peer)
 {
     struct sockaddr_un address;
     socklen_t length = shm_address(peer->epid, SHM_LISTENER, &address);
@@ -201,14 +202,14 @@ static bool call(struct shm *shm, struct psm2_epaddr *peer)
 
     if (!socket)
         return false;
-    socket->call = greet(shm, peer, fd);
-    if (!socket->call) {
+    socket->connecting = create_link_and_send_hello(shm, peer, fd);
+    if (!socket->connecting) {
         close_socket(shm, socket);
         return false;
     }
-    socket->call->socket = socket;
-    shm->calls++;
-    peer_set_connecting(peer, PTL_SHM, socket->call);
+    socket->connecting->socket = socket;
+    shm->connects++;
+    peer_set_connecting(peer, PTL_SHM, socket->connecting);
     return true;
 }
 
@@ -216,13 +217,13 @@ psm2_error_t shm_connect(struct shm *shm, struct psm2_epaddr *peer, struct failu
 {
     int state = cancel_disable();
     unsigned plugs = stdio_plug();
-    bool started = shm->calls >= MAX_CALLS || call(shm, peer);
+    bool started = shm->connects >= MAX_CONNECTS || start_connect(shm, peer);
 
     stdio_unplug(plugs);
     cancel_restore(state);
     if (started || errno == EAGAIN || errno == ETOOMANYREFS)
         return PSM2_OK;
-    if (errno == EMFILE && shm->calls)
+    if (errno == EMFILE && shm->connects)
         return PSM2_OK; /* those in flight will give some back */
     if (errno == ECONNREFUSED || errno == EPIPE || errno == ECONNRESET)
         return PSM2_EPID_UNKNOWN;
@@ -236,25 +237,25 @@ psm2_error_t shm_connect(struct shm *shm, struct psm2_epaddr *peer, struct failu
 
 void shm_abandon_connect(struct psm2_epaddr *peer)
 {
-    end_call(peer->link, PSM2_TIMEOUT);
+    fail_connect(peer->link, PSM2_TIMEOUT);
 }
 
-/* Maps the home of a peer whose letter is in order.  False when memory has run out. */
-static bool meet_peer(struct shm_link *link, const struct shm_socket *socket,
-                      const struct letter *letter)
+/* Maps the segment of a peer whose letter is in order.  False when memory has run out. */
+static bool map_peer_segment(struct shm_link *link, const struct shm_socket *socket,
+                             const struct received_hello *received)
 {
-    const struct greeting *greeting = &letter->greeting;
+    const struct hello *hello = &received->hello;
 
-    store_relaxed(&link->peer->rank, greeting->rank);
-    link->peer_slot = greeting->slot;
+    store_relaxed(&link->peer->rank, hello->rank);
+    link->peer_index = hello->link_index;
     link->process = (struct shm_process){ link->shm->may_pull ? socket->pid : 0, false,
-                                          greeting->token_address, greeting->inverted_token };
-    link->peer_pool_bytes = greeting->blocks * SHM_BLOCK_BYTES;
-    link->peer_home = shm_memory_map(letter->fds[0], shm_home_size(link->peer_pool_bytes));
-    return link->peer_home;
+                                          hello->token_address, hello->inverted_token };
+    link->peer_pool_bytes = hello->blocks * SHM_BLOCK_BYTES;
+    link->peer_segment = shm_memory_map(received->fds[0], shm_segment_size(link->peer_pool_bytes));
+    return link->peer_segment;
 }
 
-/* Requires the peer's home, slot and process. */
+/* Requires the peer's segment, slot and process. */
 static void link_bring_up(struct shm_link *link)
 {
     link->state = LINK_UP;
@@ -262,13 +263,14 @@ static void link_bring_up(struct shm_link *link)
     link_mark_busy(link); /* the peer may have rung already */
 }
 
-static void take_answer(struct shm *shm, struct shm_socket *socket, const struct letter *letter)
+static void handle_hello_reply(struct shm *shm, struct shm_socket *socket,
+                               const struct received_hello *received)
 {
-    struct shm_link *link = socket->call;
-    psm2_error_t error = check_letter(shm, letter, 1);
+    struct shm_link *link = socket->connecting;
+    psm2_error_t error = check_hello(shm, received, 1);
 
-    if (error || !meet_peer(link, socket, letter)) {
-        end_call(link, error ? error : PSM2_NO_MEMORY);
+    if (error || !map_peer_segment(link, socket, received)) {
+        fail_connect(link, error ? error : PSM2_NO_MEMORY);
         return;
     }
     link_bring_up(link);
@@ -276,7 +278,7 @@ static void take_answer(struct shm *shm, struct shm_socket *socket, const struct
 }
 
 /* Whether a call from @epid may go ahead.  It clears away an ended link, or a call that loses. */
-static bool make_way(struct shm *shm, psm2_epid_t epid)
+static bool clear_old_link(struct shm *shm, psm2_epid_t epid)
 {
     struct psm2_epaddr *peer = peer_find(shm->host, epid);
 
@@ -288,22 +290,22 @@ static bool make_way(struct shm *shm, psm2_epid_t epid)
         return link_reap(peer->link);
     if (shm->host->epid < epid)
         return false;
-    end_call(peer->link, TRY_AGAIN);
+    fail_connect(peer->link, TRY_AGAIN);
     return true;
 }
 
-static psm2_error_t welcome(struct shm *shm, struct shm_socket *socket, const struct letter *letter,
-                            struct psm2_epaddr *peer)
+static psm2_error_t accept_link(struct shm *shm, struct shm_socket *socket,
+                                const struct received_hello *received, struct psm2_epaddr *peer)
 {
-    struct shm_segment *segment = shm_memory_map(letter->fds[1], sizeof(*segment));
-    struct shm_link *link = segment ? link_create(shm, peer, segment, false) : NULL;
+    struct shm_ring_pair *rings = shm_memory_map(received->fds[1], sizeof(*rings));
+    struct shm_link *link = rings ? link_create(shm, peer, rings, false) : NULL;
 
     if (!link)
         return errno == EUSERS ? PSM2_EP_NO_RESOURCES : PSM2_NO_MEMORY;
-    bool is_mapped = meet_peer(link, socket, letter);
-    struct greeting answer = { .to = peer->epid, .slot = link->slot };
+    bool is_mapped = map_peer_segment(link, socket, received);
+    struct hello reply = { .to = peer->epid, .link_index = link->index };
 
-    if (is_mapped && send_greeting(shm, socket->fd, answer, &shm->home_fd, 1)) {
+    if (is_mapped && send_hello(shm, socket->fd, reply, &shm->segment_fd, 1)) {
         link_bring_up(link);
         return PSM2_OK;
     }
@@ -311,39 +313,40 @@ static psm2_error_t welcome(struct shm *shm, struct shm_socket *socket, const st
     return is_mapped ? TRY_AGAIN : PSM2_NO_MEMORY;
 }
 
-static void take_call(struct shm *shm, struct shm_socket *socket, const struct letter *letter)
+static void handle_hello(struct shm *shm, struct shm_socket *socket,
+                         const struct received_hello *received)
 {
-    psm2_error_t error = check_letter(shm, letter, MAX_FDS);
+    psm2_error_t error = check_hello(shm, received, MAX_FDS);
 
-    if (!error && !make_way(shm, letter->greeting.from))
+    if (!error && !clear_old_link(shm, received->hello.from))
         error = TRY_AGAIN;
     if (!error) {
-        struct psm2_epaddr *peer = peer_get(shm->host, letter->greeting.from);
+        struct psm2_epaddr *peer = peer_get(shm->host, received->hello.from);
 
-        error = peer ? welcome(shm, socket, letter, peer) : PSM2_NO_MEMORY;
+        error = peer ? accept_link(shm, socket, received, peer) : PSM2_NO_MEMORY;
         if (peer && error)
             peer_collect(peer);
     }
     if (error)
-        send_greeting(shm, socket->fd, (struct greeting){ .verdict = error }, NULL, 0);
+        send_hello(shm, socket->fd, (struct hello){ .status = error }, NULL, 0);
     close_socket(shm, socket);
 }
 
-static void read_socket(struct shm *shm, struct shm_socket *socket)
+static void read_handshake_socket(struct shm *shm, struct shm_socket *socket)
 {
-    struct letter letter;
+    struct received_hello received;
 
-    if (!receive_letter(socket->fd, &letter))
+    if (!receive_hello(socket->fd, &received))
         return;
-    if (socket->call)
-        take_answer(shm, socket, &letter);
+    if (socket->connecting)
+        handle_hello_reply(shm, socket, &received);
     else
-        take_call(shm, socket, &letter);
+        handle_hello(shm, socket, &received);
     for (unsigned i = 0; i < MAX_FDS; i++)
-        fd_close(letter.fds[i]);
+        fd_close(received.fds[i]);
 }
 
-static void accept_call(struct shm *shm)
+static void accept_socket(struct shm *shm)
 {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     int fd = fd_adopt(accept4(shm->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
@@ -355,7 +358,7 @@ static void accept_call(struct shm *shm)
         fail_errno(&why, PSM2_EP_NO_RESOURCES, "a peer on this host must wait to connect");
         if (!atomic_flag_test_and_set(&warned))
             log_warning("%s", why.text);
-        shm->deaf = !epoll_ctl(shm->epoll, EPOLL_CTL_DEL, shm->listener, NULL);
+        shm->listener_paused = !epoll_ctl(shm->epoll, EPOLL_CTL_DEL, shm->listener, NULL);
     }
 }
 
@@ -378,11 +381,11 @@ void shm_handshake(struct shm *shm)
     struct epoll_event event;
 
     /* One event at a time, because handling one may close the socket of another. */
-    for (unsigned i = 0; i < MAX_CALLS && epoll_wait(shm->epoll, &event, 1, 0) == 1; i++) {
+    for (unsigned i = 0; i < MAX_CONNECTS && epoll_wait(shm->epoll, &event, 1, 0) == 1; i++) {
         if (event.data.ptr)
-            read_socket(shm, event.data.ptr);
+            read_handshake_socket(shm, event.data.ptr);
         else
-            accept_call(shm);
+            accept_socket(shm);
     }
     stdio_unplug(plugs);
     cancel_restore(state);
@@ -393,8 +396,8 @@ void shm_close_sockets(struct shm *shm)
     list_for_each_safe(at, &shm->sockets) {
         struct shm_socket *socket = container_of(at, struct shm_socket, link);
 
-        if (socket->call)
-            end_call(socket->call, PSM2_EP_WAS_CLOSED);
+        if (socket->connecting)
+            fail_connect(socket->connecting, PSM2_EP_WAS_CLOSED);
         else
             close_socket(shm, socket);
     }

@@ -1,8 +1,8 @@
 /* What endpoints on one host share.  Any change here is a new SHM_VERSION.
  *
- * Each endpoint has a home, which all its peers map: its doorbell, and the pool of blocks that
- * holds the payloads it sends.  Each pair has a segment of two lanes, one for each direction.  A
- * lane has one writer and one reader, so a process killed in mid-write holds up nobody else. */
+ * Each endpoint has a segment, which all its peers map: its doorbell, and the pool of blocks that
+ * holds the payloads it sends.  Each pair has a segment of two rings, one for each direction.  A
+ * ring has one writer and one reader, so a process killed in mid-write holds up nobody else. */
 #pragma once
 
 #include "base/compiler.h"
@@ -11,9 +11,9 @@
 #include <pthread.h>
 
 enum {
-    SHM_VERSION = 4 | LIBC_FAMILY << 16, /* a home holds a mutex */
+    SHM_VERSION = 4 | LIBC_FAMILY << 16, /* a segment holds a mutex */
     SHM_MAX_LINKS = 64 * 64,
-    SHM_CELLS = 256,
+    SHM_SLOTS = 256,
     SHM_INLINE_BYTES = 48,
     SHM_HALF_BYTES = 16,
     SHM_BLOCK_BYTES = 32 * KIB,
@@ -22,40 +22,40 @@ enum {
     SHM_APART = 2 * CACHE_LINE, /* CPUs fetch lines in pairs */
 };
 
-/* Cells are counted from just before the wrap, so that every link crosses it. */
-#define SHM_FIRST_CELL ((uint32_t)-SHM_CELLS)
+/* Slots are counted from just before the wrap, so that every link crosses it. */
+#define SHM_FIRST_SLOT ((uint32_t)-SHM_SLOTS)
 
-enum cell_type {
-    CELL_INLINE, /* a whole eager message, in `bytes` */
-    CELL_SHORT,  /* the same in the pool, if it is too short to be timed or cut up */
-    CELL_EAGER,  /* an eager message of `length`, and its first bytes */
-    CELL_MORE,   /* the next bytes of that message */
-    CELL_OFFER,  /* a rendezvous message of `length`, known as `id`, at `address` in the sender */
-    CELL_LOAN,   /* an offer with no address, whose payload is a struct ptl_ticket */
-    CELL_ACCEPT, /* `length` bytes of message `id` are wanted.  Unless 0, it is the next transfer */
-    CELL_DECLINE, /* message `id` will never be matched */
-    CELL_CHUNK,   /* the bytes at `offset` of transfer number `id`; with none, it has failed */
-    CELL_NOTHING,
+enum slot_type {
+    SLOT_INLINE, /* a whole eager message, in `bytes` */
+    SLOT_SHORT,  /* the same in the pool, if it is too short to be timed or cut up */
+    SLOT_EAGER,  /* an eager message of `length`, and its first bytes */
+    SLOT_MORE,   /* the next bytes of that message */
+    SLOT_OFFER,  /* a rendezvous message of `length`, known as `id`, at `address` in the sender */
+    SLOT_GPU_OFFER, /* an offer with no address, whose payload is a struct ptl_ticket */
+    SLOT_ACCEPT, /* `length` bytes of message `id` are wanted.  Unless 0, it is the next transfer */
+    SLOT_DECLINE, /* message `id` will never be matched */
+    SLOT_CHUNK,   /* the bytes at `offset` of transfer number `id`; with none, it has failed */
+    SLOT_PADDING,
 };
 
 enum {
-    CELL_TYPE_MASK = 0x3f,
-    /* On CELL_INLINE: the next cell is the second half of this line, and is CELL_INLINE too or else
-     * CELL_NOTHING.  In a burst this halves the lines that move between the caches. */
-    CELL_HALF = 0x40,
-    CELL_ACTIVE = 0x80, /* on CELL_INLINE, CELL_SHORT and CELL_EAGER */
+    SLOT_TYPE_MASK = 0x3f,
+    /* On SLOT_INLINE: the next slot is the second half of this line, and is SLOT_INLINE too or else
+     * SLOT_PADDING.  In a burst this halves the lines that move between the caches. */
+    SLOT_HALF = 0x40,
+    SLOT_ACTIVE = 0x80, /* on SLOT_INLINE, SLOT_SHORT and SLOT_EAGER */
 };
 
-struct shm_cell {
+struct shm_slot {
     /* Bits 7:0 the lap of the ring, 15:8 the type, 31:16 the bytes carried.  Written last, with
-     * release order: it publishes the cell and its payload. */
+     * release order: it publishes the slot and its payload. */
     _Atomic uint32_t control;
     uint32_t tag_high;
     uint64_t tag_low;
     union {
         uint8_t bytes[SHM_INLINE_BYTES];
         struct {
-            uint32_t where; /* the payload's offset in the writer's pool */
+            uint32_t pool_offset; /* the payload's offset in the writer's pool */
             uint32_t length;
             uint32_t id;
             uint32_t offset;
@@ -64,52 +64,52 @@ struct shm_cell {
     };
 };
 
-static_assert(sizeof(struct shm_cell) == CACHE_LINE, "a small message is one cache line");
+static_assert(sizeof(struct shm_slot) == CACHE_LINE, "a small message is one cache line");
 
-static inline uint8_t cell_lap(uint32_t index)
+static inline uint8_t slot_lap(uint32_t index)
 {
-    return (uint8_t)(index / SHM_CELLS);
+    return (uint8_t)(index / SHM_SLOTS);
 }
 
-static inline struct shm_cell *cell_second_half(struct shm_cell *cell)
+static inline struct shm_slot *slot_second_half(struct shm_slot *slot)
 {
-    return (struct shm_cell *)(void *)&cell->bytes[SHM_HALF_BYTES];
+    return (struct shm_slot *)(void *)&slot->bytes[SHM_HALF_BYTES];
 }
 
-struct shm_lane {
+struct shm_ring {
     /* The reader's, changing often. */
     alignas(
-        SHM_APART) _Atomic uint32_t consumed; /* releases the cells before it, and their blocks */
+        SHM_APART) _Atomic uint32_t consumed; /* releases the slots before it, and their blocks */
     _Atomic uint32_t read_cost;               /* see struct store_choice */
-    _Atomic uint8_t next_cell; /* the low byte of its address, which tells a second half */
+    _Atomic uint8_t next_slot; /* the low byte of its address, which tells a second half */
     _Atomic uint64_t fetched;  /* the transfer that it is at, above the bytes that it has of it */
 
     /* The reader's, changing seldom. */
     alignas(SHM_APART) _Atomic bool polled; /* no doorbell is needed */
 
     /* The writer's. */
-    alignas(SHM_APART) _Atomic uint32_t streamed; /* transfers whose buffers it has given back */
-    _Atomic bool wants_room;                      /* wake it when cells are consumed */
-    _Atomic bool closed; /* it writes no more, and lends no buffer; releases the last cell */
+    alignas(SHM_APART) _Atomic uint32_t chunked; /* transfers whose buffers it has given back */
+    _Atomic bool wants_room;                     /* wake it when slots are consumed */
+    _Atomic bool closed; /* it writes no more, and lends no buffer; releases the last slot */
 
-    alignas(SHM_APART) struct shm_cell cells[SHM_CELLS];
+    alignas(SHM_APART) struct shm_slot slots[SHM_SLOTS];
 };
 
-/* The cells are used in an order that no prefetcher can follow.  One that ran ahead of the reader
+/* The slots are used in an order that no prefetcher can follow.  One that ran ahead of the reader
  * would take the very lines that the writer is about to fill. */
-static inline struct shm_cell *lane_cell(struct shm_lane *lane, uint32_t index)
+static inline struct shm_slot *ring_slot(struct shm_ring *ring, uint32_t index)
 {
-    return &lane->cells[index * (2 * index + 37) % SHM_CELLS];
+    return &ring->slots[index * (2 * index + 37) % SHM_SLOTS];
 }
 
-struct shm_segment {
-    struct shm_lane from_caller, from_listener;
+struct shm_ring_pair {
+    struct shm_ring from_connector, from_listener;
 };
 
-struct shm_home {
+struct shm_segment {
     alignas(SHM_APART) _Atomic bool asleep; /* whoever clears it sends a datagram to the bell */
 
-    alignas(SHM_APART) pthread_mutex_t life; /* robust, and held while the endpoint lives */
+    alignas(SHM_APART) pthread_mutex_t liveness; /* robust, and held while the endpoint lives */
     _Atomic bool gone;
     _Atomic bool has_closed; /* set before `gone`, unless it died */
 
@@ -120,7 +120,7 @@ struct shm_home {
     alignas(4 * KIB) uint8_t pool[]; /* as many blocks as the owner's `ulimit -f` allows */
 };
 
-static inline size_t shm_home_size(uint32_t pool_bytes)
+static inline size_t shm_segment_size(uint32_t pool_bytes)
 {
-    return sizeof(struct shm_home) + pool_bytes;
+    return sizeof(struct shm_segment) + pool_bytes;
 }

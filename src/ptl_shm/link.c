@@ -5,63 +5,63 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-struct shm_link *link_create(struct shm *shm, struct psm2_epaddr *peer, struct shm_segment *segment,
-                             bool is_caller)
+struct shm_link *link_create(struct shm *shm, struct psm2_epaddr *peer, struct shm_ring_pair *rings,
+                             bool is_connector)
 {
-    unsigned slot = 0;
+    unsigned index = 0;
 
-    while (slot < SHM_MAX_LINKS && shm->slots[slot])
-        slot++;
-    struct shm_link *link = slot < SHM_MAX_LINKS ? malloc(sizeof(*link)) : NULL;
+    while (index < SHM_MAX_LINKS && shm->by_index[index])
+        index++;
+    struct shm_link *link = index < SHM_MAX_LINKS ? malloc(sizeof(*link)) : NULL;
 
     if (!link) {
-        munmap(segment, sizeof(*segment));
-        errno = slot < SHM_MAX_LINKS ? ENOMEM : EUSERS;
+        munmap(rings, sizeof(*rings));
+        errno = index < SHM_MAX_LINKS ? ENOMEM : EUSERS;
         return NULL;
     }
     *link = (struct shm_link){
         .peer = peer,
         .shm = shm,
-        .out = is_caller ? &segment->from_caller : &segment->from_listener,
-        .in = is_caller ? &segment->from_listener : &segment->from_caller,
-        .written = SHM_FIRST_CELL,
-        .writable = SHM_FIRST_CELL + SHM_CELLS,
-        .read = SHM_FIRST_CELL,
+        .out = is_connector ? &rings->from_connector : &rings->from_listener,
+        .in = is_connector ? &rings->from_listener : &rings->from_connector,
+        .written = SHM_FIRST_SLOT,
+        .writable = SHM_FIRST_SLOT + SHM_SLOTS,
+        .read = SHM_FIRST_SLOT,
         .state = LINK_CONNECTING,
-        .slot = slot,
-        .segment = segment,
+        .index = index,
+        .rings = rings,
         .epid = peer->epid,
     };
-    link->reading = lane_cell(link->in, link->read);
+    link->reading = ring_slot(link->in, link->read);
     link->written_at_read = link->written;
-    if (is_caller) {
-        store_relaxed(&link->out->consumed, SHM_FIRST_CELL);
-        store_relaxed(&link->in->consumed, SHM_FIRST_CELL);
+    if (is_connector) {
+        store_relaxed(&link->out->consumed, SHM_FIRST_SLOT);
+        store_relaxed(&link->in->consumed, SHM_FIRST_SLOT);
     }
     block_holder_init(&link->blocks, &link->out->consumed);
     list_init(&link->queue);
     list_init(&link->offered);
-    list_init(&link->streaming);
+    list_init(&link->chunking);
     list_init(&link->accepting);
     list_init(&link->fetching);
     list_init(&link->busy);
     list_append(&shm->links, &link->all);
-    shm->slots[slot] = link;
+    shm->by_index[index] = link;
     return link;
 }
 
 bool link_peer_is_alive(const struct shm_link *link)
 {
-    struct shm_home *home = link->peer_home;
+    struct shm_segment *segment = link->peer_segment;
 
-    if (load_acquire(&home->gone))
+    if (load_acquire(&segment->gone))
         return false;
-    int result = pthread_mutex_trylock(&home->life);
+    int result = pthread_mutex_trylock(&segment->liveness);
 
     if (result == EBUSY)
         return true;
-    store_release(&home->gone, true);
+    store_release(&segment->gone, true);
     if (result == 0 || result == EOWNERDEAD)
-        pthread_mutex_unlock(&home->life);
+        pthread_mutex_unlock(&segment->liveness);
     return false;
 }

@@ -13,16 +13,16 @@ enum { SHM_MAX_HOT = 16 };
 enum link_state {
     LINK_CONNECTING,
     LINK_UP,
-    LINK_ENDING,   /* the peer has closed or died; what it sent is still being delivered */
-    LINK_CORRUPT,  /* the peer has written a cell that makes no sense; nothing after it is read */
-    LINK_ORPHANED, /* we broke it, and the peer may still be reading our blocks */
+    LINK_ENDING,  /* the peer has closed or died; what it sent is still being delivered */
+    LINK_CORRUPT, /* the peer has written a slot that makes no sense; nothing after it is read */
+    LINK_BROKEN,  /* we broke it, and the peer may still be reading our blocks */
 };
 
 /* Whose memory holds a peer's buffers.  The kernel's word for the pid is not taken, since some
  * sandboxes give a wrong one: the process must show the peer's token at the peer's address. */
 struct shm_process {
     pid_t pid; /* 0 if its memory cannot be read */
-    bool is_proved;
+    bool is_verified;
     uint64_t token_address;
     uint64_t inverted_token; /* so that no copy of ours can be mistaken for it */
 };
@@ -30,42 +30,44 @@ struct shm_process {
 struct shm_link {
     struct psm2_epaddr *peer; /* NULL once orphaned */
     struct shm *shm;
-    struct shm_lane *out, *in;
-    struct shm_home *peer_home;
+    struct shm_ring *out, *in;
+    struct shm_segment *peer_segment;
     uint32_t peer_pool_bytes;
-    struct shm_cell *reading;   /* the cell that is to come: number `read`, or its second half */
-    struct shm_cell *open_half; /* the second half of the last cell written, until it is filled */
-    uint32_t written, writable; /* cells: the next, and the first that may not yet be free */
+    struct shm_slot *reading;   /* the slot that is to come: number `read`, or its second half */
+    struct shm_slot *open_half; /* the second half of the last slot written, until it is filled */
+    uint32_t written, writable; /* slots: the next, and the first that may not yet be free */
     uint32_t read;
     uint32_t written_at_read; /* when the peer was last heard: what follows is a burst */
     struct list queue;        /* sends that have not yet left, in order */
 
     const uint8_t *likely_payload; /* of the next message, or NULL */
     struct block_holder blocks;
-    uint32_t claimed, to_claim; /* bytes of the room that the next lone payload is likely to get */
-    struct ptl_msg *arriving;   /* the eager message that CELL_MORE continues */
+    uint32_t prefetched,
+        to_prefetch;          /* bytes of the room that the next lone payload is likely to get */
+    struct ptl_msg *arriving; /* the eager message that SLOT_MORE continues */
 
     /* Transfers are numbered in the order of their acceptance, and move in that order. */
-    struct list offered, streaming;
+    struct list offered, chunking;
     struct list accepting, fetching;
-    uint32_t streamed, fetched; /* the number of the first in `streaming` and in `fetching` */
-    uint64_t stalled_since;     /* when `fetching` was first seen to stand still, or 0 */
+    uint32_t chunked, fetched; /* the number of the first in `chunking` and in `fetching` */
+    uint64_t stalled_since;    /* when `fetching` was first seen to stand still, or 0 */
     struct store_choice stores;
     struct copy_cost write_cost, read_cost;
 
-    uint32_t read_at_chores;
+    uint32_t read_at_housekeeping;
     struct list busy; /* in shm.busy, if there is work that no arrival will announce */
     struct list all;
     enum link_state state;
-    uint16_t slot, peer_slot; /* doorbell bits: the peer's at our home, and ours at the peer's */
+    uint16_t index,
+        peer_index; /* doorbell bits: the peer's at our segment, and ours at the peer's */
     struct shm_process process;
-    struct shm_segment *segment;
+    struct shm_ring_pair *rings;
     struct shm_socket *socket; /* while connecting */
     psm2_epid_t epid;
 };
 
 struct shm {
-    struct shm_home *home;
+    struct shm_segment *segment;
     unsigned hot_count;
     struct shm_link *hot[SHM_MAX_HOT]; /* polled on every pass */
     struct list busy;
@@ -73,15 +75,15 @@ struct shm {
 
     struct ptl_host *host;
     struct list links;
-    struct shm_link **slots; /* SHM_MAX_LINKS of them */
-    uint64_t next_roll_call;
+    struct shm_link **by_index; /* SHM_MAX_LINKS of them */
+    uint64_t next_liveness_check;
     bool may_pull;
     uint64_t token; /* random; see struct shm_process */
 
-    int home_fd, bell, listener, epoll;
+    int segment_fd, wakeup_fd, listener, epoll;
     struct list sockets;
-    unsigned calls; /* handshakes of ours in flight */
-    bool deaf;      /* the listener is out of `epoll`, for want of descriptors */
+    unsigned connects;    /* handshakes of ours in flight */
+    bool listener_paused; /* the listener is out of `epoll`, for want of descriptors */
 };
 
 /* memory.c */
@@ -97,16 +99,16 @@ void *shm_memory_map(int fd, size_t size);
 
 /* address.c */
 
-enum shm_service { SHM_LISTENER, SHM_BELL };
+enum shm_service { SHM_LISTENER, SHM_WAKEUP };
 
 /* The abstract socket at which @epid offers @service.  Returns the address's length. */
 socklen_t shm_address(psm2_epid_t epid, enum shm_service service, struct sockaddr_un *address);
 
 /* link.c */
 
-/* Takes over @segment.  NULL, with errno set, if memory or slots have run out. */
-struct shm_link *link_create(struct shm *shm, struct psm2_epaddr *peer, struct shm_segment *segment,
-                             bool is_caller);
+/* Takes over @rings.  NULL, with errno set, if memory or slots have run out. */
+struct shm_link *link_create(struct shm *shm, struct psm2_epaddr *peer, struct shm_ring_pair *rings,
+                             bool is_connector);
 
 bool link_peer_is_alive(const struct shm_link *link);
 
@@ -119,7 +121,7 @@ static inline void link_mark_busy(struct shm_link *link)
 /* wake.c */
 
 /* Sets the link's bit in the peer's doorbell. */
-void link_ring(struct shm_link *link);
+void link_set_doorbell(struct shm_link *link);
 
 /* Sends the peer a wake-up, if it sleeps. */
 void link_wake_peer(struct shm_link *link);
@@ -133,26 +135,26 @@ void shm_send(struct ptl_msg *msg);
 void shm_accept(struct ptl_msg *msg);
 
 /* Writes what is waiting, as far as there is room, and returns how much. */
-unsigned link_push(struct shm_link *link);
+unsigned link_write_pending(struct shm_link *link);
 
 /* Completes the transfers that the peer has pulled by itself. */
 unsigned link_retire_pulled(struct shm_link *link);
 
 /* eager.c */
 
-static ALWAYS_INLINE bool link_has_room_to_claim(const struct shm_link *link)
+static ALWAYS_INLINE bool link_has_pool_to_prefetch(const struct shm_link *link)
 {
-    return link->claimed != link->to_claim;
+    return link->prefetched != link->to_prefetch;
 }
 
 /* Takes a little more of that room from the reader's cache, so that filling it will not miss. */
-void link_claim_room(struct shm_link *link);
+void link_prefetch_pool(struct shm_link *link);
 
 /* receive.c */
 
 unsigned link_drain(struct shm_link *link);
 
-/* After link_has_arrivals(): reads one cell, and does not look at the next, which may be a miss. */
+/* After link_has_arrivals(): reads one slot, and does not look at the next, which may be a miss. */
 unsigned link_read_one(struct shm_link *link);
 
 /* Records that @msg, the first in `fetching`, has arrived up to @end, and finishes it if whole. */
@@ -160,7 +162,7 @@ void link_advance_fetch(struct shm_link *link, struct ptl_msg *msg, uint32_t end
 
 static ALWAYS_INLINE bool link_has_arrivals(const struct shm_link *link)
 {
-    return (uint8_t)load_relaxed(&link->reading->control) == cell_lap(link->read);
+    return (uint8_t)load_relaxed(&link->reading->control) == slot_lap(link->read);
 }
 
 /* If so, a further message makes a burst, and one that arrives is likely to be an answer. */
@@ -169,8 +171,8 @@ static ALWAYS_INLINE bool link_wrote_last(const struct shm_link *link)
     return link->written != link->written_at_read;
 }
 
-/* Polled along with the cell, a short payload arrives with it instead of after it. */
-static ALWAYS_INLINE void link_warm_payload(const struct shm_link *link)
+/* Polled along with the slot, a short payload arrives with it instead of after it. */
+static ALWAYS_INLINE void link_prefetch_payload(const struct shm_link *link)
 {
     if (unlikely(link->likely_payload)) {
         __builtin_prefetch(link->likely_payload);
@@ -180,11 +182,11 @@ static ALWAYS_INLINE void link_warm_payload(const struct shm_link *link)
 
 /* The writer's prefetcher may take the line after the awaited one, and link_drain() would then wait
  * for it with the answer in hand.  This fetches it back while there is nothing else to do. */
-static ALWAYS_INLINE void link_warm_next(const struct shm_link *link)
+static ALWAYS_INLINE void link_prefetch_next_slot(const struct shm_link *link)
 {
     if (link_wrote_last(link)) {
-        __builtin_prefetch(lane_cell(link->in, link->read + 1));
-        link_warm_payload(link);
+        __builtin_prefetch(ring_slot(link->in, link->read + 1));
+        link_prefetch_payload(link);
     }
 }
 
@@ -195,7 +197,7 @@ unsigned link_pull(struct shm_link *link);
 
 /* teardown.c */
 
-/* Fails the link's messages and takes the peer down.  The link stays, as LINK_ORPHANED. */
+/* Fails the link's messages and takes the peer down.  The link stays, as LINK_BROKEN. */
 void link_break(struct shm_link *link, enum loss loss);
 void link_destroy(struct shm_link *link);
 enum loss link_why_peer_ended(const struct shm_link *link);

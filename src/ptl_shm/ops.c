@@ -3,23 +3,23 @@
 
 #include <stdio.h>
 
-static void count_unread(struct shm_link *link, const struct shm_cell *cell, uint32_t *transfer,
+static void count_unread(struct shm_link *link, const struct shm_slot *slot, uint32_t *transfer,
                          struct traffic *unread)
 {
-    uint32_t control = load_relaxed(&cell->control);
-    enum cell_type type = control >> 8 & CELL_TYPE_MASK;
-    struct envelope envelope = { .high = cell->tag_high };
+    uint32_t control = load_relaxed(&slot->control);
+    enum slot_type type = control >> 8 & SLOT_TYPE_MASK;
+    struct envelope envelope = { .high = slot->tag_high };
 
-    if (type <= CELL_EAGER) {
-        unread->messages += ptl_has_user_data(envelope, control >> 8 & CELL_ACTIVE);
-    } else if (type == CELL_CHUNK && !serial_before(cell->id, *transfer) &&
-               serial_before(cell->id, link->streamed)) {
+    if (type <= SLOT_EAGER) {
+        unread->messages += ptl_has_user_data(envelope, control >> 8 & SLOT_ACTIVE);
+    } else if (type == SLOT_CHUNK && !serial_before(slot->id, *transfer) &&
+               serial_before(slot->id, link->chunked)) {
         unread->messages++;
-        *transfer = cell->id + 1;
+        *transfer = slot->id + 1;
     }
 }
 
-/* What is in the lane outlives us, and so is at risk only when the peer has stopped reading. */
+/* What is in the ring outlives us, and so is at risk only when the peer has stopped reading. */
 static struct traffic shm_unacknowledged(const struct psm2_epaddr *peer)
 {
     struct shm_link *link = peer->link;
@@ -27,18 +27,18 @@ static struct traffic shm_unacknowledged(const struct psm2_epaddr *peer)
 
     if (link->state == LINK_UP && !load_acquire(&link->in->closed))
         return unread;
-    uint32_t count = MIN(link->written - load_acquire(&link->out->consumed), SHM_CELLS);
+    uint32_t count = MIN(link->written - load_acquire(&link->out->consumed), SHM_SLOTS);
     uint32_t transfer = load_relaxed(&link->out->fetched) >> 32;
-    bool is_half_read = load_relaxed(&link->out->next_cell) % CACHE_LINE;
+    bool is_half_read = load_relaxed(&link->out->next_slot) % CACHE_LINE;
 
     for (uint32_t index = link->written - count; index != link->written; index++) {
-        struct shm_cell *cell = lane_cell(link->out, index);
+        struct shm_slot *slot = ring_slot(link->out, index);
 
         if (!is_half_read)
-            count_unread(link, cell, &transfer, &unread);
+            count_unread(link, slot, &transfer, &unread);
         is_half_read = false;
-        if (load_relaxed(&cell->control) >> 8 & CELL_HALF)
-            count_unread(link, cell_second_half(cell), &transfer, &unread);
+        if (load_relaxed(&slot->control) >> 8 & SLOT_HALF)
+            count_unread(link, slot_second_half(slot), &transfer, &unread);
     }
     return unread;
 }
@@ -59,7 +59,7 @@ static void shm_describe(const struct psm2_epaddr *peer, char *text, size_t size
 {
     const struct shm_link *link = peer->link;
 
-    snprintf(text, size, "it is %s, and has %u cells of ours to read",
+    snprintf(text, size, "it is %s, and has %u slots of ours to read",
              link_peer_is_alive(link) ? "alive" : "gone",
              link->written - load_relaxed(&link->out->consumed));
 }

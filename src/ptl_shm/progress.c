@@ -4,9 +4,9 @@
 
 enum { ALWAYS_HOT = 2 };
 
-#define ROLL_CALL_INTERVAL (100 * MILLISECOND)
+#define LIVENESS_CHECK_INTERVAL (100 * MILLISECOND)
 
-static void make_hot(struct shm_link *link)
+static void start_polling(struct shm_link *link)
 {
     struct shm *shm = link->shm;
     unsigned at = 0;
@@ -21,45 +21,46 @@ static void make_hot(struct shm_link *link)
         store_relaxed(&link->in->polled, true);
 }
 
-static unsigned answer_ring(struct shm_link *link)
+static unsigned progress_signalled_link(struct shm_link *link)
 {
     if (!link || link->state == LINK_CONNECTING)
         return 0;
     if (load_acquire(&link->in->closed))
         return link_reap(link);
-    if (link->state == LINK_ORPHANED)
+    if (link->state == LINK_BROKEN)
         return 0;
-    make_hot(link);
+    start_polling(link);
     return link_drain(link);
 }
 
-static NOINLINE unsigned answer_doorbell(struct shm *shm)
+static NOINLINE unsigned scan_doorbell(struct shm *shm)
 {
     unsigned done = 0;
 
-    for (uint64_t words = atomic_exchange(&shm->home->doorbell_summary, 0); words;
+    for (uint64_t words = atomic_exchange(&shm->segment->doorbell_summary, 0); words;
          words &= words - 1) {
         unsigned word = __builtin_ctzll(words);
 
-        for (uint64_t bits = atomic_exchange(&shm->home->doorbell[word], 0); bits; bits &= bits - 1)
-            done += answer_ring(shm->slots[word * 64 + __builtin_ctzll(bits)]);
+        for (uint64_t bits = atomic_exchange(&shm->segment->doorbell[word], 0); bits;
+             bits &= bits - 1)
+            done += progress_signalled_link(shm->by_index[word * 64 + __builtin_ctzll(bits)]);
     }
     return done;
 }
 
 static bool waits_for_room(const struct shm_link *link)
 {
-    return !list_is_empty(&link->queue) || !list_is_empty(&link->streaming) ||
+    return !list_is_empty(&link->queue) || !list_is_empty(&link->chunking) ||
            !list_is_empty(&link->accepting);
 }
 
-static unsigned serve(struct shm_link *link)
+static unsigned progress_busy_link(struct shm_link *link)
 {
     if (link->state != LINK_UP || load_acquire(&link->in->closed))
-        return link_reap(link) || link->state == LINK_ORPHANED;
+        return link_reap(link) || link->state == LINK_BROKEN;
     unsigned done = link_drain(link);
 
-    done += link_push(link);
+    done += link_write_pending(link);
     done += link_pull(link);
     if (!waits_for_room(link) && list_is_empty(&link->fetching) && !link_has_arrivals(link)) {
         list_detach(&link->busy);
@@ -70,12 +71,12 @@ static unsigned serve(struct shm_link *link)
     return done;
 }
 
-static NOINLINE unsigned serve_busy(struct shm *shm)
+static NOINLINE unsigned progress_busy_links(struct shm *shm)
 {
     unsigned done = 0;
 
     list_for_each_safe(at, &shm->busy)
-        done += serve(container_of(at, struct shm_link, busy));
+        done += progress_busy_link(container_of(at, struct shm_link, busy));
     return done;
 }
 
@@ -88,15 +89,15 @@ unsigned shm_progress(struct shm *shm)
 
         if (link_has_arrivals(link))
             done += link_drain(link);
-        else if (unlikely(link_has_room_to_claim(link)))
-            link_claim_room(link);
+        else if (unlikely(link_has_pool_to_prefetch(link)))
+            link_prefetch_pool(link);
         else
-            link_warm_next(link);
+            link_prefetch_next_slot(link);
     }
-    if (unlikely(load_relaxed(&shm->home->doorbell_summary)))
-        done += answer_doorbell(shm);
+    if (unlikely(load_relaxed(&shm->segment->doorbell_summary)))
+        done += scan_doorbell(shm);
     if (unlikely(!list_is_empty(&shm->busy)))
-        done += serve_busy(shm);
+        done += progress_busy_links(shm);
     return done;
 }
 
@@ -111,9 +112,9 @@ unsigned shm_stare(struct shm *shm, unsigned looks)
 
         if (link_has_arrivals(link))
             return link_read_one(link);
-        link_warm_payload(link);
-        if (unlikely(link_has_room_to_claim(link)))
-            link_claim_room(link);
+        link_prefetch_payload(link);
+        if (unlikely(link_has_pool_to_prefetch(link)))
+            link_prefetch_pool(link);
         else
             cpu_relax();
     }
@@ -121,7 +122,7 @@ unsigned shm_stare(struct shm *shm, unsigned looks)
 }
 
 /* A quiet link is told to ring, and polled for one more round in case it was just writing. */
-static void cool_quiet_links(struct shm *shm)
+static void stop_polling_quiet_links(struct shm *shm)
 {
     for (unsigned i = shm->hot_count; i-- > 0;) {
         struct shm_link *link = shm->hot[i];
@@ -129,10 +130,10 @@ static void cool_quiet_links(struct shm *shm)
         if (!load_relaxed(&link->in->polled)) {
             shm->hot[i] = shm->hot[--shm->hot_count];
             link_mark_busy(link);
-        } else if (link->read == link->read_at_chores && shm->hot_count > ALWAYS_HOT) {
+        } else if (link->read == link->read_at_housekeeping && shm->hot_count > ALWAYS_HOT) {
             atomic_store(&link->in->polled, false);
         }
-        link->read_at_chores = link->read;
+        link->read_at_housekeeping = link->read;
     }
 }
 
@@ -140,19 +141,19 @@ unsigned shm_chores(struct shm *shm, uint64_t now)
 {
     unsigned reaped = 0;
 
-    cool_quiet_links(shm);
-    if (shm->deaf)
-        shm->deaf = !shm_listen(shm);
-    if (now < shm->next_roll_call)
+    stop_polling_quiet_links(shm);
+    if (shm->listener_paused)
+        shm->listener_paused = !shm_listen(shm);
+    if (now < shm->next_liveness_check)
         return 0;
-    shm->next_roll_call = now + ROLL_CALL_INTERVAL;
+    shm->next_liveness_check = now + LIVENESS_CHECK_INTERVAL;
     list_for_each_safe(at, &shm->links) {
         struct shm_link *link = container_of(at, struct shm_link, all);
 
         if (link_reap(link))
             reaped++;
         else if (link->state == LINK_UP && link_has_arrivals(link))
-            link_mark_busy(link); /* its writer was stopped between the cell and the doorbell */
+            link_mark_busy(link); /* its writer was stopped between the slot and the doorbell */
     }
     return reaped;
 }
@@ -161,9 +162,9 @@ uint64_t shm_prepare_sleep(struct shm *shm, int *fd)
 {
     bool unsettled = false, may_pull = false;
     int state = cancel_disable();
-    char ring;
+    char datagram;
 
-    for (unsigned i = 0; i < SHM_MAX_HOT && recv(shm->bell, &ring, 1, 0) >= 0; i++)
+    for (unsigned i = 0; i < SHM_MAX_HOT && recv(shm->wakeup_fd, &datagram, 1, 0) >= 0; i++)
         continue;
     cancel_restore(state);
     list_for_each(at, &shm->busy) {
@@ -174,14 +175,14 @@ uint64_t shm_prepare_sleep(struct shm *shm, int *fd)
         may_pull |= link->process.pid && !list_is_empty(&link->fetching) &&
                     ptl_first(&link->fetching)->remote_address;
     }
-    unsettled |= !atomic_exchange(&shm->home->asleep, true);
-    *fd = shm->bell;
+    unsettled |= !atomic_exchange(&shm->segment->asleep, true);
+    *fd = shm->wakeup_fd;
     /* A peer that had no fence may have missed a flag raised just now; see publish(). */
-    return may_pull ? 20 * MICROSECOND : unsettled ? MILLISECOND : ROLL_CALL_INTERVAL;
+    return may_pull ? 20 * MICROSECOND : unsettled ? MILLISECOND : LIVENESS_CHECK_INTERVAL;
 }
 
 void shm_end_sleep(struct shm *shm)
 {
-    if (load_relaxed(&shm->home->asleep))
-        store_relaxed(&shm->home->asleep, false);
+    if (load_relaxed(&shm->segment->asleep))
+        store_relaxed(&shm->segment->asleep, false);
 }

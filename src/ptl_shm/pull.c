@@ -11,7 +11,7 @@ enum {
     PULL_BYTES = 256 * KIB,
 };
 
-static bool has_stalled(struct shm_link *link)
+static bool fetch_has_stalled(struct shm_link *link)
 {
     uint64_t now = clock_now();
 
@@ -20,32 +20,32 @@ static bool has_stalled(struct shm_link *link)
     return now - link->stalled_since >= PULL_AFTER;
 }
 
-static bool is_still_lent(const struct shm_link *link)
+static bool sender_holds_buffer(const struct shm_link *link)
 {
-    return !serial_before(link->fetched, load_acquire(&link->in->streamed)) &&
+    return !serial_before(link->fetched, load_acquire(&link->in->chunked)) &&
            !load_acquire(&link->in->closed);
 }
 
-static ssize_t read_process(const struct shm_process *process, void *to, uint64_t from,
-                            size_t bytes)
+static ssize_t read_process_memory(const struct shm_process *process, void *to, uint64_t from,
+                                   size_t bytes)
 {
     struct iovec local = { to, bytes }, remote = { (void *)(uintptr_t)from, bytes };
 
     return process_vm_readv(process->pid, &local, 1, &remote, 1, 0);
 }
 
-static bool prove_process(struct shm_process *process)
+static bool verify_process(struct shm_process *process)
 {
     uint64_t token;
 
-    if (process->is_proved)
+    if (process->is_verified)
         return true;
-    process->is_proved =
-        read_process(process, &token, process->token_address, sizeof(token)) == sizeof(token) &&
-        ~token == process->inverted_token;
-    if (!process->is_proved)
+    process->is_verified = read_process_memory(process, &token, process->token_address,
+                                               sizeof(token)) == sizeof(token) &&
+                           ~token == process->inverted_token;
+    if (!process->is_verified)
         process->pid = 0;
-    return process->is_proved;
+    return process->is_verified;
 }
 
 /* The sender may finish the transfer at any moment, and its user then reuse the buffer.  So what
@@ -57,15 +57,15 @@ unsigned link_pull(struct shm_link *link)
 
     if (!msg)
         link->stalled_since = 0;
-    if (!msg || !msg->remote_address || !link->process.pid || !has_stalled(link) ||
-        !is_still_lent(link) || !prove_process(&link->process))
+    if (!msg || !msg->remote_address || !link->process.pid || !fetch_has_stalled(link) ||
+        !sender_holds_buffer(link) || !verify_process(&link->process))
         return 0;
-    ssize_t got =
-        read_process(&link->process, msg->user.buf + msg->moved, msg->remote_address + msg->moved,
-                     MIN(msg->user.recv_msglen - msg->moved, PULL_BYTES));
+    ssize_t got = read_process_memory(&link->process, msg->user.buf + msg->moved,
+                                      msg->remote_address + msg->moved,
+                                      MIN(msg->user.recv_msglen - msg->moved, PULL_BYTES));
 
     atomic_thread_fence(memory_order_acquire);
-    if (!is_still_lent(link))
+    if (!sender_holds_buffer(link))
         return 0;
     if (got <= 0 && (errno == EFAULT || errno == ENOMEM)) {
         msg->remote_address = 0; /* this one is left to its sender, and the next may fare better */
@@ -78,7 +78,7 @@ unsigned link_pull(struct shm_link *link)
     if (msg->moved + got < msg->user.recv_msglen)
         store_release(&link->in->fetched, (uint64_t)link->fetched << 32 | (msg->moved + got));
     link_advance_fetch(link, msg, msg->moved + got);
-    link_ring(link);
+    link_set_doorbell(link);
     link_wake_peer(link);
     return 1;
 }

@@ -1,40 +1,40 @@
-/* The queues of a lane's writing end, and the steps of a rendezvous. */
+/* The queues of a ring's writing end, and the steps of a rendezvous. */
 #include "ptl_shm/write.h"
 
 enum { CHUNKS_PER_PUSH = 8 };
 
 /* Returns where in the pool it is, or BLOCKS_NO_ROOM. */
-static COLD int32_t write_ticket(struct shm_link *link, struct ptl_msg *msg)
+static COLD int32_t write_gpu_handle(struct shm_link *link, struct ptl_msg *msg)
 {
-    struct ptl_ticket ticket;
-    int32_t where = blocks_reserve(&link->shm->pool, &link->blocks, sizeof(ticket), BLOCK_BOTTOM,
-                                   link->written + 1);
+    struct ptl_ticket handle;
+    int32_t pool_offset = blocks_reserve(&link->shm->pool, &link->blocks, sizeof(handle),
+                                         BLOCK_BOTTOM, link->written + 1);
 
-    if (where != BLOCKS_NO_ROOM) {
-        ptl_up_lend(msg, &ticket);
-        memcpy(link->shm->home->pool + where, &ticket, sizeof(ticket));
+    if (pool_offset != BLOCKS_NO_ROOM) {
+        ptl_up_lend(msg, &handle);
+        memcpy(link->shm->segment->pool + pool_offset, &handle, sizeof(handle));
     }
-    return where;
+    return pool_offset;
 }
 
 static bool write_offer(struct shm_link *link, struct ptl_msg *msg)
 {
-    if (!has_cells(link, 1) || (!msg->id && !ids_assign(&link->shm->host->transfers, &msg->id)))
+    if (!has_slots(link, 1) || (!msg->id && !ids_assign(&link->shm->host->transfers, &msg->id)))
         return false;
     bool is_staged = ptl_up_is_staged(msg);
-    int32_t where = is_staged ? write_ticket(link, msg) : 0;
+    int32_t pool_offset = is_staged ? write_gpu_handle(link, msg) : 0;
 
-    if (where == BLOCKS_NO_ROOM)
+    if (pool_offset == BLOCKS_NO_ROOM)
         return false;
-    struct shm_cell *cell = next_cell(link);
+    struct shm_slot *slot = next_slot(link);
 
-    cell->where = where;
-    cell->tag_low = tag_low(&msg->user.tag);
-    cell->tag_high = msg->user.tag.tag2;
-    cell->length = msg->user.send_msglen;
-    cell->id = msg->id;
-    cell->address = (uintptr_t)msg->user.buf;
-    publish(link, cell, is_staged ? CELL_LOAN : CELL_OFFER, 0);
+    slot->pool_offset = pool_offset;
+    slot->tag_low = tag_low(&msg->user.tag);
+    slot->tag_high = msg->user.tag.tag2;
+    slot->length = msg->user.send_msglen;
+    slot->id = msg->id;
+    slot->address = (uintptr_t)msg->user.buf;
+    publish_slot(link, slot, is_staged ? SLOT_GPU_OFFER : SLOT_OFFER, 0);
     list_move(&link->offered, &msg->link);
     return true;
 }
@@ -44,7 +44,7 @@ static unsigned write_queued(struct shm_link *link)
     struct ptl_msg *msg;
     unsigned count = 0;
 
-    for (; count < SHM_CELLS && (msg = ptl_first(&link->queue)); count++) {
+    for (; count < SHM_SLOTS && (msg = ptl_first(&link->queue)); count++) {
         if (!(msg->is_rendezvous ? write_offer(link, msg) : link_write_eager(link, msg)))
             break;
     }
@@ -56,12 +56,12 @@ static unsigned write_acceptances(struct shm_link *link)
     struct ptl_msg *msg;
     unsigned count = 0;
 
-    for (; (msg = ptl_first(&link->accepting)) && has_cells(link, 1); count++) {
-        struct shm_cell *cell = next_cell(link);
+    for (; (msg = ptl_first(&link->accepting)) && has_slots(link, 1); count++) {
+        struct shm_slot *slot = next_slot(link);
 
-        cell->id = msg->remote_id;
-        cell->length = msg->user.recv_msglen;
-        publish(link, cell, msg->is_declined ? CELL_DECLINE : CELL_ACCEPT, 0);
+        slot->id = msg->remote_id;
+        slot->length = msg->user.recv_msglen;
+        publish_slot(link, slot, msg->is_declined ? SLOT_DECLINE : SLOT_ACCEPT, 0);
         if (msg->user.recv_msglen)
             list_move(&link->fetching, &msg->link);
         else
@@ -70,11 +70,11 @@ static unsigned write_acceptances(struct shm_link *link)
     return count;
 }
 
-/* The fence keeps the user's next write to the buffer behind `streamed`; see link_pull().  A mere
+/* The fence keeps the user's next write to the buffer behind `chunked`; see link_pull().  A mere
  * release fence would not hold back the streaming stores of a large memcpy. */
-static void finish_transfer(struct shm_link *link, struct ptl_msg *msg)
+static void finish_chunking(struct shm_link *link, struct ptl_msg *msg)
 {
-    store_release(&link->out->streamed, ++link->streamed);
+    store_release(&link->out->chunked, ++link->chunked);
     atomic_thread_fence(memory_order_seq_cst);
     ptl_finish(msg, PSM2_OK);
 }
@@ -84,25 +84,25 @@ unsigned link_retire_pulled(struct shm_link *link)
     struct ptl_msg *msg;
     unsigned count = 0;
 
-    for (; (msg = ptl_first(&link->streaming)); count++) {
+    for (; (msg = ptl_first(&link->chunking)); count++) {
         uint64_t fetched = load_acquire(&link->out->fetched);
 
-        if (fetched >> 32 == link->streamed)
+        if (fetched >> 32 == link->chunked)
             msg->moved = MAX(msg->moved, MIN((uint32_t)fetched, msg->user.recv_msglen - 1));
-        if (!serial_before(link->streamed, fetched >> 32))
+        if (!serial_before(link->chunked, fetched >> 32))
             break;
-        finish_transfer(link, msg);
+        finish_chunking(link, msg);
     }
     return count;
 }
 
-static COLD bool abort_transfer(struct shm_link *link, struct ptl_msg *msg)
+static COLD bool abort_chunking(struct shm_link *link, struct ptl_msg *msg)
 {
-    struct shm_cell *cell = next_cell(link);
+    struct shm_slot *slot = next_slot(link);
 
-    cell->id = link->streamed;
-    publish(link, cell, CELL_CHUNK, 0);
-    finish_transfer(link, msg);
+    slot->id = link->chunked;
+    publish_slot(link, slot, SLOT_CHUNK, 0);
+    finish_chunking(link, msg);
     return true;
 }
 
@@ -112,27 +112,27 @@ static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
     uint32_t bytes = MIN(fragment_size(link, wanted), wanted - msg->moved);
 
     /* A last chunk that lay unread would count as a completed send that was lost. */
-    if (!has_cells(link, 1) || unlikely(ptl_up_has_said_break(link->peer)))
+    if (!has_slots(link, 1) || unlikely(ptl_up_has_said_break(link->peer)))
         return false;
     enum ptl_read read = ptl_up_read(msg, msg->moved + bytes);
 
     if (unlikely(read != PTL_READ))
-        return read == PTL_UNREADABLE && abort_transfer(link, msg);
-    int32_t where =
+        return read == PTL_UNREADABLE && abort_chunking(link, msg);
+    int32_t pool_offset =
         blocks_reserve(&link->shm->pool, &link->blocks, bytes, BLOCK_BOTTOM, link->written + 1);
-    struct shm_cell *cell = next_cell(link);
+    struct shm_slot *slot = next_slot(link);
 
-    if (where == BLOCKS_NO_ROOM)
+    if (pool_offset == BLOCKS_NO_ROOM)
         return false;
-    link_copy_to_pool(link, where, msg->user.buf + msg->moved, bytes);
-    cell->where = where;
-    cell->id = link->streamed;
-    cell->offset = msg->moved;
-    publish(link, cell, CELL_CHUNK, bytes);
+    link_copy_to_pool(link, pool_offset, msg->user.buf + msg->moved, bytes);
+    slot->pool_offset = pool_offset;
+    slot->id = link->chunked;
+    slot->offset = msg->moved;
+    publish_slot(link, slot, SLOT_CHUNK, bytes);
     msg->moved += bytes;
-    plan_claim(link, msg->moved == wanted ? MIN(wanted, SHM_BLOCK_BYTES) : 0);
+    plan_pool_prefetch(link, msg->moved == wanted ? MIN(wanted, SHM_BLOCK_BYTES) : 0);
     if (msg->moved == wanted)
-        finish_transfer(link, msg);
+        finish_chunking(link, msg);
     return true;
 }
 
@@ -141,12 +141,12 @@ static unsigned write_chunks(struct shm_link *link)
     unsigned retired = link_retire_pulled(link), count = 0;
     struct ptl_msg *msg;
 
-    while (count < CHUNKS_PER_PUSH && (msg = ptl_first(&link->streaming)) && write_chunk(link, msg))
+    while (count < CHUNKS_PER_PUSH && (msg = ptl_first(&link->chunking)) && write_chunk(link, msg))
         count++;
     return retired + count;
 }
 
-unsigned link_push(struct shm_link *link)
+unsigned link_write_pending(struct shm_link *link)
 {
     unsigned count = write_acceptances(link);
 

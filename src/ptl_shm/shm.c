@@ -1,4 +1,4 @@
-/* An endpoint's home and sockets. */
+/* An endpoint's segment and sockets. */
 #include "base/system.h"
 #include "ptl_shm/link.h"
 
@@ -11,28 +11,29 @@ static uint16_t choose_pool_size(void)
 {
     size_t limit = shm_memory_limit(), blocks = SHM_MOST_BLOCKS;
 
-    while (blocks > SHM_LEAST_BLOCKS && shm_home_size(blocks * SHM_BLOCK_BYTES) > limit)
+    while (blocks > SHM_LEAST_BLOCKS && shm_segment_size(blocks * SHM_BLOCK_BYTES) > limit)
         blocks--;
     return blocks;
 }
 
-static size_t own_home_size(const struct shm *shm)
+static size_t own_segment_size(const struct shm *shm)
 {
-    return shm_home_size(shm->pool.size * SHM_BLOCK_BYTES);
+    return shm_segment_size(shm->pool.size * SHM_BLOCK_BYTES);
 }
 
-static bool create_home(struct shm *shm)
+static bool create_segment(struct shm *shm)
 {
     pthread_mutexattr_t attributes;
 
-    shm->home_fd = shm_memory_create(own_home_size(shm));
-    shm->home = shm->home_fd < 0 ? NULL : shm_memory_map(shm->home_fd, own_home_size(shm));
-    if (!shm->home)
+    shm->segment_fd = shm_memory_create(own_segment_size(shm));
+    shm->segment =
+        shm->segment_fd < 0 ? NULL : shm_memory_map(shm->segment_fd, own_segment_size(shm));
+    if (!shm->segment)
         return false;
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    errno = pthread_mutex_init(&shm->home->life, &attributes);
+    errno = pthread_mutex_init(&shm->segment->liveness, &attributes);
     pthread_mutexattr_destroy(&attributes);
     return !errno;
 }
@@ -49,7 +50,7 @@ static bool bind_socket(struct shm *shm, enum shm_service service, int type, int
 static bool create_sockets(struct shm *shm)
 {
     shm->epoll = fd_adopt(epoll_create1(EPOLL_CLOEXEC));
-    return shm->epoll >= 0 && bind_socket(shm, SHM_BELL, SOCK_DGRAM, &shm->bell) &&
+    return shm->epoll >= 0 && bind_socket(shm, SHM_WAKEUP, SOCK_DGRAM, &shm->wakeup_fd) &&
            bind_socket(shm, SHM_LISTENER, SOCK_SEQPACKET, &shm->listener) &&
            !listen(shm->listener, SHM_MAX_LINKS) && shm_listen(shm);
 }
@@ -63,11 +64,11 @@ psm2_error_t shm_create(struct ptl_host *host, const struct config *config, stru
         return fail_errno(why, PSM2_NO_MEMORY, "cannot set up shared memory");
     *shm = (struct shm){
         .host = host,
-        .slots = calloc(SHM_MAX_LINKS, sizeof(*shm->slots)),
+        .by_index = calloc(SHM_MAX_LINKS, sizeof(*shm->by_index)),
         .may_pull = config->kassist != KASSIST_NONE,
         .token = system_random(),
-        .home_fd = -1,
-        .bell = -1,
+        .segment_fd = -1,
+        .wakeup_fd = -1,
         .listener = -1,
         .epoll = -1,
     };
@@ -75,7 +76,7 @@ psm2_error_t shm_create(struct ptl_host *host, const struct config *config, stru
     list_init(&shm->links);
     list_init(&shm->sockets);
     block_pool_init(&shm->pool, choose_pool_size());
-    if (!shm->slots || !create_home(shm) || !create_sockets(shm)) {
+    if (!shm->by_index || !create_segment(shm) || !create_sockets(shm)) {
         psm2_error_t error = fail_errno(
             why, errno == EADDRINUSE ? PSM2_EPID_ALREADY_CONNECTED : PSM2_SHMEM_SEGMENT_ERR,
             "cannot set up shared memory");
@@ -98,24 +99,24 @@ void shm_destroy(struct shm *shm)
                        load_acquire(&link->in->closed) ? link_why_peer_ended(link) : LOSS_LEAVING);
         link_destroy(link);
     }
-    if (shm->home)
-        munmap(shm->home, own_home_size(shm));
-    fd_close(shm->home_fd);
-    fd_close(shm->bell);
+    if (shm->segment)
+        munmap(shm->segment, own_segment_size(shm));
+    fd_close(shm->segment_fd);
+    fd_close(shm->wakeup_fd);
     fd_close(shm->listener);
     fd_close(shm->epoll);
-    free(shm->slots);
+    free(shm->by_index);
     free(shm);
 }
 
 void shm_begin_life(struct shm *shm)
 {
-    pthread_mutex_lock(&shm->home->life);
+    pthread_mutex_lock(&shm->segment->liveness);
 }
 
 void shm_end_life(struct shm *shm)
 {
-    store_relaxed(&shm->home->has_closed, true);
-    store_release(&shm->home->gone, true);
-    pthread_mutex_unlock(&shm->home->life);
+    store_relaxed(&shm->segment->has_closed, true);
+    store_release(&shm->segment->gone, true);
+    pthread_mutex_unlock(&shm->segment->liveness);
 }

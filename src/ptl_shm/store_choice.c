@@ -24,30 +24,30 @@ uint32_t copy_cost_sample(struct copy_cost *cost, uint32_t bytes, uint64_t time)
     return cost->smoothed;
 }
 
-static void change_way(struct store_choice *choice, bool on_trial)
+static void switch_stores(struct store_choice *choice, bool on_trial)
 {
-    choice->streaming = !choice->streaming;
+    choice->non_temporal = !choice->non_temporal;
     choice->on_trial = on_trial;
     choice->samples = 0;
 }
 
 void store_choice_sample(struct store_choice *choice, uint32_t cost)
 {
-    uint32_t other = choice->cost[!choice->streaming];
+    uint32_t other = choice->cost[!choice->non_temporal];
 
     if (++choice->samples < SETTLING_SAMPLES)
         return;
-    choice->cost[choice->streaming] = cost;
+    choice->cost[choice->non_temporal] = cost;
     if (choice->on_trial) {
-        uint32_t plain = choice->cost[false], streaming = choice->cost[true];
-        bool streaming_wins = streaming + streaming / 8 < plain;
+        uint32_t plain = choice->cost[false], non_temporal = choice->cost[true];
+        bool non_temporal_wins = non_temporal + non_temporal / 8 < plain;
 
         choice->trial_at = TRIAL_SPACING * MIN(MAX(cost, other) / MAX(MIN(cost, other), 1), 8);
         choice->on_trial = false;
-        if (choice->streaming || streaming_wins)
-            change_way(choice, choice->streaming && streaming_wins);
+        if (choice->non_temporal || non_temporal_wins)
+            switch_stores(choice, choice->non_temporal && non_temporal_wins);
     } else if (other ? cost > other + other / 4 || choice->samples >= choice->trial_at
                      : choice->samples >= FIRST_TRIAL_SAMPLES) {
-        change_way(choice, true);
+        switch_stores(choice, true);
     }
 }

@@ -21,9 +21,9 @@ struct copy_cost {
 };
 
 struct store_choice {
-    bool streaming;
+    bool non_temporal;
     bool on_trial;
-    uint32_t cost[2];  /* by `streaming`; 0 if never tried */
+    uint32_t cost[2];  /* by `non_temporal`; 0 if never tried */
     uint32_t samples;  /* since the last change of way */
     uint32_t trial_at; /* in samples */
 };

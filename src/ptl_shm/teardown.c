@@ -20,8 +20,8 @@ static void announce_close(struct shm_link *link)
 {
     atomic_store(&link->out->closed, true);
     atomic_thread_fence(memory_order_seq_cst);
-    if (link->peer_home) {
-        link_ring(link);
+    if (link->peer_segment) {
+        link_set_doorbell(link);
         link_wake_peer(link);
     }
 }
@@ -30,15 +30,15 @@ void link_destroy(struct shm_link *link)
 {
     struct shm *shm = link->shm;
 
-    if (link->state != LINK_ORPHANED)
+    if (link->state != LINK_BROKEN)
         announce_close(link);
     stop_polling(link);
     blocks_release_all(&shm->pool, &link->blocks);
-    shm->slots[link->slot] = NULL;
+    shm->by_index[link->index] = NULL;
     list_remove(&link->all);
-    munmap(link->segment, sizeof(*link->segment));
-    if (link->peer_home)
-        munmap(link->peer_home, shm_home_size(link->peer_pool_bytes));
+    munmap(link->rings, sizeof(*link->rings));
+    if (link->peer_segment)
+        munmap(link->peer_segment, shm_segment_size(link->peer_pool_bytes));
     free(link);
 }
 
@@ -50,12 +50,12 @@ void link_break(struct shm_link *link, enum loss loss)
     link_retire_pulled(link);
     if (link->arriving)
         ptl_up_done(link->arriving, PSM2_EPID_UNREACHABLE);
-    ptl_fail_all(&link->streaming);
+    ptl_fail_all(&link->chunking);
     ptl_fail_all(&link->offered);
     ptl_fail_all(&link->queue);
     ptl_fail_all(&link->fetching);
     ptl_fail_all(&link->accepting);
-    link->state = LINK_ORPHANED;
+    link->state = LINK_BROKEN;
     peer_set_down(link->peer, PSM2_EPID_UNREACHABLE);
     link->peer = NULL;
 }
@@ -72,7 +72,7 @@ enum loss link_why_peer_ended(const struct shm_link *link)
 {
     if (link_peer_is_alive(link))
         return LOSS_RESET;
-    return load_relaxed(&link->peer_home->has_closed) ? LOSS_CLOSED : LOSS_DIED;
+    return load_relaxed(&link->peer_segment->has_closed) ? LOSS_CLOSED : LOSS_DIED;
 }
 
 bool link_reap(struct shm_link *link)
@@ -83,7 +83,7 @@ bool link_reap(struct shm_link *link)
         break_and_collect(link, LOSS_RULES);
     if (!load_acquire(&link->in->closed) && link_peer_is_alive(link))
         return false;
-    if (link->state != LINK_ORPHANED) {
+    if (link->state != LINK_BROKEN) {
         link->state = LINK_ENDING;
         while (link_drain(link))
             continue;

@@ -5,25 +5,26 @@
 
 #include <errno.h>
 
-void link_ring(struct shm_link *link)
+void link_set_doorbell(struct shm_link *link)
 {
-    struct shm_home *home = link->peer_home;
+    struct shm_segment *segment = link->peer_segment;
 
-    atomic_fetch_or(&home->doorbell[link->peer_slot / 64], UINT64_C(1) << link->peer_slot % 64);
-    atomic_fetch_or(&home->doorbell_summary, UINT64_C(1) << link->peer_slot / 64);
+    atomic_fetch_or(&segment->doorbell[link->peer_index / 64], UINT64_C(1)
+                                                                   << link->peer_index % 64);
+    atomic_fetch_or(&segment->doorbell_summary, UINT64_C(1) << link->peer_index / 64);
 }
 
 NOINLINE void link_alert_reader(struct shm_link *link)
 {
     if (!load_relaxed(&link->out->polled))
-        link_ring(link);
+        link_set_doorbell(link);
     link_wake_peer(link);
 }
 
-static bool ring_bell(int from, psm2_epid_t epid)
+static bool send_wakeup(int from, psm2_epid_t epid)
 {
     struct sockaddr_un address;
-    socklen_t length = shm_address(epid, SHM_BELL, &address);
+    socklen_t length = shm_address(epid, SHM_WAKEUP, &address);
 
     return sendto(from, "", 1, MSG_NOSIGNAL, (struct sockaddr *)&address, length) >= 0 ||
            errno != EAGAIN;
@@ -31,15 +32,16 @@ static bool ring_bell(int from, psm2_epid_t epid)
 
 void link_wake_peer(struct shm_link *link)
 {
-    if (!atomic_load(&link->peer_home->asleep) || !atomic_exchange(&link->peer_home->asleep, false))
+    if (!atomic_load(&link->peer_segment->asleep) ||
+        !atomic_exchange(&link->peer_segment->asleep, false))
         return;
     int state = cancel_disable();
 
     /* A datagram counts against its sender until it is read, so stopped peers may fill our bell. */
-    if (!ring_bell(link->shm->bell, link->epid)) {
+    if (!send_wakeup(link->shm->wakeup_fd, link->epid)) {
         int spare = fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 
-        ring_bell(spare, link->epid);
+        send_wakeup(spare, link->epid);
         fd_close(spare);
     }
     cancel_restore(state);

@@ -1,73 +1,73 @@
-/* Writing to a lane: what eager.c and send.c share. */
+/* Writing to a ring: what eager.c and send.c share. */
 #pragma once
 
 #include "ptl_shm/link.h"
 
 enum { SMALLEST_FRAGMENT = 4 * KIB };
 
-static ALWAYS_INLINE bool has_cells(struct shm_link *link, uint32_t count)
+static ALWAYS_INLINE bool has_slots(struct shm_link *link, uint32_t count)
 {
     if (likely(link->writable - link->written >= count))
         return true;
-    link->writable = load_acquire(&link->out->consumed) + SHM_CELLS;
+    link->writable = load_acquire(&link->out->consumed) + SHM_SLOTS;
     return link->writable - link->written >= count;
 }
 
 static ALWAYS_INLINE uint32_t control_word(uint32_t index, unsigned type, uint32_t bytes)
 {
-    return cell_lap(index) | type << 8 | bytes << 16;
+    return slot_lap(index) | type << 8 | bytes << 16;
 }
 
-/* A whole cell, for which has_cells() has found room. */
-static ALWAYS_INLINE struct shm_cell *next_cell(struct shm_link *link)
+/* A whole slot, for which has_slots() has found room. */
+static ALWAYS_INLINE struct shm_slot *next_slot(struct shm_link *link)
 {
     if (unlikely(link->open_half)) {
-        store_release(&link->open_half->control, control_word(link->written - 1, CELL_NOTHING, 0));
+        store_release(&link->open_half->control, control_word(link->written - 1, SLOT_PADDING, 0));
         link->open_half = NULL;
     }
-    return lane_cell(link->out, link->written);
+    return ring_slot(link->out, link->written);
 }
 
 /* There is no fence between the store and the loads: it would stall for the whole cache miss.  So a
  * reader that has just lowered `polled` or raised `asleep` must look again a little later. */
-static ALWAYS_INLINE void publish_control(struct shm_link *link, struct shm_cell *cell,
+static ALWAYS_INLINE void publish_control(struct shm_link *link, struct shm_slot *slot,
                                           uint32_t control)
 {
-    const struct shm_lane *out = link->out;
-    const struct shm_home *home = link->peer_home;
+    const struct shm_ring *out = link->out;
+    const struct shm_segment *segment = link->peer_segment;
 
-    store_release(&cell->control, control);
+    store_release(&slot->control, control);
     atomic_signal_fence(memory_order_seq_cst);
-    if (unlikely(!load_relaxed(&out->polled) || load_relaxed(&home->asleep)))
+    if (unlikely(!load_relaxed(&out->polled) || load_relaxed(&segment->asleep)))
         link_alert_reader(link);
 }
 
-static ALWAYS_INLINE void publish(struct shm_link *link, struct shm_cell *cell, unsigned type,
-                                  uint32_t bytes)
+static ALWAYS_INLINE void publish_slot(struct shm_link *link, struct shm_slot *slot, unsigned type,
+                                       uint32_t bytes)
 {
-    publish_control(link, cell, control_word(link->written++, type, bytes));
+    publish_control(link, slot, control_word(link->written++, type, bytes));
 }
 
 /* Small enough that the reader is copying while the writer still is. */
 static inline uint32_t fragment_size(const struct shm_link *link, uint32_t length)
 {
-    uint32_t size = SMALLEST_FRAGMENT << link->stores.streaming; /* whose fence is dear */
+    uint32_t size = SMALLEST_FRAGMENT << link->stores.non_temporal; /* whose fence is dear */
 
     while (size < SHM_BLOCK_BYTES && size < length / 8)
         size *= 2;
     return size;
 }
 
-static inline bool is_streamed(const struct shm_link *link, uint32_t bytes)
+static inline bool uses_non_temporal(const struct shm_link *link, uint32_t bytes)
 {
-    return link->stores.streaming && bytes >= STORE_LEAST_BYTES;
+    return link->stores.non_temporal && bytes >= STORE_LEAST_BYTES;
 }
 
 /* The next payload is likely to start as this one has. */
-static ALWAYS_INLINE void plan_claim(struct shm_link *link, uint32_t bytes)
+static ALWAYS_INLINE void plan_pool_prefetch(struct shm_link *link, uint32_t bytes)
 {
-    link->to_claim = is_streamed(link, bytes) ? 0 : ALIGN_UP(bytes, CACHE_LINE);
-    link->claimed = 0;
+    link->to_prefetch = uses_non_temporal(link, bytes) ? 0 : ALIGN_UP(bytes, CACHE_LINE);
+    link->prefetched = 0;
 }
 
 /* eager.c */
@@ -78,4 +78,5 @@ bool shm_try_send(struct psm2_epaddr *peer, struct envelope envelope, const void
 /* Writes the next part of a queued message, and finishes it after the last.  False without room. */
 bool link_write_eager(struct shm_link *link, struct ptl_msg *msg);
 
-void link_copy_to_pool(struct shm_link *link, uint32_t where, const void *from, uint32_t bytes);
+void link_copy_to_pool(struct shm_link *link, uint32_t pool_offset, const void *from,
+                       uint32_t bytes);

@@ -61,7 +61,7 @@ CASE(stranger_on_another_hal, 1, 0)
     check_contains(last_error, "PSM2_HAL");
 }
 
-/* It stands at a closed endpoint's address, raises the version in a greeting, and passes that on.
+/* It stands at a closed endpoint's address, raises the version in a hello, and passes that on.
  * So a real endpoint sees a caller of another version, and the caller sees its answer.
  */
 struct relay {
@@ -82,15 +82,15 @@ static void *relay_within_the_host(void *argument)
     const int caller = accept(relay->socket, NULL, NULL), next = socket(AF_UNIX, SOCK_SEQPACKET, 0);
     struct sockaddr_un address;
     const socklen_t size = listener_of(relay->target, &address);
-    uint8_t greeting[256];
-    ssize_t length = recv(caller, greeting, sizeof(greeting), 0);
+    uint8_t hello[256];
+    ssize_t length = recv(caller, hello, sizeof(hello), 0);
 
     CHECK(length > 0);
-    greeting[0]++;
+    hello[0]++;
     EQUAL(connect(next, (struct sockaddr *)&address, size), 0);
-    EQUAL(send(next, greeting, length, 0), length);
-    length = recv(next, greeting, sizeof(greeting), 0);
-    EQUAL(send(caller, greeting, length, 0), length);
+    EQUAL(send(next, hello, length, 0), length);
+    length = recv(next, hello, sizeof(hello), 0);
+    EQUAL(send(caller, hello, length, 0), length);
     close(caller);
     close(next);
     return NULL;

@@ -314,22 +314,22 @@ static void shm__a_break_that_both_agree_on_drops_no_completed_send(void **state
 
 static bool is_readable(int fd)
 {
-    struct pollfd bell = { .fd = fd, .events = POLLIN };
+    struct pollfd wakeup_fd = { .fd = fd, .events = POLLIN };
 
-    fd_wait(&bell, 1, 0);
-    return bell.revents;
+    fd_wait(&wakeup_fd, 1, 0);
+    return wakeup_fd.revents;
 }
 
 static int fall_asleep(struct node *node)
 {
-    int bell;
+    int wakeup_fd;
 
     while (shm_progress(node->shm))
         reap(node);
-    shm_prepare_sleep(node->shm, &bell);
+    shm_prepare_sleep(node->shm, &wakeup_fd);
     assert_int_equal(shm_progress(node->shm), 0);
-    assert_false(is_readable(bell));
-    return bell;
+    assert_false(is_readable(wakeup_fd));
+    return wakeup_fd;
 }
 
 static void send_empty(struct node *node)
@@ -346,26 +346,26 @@ static void shm__wakes_a_sleeper_for_messages_for_room_and_for_the_end(void **st
 
     (void)state;
     open_pair(3, KASSIST_GET, true);
-    int bell = fall_asleep(reader);
+    int wakeup_fd = fall_asleep(reader);
 
     do {
         send_empty(writer);
         reap(writer);
     } while (!writer->sending);
-    assert_true(is_readable(bell));
+    assert_true(is_readable(wakeup_fd));
 
-    bell = fall_asleep(writer);
+    wakeup_fd = fall_asleep(writer);
     shm_progress(reader->shm);
-    assert_true(is_readable(bell));
+    assert_true(is_readable(wakeup_fd));
 
-    bell = fall_asleep(writer);
+    wakeup_fd = fall_asleep(writer);
     reader->peer->ops->reset(reader->peer);
-    assert_true(is_readable(bell));
+    assert_true(is_readable(wakeup_fd));
     reap(writer);
     close_pair();
 }
 
-static void shm__wakes_a_sleeper_though_stopped_peers_have_filled_the_bell(void **state)
+static void shm__wakes_a_sleeper_though_wakeups_to_stopped_peers_fill_the_socket(void **state)
 {
     enum { STOPPED = 8 };
     static struct node stopped[STOPPED];
@@ -374,20 +374,20 @@ static void shm__wakes_a_sleeper_though_stopped_peers_have_filled_the_bell(void 
 
     (void)state;
     open_pair(4, KASSIST_GET, true);
-    int writers_bell = nodes[0].shm->bell, bell = fall_asleep(&nodes[1]);
+    int writers_fd = nodes[0].shm->wakeup_fd, wakeup_fd = fall_asleep(&nodes[1]);
     bool is_full = false;
 
-    assert_int_equal(setsockopt(writers_bell, SOL_SOCKET, SO_SNDBUF, &least, sizeof(least)), 0);
+    assert_int_equal(setsockopt(writers_fd, SOL_SOCKET, SO_SNDBUF, &least, sizeof(least)), 0);
     for (unsigned i = 0; i < STOPPED; i++) {
         open_node(&stopped[i], KASSIST_GET);
-        socklen_t length = shm_address(stopped[i].mq.host.epid, SHM_BELL, &address);
+        socklen_t length = shm_address(stopped[i].mq.host.epid, SHM_WAKEUP, &address);
 
-        for (unsigned rings = 0; rings < 2; rings++)
-            is_full = sendto(writers_bell, "", 1, 0, (struct sockaddr *)&address, length) < 0;
+        for (unsigned sent = 0; sent < 2; sent++)
+            is_full = sendto(writers_fd, "", 1, 0, (struct sockaddr *)&address, length) < 0;
     }
     assert_true(is_full);
     send_empty(&nodes[0]);
-    assert_true(is_readable(bell));
+    assert_true(is_readable(wakeup_fd));
     reap(&nodes[0]);
     for (unsigned i = 0; i < STOPPED; i++)
         close_node(&stopped[i]);
@@ -444,7 +444,7 @@ static void shm__pulls_from_no_process_but_the_peer(void **state)
     struct shm_link *link = nodes[1].peer->link;
 
     link->process.pid = child;
-    link->process.is_proved = false;
+    link->process.is_verified = false;
     assert_false(is_pulled());
     close(ends[0]);
     close(ends[1]);
@@ -452,13 +452,13 @@ static void shm__pulls_from_no_process_but_the_peer(void **state)
     close_pair();
 }
 
-struct nonsense {
+struct invalid_slot {
     unsigned type;
-    uint32_t bytes, where, length, id, offset;
+    uint32_t bytes, pool_offset, length, id, offset;
 };
 
 /* Node 1 is fetching its first transfer, and has a receive for anything. */
-static void write_nonsense(struct nonsense nonsense)
+static void write_invalid_slot(struct invalid_slot invalid)
 {
     static uint8_t buffer[LONGEST];
 
@@ -470,13 +470,13 @@ static void write_nonsense(struct nonsense nonsense)
     struct shm_link *link = nodes[0].peer->link;
 
     mq_isend(nodes[0].peer, (struct envelope){ .length = LONGEST }, source, false, NULL);
-    struct shm_cell *cell = next_cell(link);
+    struct shm_slot *slot = next_slot(link);
 
-    cell->where = nonsense.where;
-    cell->length = nonsense.length;
-    cell->id = nonsense.id;
-    cell->offset = nonsense.offset;
-    publish(link, cell, nonsense.type, nonsense.bytes);
+    slot->pool_offset = invalid.pool_offset;
+    slot->length = invalid.length;
+    slot->id = invalid.id;
+    slot->offset = invalid.offset;
+    publish_slot(link, slot, invalid.type, invalid.bytes);
     for (unsigned passes = 0; passes < 3; passes++)
         shm_progress(nodes[1].shm);
     assert_int_equal(nodes[1].peer->loss, LOSS_RULES);
@@ -491,29 +491,29 @@ static void write_nonsense(struct nonsense nonsense)
     close_pair();
 }
 
-static void shm__a_cell_that_makes_no_sense_ends_the_link(void **state)
+static void shm__an_invalid_slot_ends_the_link(void **state)
 {
     enum { POOL = SHM_MOST_BLOCKS * SHM_BLOCK_BYTES };
-    static const struct nonsense cells[] = {
-        { CELL_INLINE, .bytes = SHM_INLINE_BYTES + 1 },
-        { CELL_INLINE | CELL_ACTIVE, .bytes = UINT16_MAX },
-        { CELL_SHORT, .bytes = 100, .where = POOL - 99 },
-        { CELL_SHORT | CELL_ACTIVE, .bytes = 100, .where = UINT32_MAX - 10 },
-        { CELL_EAGER, .bytes = 100, .where = POOL, .length = 100 },
-        { CELL_EAGER, .bytes = 100, .length = 99 },
-        { CELL_MORE, .bytes = 100 },
-        { CELL_LOAN, .where = POOL - 1 },
-        { CELL_ACCEPT, .id = 1 },
-        { CELL_CHUNK, .bytes = 100, .where = POOL },
-        { CELL_CHUNK, .bytes = 100, .offset = 1 },
-        { CELL_CHUNK, .bytes = 100, .offset = UINT32_MAX },
-        { CELL_CHUNK, .bytes = 100, .id = 1 },
-        { CELL_TYPE_MASK, .bytes = 0 },
+    static const struct invalid_slot slots[] = {
+        { SLOT_INLINE, .bytes = SHM_INLINE_BYTES + 1 },
+        { SLOT_INLINE | SLOT_ACTIVE, .bytes = UINT16_MAX },
+        { SLOT_SHORT, .bytes = 100, .pool_offset = POOL - 99 },
+        { SLOT_SHORT | SLOT_ACTIVE, .bytes = 100, .pool_offset = UINT32_MAX - 10 },
+        { SLOT_EAGER, .bytes = 100, .pool_offset = POOL, .length = 100 },
+        { SLOT_EAGER, .bytes = 100, .length = 99 },
+        { SLOT_MORE, .bytes = 100 },
+        { SLOT_GPU_OFFER, .pool_offset = POOL - 1 },
+        { SLOT_ACCEPT, .id = 1 },
+        { SLOT_CHUNK, .bytes = 100, .pool_offset = POOL },
+        { SLOT_CHUNK, .bytes = 100, .offset = 1 },
+        { SLOT_CHUNK, .bytes = 100, .offset = UINT32_MAX },
+        { SLOT_CHUNK, .bytes = 100, .id = 1 },
+        { SLOT_TYPE_MASK, .bytes = 0 },
     };
 
     (void)state;
-    for (size_t i = 0; i < ARRAY_SIZE(cells); i++)
-        write_nonsense(cells[i]);
+    for (size_t i = 0; i < ARRAY_SIZE(slots); i++)
+        write_invalid_slot(slots[i]);
 }
 
 static void shm_is_on_this_host__stays_right_however_often_it_is_asked(void **state)
@@ -543,9 +543,9 @@ int main(void)
         cmocka_unit_test(shm__a_reset_at_any_point_fails_requests_and_corrupts_none),
         cmocka_unit_test(shm__a_break_that_both_agree_on_drops_no_completed_send),
         cmocka_unit_test(shm__wakes_a_sleeper_for_messages_for_room_and_for_the_end),
-        cmocka_unit_test(shm__wakes_a_sleeper_though_stopped_peers_have_filled_the_bell),
+        cmocka_unit_test(shm__wakes_a_sleeper_though_wakeups_to_stopped_peers_fill_the_socket),
         cmocka_unit_test(shm__pulls_from_no_process_but_the_peer),
-        cmocka_unit_test(shm__a_cell_that_makes_no_sense_ends_the_link),
+        cmocka_unit_test(shm__an_invalid_slot_ends_the_link),
         cmocka_unit_test(shm_is_on_this_host__stays_right_however_often_it_is_asked),
     };
 

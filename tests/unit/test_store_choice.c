@@ -3,7 +3,7 @@
 
 #include "ptl_shm/store_choice.h"
 
-enum { SAMPLES = 200000, BLOCK = 32 * KIB, PLAIN = 0, STREAMING = 1 };
+enum { SAMPLES = 200000, BLOCK = 32 * KIB, PLAIN = 0, NON_TEMPORAL = 1 };
 
 /* Nanoseconds for a block, by the way that it was written. */
 struct machine {
@@ -24,19 +24,19 @@ static uint64_t measure(struct link *link, uint64_t time)
     return time + random_below(&link->random, time / 10 + 1);
 }
 
-/* Returns the percentage of blocks that were written in @way. */
-static unsigned share_of(bool way, struct link *link, struct machine machine)
+/* Returns the percentage of blocks that were written in @kind. */
+static unsigned share_of(bool kind, struct link *link, struct machine machine)
 {
     unsigned count = 0;
 
     for (unsigned i = 0; i < SAMPLES; i++) {
-        bool streaming = link->choice.streaming;
+        bool non_temporal = link->choice.non_temporal;
         uint32_t writing =
-            copy_cost_sample(&link->write_cost, BLOCK, measure(link, machine.write[streaming]));
+            copy_cost_sample(&link->write_cost, BLOCK, measure(link, machine.write[non_temporal]));
         uint32_t reading =
-            copy_cost_sample(&link->read_cost, BLOCK, measure(link, machine.read[streaming]));
+            copy_cost_sample(&link->read_cost, BLOCK, measure(link, machine.read[non_temporal]));
 
-        count += streaming == way;
+        count += non_temporal == kind;
         store_choice_sample(&link->choice, writing + reading);
     }
     return 100 * count / SAMPLES;
@@ -50,8 +50,8 @@ static void store_choice__counts_both_ends(void **state)
 {
     (void)state;
     assert_in_range(share_of(PLAIN, &(struct link){ 0 }, near_cores), 85, 100);
-    assert_in_range(share_of(STREAMING, &(struct link){ 0 }, far_writer), 85, 100);
-    assert_in_range(share_of(STREAMING, &(struct link){ 0 }, far_reader), 85, 100);
+    assert_in_range(share_of(NON_TEMPORAL, &(struct link){ 0 }, far_writer), 85, 100);
+    assert_in_range(share_of(NON_TEMPORAL, &(struct link){ 0 }, far_reader), 85, 100);
 }
 
 /* Moving back changes nothing in the way that is in use, so only a trial can show it. */
@@ -62,24 +62,24 @@ static void store_choice__notices_cores_that_move(void **state)
     (void)state;
     for (unsigned round = 0; round < 3; round++) {
         assert_in_range(share_of(PLAIN, &link, near_cores), 75, 100);
-        assert_in_range(share_of(STREAMING, &link, far_reader), 75, 100);
+        assert_in_range(share_of(NON_TEMPORAL, &link, far_reader), 75, 100);
     }
 }
 
 static void store_choice__is_not_misled_by_traffic_that_changes_in_a_trial(void **state)
 {
     struct store_choice choice = { 0 };
-    unsigned streamed = 0;
+    unsigned non_temporal_samples = 0;
 
     (void)state;
-    for (unsigned i = 0; i < SAMPLES && !choice.streaming; i++)
+    for (unsigned i = 0; i < SAMPLES && !choice.non_temporal; i++)
         store_choice_sample(&choice, 400);
-    assert_true(choice.streaming);
+    assert_true(choice.non_temporal);
     for (unsigned i = 0; i < 1000; i++) {
-        streamed += choice.streaming;
-        store_choice_sample(&choice, choice.streaming ? 200 : 100);
+        non_temporal_samples += choice.non_temporal;
+        store_choice_sample(&choice, choice.non_temporal ? 200 : 100);
     }
-    assert_in_range(streamed, 1, 100);
+    assert_in_range(non_temporal_samples, 1, 100);
 }
 
 static void store_choice__recovers_from_absurd_times(void **state)
