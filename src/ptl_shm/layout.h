@@ -71,6 +71,44 @@ static inline uint8_t slot_lap(uint32_t index)
     return (uint8_t)(index / SHM_SLOTS);
 }
 
+/* The control word of slot number @index.  @type may include flags. */
+static ALWAYS_INLINE uint32_t control_word(uint32_t index, unsigned type, uint32_t bytes)
+{
+    return slot_lap(index) | type << 8 | bytes << 16;
+}
+
+static ALWAYS_INLINE uint8_t control_lap(uint32_t control)
+{
+    return (uint8_t)control;
+}
+
+static ALWAYS_INLINE uint8_t control_type_and_flags(uint32_t control)
+{
+    return (uint8_t)(control >> 8);
+}
+
+static ALWAYS_INLINE enum slot_type control_type(uint32_t control)
+{
+    return control_type_and_flags(control) & SLOT_TYPE_MASK;
+}
+
+/* @flag is SLOT_HALF or SLOT_ACTIVE. */
+static ALWAYS_INLINE bool control_has_flag(uint32_t control, unsigned flag)
+{
+    return control_type_and_flags(control) & flag;
+}
+
+static ALWAYS_INLINE uint32_t control_bytes(uint32_t control)
+{
+    return control >> 16;
+}
+
+/* Tests the lap of slot number @index, the type and the flags in one comparison. */
+static ALWAYS_INLINE bool control_matches(uint32_t control, uint32_t index, unsigned type)
+{
+    return (uint16_t)control == control_word(index, type, 0);
+}
+
 static inline struct shm_slot *slot_second_half(struct shm_slot *slot)
 {
     return (struct shm_slot *)(void *)&slot->bytes[SHM_HALF_BYTES];

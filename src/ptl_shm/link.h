@@ -162,7 +162,7 @@ void link_advance_fetch(struct shm_link *link, struct ptl_msg *msg, uint32_t end
 
 static ALWAYS_INLINE bool link_has_arrivals(const struct shm_link *link)
 {
-    return (uint8_t)load_relaxed(&link->reading->control) == slot_lap(link->read);
+    return control_lap(load_relaxed(&link->reading->control)) == slot_lap(link->read);
 }
 
 /* If so, a further message makes a burst, and one that arrives is likely to be an answer. */

@@ -7,11 +7,11 @@ static void count_unread(struct shm_link *link, const struct shm_slot *slot, uin
                          struct traffic *unread)
 {
     uint32_t control = load_relaxed(&slot->control);
-    enum slot_type type = control >> 8 & SLOT_TYPE_MASK;
+    enum slot_type type = control_type(control);
     struct envelope envelope = { .high = slot->tag_high };
 
     if (type <= SLOT_EAGER) {
-        unread->messages += ptl_has_user_data(envelope, control >> 8 & SLOT_ACTIVE);
+        unread->messages += ptl_has_user_data(envelope, control_has_flag(control, SLOT_ACTIVE));
     } else if (type == SLOT_CHUNK && !serial_before(slot->id, *transfer) &&
                serial_before(slot->id, link->chunked)) {
         unread->messages++;
@@ -37,7 +37,7 @@ static struct traffic shm_unacknowledged(const struct psm2_epaddr *peer)
         if (!is_half_read)
             count_unread(link, slot, &transfer, &unread);
         is_half_read = false;
-        if (load_relaxed(&slot->control) >> 8 & SLOT_HALF)
+        if (control_has_flag(load_relaxed(&slot->control), SLOT_HALF))
             count_unread(link, slot_second_half(slot), &transfer, &unread);
     }
     return unread;

@@ -157,9 +157,9 @@ static unsigned read_descriptor(struct shm_link *link, const struct shm_slot *sl
 /* Returns the slot's share of DRAIN_BUDGET, or 0 if there is no room for it yet. */
 static unsigned read_by_type(struct shm_link *link, const struct shm_slot *slot, uint32_t control)
 {
-    enum slot_type type = control >> 8 & SLOT_TYPE_MASK;
-    uint32_t bytes = control >> 16;
-    bool active = control >> 8 & SLOT_ACTIVE;
+    enum slot_type type = control_type(control);
+    uint32_t bytes = control_bytes(control);
+    bool active = control_has_flag(control, SLOT_ACTIVE);
     struct shm_slot copy;
 
     if (type == SLOT_PADDING)
@@ -177,7 +177,7 @@ static unsigned read_by_type(struct shm_link *link, const struct shm_slot *slot,
 static NOINLINE unsigned read_slot_slow(struct shm_link *link, const struct shm_slot *slot,
                                         uint32_t control)
 {
-    uint32_t bytes = control >> 16;
+    uint32_t bytes = control_bytes(control);
     bool timed = copy_cost_is_due(&link->read_cost, bytes);
     uint64_t start = timed ? clock_now() : 0;
     unsigned weight = read_by_type(link, slot, control);
@@ -199,7 +199,7 @@ static void wake_writer(struct shm_link *link)
 /* Moves on from the slot that has been read, and returns whether it has left the line. */
 static ALWAYS_INLINE bool advance_read_slot(struct shm_link *link, uint32_t control)
 {
-    if (control >> 8 & SLOT_HALF && (uintptr_t)link->reading % CACHE_LINE == 0) {
+    if (control_has_flag(control, SLOT_HALF) && (uintptr_t)link->reading % CACHE_LINE == 0) {
         link->reading = slot_second_half(link->reading);
         return false;
     }
@@ -225,7 +225,7 @@ static ALWAYS_INLINE void prefetch_reply_slot(struct shm_link *link)
 {
     uint32_t control = load_relaxed(&link->reading->control);
 
-    if (link_wrote_last(link) && (uint16_t)control == (slot_lap(link->read) | SLOT_INLINE << 8))
+    if (link_wrote_last(link) && control_matches(control, link->read, SLOT_INLINE))
         prefetch_for_write(ring_slot(link->out, link->written));
 }
 
@@ -244,8 +244,8 @@ static ALWAYS_INLINE void guess_next_payload(struct shm_link *link, uint32_t poo
 static ALWAYS_INLINE unsigned read_slot(struct shm_link *link, const struct shm_slot *slot,
                                         uint32_t control)
 {
-    uint8_t type = control >> 8 & ~SLOT_HALF;
-    uint32_t bytes = control >> 16;
+    uint8_t type = control_type_and_flags(control) & ~SLOT_HALF;
+    uint32_t bytes = control_bytes(control);
     const uint8_t *data = slot->bytes;
 
     if (unlikely(type != SLOT_INLINE) || unlikely(!is_in_line(slot, bytes))) {
@@ -279,7 +279,7 @@ NOINLINE FLATTEN unsigned link_drain(struct shm_link *link)
         const struct shm_slot *slot = link->reading;
         uint32_t control = load_acquire(&slot->control);
 
-        if ((uint8_t)control != slot_lap(link->read))
+        if (control_lap(control) != slot_lap(link->read))
             break;
         unsigned weight = likely(spent < DRAIN_BUDGET) ? read_slot(link, slot, control) : 0;
 

@@ -13,11 +13,6 @@ static ALWAYS_INLINE bool has_slots(struct shm_link *link, uint32_t count)
     return link->writable - link->written >= count;
 }
 
-static ALWAYS_INLINE uint32_t control_word(uint32_t index, unsigned type, uint32_t bytes)
-{
-    return slot_lap(index) | type << 8 | bytes << 16;
-}
-
 /* A whole slot, for which has_slots() has found room. */
 static ALWAYS_INLINE struct shm_slot *next_slot(struct shm_link *link)
 {
