@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+/* Peers of other builds look for these names, so they cannot change. */
 socklen_t shm_address(psm2_epid_t epid, enum shm_service service, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){ .sun_family = AF_UNIX };
@@ -13,7 +14,8 @@ socklen_t shm_address(psm2_epid_t epid, enum shm_service service, struct sockadd
                     epid, service == SHM_WAKEUP ? "/bell" : "");
 }
 
-/* It sends nothing: an unread datagram counts against the sender, whose bell would fill up. */
+/* Connects to the wake-up socket and sends nothing, since an unread datagram would count against
+ * its sender's socket buffer. */
 bool shm_is_on_this_host(psm2_epid_t epid)
 {
     struct sockaddr_un address;

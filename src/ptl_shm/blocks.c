@@ -44,8 +44,9 @@ static void reclaim_blocks(struct block_pool *pool, struct block_holder *holder)
 {
     uint32_t consumed = load_acquire(holder->consumed);
 
-    /* A block in use is needed by one of the next SHM_SLOTS slots.  Unlike a comparison of order,
-     * this also holds for one that has lain there while billions of small messages went by. */
+    /* A block in use is needed by one of the next SHM_SLOTS slots.  A test of that range, unlike
+     * serial_before(), stays right for a block that was held while billions of small messages
+     * passed. */
     while (holder->held.count && pool->needed_until[holder->held.first] - consumed - 1 >= SHM_SLOTS)
         block_queue_push(pool, &pool->free, block_queue_pop(pool, &holder->held));
     if (!holder->held.count)
@@ -83,6 +84,6 @@ NOINLINE bool blocks_take(struct block_pool *pool, struct block_holder *holder)
                      grow ? pool->touched++ : block_queue_pop(pool, &pool->free));
     holder->room_start = holder->held.last * SHM_BLOCK_BYTES;
     holder->room = SHM_BLOCK_BYTES;
-    pool->needed_until[holder->held.last] = load_relaxed(holder->consumed); /* by no slot yet */
+    pool->needed_until[holder->held.last] = load_relaxed(holder->consumed); /* no slot needs it */
     return true;
 }

@@ -35,9 +35,9 @@ void block_holder_init(struct block_holder *holder, const _Atomic uint32_t *cons
 void blocks_release_all(struct block_pool *pool, struct block_holder *holder);
 bool blocks_take(struct block_pool *pool, struct block_holder *holder);
 
-/* A burst fills a block upward, as the reader's prefetcher expects.  Lone messages fill it
- * downward, so that the prefetcher runs into old ones and leaves the writer the lines of the next.
- */
+/* Which end of a block's free room a payload takes.  A burst fills the block upward, as the
+ * reader's hardware prefetcher expects.  Lone messages fill it downward, so that the prefetcher
+ * runs into old payloads and does not take the next one's lines from the writer. */
 enum block_end { BLOCK_BOTTOM, BLOCK_TOP };
 
 /* Moves on to a new block if @bytes, at most a block, do not fit.  Returns the pool offset that
@@ -51,7 +51,7 @@ static inline int32_t blocks_make_room(struct block_pool *pool, struct block_hol
     return holder->room_start + (end == BLOCK_TOP ? holder->room - bytes : 0);
 }
 
-/* The same, and keeps them for the slots before @until. */
+/* As blocks_make_room(), and holds the bytes until the slots before @until have been consumed. */
 static inline int32_t blocks_reserve(struct block_pool *pool, struct block_holder *holder,
                                      uint32_t bytes, enum block_end end, uint32_t until)
 {

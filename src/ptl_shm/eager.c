@@ -3,14 +3,14 @@
 #include "ptl_shm/write.h"
 
 enum {
-    NEAR_PREFETCH = 3, /* in slots */
+    NEAR_PREFETCH = 3, /* slots ahead of the writer */
     FAR_PREFETCH = 8,
-    PREFETCH_BYTES = KIB, /* of the pool: at a time while waiting, and ahead of a burst */
+    PREFETCH_BYTES = KIB, /* of the pool: for each idle poll, and ahead of a burst */
 };
 
 /* In a burst, takes the lines of later slots from the reader's cache, so that their misses overlap.
- * Each is claimed twice, since a reader that is close behind fetches ahead too.  For a lone message
- * a claim would only make the reader miss on its next poll. */
+ * Each line is prefetched twice, since a reader close behind prefetches too and takes it back.  Not
+ * for a lone message, where it would only make the reader miss on its next poll. */
 static ALWAYS_INLINE void prefetch_slots_for_write(struct shm_link *link)
 {
     prefetch_for_write(ring_slot(link->out, link->written + NEAR_PREFETCH));
@@ -31,31 +31,32 @@ static ALWAYS_INLINE void fill_inline(struct shm_slot *slot, struct envelope env
     copy_bytes(slot->bytes, data, envelope.length);
 }
 
-/* Up to SHM_HALF_BYTES, into the open half or else a slot that is known to be free. */
+/* Writes up to SHM_HALF_BYTES into the open half, or else into a slot that the caller knows to be
+ * free. */
 static ALWAYS_INLINE void write_tiny(struct shm_link *link, struct envelope envelope,
                                      const void *data, unsigned type)
 {
     struct shm_slot *slot = link->open_half;
-    uint32_t index = link->written;
+    uint32_t number = link->written;
 
     if (slot) {
         link->open_half = NULL;
-        index--;
+        number--;
     } else {
         bool is_burst = link_wrote_last(link);
 
-        slot = ring_slot(link->out, index);
+        slot = ring_slot(link->out, number);
         link->written++;
         if (is_burst) {
             prefetch_slots_for_write(link);
             type |= SLOT_HALF;
             link->open_half = slot_second_half(slot);
             store_relaxed(&link->open_half->control,
-                          control_word(index - SHM_SLOTS, SLOT_PADDING, 0));
+                          control_word(number - SHM_SLOTS, SLOT_PADDING, 0));
         }
     }
     fill_inline(slot, envelope, data);
-    publish_control(link, slot, control_word(index, type, envelope.length));
+    publish_control(link, slot, control_word(number, type, envelope.length));
 }
 
 static bool write_inline(struct shm_link *link, struct envelope envelope, const void *data,
@@ -97,7 +98,8 @@ NOINLINE void link_copy_to_pool(struct shm_link *link, uint32_t pool_offset, con
     }
 }
 
-/* Room for @bytes of an eager message that will take so many @slots, or BLOCKS_NO_ROOM. */
+/* Reserves @bytes of the pool for an eager message that will take @slots slots.  Returns their
+ * offset, or BLOCKS_NO_ROOM. */
 static ALWAYS_INLINE int32_t reserve_eager(struct shm_link *link, uint32_t bytes, uint32_t slots,
                                            bool is_start)
 {
@@ -134,8 +136,7 @@ static bool write_short(struct shm_link *link, struct envelope envelope, const v
     return true;
 }
 
-/* Writes the next block's worth of an eager message, and returns its length; or 0, writing nothing.
- */
+/* Writes up to a block of an eager message.  Returns the bytes written, 0 if there is no room. */
 static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, const uint8_t *data,
                              uint32_t offset, bool active)
 {

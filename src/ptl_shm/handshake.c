@@ -1,6 +1,7 @@
-/* Making a link.  The caller connects to the listener's abstract socket, checks its uid, and sends
- * a greeting with its segment and a new segment.  The answer carries the listener's segment, or a
- * refusal. The socket is then closed.  When two calls cross, that of the lower epid stands. */
+/* The handshake that makes a link.  The connector connects to the listener's abstract socket,
+ * checks its uid, and sends a hello with its own segment and a new ring pair.  The reply is a hello
+ * with the listener's segment, or an error.  The socket is then closed.  When two endpoints connect
+ * to each other at once, the attempt of the lower epid wins. */
 #include "base/proof.h"
 #include "base/system.h"
 #include "ptl_shm/link.h"
@@ -20,24 +21,24 @@ enum {
 /* The first two members are the same in every version. */
 struct hello {
     uint32_t version;
-    uint32_t status; /* in an answer: a psm2_error_t, or TRY_AGAIN */
+    uint32_t status; /* in a reply: a psm2_error_t, or TRY_AGAIN */
     psm2_epid_t from, to;
     uint32_t link_index;
     uint32_t blocks;                        /* in its sender's pool */
     uint64_t token_address, inverted_token; /* see struct shm_process */
     uint32_t rank;                          /* its sender's, or RANK_UNKNOWN */
     uint32_t unused;
-    uint64_t proof; /* of the job key, over all that is before it */
+    uint64_t proof; /* of the job key, computed over all the members above */
 };
 
 struct shm_socket {
     struct list link;
     int fd;
     pid_t pid;
-    struct shm_link *connecting; /* NULL if the call is the peer's */
+    struct shm_link *connecting; /* NULL if the peer is the connector */
 };
 
-/* A greeting, and the descriptors that came with it. */
+/* A hello, and the descriptors that came with it. */
 struct received_hello {
     struct hello hello;
     int fds[MAX_FDS];
@@ -78,7 +79,7 @@ static bool send_hello(struct shm *shm, int socket, struct hello hello, const in
     return sendmsg(socket, &message, MSG_NOSIGNAL) >= 0;
 }
 
-/* False if nothing has come yet.  A socket that was closed gives a refusal. */
+/* False if nothing has come yet.  A closed socket reads as a hello with an error status. */
 static bool receive_hello(int socket, struct received_hello *received)
 {
     union fd_space space;
@@ -224,7 +225,7 @@ psm2_error_t shm_connect(struct shm *shm, struct psm2_epaddr *peer, struct failu
     if (started || errno == EAGAIN || errno == ETOOMANYREFS)
         return PSM2_OK;
     if (errno == EMFILE && shm->connects)
-        return PSM2_OK; /* those in flight will give some back */
+        return PSM2_OK; /* handshakes in flight will free descriptors */
     if (errno == ECONNREFUSED || errno == EPIPE || errno == ECONNRESET)
         return PSM2_EPID_UNKNOWN;
     if (errno == EPERM)
@@ -240,7 +241,7 @@ void shm_abandon_connect(struct psm2_epaddr *peer)
     fail_connect(peer->link, PSM2_TIMEOUT);
 }
 
-/* Maps the segment of a peer whose letter is in order.  False when memory has run out. */
+/* Takes the peer's details from a checked hello, and maps its segment.  False if that fails. */
 static bool map_peer_segment(struct shm_link *link, const struct shm_socket *socket,
                              const struct received_hello *received)
 {
@@ -255,12 +256,12 @@ static bool map_peer_segment(struct shm_link *link, const struct shm_socket *soc
     return link->peer_segment;
 }
 
-/* Requires the peer's segment, slot and process. */
+/* Must follow map_peer_segment(). */
 static void link_bring_up(struct shm_link *link)
 {
     link->state = LINK_UP;
     peer_set_up(link->peer, PTL_SHM, &shm_ops, link);
-    link_mark_busy(link); /* the peer may have rung already */
+    link_mark_busy(link); /* the peer may have set its doorbell bit already */
 }
 
 static void handle_hello_reply(struct shm *shm, struct shm_socket *socket,
@@ -277,7 +278,8 @@ static void handle_hello_reply(struct shm *shm, struct shm_socket *socket,
     close_socket(shm, socket);
 }
 
-/* Whether a call from @epid may go ahead.  It clears away an ended link, or a call that loses. */
+/* Returns whether a hello from @epid may be accepted.  To allow it, this destroys a link that has
+ * ended, or gives up our own attempt to connect if the peer's wins. */
 static bool clear_old_link(struct shm *shm, psm2_epid_t epid)
 {
     struct psm2_epaddr *peer = peer_find(shm->host, epid);

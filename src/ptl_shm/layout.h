@@ -1,8 +1,9 @@
-/* What endpoints on one host share.  Any change here is a new SHM_VERSION.
+/* The memory that endpoints on one host share.  Any change to it is a new SHM_VERSION.
  *
  * Each endpoint has a segment, which all its peers map: its doorbell, and the pool of blocks that
- * holds the payloads it sends.  Each pair has a segment of two rings, one for each direction.  A
- * ring has one writer and one reader, so a process killed in mid-write holds up nobody else. */
+ * holds the payloads it sends.  Each pair of endpoints has a ring pair: a ring of slots for each
+ * direction.  A ring has one writer and one reader, so a process killed in mid-write holds up
+ * nobody else. */
 #pragma once
 
 #include "base/compiler.h"
@@ -22,20 +23,20 @@ enum {
     SHM_APART = 2 * CACHE_LINE, /* CPUs fetch lines in pairs */
 };
 
-/* Slots are counted from just before the wrap, so that every link crosses it. */
+/* Slot numbers start just before they wrap, so that every link exercises the wrap. */
 #define SHM_FIRST_SLOT ((uint32_t)-SHM_SLOTS)
 
 enum slot_type {
-    SLOT_INLINE, /* a whole eager message, in `bytes` */
-    SLOT_SHORT,  /* the same in the pool, if it is too short to be timed or cut up */
-    SLOT_EAGER,  /* an eager message of `length`, and its first bytes */
-    SLOT_MORE,   /* the next bytes of that message */
-    SLOT_OFFER,  /* a rendezvous message of `length`, known as `id`, at `address` in the sender */
-    SLOT_GPU_OFFER, /* an offer with no address, whose payload is a struct ptl_ticket */
-    SLOT_ACCEPT, /* `length` bytes of message `id` are wanted.  Unless 0, it is the next transfer */
-    SLOT_DECLINE, /* message `id` will never be matched */
-    SLOT_CHUNK,   /* the bytes at `offset` of transfer number `id`; with none, it has failed */
-    SLOT_PADDING,
+    SLOT_INLINE,    /* a whole eager message, in `bytes` */
+    SLOT_SHORT,     /* a whole eager message in the pool, too short to time or to fragment */
+    SLOT_EAGER,     /* an eager message of `length`, and its first bytes */
+    SLOT_MORE,      /* the next bytes of that message */
+    SLOT_OFFER,     /* offers rendezvous message `id`, of `length`, at the sender's `address` */
+    SLOT_GPU_OFFER, /* offers a GPU buffer: the payload is its handle, a struct ptl_ticket */
+    SLOT_ACCEPT,    /* wants `length` bytes of message `id`; unless 0, starts a transfer */
+    SLOT_DECLINE,   /* message `id` will never be matched */
+    SLOT_CHUNK,     /* the bytes at `offset` of transfer `id`; no bytes means it failed */
+    SLOT_PADDING,   /* fills a second half that got no message */
 };
 
 enum {
@@ -47,15 +48,15 @@ enum {
 };
 
 struct shm_slot {
-    /* Bits 7:0 the lap of the ring, 15:8 the type, 31:16 the bytes carried.  Written last, with
-     * release order: it publishes the slot and its payload. */
+    /* Bits 7:0 the lap of the ring, 15:8 the type and flags, 31:16 the bytes carried.  Written
+     * last, with release order: it publishes the slot and its payload. */
     _Atomic uint32_t control;
     uint32_t tag_high;
     uint64_t tag_low;
     union {
         uint8_t bytes[SHM_INLINE_BYTES];
         struct {
-            uint32_t pool_offset; /* the payload's offset in the writer's pool */
+            uint32_t pool_offset; /* of the payload, in the writer's pool */
             uint32_t length;
             uint32_t id;
             uint32_t offset;
@@ -66,15 +67,16 @@ struct shm_slot {
 
 static_assert(sizeof(struct shm_slot) == CACHE_LINE, "a small message is one cache line");
 
-static inline uint8_t slot_lap(uint32_t index)
+/* How often the ring has wrapped.  A slot has arrived when its control word shows this lap. */
+static inline uint8_t slot_lap(uint32_t number)
 {
-    return (uint8_t)(index / SHM_SLOTS);
+    return (uint8_t)(number / SHM_SLOTS);
 }
 
-/* The control word of slot number @index.  @type may include flags. */
-static ALWAYS_INLINE uint32_t control_word(uint32_t index, unsigned type, uint32_t bytes)
+/* The control word of slot @number.  @type may include flags. */
+static ALWAYS_INLINE uint32_t control_word(uint32_t number, unsigned type, uint32_t bytes)
 {
-    return slot_lap(index) | type << 8 | bytes << 16;
+    return slot_lap(number) | type << 8 | bytes << 16;
 }
 
 static ALWAYS_INLINE uint8_t control_lap(uint32_t control)
@@ -103,10 +105,10 @@ static ALWAYS_INLINE uint32_t control_bytes(uint32_t control)
     return control >> 16;
 }
 
-/* Tests the lap of slot number @index, the type and the flags in one comparison. */
-static ALWAYS_INLINE bool control_matches(uint32_t control, uint32_t index, unsigned type)
+/* Tests the lap of slot @number, the type and the flags in one comparison. */
+static ALWAYS_INLINE bool control_matches(uint32_t control, uint32_t number, unsigned type)
 {
-    return (uint16_t)control == control_word(index, type, 0);
+    return (uint16_t)control == control_word(number, type, 0);
 }
 
 static inline struct shm_slot *slot_second_half(struct shm_slot *slot)
@@ -115,29 +117,28 @@ static inline struct shm_slot *slot_second_half(struct shm_slot *slot)
 }
 
 struct shm_ring {
-    /* The reader's, changing often. */
-    alignas(
-        SHM_APART) _Atomic uint32_t consumed; /* releases the slots before it, and their blocks */
-    _Atomic uint32_t read_cost;               /* see struct store_choice */
-    _Atomic uint8_t next_slot; /* the low byte of its address, which tells a second half */
-    _Atomic uint64_t fetched;  /* the transfer that it is at, above the bytes that it has of it */
+    /* Written by the reader, often. */
+    alignas(SHM_APART) _Atomic uint32_t consumed; /* frees earlier slots and their blocks */
+    _Atomic uint32_t read_cost;                   /* see struct store_choice */
+    _Atomic uint8_t next_slot; /* low byte of the next slot's address: shows a half-read line */
+    _Atomic uint64_t fetched;  /* bits 63:32 the current transfer, 31:0 its bytes so far */
 
-    /* The reader's, changing seldom. */
-    alignas(SHM_APART) _Atomic bool polled; /* no doorbell is needed */
+    /* Written by the reader, seldom. */
+    alignas(SHM_APART) _Atomic bool polled; /* the writer need not set the doorbell */
 
-    /* The writer's. */
-    alignas(SHM_APART) _Atomic uint32_t chunked; /* transfers whose buffers it has given back */
-    _Atomic bool wants_room;                     /* wake it when slots are consumed */
-    _Atomic bool closed; /* it writes no more, and lends no buffer; releases the last slot */
+    /* Written by the writer. */
+    alignas(SHM_APART) _Atomic uint32_t chunked; /* transfers whose buffers the user has back */
+    _Atomic bool wants_room;                     /* wake the writer when slots are consumed */
+    _Atomic bool closed; /* no more slots, and no buffer may be read; releases the last slot */
 
     alignas(SHM_APART) struct shm_slot slots[SHM_SLOTS];
 };
 
-/* The slots are used in an order that no prefetcher can follow.  One that ran ahead of the reader
- * would take the very lines that the writer is about to fill. */
-static inline struct shm_slot *ring_slot(struct shm_ring *ring, uint32_t index)
+/* Slot @number.  The order is scrambled so that no hardware prefetcher can follow it: one
+ * that ran ahead of the reader would take the lines that the writer is about to fill. */
+static inline struct shm_slot *ring_slot(struct shm_ring *ring, uint32_t number)
 {
-    return &ring->slots[index * (2 * index + 37) % SHM_SLOTS];
+    return &ring->slots[number * (2 * number + 37) % SHM_SLOTS];
 }
 
 struct shm_ring_pair {
@@ -145,13 +146,13 @@ struct shm_ring_pair {
 };
 
 struct shm_segment {
-    alignas(SHM_APART) _Atomic bool asleep; /* whoever clears it sends a datagram to the bell */
+    alignas(SHM_APART) _Atomic bool asleep; /* the peer that clears it sends a wake-up */
 
     alignas(SHM_APART) pthread_mutex_t liveness; /* robust, and held while the endpoint lives */
     _Atomic bool gone;
-    _Atomic bool has_closed; /* set before `gone`, unless it died */
+    _Atomic bool has_closed; /* set before `gone` by an endpoint that closes, and not if it dies */
 
-    /* A bit for each link, and a summary bit for each word of those. */
+    /* The doorbell: a bit for each link index, and a summary bit for each word of those. */
     alignas(SHM_APART) _Atomic uint64_t doorbell_summary;
     _Atomic uint64_t doorbell[SHM_MAX_LINKS / 64];
 

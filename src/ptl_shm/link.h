@@ -14,43 +14,44 @@ enum link_state {
     LINK_CONNECTING,
     LINK_UP,
     LINK_ENDING,  /* the peer has closed or died; what it sent is still being delivered */
-    LINK_CORRUPT, /* the peer has written a slot that makes no sense; nothing after it is read */
+    LINK_CORRUPT, /* the peer has written an invalid slot; nothing after it is read */
     LINK_BROKEN,  /* we broke it, and the peer may still be reading our blocks */
 };
 
-/* Whose memory holds a peer's buffers.  The kernel's word for the pid is not taken, since some
- * sandboxes give a wrong one: the process must show the peer's token at the peer's address. */
+/* The peer's process, from which link_pull() reads.  Some sandboxes report a wrong pid, so the pid
+ * is trusted only once the peer's random token has been read from that process. */
 struct shm_process {
     pid_t pid; /* 0 if its memory cannot be read */
     bool is_verified;
     uint64_t token_address;
-    uint64_t inverted_token; /* so that no copy of ours can be mistaken for it */
+    uint64_t inverted_token; /* inverted, so that this copy cannot pass for the token itself */
 };
 
 struct shm_link {
-    struct psm2_epaddr *peer; /* NULL once orphaned */
+    struct psm2_epaddr *peer; /* NULL once LINK_BROKEN */
     struct shm *shm;
     struct shm_ring *out, *in;
     struct shm_segment *peer_segment;
     uint32_t peer_pool_bytes;
-    struct shm_slot *reading;   /* the slot that is to come: number `read`, or its second half */
+    struct shm_slot *reading;   /* the next slot to read: number `read`, or its second half */
     struct shm_slot *open_half; /* the second half of the last slot written, until it is filled */
-    uint32_t written, writable; /* slots: the next, and the first that may not yet be free */
+    uint32_t written, writable; /* slot numbers: the next, and the first not known to be free */
     uint32_t read;
-    uint32_t written_at_read; /* when the peer was last heard: what follows is a burst */
+    uint32_t written_at_read; /* `written` at the last read; see link_wrote_last() */
     struct list queue;        /* sends that have not yet left, in order */
 
-    const uint8_t *likely_payload; /* of the next message, or NULL */
+    const uint8_t *likely_payload; /* where the peer's next payload is expected, or NULL */
     struct block_holder blocks;
-    uint32_t prefetched,
-        to_prefetch;          /* bytes of the room that the next lone payload is likely to get */
-    struct ptl_msg *arriving; /* the eager message that SLOT_MORE continues */
+    uint32_t prefetched, to_prefetch; /* bytes of the pool, for the next lone payload */
+    struct ptl_msg *arriving;         /* the eager message that SLOT_MORE continues */
 
-    /* Transfers are numbered in the order of their acceptance, and move in that order. */
+    /* Rendezvous.  A send is `offered` until the peer accepts it, and then `chunking`.  A receive
+     * is `accepting` until its acceptance is written, and then `fetching`.  Accepted transfers are
+     * numbered in the order of their acceptance, and move in that order. */
     struct list offered, chunking;
     struct list accepting, fetching;
     uint32_t chunked, fetched; /* the number of the first in `chunking` and in `fetching` */
-    uint64_t stalled_since;    /* when `fetching` was first seen to stand still, or 0 */
+    uint64_t stalled_since;    /* when `fetching` was first seen to make no progress, or 0 */
     struct store_choice stores;
     struct copy_cost write_cost, read_cost;
 
@@ -58,8 +59,8 @@ struct shm_link {
     struct list busy; /* in shm.busy, if there is work that no arrival will announce */
     struct list all;
     enum link_state state;
-    uint16_t index,
-        peer_index; /* doorbell bits: the peer's at our segment, and ours at the peer's */
+    uint16_t index;      /* in shm.by_index, and the bit that the peer sets in our doorbell */
+    uint16_t peer_index; /* the bit that we set in the peer's */
     struct shm_process process;
     struct shm_ring_pair *rings;
     struct shm_socket *socket; /* while connecting */
@@ -75,20 +76,20 @@ struct shm {
 
     struct ptl_host *host;
     struct list links;
-    struct shm_link **by_index; /* SHM_MAX_LINKS of them */
+    struct shm_link **by_index; /* SHM_MAX_LINKS entries, NULL where free */
     uint64_t next_liveness_check;
     bool may_pull;
     uint64_t token; /* random; see struct shm_process */
 
     int segment_fd, wakeup_fd, listener, epoll;
     struct list sockets;
-    unsigned connects;    /* handshakes of ours in flight */
-    bool listener_paused; /* the listener is out of `epoll`, for want of descriptors */
+    unsigned connects;    /* handshakes that we started, still in flight */
+    bool listener_paused; /* `listener` is out of `epoll`, because descriptors ran out */
 };
 
 /* memory.c */
 
-/* The size of the largest: a memfd is a file, and subject to `ulimit -f`. */
+/* The largest size that shm_memory_create() allows: a memfd is subject to `ulimit -f`. */
 size_t shm_memory_limit(void);
 
 /* A sealed memfd of @size bytes, or -1. */
@@ -106,7 +107,7 @@ socklen_t shm_address(psm2_epid_t epid, enum shm_service service, struct sockadd
 
 /* link.c */
 
-/* Takes over @rings.  NULL, with errno set, if memory or slots have run out. */
+/* Takes over @rings.  NULL, with errno set, if memory or link indexes have run out. */
 struct shm_link *link_create(struct shm *shm, struct psm2_epaddr *peer, struct shm_ring_pair *rings,
                              bool is_connector);
 
@@ -134,7 +135,7 @@ void link_alert_reader(struct shm_link *link);
 void shm_send(struct ptl_msg *msg);
 void shm_accept(struct ptl_msg *msg);
 
-/* Writes what is waiting, as far as there is room, and returns how much. */
+/* Writes acceptances, queued sends and chunks as far as there is room.  Returns how many. */
 unsigned link_write_pending(struct shm_link *link);
 
 /* Completes the transfers that the peer has pulled by itself. */
@@ -147,14 +148,17 @@ static ALWAYS_INLINE bool link_has_pool_to_prefetch(const struct shm_link *link)
     return link->prefetched != link->to_prefetch;
 }
 
-/* Takes a little more of that room from the reader's cache, so that filling it will not miss. */
+/* Prefetches a little more of the pool where the next lone payload is likely to go.  That takes the
+ * lines from the reader's cache while the link is idle, so that filling them will not miss. */
 void link_prefetch_pool(struct shm_link *link);
 
 /* receive.c */
 
+/* Reads the slots that have arrived, within a budget.  Returns how much of it was spent. */
 unsigned link_drain(struct shm_link *link);
 
-/* After link_has_arrivals(): reads one slot, and does not look at the next, which may be a miss. */
+/* Reads one slot, after link_has_arrivals().  It leaves the next alone, which may be a cache
+ * miss. */
 unsigned link_read_one(struct shm_link *link);
 
 /* Records that @msg, the first in `fetching`, has arrived up to @end, and finishes it if whole. */
@@ -165,13 +169,14 @@ static ALWAYS_INLINE bool link_has_arrivals(const struct shm_link *link)
     return control_lap(load_relaxed(&link->reading->control)) == slot_lap(link->read);
 }
 
-/* If so, a further message makes a burst, and one that arrives is likely to be an answer. */
+/* Whether we have written since we last read.  If so, a further send is part of a burst, and an
+ * arrival is likely to be a reply. */
 static ALWAYS_INLINE bool link_wrote_last(const struct shm_link *link)
 {
     return link->written != link->written_at_read;
 }
 
-/* Polled along with the slot, a short payload arrives with it instead of after it. */
+/* Prefetches the expected payload at each poll, so that it arrives with its slot and not after. */
 static ALWAYS_INLINE void link_prefetch_payload(const struct shm_link *link)
 {
     if (unlikely(link->likely_payload)) {
@@ -180,8 +185,9 @@ static ALWAYS_INLINE void link_prefetch_payload(const struct shm_link *link)
     }
 }
 
-/* The writer's prefetcher may take the line after the awaited one, and link_drain() would then wait
- * for it with the answer in hand.  This fetches it back while there is nothing else to do. */
+/* Prefetches the slot after the awaited one while the link is idle.  The writer's hardware
+ * prefetcher may have taken that line, and link_drain() would then miss on it before it could
+ * return the reply. */
 static ALWAYS_INLINE void link_prefetch_next_slot(const struct shm_link *link)
 {
     if (link_wrote_last(link)) {
@@ -192,7 +198,8 @@ static ALWAYS_INLINE void link_prefetch_next_slot(const struct shm_link *link)
 
 /* pull.c */
 
-/* Reads a piece of the first transfer from the sender's memory, if its chunks have stopped. */
+/* Reads a piece of the first transfer from the sender's memory, if its chunks have stopped. Returns
+ * 1 if it did. */
 unsigned link_pull(struct shm_link *link);
 
 /* teardown.c */

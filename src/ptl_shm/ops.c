@@ -19,7 +19,8 @@ static void count_unread(struct shm_link *link, const struct shm_slot *slot, uin
     }
 }
 
-/* What is in the ring outlives us, and so is at risk only when the peer has stopped reading. */
+/* Counts the unread messages in the ring.  The ring outlives its writer, so they are at risk, and
+ * are counted, only once the peer has stopped reading. */
 static struct traffic shm_unacknowledged(const struct psm2_epaddr *peer)
 {
     struct shm_link *link = peer->link;
@@ -31,8 +32,8 @@ static struct traffic shm_unacknowledged(const struct psm2_epaddr *peer)
     uint32_t transfer = load_relaxed(&link->out->fetched) >> 32;
     bool is_half_read = load_relaxed(&link->out->next_slot) % CACHE_LINE;
 
-    for (uint32_t index = link->written - count; index != link->written; index++) {
-        struct shm_slot *slot = ring_slot(link->out, index);
+    for (uint32_t number = link->written - count; number != link->written; number++) {
+        struct shm_slot *slot = ring_slot(link->out, number);
 
         if (!is_half_read)
             count_unread(link, slot, &transfer, &unread);

@@ -1,4 +1,5 @@
-/* Finding the links that have work: a few hot ones are polled, and the rest ring a doorbell. */
+/* Finding the links that have work: a few hot ones are polled, and the peers of the rest set a bit
+ * in the doorbell. */
 #include "base/system.h"
 #include "ptl_shm/link.h"
 
@@ -121,7 +122,8 @@ unsigned shm_stare(struct shm *shm, unsigned looks)
     return 0;
 }
 
-/* A quiet link is told to ring, and polled for one more round in case it was just writing. */
+/* The peer of a quiet link is told to use the doorbell.  The link is polled for one more round, in
+ * case the peer was writing just then and missed the change. */
 static void stop_polling_quiet_links(struct shm *shm)
 {
     for (unsigned i = shm->hot_count; i-- > 0;) {
@@ -153,7 +155,7 @@ unsigned shm_chores(struct shm *shm, uint64_t now)
         if (link_reap(link))
             reaped++;
         else if (link->state == LINK_UP && link_has_arrivals(link))
-            link_mark_busy(link); /* its writer was stopped between the slot and the doorbell */
+            link_mark_busy(link); /* its writer stopped before it set the doorbell */
     }
     return reaped;
 }
@@ -177,7 +179,8 @@ uint64_t shm_prepare_sleep(struct shm *shm, int *fd)
     }
     unsettled |= !atomic_exchange(&shm->segment->asleep, true);
     *fd = shm->wakeup_fd;
-    /* A peer that had no fence may have missed a flag raised just now; see publish(). */
+    /* Writers have no fence, and may miss a flag raised just now; see publish_control().  So the
+     * first sleep after raising one is short. */
     return may_pull ? 20 * MICROSECOND : unsettled ? MILLISECOND : LIVENESS_CHECK_INTERVAL;
 }
 

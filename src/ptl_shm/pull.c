@@ -20,6 +20,7 @@ static bool fetch_has_stalled(struct shm_link *link)
     return now - link->stalled_since >= PULL_AFTER;
 }
 
+/* Whether the buffer of the first transfer has yet to return to the sender's user. */
 static bool sender_holds_buffer(const struct shm_link *link)
 {
     return !serial_before(link->fetched, load_acquire(&link->in->chunked)) &&
@@ -49,8 +50,8 @@ static bool verify_process(struct shm_process *process)
 }
 
 /* The sender may finish the transfer at any moment, and its user then reuse the buffer.  So what
- * was read counts only if the buffer is still lent afterwards; otherwise chunks will overwrite it.
- */
+ * was read counts only if the sender still holds the buffer afterwards; otherwise chunks will
+ * overwrite it. */
 unsigned link_pull(struct shm_link *link)
 {
     struct ptl_msg *msg = ptl_first(&link->fetching);
@@ -68,7 +69,7 @@ unsigned link_pull(struct shm_link *link)
     if (!sender_holds_buffer(link))
         return 0;
     if (got <= 0 && (errno == EFAULT || errno == ENOMEM)) {
-        msg->remote_address = 0; /* this one is left to its sender, and the next may fare better */
+        msg->remote_address = 0; /* leave this transfer to chunks; later ones may be pulled */
         return 0;
     }
     if (got <= 0 || !link_peer_is_alive(link)) {

@@ -9,7 +9,7 @@ enum {
     CHUNK_WEIGHT = 16, /* so that a link also gets to send while a large message comes in */
 };
 
-/* Returns 0, as for a slot that must wait. */
+/* Returns 0, which callers treat as a slot that cannot be read yet. */
 static COLD unsigned link_mark_corrupt(struct shm_link *link)
 {
     link->state = LINK_CORRUPT;
@@ -124,7 +124,7 @@ static bool read_chunk(struct shm_link *link, const struct shm_slot *slot, uint3
     return true;
 }
 
-/* The types that have more than a tag and inline bytes.  @slot is our own copy. */
+/* Reads a slot that describes a payload or a rendezvous.  @slot is a private copy. */
 static unsigned read_descriptor(struct shm_link *link, const struct shm_slot *slot,
                                 enum slot_type type, uint32_t bytes, bool active)
 {
@@ -154,7 +154,8 @@ static unsigned read_descriptor(struct shm_link *link, const struct shm_slot *sl
     }
 }
 
-/* Returns the slot's share of DRAIN_BUDGET, or 0 if there is no room for it yet. */
+/* Returns the slot's share of DRAIN_BUDGET, or 0 if it is invalid or there is no room for it
+ * yet. */
 static unsigned read_by_type(struct shm_link *link, const struct shm_slot *slot, uint32_t control)
 {
     enum slot_type type = control_type(control);
@@ -188,7 +189,8 @@ static NOINLINE unsigned read_slot_slow(struct shm_link *link, const struct shm_
     return weight;
 }
 
-/* Follows a store to `consumed`, with no more of a fence than publish_control() has. */
+/* Wakes a writer that sleeps for want of room.  No fence separates the store to `consumed` from
+ * these loads, as in publish_control(), so a writer that has just raised a flag must look again. */
 static void wake_writer(struct shm_link *link)
 {
     atomic_signal_fence(memory_order_seq_cst);
@@ -196,7 +198,7 @@ static void wake_writer(struct shm_link *link)
         link_wake_peer(link);
 }
 
-/* Moves on from the slot that has been read, and returns whether it has left the line. */
+/* Moves past the slot just read.  Returns false if the next is the second half of the same line. */
 static ALWAYS_INLINE bool advance_read_slot(struct shm_link *link, uint32_t control)
 {
     if (control_has_flag(control, SLOT_HALF) && (uintptr_t)link->reading % CACHE_LINE == 0) {
@@ -207,7 +209,7 @@ static ALWAYS_INLINE bool advance_read_slot(struct shm_link *link, uint32_t cont
     return true;
 }
 
-/* Once there is a second line, more are likely to follow. */
+/* Prefetches READ_AHEAD slots, but only from the second line on, which is the sign of a burst. */
 static ALWAYS_INLINE void prefetch_slots_for_read(struct shm_link *link, uint32_t lines_read)
 {
     if (unlikely(lines_read <= 2)) {
@@ -219,8 +221,8 @@ static ALWAYS_INLINE void prefetch_slots_for_read(struct shm_link *link, uint32_
     __builtin_prefetch(ring_slot(link->in, link->read + READ_AHEAD));
 }
 
-/* Where the two ends take turns, a small message is likely to draw a small answer.  Claiming the
- * answer's line now hides that miss behind the caller's own work. */
+/* When the two ends take turns, a small message is likely to get a small reply.  Prefetching the
+ * reply's slot for writing now overlaps that miss with the caller's own work. */
 static ALWAYS_INLINE void prefetch_reply_slot(struct shm_link *link)
 {
     uint32_t control = load_relaxed(&link->reading->control);
@@ -229,8 +231,8 @@ static ALWAYS_INLINE void prefetch_reply_slot(struct shm_link *link)
         prefetch_for_write(ring_slot(link->out, link->written));
 }
 
-/* One like this would lie just below it; see enum block_end.  Longer ones are left to the writer.
- */
+/* A next lone payload of the same size would lie just below this one; see enum block_end.  Only
+ * payloads of up to two lines are prefetched: the lines of longer ones are left to the writer. */
 static ALWAYS_INLINE void guess_next_payload(struct shm_link *link, uint32_t pool_offset,
                                              uint32_t bytes)
 {

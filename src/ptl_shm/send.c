@@ -3,7 +3,7 @@
 
 enum { CHUNKS_PER_PUSH = 8 };
 
-/* Returns where in the pool it is, or BLOCKS_NO_ROOM. */
+/* Exports a GPU buffer and puts its handle in the pool.  Returns the offset, or BLOCKS_NO_ROOM. */
 static COLD int32_t write_gpu_handle(struct shm_link *link, struct ptl_msg *msg)
 {
     struct ptl_ticket handle;
@@ -70,8 +70,8 @@ static unsigned write_acceptances(struct shm_link *link)
     return count;
 }
 
-/* The fence keeps the user's next write to the buffer behind `chunked`; see link_pull().  A mere
- * release fence would not hold back the streaming stores of a large memcpy. */
+/* The fence orders the user's next write to the buffer after the store to `chunked`; see
+ * link_pull().  A release fence would not hold back the non-temporal stores of a large memcpy. */
 static void finish_chunking(struct shm_link *link, struct ptl_msg *msg)
 {
     store_release(&link->out->chunked, ++link->chunked);
@@ -111,7 +111,8 @@ static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
     uint32_t wanted = msg->user.recv_msglen;
     uint32_t bytes = MIN(fragment_size(link, wanted), wanted - msg->moved);
 
-    /* A last chunk that lay unread would count as a completed send that was lost. */
+    /* No chunks once the peer has been told that it may stop reading: the last one would complete a
+     * send whose data may be lost. */
     if (!has_slots(link, 1) || unlikely(ptl_up_has_said_break(link->peer)))
         return false;
     enum ptl_read read = ptl_up_read(msg, msg->moved + bytes);
@@ -166,7 +167,8 @@ void shm_send(struct ptl_msg *msg)
         link_mark_busy(link);
 }
 
-/* What was fetched by a ticket counts only if the buffer is still lent afterwards. */
+/* Data copied through a GPU handle is valid only if the sender still exports the buffer afterwards,
+ * so such a receive fails if the sender has closed the link. */
 void shm_accept(struct ptl_msg *msg)
 {
     struct shm_link *link = msg->user.peer->link;

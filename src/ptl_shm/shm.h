@@ -6,8 +6,7 @@
 
 struct shm;
 
-/* Takes host->epid as its address.  PSM2_EPID_ALREADY_CONNECTED means that another endpoint has it.
- */
+/* Listens at host->epid.  PSM2_EPID_ALREADY_CONNECTED means that another endpoint has that epid. */
 psm2_error_t shm_create(struct ptl_host *host, const struct config *config, struct shm **out,
                         struct failure *why);
 
@@ -36,12 +35,12 @@ void shm_handshake(struct shm *shm);
  * peer is asleep or stalled. */
 unsigned shm_progress(struct shm *shm);
 
-/* Unless a link is busy, takes so many @looks at the hot links, and reads the first cell to arrive.
- * Returns how much was done. */
+/* Busy-polls the hot links @looks times, unless a link has other work, and reads the first slot to
+ * arrive.  Returns how much was done. */
 unsigned shm_stare(struct shm *shm, unsigned looks);
 
-/* Stops polling quiet links, and returns how many dead peers it found.  Wanted every 10 to 100 ms.
- */
+/* Housekeeping, wanted every 10 to 100 ms: stops polling quiet links, and checks that peers are
+ * alive.  Returns how many dead peers it found. */
 unsigned shm_chores(struct shm *shm, uint64_t now);
 
 /* Asks peers to make @fd readable when they have something for us, and returns how long the caller

@@ -1,15 +1,18 @@
 #include "ptl_shm/store_choice.h"
 
 enum {
-    /* Until the pool has gone round once, the caches still show the other way's effects. */
+    /* Samples ignored after a switch: until the pool has been reused once, the caches still show
+     * the effects of the other kind of store. */
     SETTLING_SAMPLES = 48,
     FIRST_TRIAL_SAMPLES = 64,
-    /* Scaled by how much worse the other way was, this keeps trials near 3% of the time. */
+    /* Samples between trials.  Scaled by how much worse the other kind was, this keeps trials near
+     * 3% of the time. */
     TRIAL_SPACING = 1536,
     HIGHEST_COST = 1 << 24,
 };
 
-/* Follows a falling cost at once, and a rising one slowly, since an interruption only adds. */
+/* Follows a falling cost quickly and a rising one slowly, since an interrupt only ever adds
+ * time. */
 uint32_t copy_cost_sample(struct copy_cost *cost, uint32_t bytes, uint64_t time)
 {
     uint32_t sample = MIN(time * KIB / bytes + 1, HIGHEST_COST), old = cost->smoothed;

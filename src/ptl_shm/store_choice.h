@@ -1,10 +1,10 @@
-/* Chooses between plain and streaming stores for a link's payloads, by timing both.
+/* Chooses between plain and non-temporal stores for a link's payloads, by timing both.
  *
  * Plain stores win when the two cores share a cache, and lose up to fivefold when they do not; and
- * the scheduler or a hypervisor may move the cores at any time.  The cost of a way is the time that
- * both ends together take to copy a KiB.  The other way is tried when the cost rises above what it
- * last had, and now and then besides.  The cost also moves with the traffic, so streaming must
- * clearly beat the plain stores both before and after its trial. */
+ * the scheduler or a hypervisor may move the cores at any time.  The cost of a kind of store is the
+ * time that both ends together take to copy a KiB.  The other kind gets a trial when the cost rises
+ * above the other's last cost, and periodically besides.  The cost also moves with the traffic, so
+ * non-temporal stores must clearly beat plain ones both before and after their trial. */
 #pragma once
 
 #include "base/compiler.h"
@@ -24,7 +24,7 @@ struct store_choice {
     bool non_temporal;
     bool on_trial;
     uint32_t cost[2];  /* by `non_temporal`; 0 if never tried */
-    uint32_t samples;  /* since the last change of way */
+    uint32_t samples;  /* since the last switch */
     uint32_t trial_at; /* in samples */
 };
 

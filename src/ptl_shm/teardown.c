@@ -15,7 +15,7 @@ static void stop_polling(struct shm_link *link)
     }
 }
 
-/* Must come before any buffer is given back unsent, since the peer may be pulling from it. */
+/* Must come before any unsent buffer returns to its user, since the peer may be pulling from it. */
 static void announce_close(struct shm_link *link)
 {
     atomic_store(&link->out->closed, true);

@@ -37,7 +37,8 @@ void link_wake_peer(struct shm_link *link)
         return;
     int state = cancel_disable();
 
-    /* A datagram counts against its sender until it is read, so stopped peers may fill our bell. */
+    /* A datagram counts against its sender's buffer until it is read, so wake-ups to stopped peers
+     * may fill our socket.  A temporary socket then sends this one. */
     if (!send_wakeup(link->shm->wakeup_fd, link->epid)) {
         int spare = fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 

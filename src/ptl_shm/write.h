@@ -13,7 +13,8 @@ static ALWAYS_INLINE bool has_slots(struct shm_link *link, uint32_t count)
     return link->writable - link->written >= count;
 }
 
-/* A whole slot, for which has_slots() has found room. */
+/* The next whole slot, for which has_slots() has found room.  An open half is padded first, so that
+ * the reader can pass it. */
 static ALWAYS_INLINE struct shm_slot *next_slot(struct shm_link *link)
 {
     if (unlikely(link->open_half)) {
@@ -23,8 +24,9 @@ static ALWAYS_INLINE struct shm_slot *next_slot(struct shm_link *link)
     return ring_slot(link->out, link->written);
 }
 
-/* There is no fence between the store and the loads: it would stall for the whole cache miss.  So a
- * reader that has just lowered `polled` or raised `asleep` must look again a little later. */
+/* Publishes a slot, and alerts a reader that is not polling.  There is no fence between the store
+ * and the loads: it would stall for the whole cache miss.  So a reader that has just lowered
+ * `polled` or raised `asleep` must look again a little later. */
 static ALWAYS_INLINE void publish_control(struct shm_link *link, struct shm_slot *slot,
                                           uint32_t control)
 {
@@ -43,10 +45,11 @@ static ALWAYS_INLINE void publish_slot(struct shm_link *link, struct shm_slot *s
     publish_control(link, slot, control_word(link->written++, type, bytes));
 }
 
-/* Small enough that the reader is copying while the writer still is. */
+/* Fragments are small enough that the reader copies one while the writer copies the next. */
 static inline uint32_t fragment_size(const struct shm_link *link, uint32_t length)
 {
-    uint32_t size = SMALLEST_FRAGMENT << link->stores.non_temporal; /* whose fence is dear */
+    uint32_t size = SMALLEST_FRAGMENT
+                    << link->stores.non_temporal; /* which end in a costly fence */
 
     while (size < SHM_BLOCK_BYTES && size < length / 8)
         size *= 2;
@@ -58,7 +61,8 @@ static inline bool uses_non_temporal(const struct shm_link *link, uint32_t bytes
     return link->stores.non_temporal && bytes >= STORE_LEAST_BYTES;
 }
 
-/* The next payload is likely to start as this one has. */
+/* Tells link_prefetch_pool() to expect a next payload of @bytes, as this one began.  Non-temporal
+ * stores bypass the cache, and need no prefetch. */
 static ALWAYS_INLINE void plan_pool_prefetch(struct shm_link *link, uint32_t bytes)
 {
     link->to_prefetch = uses_non_temporal(link, bytes) ? 0 : ALIGN_UP(bytes, CACHE_LINE);

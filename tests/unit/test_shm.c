@@ -70,7 +70,7 @@ static void close_node(struct node *node)
     mq_fini(&node->mq);
 }
 
-/* Either end calls, or both do. */
+/* Either end connects, or both do. */
 static void connect_nodes(void)
 {
     struct failure why;
@@ -314,10 +314,10 @@ static void shm__a_break_that_both_agree_on_drops_no_completed_send(void **state
 
 static bool is_readable(int fd)
 {
-    struct pollfd wakeup_fd = { .fd = fd, .events = POLLIN };
+    struct pollfd polled = { .fd = fd, .events = POLLIN };
 
-    fd_wait(&wakeup_fd, 1, 0);
-    return wakeup_fd.revents;
+    fd_wait(&polled, 1, 0);
+    return polled.revents;
 }
 
 static int fall_asleep(struct node *node)
@@ -394,7 +394,7 @@ static void shm__wakes_a_sleeper_though_wakeups_to_stopped_peers_fill_the_socket
     close_pair();
 }
 
-/* Starts a transfer whose sender never streams, and returns whether its receiver pulls it. */
+/* Starts a transfer whose sender sends no chunks, and returns whether its receiver pulls it. */
 static bool is_pulled(void)
 {
     static uint8_t buffer[LONGEST];
