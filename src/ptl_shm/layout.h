@@ -97,7 +97,7 @@ static ALWAYS_INLINE enum slot_type control_type(uint32_t control)
 /* @flag is SLOT_HALF or SLOT_ACTIVE. */
 static ALWAYS_INLINE bool control_has_flag(uint32_t control, unsigned flag)
 {
-    return control_type_and_flags(control) & flag;
+    return control & flag << 8;
 }
 
 static ALWAYS_INLINE uint32_t control_bytes(uint32_t control)
@@ -108,7 +108,7 @@ static ALWAYS_INLINE uint32_t control_bytes(uint32_t control)
 /* Tests the lap of slot @number, the type and the flags in one comparison. */
 static ALWAYS_INLINE bool control_matches(uint32_t control, uint32_t number, unsigned type)
 {
-    return (uint16_t)control == control_word(number, type, 0);
+    return (uint16_t)control == (uint16_t)control_word(number, type, 0);
 }
 
 static inline struct shm_slot *slot_second_half(struct shm_slot *slot)
