@@ -14,17 +14,27 @@ else()
   set(own anypsm-)
 endif()
 
-# A layer is one folder.  It sees its own headers and those of the layers that it USES, by way of a
-# folder of links for each, so an include that points upward does not compile.
-function(add_layer name)
-  cmake_parse_arguments(layer "" "" "SOURCES;USES" ${ARGN})
+# add_layer(FOLDER [TARGET NAME] [USES LAYER...] [HIDES LAYER...] [SOURCES FILE...])
+# A layer is one folder.  It sees its own headers and those of the layers that it USES or HIDES, by
+# way of a folder of links for each, so an include that points upward does not compile.  The layers
+# above it see what it USES, but not what it HIDES.
+# The layer in folder a/b is the target a_b.  It sees nothing else of a, which may lie above it.
+function(add_layer folder)
+  cmake_parse_arguments(layer "" "TARGET" "SOURCES;USES;HIDES" ${ARGN})
+  string(REPLACE / _ name ${folder})
+  if(layer_TARGET)
+    set(name ${layer_TARGET})
+  endif()
   set(view ${PROJECT_BINARY_DIR}/src/layers/${name})
-  file(MAKE_DIRECTORY ${view})
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${name} ${view}/${name} SYMBOLIC)
+  get_filename_component(parent ${view}/${folder} DIRECTORY)
+  file(MAKE_DIRECTORY ${parent})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${folder} ${view}/${folder} SYMBOLIC)
   list(TRANSFORM layer_USES PREPEND "${own}" REGEX "^[a-z0-9_]+$")
+  list(TRANSFORM layer_HIDES PREPEND "${own}")
   if(layer_SOURCES)
-    list(TRANSFORM layer_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/${name}/)
+    list(TRANSFORM layer_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/${folder}/)
     add_library(${own}${name} OBJECT ${layer_SOURCES})
+    target_link_libraries(${own}${name} PRIVATE ${layer_HIDES})
     set(scope PUBLIC)
   else()
     add_library(${own}${name} INTERFACE)
@@ -53,8 +63,7 @@ endif()
 
 add_layer(base USES PkgConfig::UUID Threads::Threads
   SOURCES arch/copy_${arch}.c config.c hint.c ids.c lock.c log.c map.c pool.c proof.c settings.c
-    rank.c site_file.c system.c timer.c value.c)
-target_include_directories(${own}base PUBLIC ${PROJECT_SOURCE_DIR}/include)
+    rank.c site_file.c status.c system.c timer.c value.c)
 add_layer(hal USES base)
 add_layer(hal_udp USES hal SOURCES interface.c receive.c send.c udp.c)
 if(arch STREQUAL "x86_64")
@@ -76,21 +85,29 @@ add_layer(mq USES ptl
   SOURCES budget.c buffered.c copying.c match.c mq.c quota.c receive.c send.c stage.c throttle.c)
 add_layer(gpu USES mq SOURCES block.c context.c copies.c driver.c gpu.c ipc.c stage.c)
 add_layer(am USES mq SOURCES am.c)
-add_layer(api USES am gpu ptl_self ptl_shm ptl_ips hal_udp hal_gen1
-  SOURCES active.c addresses.c background.c burst.c census.c close.c complete.c connect.c delivery.c
-    diagnosis.c disconnect.c error.c inquiries.c library.c network.c open.c options.c post.c
-    progress.c query.c snapshot.c trouble.c)
-target_link_libraries(${own}api PUBLIC ${CMAKE_DL_LIBS})
-use_version(${own}api api/open.c api/snapshot.c)
+add_layer(network USES ptl HIDES ptl_ips hal_udp hal_gen1
+  SOURCES departure.c devices.c network.c silence.c)
+add_layer(core USES am network HIDES gpu ptl_self ptl_shm
+  SOURCES background.c burst.c census.c close.c connect.c connector.c counters.c delivery.c
+    disconnect.c inquiries.c names.c open.c post.c progress.c registry.c runtime.c snapshot.c spin.c
+    trouble.c wait.c wakeup.c watchdog.c)
+target_link_libraries(${own}core PUBLIC ${CMAKE_DL_LIBS})
+use_version(${own}core core/open.c core/snapshot.c)
 
-set(layers api am gpu mq ptl_self ptl_shm ptl_ips ptl hal_udp hal_gen1 base)
+# Only a front end sees its ABI's headers.
+add_layer(psm2 TARGET psm2_abi USES core
+  SOURCES abi.c active.c addresses.c complete.c connect.c endpoint.c error.c library.c options.c
+    post.c query.c)
+target_include_directories(${own}psm2_abi PRIVATE ${PROJECT_SOURCE_DIR}/include)
+
+set(layers psm2_abi core network am gpu mq ptl_self ptl_shm ptl_ips ptl hal_udp hal_gen1 base)
 list(TRANSFORM layers PREPEND "${own}")
 add_library(psm2 SHARED)
 add_library(psm2::psm2 ALIAS psm2)
 target_link_libraries(psm2 PRIVATE ${layers})
 target_include_directories(psm2 INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 # nodelete: a client may unload the library with an endpoint, and so a thread, still running.
-set(exports ${CMAKE_CURRENT_SOURCE_DIR}/libpsm2.map)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/psm2/libpsm2.map)
 target_link_options(psm2 PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic
   LINKER:-z,nodelete)
 set_target_properties(psm2 PROPERTIES VERSION 2.2 SOVERSION 2 LINK_DEPENDS ${exports})

@@ -23,21 +23,21 @@ static_assert(AM_MAX_HANDLERS == UINT8_MAX + 1, "every handler byte is an index 
 
 struct completion {
     struct list link;
-    psm2_am_completion_fn_t function;
+    void (*function)(void *context);
     void *context;
-    struct psm2_epaddr *peer; /* counted in its `awaited`, which keeps it, and keeps it watched */
+    struct peer *peer; /* counted in its `awaited`, which keeps it, and keeps it watched */
     uint32_t session;
     uint32_t id;
 };
 
-void am_init(struct am *am, struct psm2_mq *mq)
+void am_init(struct am *am, struct mq *mq)
 {
     am->mq = mq;
     list_init(&am->completions);
     pool_init(&am->completion_pool, sizeof(struct completion));
 }
 
-static struct completion *expect_completion(struct am *am, struct psm2_epaddr *peer,
+static struct completion *expect_completion(struct am *am, struct peer *peer,
                                             const struct am_call *call)
 {
     struct completion *completion = pool_get(&am->completion_pool);
@@ -84,9 +84,9 @@ void am_fini(struct am *am)
     pool_fini(&am->completion_pool);
 }
 
-static bool is_free(const struct am_handler *handler)
+static bool is_free_handler(const struct am_handler *handler)
 {
-    return !handler->plain && !handler->with_context;
+    return !handler->run;
 }
 
 unsigned am_count_free_handlers(const struct am *am)
@@ -94,7 +94,7 @@ unsigned am_count_free_handlers(const struct am *am)
     unsigned count = 0;
 
     for (unsigned i = 0; i < AM_MAX_HANDLERS; i++)
-        count += is_free(&am->handlers[i]);
+        count += is_free_handler(&am->handlers[i]);
     return count;
 }
 
@@ -102,7 +102,7 @@ int am_add_handler(struct am *am, struct am_handler handler)
 {
     int index = 0;
 
-    while (!is_free(&am->handlers[index]))
+    while (!is_free_handler(&am->handlers[index]))
         index++;
     am->handlers[index] = handler;
     return index;
@@ -113,8 +113,8 @@ void am_remove_handlers(struct am *am)
     memset(am->handlers, 0, sizeof(am->handlers));
 }
 
-static psm2_error_t send_header(struct psm2_epaddr *peer, struct am_header header, const void *data,
-                                uint32_t length)
+static enum status send_header(struct peer *peer, struct am_header header, const void *data,
+                               uint32_t length)
 {
     struct envelope envelope = { .length = length };
 
@@ -122,66 +122,62 @@ static psm2_error_t send_header(struct psm2_epaddr *peer, struct am_header heade
     return mq_send_active(peer, envelope, data);
 }
 
-static psm2_error_t send_call(struct am *am, struct psm2_epaddr *peer, enum am_kind kind,
-                              const struct am_call *call)
+static enum status send_call(struct am *am, struct peer *peer, enum am_kind kind,
+                             const struct am_call *call)
 {
     struct am_header header = { .kind = kind, .handler = call->handler, .nargs = call->nargs };
-    size_t args_length = call->nargs * sizeof(psm2_amarg_t);
+    size_t args_length = (size_t)call->nargs * AM_ARG_BYTES;
     struct completion *completion = NULL;
 
     if (call->completion) {
         completion = expect_completion(am, peer, call);
         if (!completion)
-            return PSM2_NO_MEMORY;
+            return STATUS_NO_MEMORY;
         header.completion = completion->id;
     }
     copy_bytes(am->outgoing, call->args, args_length);
     copy_bytes(am->outgoing + args_length, call->payload, call->length);
-    psm2_error_t error = send_header(peer, header, am->outgoing, args_length + call->length);
+    enum status error = send_header(peer, header, am->outgoing, args_length + call->length);
 
     if (error && completion)
         forget_completion(am, completion);
     return error;
 }
 
-psm2_error_t am_request(struct am *am, struct psm2_epaddr *peer, const struct am_call *call)
+enum status am_request(struct am *am, struct peer *peer, const struct am_call *call)
 {
-    return send_call(am, peer, call->flags & PSM2_AM_FLAG_NOREPLY ? AM_ONE_WAY : AM_REQUEST, call);
+    return send_call(am, peer, call->is_one_way ? AM_ONE_WAY : AM_REQUEST, call);
 }
 
-psm2_error_t am_reply(struct am *am, const struct am_call *call)
+enum status am_reply(struct am *am, const struct am_call *call)
 {
     if (!am->may_reply)
-        return PSM2_AM_INVALID_REPLY;
+        return STATUS_NO_REPLY_ALLOWED;
     am->may_reply = false;
-    psm2_error_t error = send_call(am, am->source, AM_ONE_WAY, call);
+    enum status error = send_call(am, am->source, AM_ONE_WAY, call);
 
     /* A requester's death is no fault of the handler's, and must not end this process. */
-    if (error != PSM2_EPID_UNREACHABLE)
+    if (error != STATUS_UNREACHABLE)
         return error;
     am->mq->peer_was_lost = true;
-    return !call->completion || expect_completion(am, am->source, call) ? PSM2_OK : PSM2_NO_MEMORY;
+    return !call->completion || expect_completion(am, am->source, call) ? STATUS_OK
+                                                                        : STATUS_NO_MEMORY;
 }
 
-static void run_handler(struct am *am, const struct psm2_mq_req_user *message,
-                        struct am_header header)
+static void run_handler(struct am *am, const struct ptl_msg *message, struct am_header header)
 {
     const struct am_handler *handler = &am->handlers[header.handler];
-    uint32_t args_length = header.nargs * sizeof(psm2_amarg_t);
-    psm2_amarg_t *args = (psm2_amarg_t *)(void *)message->buf;
+    uint32_t args_length = header.nargs * AM_ARG_BYTES;
 
-    if (args_length > message->send_msglen)
+    if (!handler->run || args_length > message->length)
         return;
-    uint8_t *payload = message->buf + args_length;
-    uint32_t length = message->send_msglen - args_length;
+    struct am_arrival arrival = { message->buffer, header.nargs, message->buffer + args_length,
+                                  message->length - args_length };
 
     am->source = message->peer;
     am->may_reply = header.kind == AM_REQUEST;
     am->is_in_user_code = true;
-    if (handler->plain)
-        handler->plain(am, args, header.nargs, payload, length);
-    else if (handler->with_context)
-        handler->with_context(am, args, header.nargs, payload, length, handler->context);
+    handler->run(am, handler, arrival);
     am->is_in_user_code = false;
     am->source = NULL;
     am->may_reply = false;
@@ -189,7 +185,7 @@ static void run_handler(struct am *am, const struct psm2_mq_req_user *message,
 
 /* A reply is never refused, so requests wait while many replies to their sender do.  If those stand
  * still the sender is stopped, or waits for us in the same way, and then the requests must run. */
-static bool waits_for_replies(struct am *am, struct psm2_epaddr *peer)
+static bool waits_for_replies(struct am *am, struct peer *peer)
 {
     bool has_backlog = peer->active_backlog >= MOST_WAITING_REPLIES;
 
@@ -203,12 +199,12 @@ static bool waits_for_replies(struct am *am, struct psm2_epaddr *peer)
 }
 
 /* False if it must be tried again: it waits, or the notice that it was handled found no memory. */
-static bool dispatch(struct am *am, struct psm2_mq_req *message)
+static bool dispatch_active(struct am *am, struct request *message)
 {
-    struct psm2_mq_req_user *user = &message->msg.user;
+    struct ptl_msg *msg = &message->msg;
     struct am_header header;
 
-    memcpy(&header, &user->tag, sizeof(header));
+    memcpy(&header, &msg->tag, sizeof(header));
     if (header.kind == AM_HANDLED) {
         uint32_t *id = ids_find(&am->completion_ids, header.completion);
 
@@ -216,13 +212,13 @@ static bool dispatch(struct am *am, struct psm2_mq_req *message)
             run_completion(am, container_of(id, struct completion, id));
         return true;
     }
-    if (!message->is_handled && waits_for_replies(am, user->peer))
+    if (!message->is_handled && waits_for_replies(am, msg->peer))
         return false;
     if (!message->is_handled)
-        run_handler(am, user, header);
+        run_handler(am, msg, header);
     message->is_handled = true;
     header.kind = AM_HANDLED;
-    return !header.completion || send_header(user->peer, header, NULL, 0) != PSM2_NO_MEMORY;
+    return !header.completion || send_header(msg->peer, header, NULL, 0) != STATUS_NO_MEMORY;
 }
 
 /* No notice will come from a lost peer, and the sender's buffers are free all the same. */
@@ -231,7 +227,7 @@ static void complete_for_lost_peers(struct am *am)
     am->mq->peer_was_lost = false;
     list_for_each_safe(at, &am->completions) {
         struct completion *completion = container_of(at, struct completion, link);
-        const struct psm2_epaddr *peer = completion->peer;
+        const struct peer *peer = completion->peer;
 
         if (peer->state != PEER_UP || peer->session != completion->session)
             run_completion(am, completion);
@@ -248,7 +244,7 @@ void am_run(struct am *am)
 
     am->running = true;
     for (unsigned count = 0; count < RUN_LIMIT && !list_is_empty(queue); count++) {
-        if (!dispatch(am, request_at(queue->next)))
+        if (!dispatch_active(am, request_at(queue->next)))
             break;
         mq_discard(request_at(list_pop(queue)));
     }

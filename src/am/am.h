@@ -6,32 +6,41 @@
 
 #include "mq/mq.h"
 
-#include <psm2_am.h>
+enum { AM_MAX_HANDLERS = 256, AM_MAX_ARGS = 10, AM_ARG_BYTES = 8, AM_MAX_PAYLOAD = 8192 };
 
-enum { AM_MAX_HANDLERS = 256, AM_MAX_ARGS = 10, AM_MAX_PAYLOAD = 8192 };
+struct am;
 
+/* A message as its handler sees it. */
+struct am_arrival {
+    void *args;
+    int nargs;
+    void *payload;
+    uint32_t length;
+};
+
+/* The front end's `run` knows the type of the user's `function`. */
 struct am_handler {
-    psm2_am_handler_fn_t plain;
-    psm2_am_handler_2_fn_t with_context; /* at most one of the two is set */
+    void (*run)(struct am *am, const struct am_handler *handler, struct am_arrival arrival);
+    void (*function)(void);
     void *context;
 };
 
 /* A request or reply as its sender describes it. */
 struct am_call {
-    psm2_handler_t handler;
-    const psm2_amarg_t *args;
+    uint32_t handler;
+    const void *args;
     int nargs;
     const void *payload;
     size_t length;
-    int flags;
-    psm2_am_completion_fn_t completion;
+    bool is_one_way; /* its handler may not reply */
+    void (*completion)(void *context);
     void *completion_context;
 };
 
 /* The token that handlers are given is the address of this. */
 struct am {
-    struct psm2_mq *mq;
-    struct psm2_epaddr *source; /* of the message whose handler is running, or NULL */
+    struct mq *mq;
+    struct peer *source; /* of the message whose handler is running, or NULL */
     bool may_reply;
     bool running;
     bool is_in_user_code;   /* a handler or a completion function */
@@ -41,10 +50,10 @@ struct am {
     struct ids completion_ids;
     struct pool completion_pool;
     struct am_handler handlers[AM_MAX_HANDLERS];
-    alignas(psm2_amarg_t) uint8_t outgoing[AM_MAX_ARGS * sizeof(psm2_amarg_t) + AM_MAX_PAYLOAD];
+    alignas(AM_ARG_BYTES) uint8_t outgoing[AM_MAX_ARGS * AM_ARG_BYTES + AM_MAX_PAYLOAD];
 };
 
-void am_init(struct am *am, struct psm2_mq *mq);
+void am_init(struct am *am, struct mq *mq);
 
 /* Calls the completion functions that are still owed. */
 void am_fini(struct am *am);
@@ -56,8 +65,8 @@ int am_add_handler(struct am *am, struct am_handler handler);
 void am_remove_handlers(struct am *am);
 
 /* @call must be within the limits above. */
-psm2_error_t am_request(struct am *am, struct psm2_epaddr *peer, const struct am_call *call);
-psm2_error_t am_reply(struct am *am, const struct am_call *call);
+enum status am_request(struct am *am, struct peer *peer, const struct am_call *call);
+enum status am_reply(struct am *am, const struct am_call *call);
 
 static inline bool am_has_work(const struct am *am)
 {

@@ -12,7 +12,7 @@ enum { SETTINGS_MAX = 128, MOST_LINE_WARNINGS = 10 };
 struct reading {
     struct config *config;
     bool warns;
-    psm2_error_t error; /* the first */
+    enum status error; /* the first */
     struct failure why;
 };
 
@@ -20,11 +20,11 @@ static void refuse(struct reading *reading, const struct failure *why)
 {
     if (reading->error)
         return;
-    reading->error = PSM2_PARAM_ERR;
+    reading->error = STATUS_INVALID;
     reading->why = *why;
 }
 
-static psm2_error_t read_site_file(struct site_file *file, struct failure *why)
+static enum status read_site_file(struct site_file *file, struct failure *why)
 {
     int cancel_state = cancel_disable();
     unsigned plugs = stdio_plug();
@@ -34,12 +34,12 @@ static psm2_error_t read_site_file(struct site_file *file, struct failure *why)
     stdio_unplug(plugs);
     cancel_restore(cancel_state);
     if (is_read)
-        return PSM2_OK;
-    psm2_error_t error =
+        return STATUS_OK;
+    enum status error =
         file->refusal
-            ? fail(&cause, PSM2_PARAM_ERR, "cannot use the site file %.200s: %s", file->path,
+            ? fail(&cause, STATUS_INVALID, "cannot use the site file %.200s: %s", file->path,
                    file->refusal)
-            : fail_errno(&cause, PSM2_PARAM_ERR, "cannot read the site file %.200s", file->path);
+            : fail_errno(&cause, STATUS_INVALID, "cannot read the site file %.200s", file->path);
 
     return fail(why, error, "%s; correct that, or name another in PSM2_CONFIG (/dev/null is none)",
                 cause.text);
@@ -50,7 +50,7 @@ static void name_line(const struct site_file *file, const struct site_line *line
 {
     struct failure cause = *why;
 
-    fail(why, PSM2_PARAM_ERR, "%.200s, line %u: %s", file->path, line->number, cause.text);
+    fail(why, STATUS_INVALID, "%.200s, line %u: %s", file->path, line->number, cause.text);
 }
 
 static bool apply(const struct setting *setting, const char *value, struct config *config,
@@ -62,7 +62,7 @@ static bool apply(const struct setting *setting, const char *value, struct confi
         return true;
     value = setting_shown(setting, value);
     value_describe_allowed(setting, allowed, sizeof(allowed));
-    fail(why, PSM2_PARAM_ERR, "%s=%.*s is not valid: it must be %s", setting->name,
+    fail(why, STATUS_INVALID, "%s=%.*s is not valid: it must be %s", setting->name,
          (int)MIN(strcspn(value, "\r\n"), 80), value, allowed);
     return false;
 }
@@ -78,15 +78,15 @@ static bool apply_line(const struct site_line *line, struct config *config, stru
     if (setting_is_ignored(line->name))
         return true;
     if (setting)
-        fail(why, PSM2_PARAM_ERR, "%s lacks its '=': a line must be NAME=value", line->name);
+        fail(why, STATUS_INVALID, "%s lacks its '=': a line must be NAME=value", line->name);
     else if (!line->value || !*line->name)
-        fail(why, PSM2_PARAM_ERR, "a line must be NAME=value, or a comment after '#'");
+        fail(why, STATUS_INVALID, "a line must be NAME=value, or a comment after '#'");
     else if (!strcmp(line->name, SITE_FILE_VARIABLE))
-        fail(why, PSM2_PARAM_ERR, "%s can be set only in the environment", line->name);
+        fail(why, STATUS_INVALID, "%s can be set only in the environment", line->name);
     else if ((meant = hint_for(line->name)))
-        fail(why, PSM2_PARAM_ERR, "%s is not a setting (did you mean %s?)", line->name, meant);
+        fail(why, STATUS_INVALID, "%s is not a setting (did you mean %s?)", line->name, meant);
     else
-        fail(why, PSM2_PARAM_ERR, "%.80s is not a setting (psm2-info lists them)", line->name);
+        fail(why, STATUS_INVALID, "%.80s is not a setting (psm2-info lists them)", line->name);
     return false;
 }
 
@@ -164,7 +164,7 @@ bool config_is_on(const char *name)
     return *(bool *)((char *)&config + setting_named(name)->at);
 }
 
-psm2_error_t config_read(struct config *config, struct failure *why)
+enum status config_read(struct config *config, struct failure *why)
 {
     struct reading reading = { .config = config, .warns = true };
 

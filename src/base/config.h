@@ -3,6 +3,8 @@
 
 #include "base/log.h"
 
+#include <uuid.h>
+
 /* The value of a number that has no preset, when the user has not set it. */
 #define CONFIG_UNSET UINT32_MAX
 
@@ -29,7 +31,7 @@ struct config_range {
 
 struct config_key {
     bool is_set;
-    psm2_uuid_t uuid;
+    uuid_t uuid;
 };
 
 /* The table in settings.c says what each member means. */
@@ -91,7 +93,7 @@ struct config {
 /* A malformed value is an error where a guess could send traffic the wrong way.  Elsewhere it draws
  * a warning, once in a process, and is ignored.  A misspelt name draws a hint.  A site file that
  * cannot be read is an error.  Even after an error, @config is filled in. */
-psm2_error_t config_read(struct config *config, struct failure *why);
+enum status config_read(struct config *config, struct failure *why);
 
 /* If @why begins with NAME=value, and the site file set that, puts the file and line in front. */
 void config_name_origin(struct failure *why);

@@ -43,7 +43,7 @@ static void bar_owner(struct lock *lock)
     }
 }
 
-NOINLINE void lock_acquire_slowly(struct lock *lock, bool visiting)
+NOINLINE void lock_acquire_slow(struct lock *lock, bool visiting)
 {
     if (load_relaxed(&lock->holder) == &lock_thread) {
         lock->holder_depth++;
@@ -67,7 +67,7 @@ NOINLINE void lock_acquire_slowly(struct lock *lock, bool visiting)
     lock->holder_depth = 1;
 }
 
-NOINLINE void lock_release_slowly(struct lock *lock)
+NOINLINE void lock_release_slow(struct lock *lock)
 {
     if (--lock->holder_depth)
         return;

@@ -27,8 +27,8 @@ extern _Thread_local char lock_thread __attribute__((tls_model("initial-exec")))
 void lock_init(struct lock *lock);
 void lock_fini(struct lock *lock);
 
-void lock_acquire_slowly(struct lock *lock, bool visiting);
-void lock_release_slowly(struct lock *lock);
+void lock_acquire_slow(struct lock *lock, bool visiting);
+void lock_release_slow(struct lock *lock);
 
 static ALWAYS_INLINE bool lock_enter_as_owner(struct lock *lock)
 {
@@ -47,27 +47,27 @@ static ALWAYS_INLINE bool lock_enter_as_owner(struct lock *lock)
 static ALWAYS_INLINE void lock_acquire(struct lock *lock)
 {
     if (unlikely(!lock_enter_as_owner(lock)))
-        lock_acquire_slowly(lock, false);
+        lock_acquire_slow(lock, false);
 }
 
 /* For rare calls: neither claims the lock nor takes it from its owner. */
 static inline void lock_visit(struct lock *lock)
 {
     if (!lock_enter_as_owner(lock))
-        lock_acquire_slowly(lock, true);
+        lock_acquire_slow(lock, true);
 }
 
 static ALWAYS_INLINE void lock_release(struct lock *lock)
 {
     if (unlikely(load_relaxed(&lock->holder)))
-        lock_release_slowly(lock);
+        lock_release_slow(lock);
     else
         store_release(&lock->depth, load_relaxed(&lock->depth) - 1);
 }
 
 /* Lets in only the owner, and only from outside, so that leaving has nothing to find out.
- * lock_release() may stand in for lock_leave_quickly(). */
-static ALWAYS_INLINE bool lock_enter_quickly(struct lock *lock)
+ * lock_release() may stand in for lock_leave_fast(). */
+static ALWAYS_INLINE bool lock_enter_fast(struct lock *lock)
 {
     if (unlikely(load_relaxed(&lock->owner) != &lock_thread) ||
         unlikely(load_relaxed(&lock->depth)))
@@ -80,7 +80,7 @@ static ALWAYS_INLINE bool lock_enter_quickly(struct lock *lock)
     return false;
 }
 
-static ALWAYS_INLINE void lock_leave_quickly(struct lock *lock)
+static ALWAYS_INLINE void lock_leave_fast(struct lock *lock)
 {
     store_release(&lock->depth, 0);
 }

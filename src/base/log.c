@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-psm2_error_t fail(struct failure *why, psm2_error_t code, const char *format, ...)
+enum status fail(struct failure *why, enum status code, const char *format, ...)
 {
     va_list args;
 
@@ -19,7 +19,7 @@ psm2_error_t fail(struct failure *why, psm2_error_t code, const char *format, ..
     return code;
 }
 
-psm2_error_t fail_errno(struct failure *why, psm2_error_t code, const char *format, ...)
+enum status fail_errno(struct failure *why, enum status code, const char *format, ...)
 {
     int cause = errno;
     char action[sizeof(why->text) / 2], meaning[128];
@@ -29,19 +29,19 @@ psm2_error_t fail_errno(struct failure *why, psm2_error_t code, const char *form
     vsnprintf(action, sizeof(action), format, args);
     va_end(args);
     if (cause == EMFILE || cause == ENFILE)
-        return fail(why, PSM2_EP_NO_RESOURCES, "%s: out of file descriptors (see ulimit -n)",
+        return fail(why, STATUS_NO_RESOURCES, "%s: out of file descriptors (see ulimit -n)",
                     action);
     if (cause == EFBIG)
         return fail(why, code, "%s: the limit on the size of files is too low (see ulimit -f)",
                     action);
     if (cause == ENOMEM)
-        return fail(why, PSM2_NO_MEMORY, "%s: out of memory", action);
+        return fail(why, STATUS_NO_MEMORY, "%s: out of memory", action);
     return fail(why, code, "%s: %s", action, errno_text(cause, meaning, sizeof(meaning)));
 }
 
 void log_warning(const char *format, ...)
 {
-    char text[3 * PSM2_ERRSTRING_MAXLEN];
+    char text[3 * FAILURE_TEXT_MAX];
     int state = cancel_disable();
     va_list args;
 

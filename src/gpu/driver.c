@@ -61,19 +61,19 @@ static enum gpu_driver load(struct failure *why)
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
 
     if (!library) {
-        fail(why, PSM2_INTERNAL_ERR, "NVIDIA's driver cannot be loaded: %s", dlerror());
+        fail(why, STATUS_INTERNAL, "NVIDIA's driver cannot be loaded: %s", dlerror());
         return strstr(why->text, strerror(ENOENT)) ? GPU_ABSENT : GPU_FAULTY;
     }
     const char *missing = find_calls(library);
     cu_result result = cu.init ? cu.init(0) : CU_OK;
 
     if (result != CU_OK) {
-        fail(why, PSM2_INTERNAL_ERR, "cuInit in libcuda.so.1 fails: %s (%u)", name_of(result),
+        fail(why, STATUS_INTERNAL, "cuInit in libcuda.so.1 fails: %s (%u)", name_of(result),
              result);
         return result == CU_NO_DEVICE || result == CU_STUB_LIBRARY ? GPU_ABSENT : GPU_FAULTY;
     }
     if (missing) {
-        fail(why, PSM2_INTERNAL_ERR, "libcuda.so.1 has no %s", missing);
+        fail(why, STATUS_INTERNAL, "libcuda.so.1 has no %s", missing);
         return GPU_FAULTY;
     }
     driver.nonce = system_random();

@@ -17,21 +17,21 @@ static bool has_driver(const struct config *config)
     return false;
 }
 
-psm2_error_t gpu_create(const struct config *config, struct gpu **out, struct failure *why)
+enum status gpu_create(const struct config *config, struct gpu **out, struct failure *why)
 {
     if (!has_driver(config))
-        return PSM2_OK;
+        return STATUS_OK;
     struct gpu *gpu = malloc(sizeof(*gpu));
 
     if (!gpu)
-        return fail(why, PSM2_NO_MEMORY, "out of memory for an endpoint");
+        return fail(why, STATUS_NO_MEMORY, "out of memory for an endpoint");
     *gpu = (struct gpu){ .pinned_budget = (uint64_t)config->cuda_pinned_mib * MIB,
                          .mapping_limit = config->cuda_mappings };
     stage_pool_init(&gpu->stages);
     list_init(&gpu->contexts);
     list_init(&gpu->idle_blocks);
     *out = gpu;
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
 void gpu_destroy(struct gpu *gpu)
@@ -43,14 +43,14 @@ void gpu_destroy(struct gpu *gpu)
 
 /* A message to oneself is otherwise buffered, and so would cross the bus twice.  The receive
  * that is posted may be meant for an earlier send, if any is still held. */
-static bool can_go_straight(struct psm2_epaddr *peer, struct envelope envelope)
+static bool can_go_straight(struct peer *peer, struct envelope envelope)
 {
     return peer->kind == PTL_SELF && envelope.length >= LEAST_LENT_BYTES && !mq_holds_sends(peer) &&
            receive_queue_search(&mq_of(peer)->posted, peer, envelope);
 }
 
-NOINLINE struct psm2_mq_req *gpu_isend(struct psm2_epaddr *peer, struct envelope envelope,
-                                       const void *data, bool synchronous, void *context)
+NOINLINE struct request *gpu_isend(struct peer *peer, struct envelope envelope, const void *data,
+                                   bool synchronous, void *context)
 {
     struct stage *stage;
 
@@ -59,26 +59,26 @@ NOINLINE struct psm2_mq_req *gpu_isend(struct psm2_epaddr *peer, struct envelope
     if (!stage)
         return mq_isend(peer, envelope, data, synchronous, context);
     return mq_isend_staged(peer, envelope, stage, synchronous || can_go_straight(peer, envelope),
-                           context, AUDIENCE_USER);
+                           context, COMPLETION_QUEUED);
 }
 
-NOINLINE psm2_error_t gpu_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
-                               bool synchronous, struct psm2_mq_req **pending)
+NOINLINE enum status gpu_send(struct peer *peer, struct envelope envelope, const void *data,
+                              bool synchronous, struct request **pending)
 {
     struct stage *stage;
 
     if (!stage_create(mq_of(peer)->gpu, data, envelope.length, &stage))
-        return PSM2_NO_MEMORY;
+        return STATUS_NO_MEMORY;
     if (!stage)
         return mq_send(peer, envelope, data, synchronous, pending);
     *pending =
         mq_isend_staged(peer, envelope, stage, synchronous || can_go_straight(peer, envelope), NULL,
-                        AUDIENCE_CALLER);
-    return *pending ? PSM2_OK : PSM2_NO_MEMORY;
+                        COMPLETION_AWAITED);
+    return *pending ? STATUS_OK : STATUS_NO_MEMORY;
 }
 
-NOINLINE struct psm2_mq_req *gpu_irecv(struct psm2_mq *mq, struct pattern pattern, void *buffer,
-                                       uint32_t length, void *context)
+NOINLINE struct request *gpu_irecv(struct mq *mq, struct pattern pattern, void *buffer,
+                                   uint32_t length, void *context)
 {
     struct stage *stage;
 
@@ -88,7 +88,7 @@ NOINLINE struct psm2_mq_req *gpu_irecv(struct psm2_mq *mq, struct pattern patter
                  : mq_irecv(mq, pattern, buffer, length, context);
 }
 
-bool gpu_prepare_probed(struct psm2_mq_req *message, void *buffer, uint32_t length)
+bool gpu_prepare_probed(struct request *message, void *buffer, uint32_t length)
 {
     return stage_create(message->mq->gpu, buffer, length, &message->stage);
 }

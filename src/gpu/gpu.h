@@ -15,16 +15,16 @@ enum gpu_driver gpu_load_driver(struct failure *why);
 
 /* One endpoint's streams, pinned memory and IPC mappings.  Without a usable driver it succeeds, and
  * leaves @out alone. */
-psm2_error_t gpu_create(const struct config *config, struct gpu **out, struct failure *why);
+enum status gpu_create(const struct config *config, struct gpu **out, struct failure *why);
 void gpu_destroy(struct gpu *gpu);
 
 /* These stand for their namesakes in mq.h, and take any kind of buffer. */
-struct psm2_mq_req *gpu_isend(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
-                              bool synchronous, void *context);
-psm2_error_t gpu_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
-                      bool synchronous, struct psm2_mq_req **pending);
-struct psm2_mq_req *gpu_irecv(struct psm2_mq *mq, struct pattern pattern, void *buffer,
-                              uint32_t length, void *context);
+struct request *gpu_isend(struct peer *peer, struct envelope envelope, const void *data,
+                          bool synchronous, void *context);
+enum status gpu_send(struct peer *peer, struct envelope envelope, const void *data,
+                     bool synchronous, struct request **pending);
+struct request *gpu_irecv(struct mq *mq, struct pattern pattern, void *buffer, uint32_t length,
+                          void *context);
 
 /* Must come before mq_receive_probed().  False if memory has run out. */
-bool gpu_prepare_probed(struct psm2_mq_req *message, void *buffer, uint32_t length);
+bool gpu_prepare_probed(struct request *message, void *buffer, uint32_t length);

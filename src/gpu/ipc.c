@@ -19,7 +19,7 @@ struct loan {
     struct allocation allocation;
 };
 
-static_assert(sizeof(struct loan) == sizeof(struct ptl_ticket), "a change is a new SHM_VERSION");
+static_assert(sizeof(struct loan) == sizeof(struct ptl_export), "a change is a new SHM_VERSION");
 
 struct mapping {
     struct allocation allocation;
@@ -38,7 +38,7 @@ static bool describe(struct allocation *allocation, cu_address address)
            cu.get_handle(&allocation->handle, allocation->base) == CU_OK;
 }
 
-void ipc_lend(cu_address address, bool needs_handle, struct ptl_ticket *ticket)
+void ipc_lend(cu_address address, bool needs_handle, struct ptl_export *ticket)
 {
     struct loan loan = { address, { .process = cu_process() } };
 
@@ -140,7 +140,7 @@ static cu_address locate(struct context *context, const struct loan *loan, uint3
     return mapping->base ? mapping->base + offset : 0;
 }
 
-bool ipc_fetch(struct context *context, cu_address to, const struct ptl_ticket *ticket,
+bool ipc_fetch(struct context *context, cu_address to, const struct ptl_export *ticket,
                uint32_t length, struct mapping **used)
 {
     struct loan loan;

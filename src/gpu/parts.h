@@ -102,11 +102,11 @@ void block_free_idle(struct gpu *gpu, bool unpin);
 
 struct mapping;
 
-void ipc_lend(cu_address address, bool needs_handle, struct ptl_ticket *ticket);
+void ipc_lend(cu_address address, bool needs_handle, struct ptl_export *ticket);
 
 /* Starts a copy in `to_device`, or returns false.  Either way @used is set to a mapping or to NULL,
  * for ipc_release() once no copy is running. */
-bool ipc_fetch(struct context *context, cu_address to, const struct ptl_ticket *ticket,
+bool ipc_fetch(struct context *context, cu_address to, const struct ptl_export *ticket,
                uint32_t length, struct mapping **used);
 void ipc_release(struct gpu *gpu, struct context *context, struct mapping *used);
 

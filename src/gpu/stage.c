@@ -35,7 +35,7 @@ static cu_address address_of(const struct gpu_stage *self)
 static bool require(struct gpu_stage *self, bool success)
 {
     if (!success && !self->stage.error)
-        self->stage.error = PSM2_EP_DEVICE_FAILURE;
+        self->stage.error = STATUS_DEVICE_FAILED;
     return success;
 }
 
@@ -104,7 +104,7 @@ static void reserve(struct stage *stage, uint32_t length)
     if (self->block)
         stage->host = self->block->bytes;
     else
-        stage->error = PSM2_NO_MEMORY;
+        stage->error = STATUS_NO_MEMORY;
 }
 
 static void start_reading(struct gpu_stage *self, uint64_t end)
@@ -175,18 +175,18 @@ static void write_rest(struct gpu_stage *self)
     start_copy(self, &self->context->to_device, from, self->length);
 }
 
-static void lend(struct stage *stage, uint32_t length, bool is_foreign, struct ptl_ticket *ticket)
+static void lend(struct stage *stage, uint32_t length, bool is_foreign, struct ptl_export *ticket)
 {
     struct gpu_stage *self = own(stage);
 
-    *ticket = (struct ptl_ticket){ 0 };
+    *ticket = (struct ptl_export){ 0 };
     if (length < LEAST_LENT_BYTES || stage->host || !context_enter(self->context))
         return;
     ipc_lend(address_of(self), is_foreign && !self->is_managed, ticket);
     context_leave(self->context);
 }
 
-static bool fetch(struct stage *stage, const struct ptl_ticket *ticket, uint32_t length)
+static bool fetch(struct stage *stage, const struct ptl_export *ticket, uint32_t length)
 {
     struct gpu_stage *self = own(stage);
 
@@ -212,10 +212,10 @@ static void deliver(struct stage *stage)
     }
 }
 
-static psm2_error_t end(struct stage *stage)
+static enum status end(struct stage *stage)
 {
     struct gpu_stage *self = own(stage);
-    psm2_error_t error = stage->error;
+    enum status error = stage->error;
 
     /* A block that a copy may yet write to is never used again. */
     if (self->block && !self->is_abandoned)

@@ -24,9 +24,9 @@ bool gen1_explain_missing_node(struct failure *why)
     return false;
 }
 
-psm2_error_t gen1_open(const struct config *config, const uint8_t job_key[16],
-                       struct hal *rails[HAL_MAX_RAILS], unsigned *rail_count, struct failure *why)
+enum status gen1_open(const struct config *config, const uint8_t job_key[16],
+                      struct hal *rails[HAL_MAX_RAILS], unsigned *rail_count, struct failure *why)
 {
     (void)config, (void)job_key, (void)rails, (void)rail_count;
-    return fail(why, PSM2_EP_NO_DEVICE, "PSM2_HAL=gen1: Omni-Path needs an x86-64 build");
+    return fail(why, STATUS_NO_DEVICE, "PSM2_HAL=gen1: Omni-Path needs an x86-64 build");
 }

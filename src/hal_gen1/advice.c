@@ -21,9 +21,9 @@ void gen1_advise_udp(const struct gen1_unit *unit, struct failure *why)
                  "address, name it in PSM2_UDP_IFACE and set PSM2_HAL=udp");
 }
 
-psm2_error_t gen1_refuse_chip(const struct gen1_unit *unit, unsigned revision, struct failure *why)
+enum status gen1_refuse_chip(const struct gen1_unit *unit, unsigned revision, struct failure *why)
 {
-    return fail(why, PSM2_EP_NO_DEVICE,
+    return fail(why, STATUS_NO_DEVICE,
                 "hfi1_%u has chip revision %u, and only Omni-Path 100 (revision %d) is supported, "
                 "not the CN5000 or its successors",
                 unit->number, revision, CHIP_REVISION);
@@ -49,14 +49,14 @@ bool gen1_explain_missing_node(struct failure *why)
 
     if (gen1_device_nodes() || !gen1_find_any_directory(&unit))
         return false;
-    fail(why, PSM2_EP_NO_DEVICE,
+    fail(why, STATUS_NO_DEVICE,
          "%s is an Omni-Path adapter, but there is no /dev/hfi1_*: give the container its device",
          unit.directory);
     gen1_advise_udp(&unit, why);
     return true;
 }
 
-psm2_error_t gen1_refuse_number(unsigned number, struct failure *why)
+enum status gen1_refuse_number(unsigned number, struct failure *why)
 {
     char list[GEN1_MAX_UNITS * sizeof(", hfi1_99")] = "";
     uint32_t nodes = gen1_device_nodes();
@@ -66,7 +66,7 @@ psm2_error_t gen1_refuse_number(unsigned number, struct failure *why)
             used +=
                 snprintf(list + used, sizeof(list) - used, "%shfi1_%u", used ? ", " : "", other);
     }
-    return fail(why, PSM2_EP_UNIT_NOT_FOUND,
+    return fail(why, STATUS_NO_SUCH_UNIT,
                 "there is no /dev/hfi1_%u, %s%s (see HFI_UNIT and PSM2_MULTIRAIL_MAP)", number,
                 nodes ? "only " : "nor any other Omni-Path adapter", list);
 }

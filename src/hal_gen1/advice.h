@@ -7,7 +7,7 @@
 /* Adds to @why how to run on UDP over the adapter's IP interface. */
 void gen1_advise_udp(const struct gen1_unit *unit, struct failure *why);
 
-psm2_error_t gen1_refuse_chip(const struct gen1_unit *unit, unsigned revision, struct failure *why);
+enum status gen1_refuse_chip(const struct gen1_unit *unit, unsigned revision, struct failure *why);
 
 /* For a unit that was asked for, and is not in /dev. */
-psm2_error_t gen1_refuse_number(unsigned number, struct failure *why);
+enum status gen1_refuse_number(unsigned number, struct failure *why);

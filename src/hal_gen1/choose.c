@@ -18,35 +18,35 @@ struct choice {
     uint32_t nodes; /* see gen1_device_nodes() */
 };
 
-static psm2_error_t add_unit(struct choice *choice, unsigned number, struct failure *why)
+static enum status add_unit(struct choice *choice, unsigned number, struct failure *why)
 {
     struct gen1_unit *unit = &choice->units[choice->count];
 
     if (number >= GEN1_MAX_UNITS || !(choice->nodes >> number & 1))
         return gen1_refuse_number(number, why);
     if (!gen1_read_unit(number, unit))
-        return fail(why, PSM2_EP_NO_DEVICE,
+        return fail(why, STATUS_NO_DEVICE,
                     "/dev/hfi1_%u has no directory in /sys/class/infiniband: mount /sys and /proc",
                     number);
     if (unit->revision != CHIP_REVISION) {
-        psm2_error_t error = gen1_refuse_chip(unit, unit->revision, why);
+        enum status error = gen1_refuse_chip(unit, unit->revision, why);
 
         gen1_advise_udp(unit, why);
         return error;
     }
     if (!unit->active)
-        return fail(why, PSM2_EP_NO_NETWORK,
+        return fail(why, STATUS_NO_NETWORK,
                     "the port of hfi1_%u is not active: check the cable and the fabric manager",
                     number);
     choice->count++;
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
-static psm2_error_t add_usable_units(struct choice *choice, struct failure *why)
+static enum status add_usable_units(struct choice *choice, struct failure *why)
 {
-    psm2_error_t error = fail(why, PSM2_EP_NO_DEVICE,
-                              "there is no Omni-Path adapter (/dev/hfi1_*): load the hfi1 driver, "
-                              "or use PSM2_HAL=udp");
+    enum status error = fail(why, STATUS_NO_DEVICE,
+                             "there is no Omni-Path adapter (/dev/hfi1_*): load the hfi1 driver, "
+                             "or use PSM2_HAL=udp");
 
     if (!choice->nodes)
         gen1_explain_missing_node(why);
@@ -54,13 +54,13 @@ static psm2_error_t add_usable_units(struct choice *choice, struct failure *why)
         if (choice->nodes >> number & 1)
             error = add_unit(choice, number, why);
     }
-    return choice->count ? PSM2_OK : error;
+    return choice->count ? STATUS_OK : error;
 }
 
 /* The map is a list of UNIT:PORT, and every adapter has just port 1. */
-static psm2_error_t add_mapped_units(struct choice *choice, const char *map, struct failure *why)
+static enum status add_mapped_units(struct choice *choice, const char *map, struct failure *why)
 {
-    psm2_error_t error = PSM2_OK;
+    enum status error = STATUS_OK;
 
     for (const char *at = map; *at && !error;) {
         char *end;
@@ -70,7 +70,7 @@ static psm2_error_t add_mapped_units(struct choice *choice, const char *map, str
             end += 2;
         if (!isdigit((unsigned char)*at) || (*end && *end != ',') || number >= GEN1_MAX_UNITS ||
             choice->count == HAL_MAX_RAILS)
-            return fail(why, PSM2_PARAM_ERR,
+            return fail(why, STATUS_INVALID,
                         "PSM2_MULTIRAIL_MAP=%s is not valid: it must list up to %d adapters, as in "
                         "0:1,1:1",
                         map, HAL_MAX_RAILS);
@@ -138,12 +138,12 @@ static void keep_nearest(struct choice *choice)
         choice->count--;
 }
 
-static psm2_error_t find_rails(struct choice *choice, const struct config *config,
-                               struct failure *why)
+static enum status find_rails(struct choice *choice, const struct config *config,
+                              struct failure *why)
 {
     if (config->rail_map[0])
         return add_mapped_units(choice, config->rail_map, why);
-    psm2_error_t error = add_usable_units(choice, why);
+    enum status error = add_usable_units(choice, why);
 
     if (error)
         return error;
@@ -151,7 +151,7 @@ static psm2_error_t find_rails(struct choice *choice, const struct config *confi
         keep_nearest(choice);
     qsort(choice->units, choice->count, sizeof(choice->units[0]), by_subnet);
     choice->count = MIN(choice->count, HAL_MAX_RAILS);
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
 static uint32_t first_hint(const uint32_t hints[CONFIG_HINTS], uint32_t otherwise)
@@ -179,19 +179,19 @@ static uint32_t contexts_for_job(const struct choice *choice, const struct confi
     return MAX(contexts, 1);
 }
 
-static psm2_error_t plan_sharing(struct gen1_claim *claim, const struct choice *choice,
-                                 const struct config *config, struct failure *why)
+static enum status plan_sharing(struct gen1_claim *claim, const struct choice *choice,
+                                const struct config *config, struct failure *why)
 {
     uint32_t ranks = first_hint(config->local_ranks, 1),
              contexts = contexts_for_job(choice, config);
     uint32_t sharers = config->ranks_per_context;
 
     if (!config->share_contexts)
-        return PSM2_OK;
+        return STATUS_OK;
     if (sharers == CONFIG_UNSET)
         sharers = (ranks + contexts - 1) / contexts;
     if (sharers > MAX_SHARERS)
-        return fail(why, PSM2_EP_NO_PORTS_AVAIL,
+        return fail(why, STATUS_NO_FREE_PORT,
                     "%u local ranks need more than %u contexts, even at %d to each: run fewer, or "
                     "raise PSM2_MAX_CONTEXTS_PER_JOB or the driver's num_user_contexts",
                     ranks, contexts, MAX_SHARERS);
@@ -199,14 +199,14 @@ static psm2_error_t plan_sharing(struct gen1_claim *claim, const struct choice *
         claim->sharers = sharers;
         claim->group = first_hint(config->local_rank, 0) / sharers;
     }
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
 /* Sharers must meet on one adapter wherever they run, so their group decides, and not nearness. */
-static psm2_error_t open_one(struct choice *choice, const struct config *config,
-                             const struct gen1_claim *claim, struct hal **hal, struct failure *why)
+static enum status open_one(struct choice *choice, const struct config *config,
+                            const struct gen1_claim *claim, struct hal **hal, struct failure *why)
 {
-    psm2_error_t error = PSM2_EP_NO_PORTS_AVAIL;
+    enum status error = STATUS_NO_FREE_PORT;
 
     if (!claim->sharers)
         sort_by_nearness(choice);
@@ -216,12 +216,11 @@ static psm2_error_t open_one(struct choice *choice, const struct config *config,
     return error;
 }
 
-static psm2_error_t open_all(const struct choice *choice, const struct config *config,
-                             const struct gen1_claim *claim, struct hal **rails,
-                             struct failure *why)
+static enum status open_all(const struct choice *choice, const struct config *config,
+                            const struct gen1_claim *claim, struct hal **rails, struct failure *why)
 {
     for (unsigned i = 0; i < choice->count; i++) {
-        psm2_error_t error = gen1_open_context(config, &choice->units[i], claim, &rails[i], why);
+        enum status error = gen1_open_context(config, &choice->units[i], claim, &rails[i], why);
 
         if (error) {
             while (i--)
@@ -229,15 +228,15 @@ static psm2_error_t open_all(const struct choice *choice, const struct config *c
             return error;
         }
     }
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
-psm2_error_t gen1_open(const struct config *config, const uint8_t job_key[16],
-                       struct hal *rails[HAL_MAX_RAILS], unsigned *rail_count, struct failure *why)
+enum status gen1_open(const struct config *config, const uint8_t job_key[16],
+                      struct hal *rails[HAL_MAX_RAILS], unsigned *rail_count, struct failure *why)
 {
     struct gen1_claim claim = { .job_key = job_key, .partition_key = DEFAULT_PARTITION_KEY };
     struct choice choice = { .nodes = gen1_device_nodes() };
-    psm2_error_t error;
+    enum status error;
 
     *rail_count = 0;
     if (config->partition_key != CONFIG_UNSET)

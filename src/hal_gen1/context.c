@@ -78,51 +78,51 @@ static void close_context(struct hal *hal)
     free(gen1);
 }
 
-static psm2_error_t read_port(struct gen1 *gen1, uint16_t partition_key, struct failure *why)
+static enum status read_port(struct gen1 *gen1, uint16_t partition_key, struct failure *why)
 {
     if (!gen1_read_port(&gen1->unit, &gen1->port))
-        return fail(why, PSM2_EP_NO_NETWORK, "the link of %s has just gone down", gen1->hal.name);
+        return fail(why, STATUS_NO_NETWORK, "the link of %s has just gone down", gen1->hal.name);
     if (gen1->service_level >= SERVICE_LEVELS ||
         gen1->port.levels[gen1->service_level].mtu < MIN_MTU)
-        return fail(why, PSM2_PARAM_ERR,
+        return fail(why, STATUS_INVALID,
                     "service level %u carries no data on %s: set HFI_SL to one that the fabric "
                     "manager has configured",
                     gen1->service_level, gen1->hal.name);
     if (!gen1_offers_partition(&gen1->unit, partition_key))
-        return fail(why, PSM2_EP_DEVICE_FAILURE,
+        return fail(why, STATUS_DEVICE_FAILED,
                     "%s is not in partition 0x%04x: set PSM2_PKEY to a key in %s/ports/1/pkeys, "
                     "other than 0x7fff and 0xffff",
                     gen1->hal.name, partition_key, gen1->unit.directory);
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
-static psm2_error_t check_sizes(const struct gen1 *gen1, struct failure *why)
+static enum status check_sizes(const struct gen1 *gen1, struct failure *why)
 {
     const struct hfi1_ctxt_info *info = &gen1->driver.info;
 
     if (info->rcvhdrq_entsize < BLOCK || !info->rcvhdrq_cnt || info->rcvhdrq_cnt % 32)
-        return fail(why, PSM2_EP_DEVICE_FAILURE,
+        return fail(why, STATUS_DEVICE_FAILED,
                     "%s has a header queue of %u entries of %u bytes: leave the driver's "
                     "rcvhdrcnt and hdrq_entsize at their defaults",
                     gen1->hal.name, info->rcvhdrq_cnt, info->rcvhdrq_entsize);
     if (info->credits < MIN_CREDITS || info->credits > MAX_CREDITS || info->egrtids < 2 ||
         info->rcvegr_size < HAL_PAGE || info->egrtids * info->rcvegr_size < 4 * HAL_PAGE)
-        return fail(why, PSM2_EP_DEVICE_FAILURE,
+        return fail(why, STATUS_DEVICE_FAILED,
                     "%s gives a context %u send blocks and %u eager buffers of %u bytes: leave the "
                     "driver's num_user_contexts and eager_buffer_size at their defaults",
                     gen1->hal.name, info->credits, info->egrtids, info->rcvegr_size);
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
-static psm2_error_t open_driver(struct gen1 *gen1, const struct gen1_claim *claim,
-                                struct failure *why)
+static enum status open_driver(struct gen1 *gen1, const struct gen1_claim *claim,
+                               struct failure *why)
 {
-    psm2_error_t error = gen1_driver_open(&gen1->driver, &gen1->unit, claim, why);
+    enum status error = gen1_driver_open(&gen1->driver, &gen1->unit, claim, why);
 
     if (!error)
         error = check_sizes(gen1, why);
     /* UDP is no cure for a process that is out of memory or descriptors. */
-    if (error && error != PSM2_NO_MEMORY && error != PSM2_EP_NO_RESOURCES)
+    if (error && error != STATUS_NO_MEMORY && error != STATUS_NO_RESOURCES)
         gen1_advise_udp(&gen1->unit, why);
     return error;
 }
@@ -201,8 +201,8 @@ static void describe(struct gen1 *gen1)
              gen1->driver.info.ctxt, sharing);
 }
 
-static psm2_error_t start(struct gen1 *gen1, const struct config *config, uint16_t partition_key,
-                          struct failure *why)
+static enum status start(struct gen1 *gen1, const struct config *config, uint16_t partition_key,
+                         struct failure *why)
 {
     gen1->subcontext = gen1->driver.info.subctxt;
     gen1->events = gen1_region(gen1, REGION_EVENTS);
@@ -218,7 +218,7 @@ static psm2_error_t start(struct gen1 *gen1, const struct config *config, uint16
         .link_gbps = gen1->port.gbps,
     };
     gen1_flows_init(gen1, config->suppress_headers);
-    psm2_error_t error = gen1_join(gen1, why);
+    enum status error = gen1_join(gen1, why);
 
     if (error)
         return error;
@@ -233,24 +233,23 @@ static psm2_error_t start(struct gen1 *gen1, const struct config *config, uint16
     set_receive_caps(gen1, config);
     set_ops(gen1);
     describe(gen1);
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
-psm2_error_t gen1_open_context(const struct config *config, const struct gen1_unit *unit,
-                               const struct gen1_claim *claim, struct hal **hal,
-                               struct failure *why)
+enum status gen1_open_context(const struct config *config, const struct gen1_unit *unit,
+                              const struct gen1_claim *claim, struct hal **hal, struct failure *why)
 {
     struct gen1 *gen1 = calloc(1, sizeof(*gen1));
 
     if (!gen1)
-        return fail(why, PSM2_NO_MEMORY, "out of memory");
+        return fail(why, STATUS_NO_MEMORY, "out of memory");
     gen1->driver.fd = -1;
     gen1->unit = *unit;
     gen1->sharers = claim->sharers;
     gen1->service_level = config->service_level == CONFIG_UNSET ? 0 : config->service_level;
     gen1->path_policy = config->path_policy;
     snprintf(gen1->hal.name, sizeof(gen1->hal.name), "hfi1_%u", unit->number);
-    psm2_error_t error = read_port(gen1, claim->partition_key, why);
+    enum status error = read_port(gen1, claim->partition_key, why);
 
     if (!error)
         error = open_driver(gen1, claim, why);
@@ -262,5 +261,5 @@ psm2_error_t gen1_open_context(const struct config *config, const struct gen1_un
         return error;
     }
     *hal = &gen1->hal;
-    return PSM2_OK;
+    return STATUS_OK;
 }

@@ -174,12 +174,12 @@ static inline void gen1_flush_stores(void)
 }
 
 /* context.c */
-psm2_error_t gen1_open_context(const struct config *config, const struct gen1_unit *unit,
-                               const struct gen1_claim *claim, struct hal **hal,
-                               struct failure *why);
+enum status gen1_open_context(const struct config *config, const struct gen1_unit *unit,
+                              const struct gen1_claim *claim, struct hal **hal,
+                              struct failure *why);
 
 /* shared.c */
-psm2_error_t gen1_join(struct gen1 *gen1, struct failure *why);
+enum status gen1_join(struct gen1 *gen1, struct failure *why);
 void gen1_leave(struct gen1 *gen1);
 
 /* route.c */

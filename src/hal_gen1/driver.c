@@ -23,7 +23,7 @@ int gen1_driver_call(const struct gen1_driver *driver, unsigned long request, vo
     return 0;
 }
 
-static psm2_error_t open_node(struct gen1_driver *driver, unsigned unit, struct failure *why)
+static enum status open_node(struct gen1_driver *driver, unsigned unit, struct failure *why)
 {
     char path[32];
     int version = 0;
@@ -31,19 +31,19 @@ static psm2_error_t open_node(struct gen1_driver *driver, unsigned unit, struct 
     snprintf(path, sizeof(path), "/dev/hfi1_%u", unit);
     driver->fd = fd_adopt(open(path, O_RDWR | O_CLOEXEC));
     if (driver->fd < 0 && (errno == EACCES || errno == EPERM))
-        return fail(why, PSM2_EP_DEVICE_FAILURE,
+        return fail(why, STATUS_DEVICE_FAILED,
                     "no permission to open %s: give this user read and write access to it, with a "
                     "udev rule or the container's device list",
                     path);
     if (driver->fd < 0)
-        return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot open %s", path);
+        return fail_errno(why, STATUS_DEVICE_FAILED, "cannot open %s", path);
     if (gen1_driver_call(driver, HFI1_IOCTL_GET_VERS, &version) ||
         version >> HFI1_SWMAJOR_SHIFT != HFI1_USER_SWMAJOR)
-        return fail(why, PSM2_EP_DEVICE_FAILURE,
+        return fail(why, STATUS_DEVICE_FAILED,
                     "the driver of %s lacks version %d of the hfi1 interface: use the one in Linux "
                     "4.8 or later",
                     path, HFI1_USER_SWMAJOR);
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
 /* A full group gives EBUSY just as a full adapter does, so a sharer goes on to the other groups. */
@@ -63,27 +63,27 @@ static int assign_context(struct gen1_driver *driver, const struct gen1_claim *c
     return errno = error;
 }
 
-static psm2_error_t get_context(struct gen1_driver *driver, const struct gen1_unit *unit,
-                                const struct gen1_claim *claim, struct failure *why)
+static enum status get_context(struct gen1_driver *driver, const struct gen1_unit *unit,
+                               const struct gen1_claim *claim, struct failure *why)
 {
     int error = assign_context(driver, claim);
 
     if (error == EBUSY)
-        return fail(why, PSM2_EP_NO_PORTS_AVAIL,
+        return fail(why, STATUS_NO_FREE_PORT,
                     "all %u contexts of hfi1_%u are taken: let up to 8 processes share one with "
                     "PSM2_RANKS_PER_CONTEXT, or raise the driver's num_user_contexts",
                     unit->contexts, unit->number);
     if (error == EIO)
-        return fail(why, PSM2_EP_DEVICE_FAILURE,
+        return fail(why, STATUS_DEVICE_FAILED,
                     "hfi1_%u is frozen after an error or a loss of its link: try again, and see "
                     "dmesg",
                     unit->number);
     if (error || gen1_driver_call(driver, HFI1_IOCTL_CTXT_INFO, &driver->info) ||
         gen1_driver_call(driver, HFI1_IOCTL_USER_INFO, &driver->base))
-        return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot get a context of hfi1_%u",
+        return fail_errno(why, STATUS_DEVICE_FAILED, "cannot get a context of hfi1_%u",
                           unit->number);
     if (driver->info.unit != unit->number)
-        return fail(why, PSM2_EP_NO_DEVICE,
+        return fail(why, STATUS_NO_DEVICE,
                     "/dev/hfi1_%u is the host's hfi1_%u: give the device its own name in the "
                     "container",
                     unit->number, driver->info.unit);
@@ -91,7 +91,7 @@ static psm2_error_t get_context(struct gen1_driver *driver, const struct gen1_un
 
     if (revision != CHIP_REVISION)
         return gen1_refuse_chip(unit, revision, why);
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
 static bool map_region(struct gen1_driver *driver, enum gen1_region region, uint64_t token,
@@ -111,25 +111,25 @@ static bool map_region(struct gen1_driver *driver, enum gen1_region region, uint
     return true;
 }
 
-static psm2_error_t explain_mapping(const struct gen1_unit *unit, enum gen1_region region,
-                                    struct failure *why)
+static enum status explain_mapping(const struct gen1_unit *unit, enum gen1_region region,
+                                   struct failure *why)
 {
     int cause = errno;
 
     if (cause == EAGAIN)
-        return fail(why, PSM2_EP_NO_RESOURCES,
+        return fail(why, STATUS_NO_RESOURCES,
                     "mapping hfi1_%u would pass the limit on locked memory: raise ulimit -l",
                     unit->number);
     if (cause == EINVAL && region == REGION_EAGER && gen1_eager_mapping_needs_iommu(unit))
         return gen1_explain_eager_mapping(unit, why);
     errno = cause;
-    return fail_errno(why, PSM2_EP_DEVICE_FAILURE,
+    return fail_errno(why, STATUS_DEVICE_FAILED,
                       "the driver of hfi1_%u refuses mapping type %d (see dmesg)", unit->number,
                       region);
 }
 
-static psm2_error_t map_regions(struct gen1_driver *driver, const struct gen1_unit *unit,
-                                unsigned sharers, struct failure *why)
+static enum status map_regions(struct gen1_driver *driver, const struct gen1_unit *unit,
+                               unsigned sharers, struct failure *why)
 {
     const struct hfi1_ctxt_info *info = &driver->info;
     const struct hfi1_base_info *base = &driver->base;
@@ -163,29 +163,29 @@ static psm2_error_t map_regions(struct gen1_driver *driver, const struct gen1_un
                                                  wanted[region].length, wanted[region].access))
             return explain_mapping(unit, region, why);
     }
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
-static psm2_error_t join_partition(struct gen1_driver *driver, unsigned unit, uint16_t key,
-                                   struct failure *why)
+static enum status join_partition(struct gen1_driver *driver, unsigned unit, uint16_t key,
+                                  struct failure *why)
 {
     if (!gen1_driver_has(driver, HFI1_CAP_PKEY_CHECK))
-        return PSM2_OK;
+        return STATUS_OK;
     /* Under SELinux, the vendor's driver derives a new job key from the partition. */
     if (gen1_driver_call(driver, HFI1_IOCTL_SET_PKEY, &key) ||
         gen1_driver_call(driver, HFI1_IOCTL_USER_INFO, &driver->base))
-        return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot set partition key 0x%04x on hfi1_%u",
+        return fail_errno(why, STATUS_DEVICE_FAILED, "cannot set partition key 0x%04x on hfi1_%u",
                           key, unit);
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
-psm2_error_t gen1_driver_open(struct gen1_driver *driver, const struct gen1_unit *unit,
-                              const struct gen1_claim *claim, struct failure *why)
+enum status gen1_driver_open(struct gen1_driver *driver, const struct gen1_unit *unit,
+                             const struct gen1_claim *claim, struct failure *why)
 {
     int state = cancel_disable(), poll_type = HFI1_POLL_TYPE_ANYRCV;
 
     *driver = (struct gen1_driver){ .fd = -1 };
-    psm2_error_t error = open_node(driver, unit->number, why);
+    enum status error = open_node(driver, unit->number, why);
 
     if (!error)
         error = get_context(driver, unit, claim, why);
@@ -197,7 +197,7 @@ psm2_error_t gen1_driver_open(struct gen1_driver *driver, const struct gen1_unit
     if (!error)
         error = join_partition(driver, unit->number, claim->partition_key, why);
     if (!error && gen1_driver_call(driver, HFI1_IOCTL_POLL_TYPE, &poll_type))
-        error = fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot poll hfi1_%u", unit->number);
+        error = fail_errno(why, STATUS_DEVICE_FAILED, "cannot poll hfi1_%u", unit->number);
     if (error)
         gen1_driver_close(driver);
     cancel_restore(state);

@@ -38,9 +38,9 @@ struct gen1_driver {
     } regions[REGIONS];
 };
 
-/* PSM2_EP_NO_PORTS_AVAIL means that another unit may have room. */
-psm2_error_t gen1_driver_open(struct gen1_driver *driver, const struct gen1_unit *unit,
-                              const struct gen1_claim *claim, struct failure *why);
+/* STATUS_NO_FREE_PORT means that another unit may have room. */
+enum status gen1_driver_open(struct gen1_driver *driver, const struct gen1_unit *unit,
+                             const struct gen1_claim *claim, struct failure *why);
 void gen1_driver_close(struct gen1_driver *driver);
 
 /* Returns 0 or errno. */

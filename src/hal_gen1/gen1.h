@@ -42,5 +42,5 @@ bool gen1_explain_missing_node(struct failure *why);
 
 /* Opens one context, or with PSM2_MULTIRAIL one on each of several adapters, in an order that peers
  * agree on.  Each is closed with its ops->close. */
-psm2_error_t gen1_open(const struct config *config, const uint8_t job_key[16],
-                       struct hal *rails[HAL_MAX_RAILS], unsigned *rail_count, struct failure *why);
+enum status gen1_open(const struct config *config, const uint8_t job_key[16],
+                      struct hal *rails[HAL_MAX_RAILS], unsigned *rail_count, struct failure *why);

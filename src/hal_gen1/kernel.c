@@ -64,28 +64,28 @@ static bool is_right(const struct mapping *mapping, unsigned send_context)
     return mapping->offset == wanted && (wanted || !mapping->is_bare);
 }
 
-psm2_error_t gen1_check_credit_page(const struct gen1_unit *unit, const void *word,
-                                    unsigned send_context, struct failure *why)
+enum status gen1_check_credit_page(const struct gen1_unit *unit, const void *word,
+                                   unsigned send_context, struct failure *why)
 {
     struct mapping mapping;
 
     if (!gen1_iommu_translates(unit))
-        return PSM2_OK;
+        return STATUS_OK;
     FILE *smaps = fopen(SMAPS, "re");
 
     if (!smaps)
-        return fail_errno(why, PSM2_EP_DEVICE_FAILURE,
+        return fail_errno(why, STATUS_DEVICE_FAILED,
                           "cannot read " SMAPS " to check how hfi1_%u is mapped", unit->number);
     bool found = find_mapping(smaps, (uintptr_t)word / HAL_PAGE * HAL_PAGE, &mapping);
 
     fclose(smaps);
     if (!found)
-        return fail(why, PSM2_EP_DEVICE_FAILURE, SMAPS " does not show how hfi1_%u is mapped",
+        return fail(why, STATUS_DEVICE_FAILED, SMAPS " does not show how hfi1_%u is mapped",
                     unit->number);
     if (is_right(&mapping, send_context))
-        return PSM2_OK;
+        return STATUS_OK;
     return fail(
-        why, PSM2_EP_DEVICE_FAILURE,
+        why, STATUS_DEVICE_FAILED,
         "this kernel maps the credit page of hfi1_%u wrongly behind an IOMMU: use " FIXED_KERNEL
         "%s",
         unit->number,
@@ -98,9 +98,9 @@ bool gen1_eager_mapping_needs_iommu(const struct gen1_unit *unit)
     return linux_is_at_least(6, 16) && !gen1_iommu_translates(unit);
 }
 
-psm2_error_t gen1_explain_eager_mapping(const struct gen1_unit *unit, struct failure *why)
+enum status gen1_explain_eager_mapping(const struct gen1_unit *unit, struct failure *why)
 {
-    return fail(why, PSM2_EP_DEVICE_FAILURE,
+    return fail(why, STATUS_DEVICE_FAILED,
                 "Linux 6.16 and later can map the eager buffers of hfi1_%u (mapping type 5) only "
                 "behind a translating IOMMU: use an earlier kernel, or remove iommu=pt and boot "
                 "with intel_iommu=on iommu.passthrough=0 on " FIXED_KERNEL,

@@ -6,9 +6,9 @@
 
 /* Judges the mapping that holds @word without reading it: nothing, not even a system call, survives
  * a read of a wrong one. */
-psm2_error_t gen1_check_credit_page(const struct gen1_unit *unit, const void *word,
-                                    unsigned send_context, struct failure *why);
+enum status gen1_check_credit_page(const struct gen1_unit *unit, const void *word,
+                                   unsigned send_context, struct failure *why);
 
 /* For a mapping of the eager buffers that gave EINVAL: whether that is the cause, and the cure. */
 bool gen1_eager_mapping_needs_iommu(const struct gen1_unit *unit);
-psm2_error_t gen1_explain_eager_mapping(const struct gen1_unit *unit, struct failure *why);
+enum status gen1_explain_eager_mapping(const struct gen1_unit *unit, struct failure *why);

@@ -19,7 +19,7 @@ enum {
 
 void gen1_give_up(struct gen1 *gen1, const char *format, ...)
 {
-    char reason[PSM2_ERRSTRING_MAXLEN];
+    char reason[FAILURE_TEXT_MAX];
     va_list args;
 
     va_start(args, format);

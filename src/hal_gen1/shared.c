@@ -54,25 +54,25 @@ static struct gen1_shared *make_private_copy(void)
     return shared ? memset(shared, 0, sizeof(*shared)) : NULL;
 }
 
-psm2_error_t gen1_join(struct gen1 *gen1, struct failure *why)
+enum status gen1_join(struct gen1 *gen1, struct failure *why)
 {
     gen1->shared = gen1->sharers ? gen1_region(gen1, REGION_SHARED_PAGE) : make_private_copy();
     if (!gen1->shared)
-        return fail(why, PSM2_NO_MEMORY, "out of memory");
+        return fail(why, STATUS_NO_MEMORY, "out of memory");
     uint32_t layout = atomic_load(&gen1->shared->layout); /* a read first, as for the lanes */
 
     if (layout == LAYOUT_NONE &&
         atomic_compare_exchange_strong(&gen1->shared->layout, &layout, LAYOUT_IN_THE_MAKING))
         set_up(gen1);
     if (await_set_up(gen1->shared) != LAYOUT_CURRENT)
-        return fail(why, PSM2_EP_DEVICE_FAILURE,
+        return fail(why, STATUS_DEVICE_FAILED,
                     "the process that opened this shared context of hfi1_%u first has stopped, or "
                     "uses another library",
                     gen1->unit.number);
     gen1_flows_release_all(gen1);
     gen1->watch.resets = atomic_load(&gen1->shared->resets);
     atomic_fetch_or(&gen1->shared->members, 1U << gen1->subcontext);
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
 void gen1_leave(struct gen1 *gen1)

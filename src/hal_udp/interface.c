@@ -152,32 +152,32 @@ static void list_interface(const struct interface *interface, void *context)
         memcpy(list + LIST_BYTES - sizeof("..."), "...", sizeof("..."));
 }
 
-static psm2_error_t explain_no_choice(const char *wanted, int socket, struct failure *why)
+static enum status explain_no_choice(const char *wanted, int socket, struct failure *why)
 {
     char list[LIST_BYTES] = "";
 
     interface_survey(wanted, socket, list_interface, list);
     if (*wanted)
-        return fail(why, PSM2_EP_NO_NETWORK,
+        return fail(why, STATUS_NO_NETWORK,
                     "PSM2_UDP_IFACE=%s is not valid: it must be the name, IPv4 address or subnet "
                     "of an interface that is up; this host has %s",
                     wanted, *list ? list : "none");
     return fail(
-        why, PSM2_EP_NO_NETWORK,
+        why, STATUS_NO_NETWORK,
         "no usable network interface is up with an IPv4 address: name one in "
         "PSM2_UDP_IFACE, or set PSM2_DEVICES=self,shm for a job on one host; this host has %s",
         *list ? list : "none");
 }
 
-psm2_error_t interface_choose(const char *wanted, int socket, struct interface *chosen,
-                              struct failure *why)
+enum status interface_choose(const char *wanted, int socket, struct interface *chosen,
+                             struct failure *why)
 {
     *chosen = (struct interface){ .rank = RANK_DOWN };
     if (!interface_survey(wanted, socket, interface_keep_best, chosen))
-        return fail_errno(why, PSM2_EP_NO_NETWORK, "cannot list the network interfaces");
+        return fail_errno(why, STATUS_NO_NETWORK, "cannot list the network interfaces");
     if (chosen->rank < RANK_LOOPBACK)
         return explain_no_choice(wanted, socket, why);
     if (!measure(socket, chosen))
-        return fail_errno(why, PSM2_EP_NO_NETWORK, "cannot read the MTU of %s", chosen->name);
-    return PSM2_OK;
+        return fail_errno(why, STATUS_NO_NETWORK, "cannot read the MTU of %s", chosen->name);
+    return STATUS_OK;
 }

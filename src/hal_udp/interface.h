@@ -29,8 +29,8 @@ struct interface {
  * route's interface, else the first that is no bridge or loopback, else a bridge that is not named
  * like a container's, else loopback.
  * @socket is any IPv4 socket. */
-psm2_error_t interface_choose(const char *wanted, int socket, struct interface *chosen,
-                              struct failure *why);
+enum status interface_choose(const char *wanted, int socket, struct interface *chosen,
+                             struct failure *why);
 
 /* Shows @visit every IPv4 address of the host, with only its name and rank.  False, with errno set,
  * if they cannot be listed. */

@@ -50,8 +50,8 @@ static bool set_option(int fd, int level, int name, int value)
 }
 
 /* Starts at a random port of the range, so that the ranks of a host seldom collide. */
-static psm2_error_t bind_port(struct hal *hal, const struct interface *interface,
-                              struct config_range ports, struct failure *why)
+static enum status bind_port(struct hal *hal, const struct interface *interface,
+                             struct config_range ports, struct failure *why)
 {
     uint32_t count = ports.last - ports.first + 1, start = system_random() % count;
 
@@ -63,14 +63,14 @@ static psm2_error_t bind_port(struct hal *hal, const struct interface *interface
         if (!bind(hal->fd, (struct sockaddr *)&address, length) &&
             !getsockname(hal->fd, (struct sockaddr *)&address, &length)) {
             hal->locator = host | ntohs(address.sin_port);
-            return PSM2_OK;
+            return STATUS_OK;
         }
         if (errno != EADDRINUSE && errno != EACCES)
-            return fail_errno(why, PSM2_EP_NO_NETWORK,
+            return fail_errno(why, STATUS_NO_NETWORK,
                               "cannot bind a UDP socket on %s (PSM2_UDP_IFACE can name another)",
                               interface->name);
     }
-    return fail(why, PSM2_EP_NO_PORTS_AVAIL, "PSM2_UDP_PORT_RANGE=%u-%u has no free port on %s: %s",
+    return fail(why, STATUS_NO_FREE_PORT, "PSM2_UDP_PORT_RANGE=%u-%u has no free port on %s: %s",
                 ports.first, ports.last, interface->name,
                 errno == EACCES ? "these need privilege, so choose ports from 1024 up"
                                 : "widen it, as each endpoint on this host needs its own");
@@ -108,17 +108,17 @@ static void describe(struct hal *hal, const struct interface *interface, uint32_
              (uint16_t)hal->locator, interface->mtu);
 }
 
-static psm2_error_t set_up(struct udp *udp, const struct config *config, struct failure *why)
+static enum status set_up(struct udp *udp, const struct config *config, struct failure *why)
 {
     int fd = udp->hal.fd, socket_bytes;
     socklen_t length = sizeof(socket_bytes);
     struct interface interface;
-    psm2_error_t error = interface_choose(config->udp_interface, fd, &interface, why);
+    enum status error = interface_choose(config->udp_interface, fd, &interface, why);
 
     if (error)
         return error;
     if (interface.mtu < SMALLEST_MTU)
-        return fail(why, PSM2_EP_NO_NETWORK,
+        return fail(why, STATUS_NO_NETWORK,
                     "the MTU of %s is %u, and must be at least %d: raise it, or name another "
                     "interface in PSM2_UDP_IFACE",
                     interface.name, interface.mtu, SMALLEST_MTU);
@@ -127,7 +127,7 @@ static psm2_error_t set_up(struct udp *udp, const struct config *config, struct 
         !set_option(fd, SOL_SOCKET, SO_RCVBUF, (int)config->udp_buffer) ||
         !set_option(fd, SOL_SOCKET, SO_SNDBUF, (int)config->udp_buffer) ||
         getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &socket_bytes, &length))
-        return fail_errno(why, PSM2_EP_DEVICE_FAILURE, "cannot set up a UDP socket");
+        return fail_errno(why, STATUS_DEVICE_FAILED, "cannot set up a UDP socket");
     udp->has_gso = config->udp_offload && set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
     set_option(fd, IPPROTO_UDP, UDP_GRO, config->udp_offload);
     udp->socket_bytes = socket_bytes;
@@ -137,20 +137,20 @@ static psm2_error_t set_up(struct udp *udp, const struct config *config, struct 
     return error;
 }
 
-psm2_error_t udp_open(const struct config *config, struct hal **hal, struct failure *why)
+enum status udp_open(const struct config *config, struct hal **hal, struct failure *why)
 {
     struct udp *udp = calloc(1, sizeof(*udp));
 
     if (!udp)
-        return fail_errno(why, PSM2_NO_MEMORY, "cannot open a UDP socket");
+        return fail_errno(why, STATUS_NO_MEMORY, "cannot open a UDP socket");
     udp->hal.ops = &udp_ops;
     udp->buffers = aligned_alloc(HAL_PAGE, (size_t)(UDP_BUFFERS + 1) * UDP_BUFFER_BYTES);
     udp->hal.fd =
         udp->buffers ? fd_adopt(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) : -1;
 
-    psm2_error_t error = udp->hal.fd < 0
-                             ? fail_errno(why, PSM2_EP_NO_NETWORK, "cannot open a UDP socket")
-                             : set_up(udp, config, why);
+    enum status error = udp->hal.fd < 0
+                            ? fail_errno(why, STATUS_NO_NETWORK, "cannot open a UDP socket")
+                            : set_up(udp, config, why);
 
     if (error) {
         udp_close(&udp->hal);
@@ -159,5 +159,5 @@ psm2_error_t udp_open(const struct config *config, struct hal **hal, struct fail
     udp->outgoing = udp->buffers + (size_t)UDP_BUFFERS * UDP_BUFFER_BYTES;
     udp_prepare_buffers(udp, UDP_BUFFERS);
     *hal = &udp->hal;
-    return PSM2_OK;
+    return STATUS_OK;
 }

@@ -4,4 +4,4 @@
 #include "base/config.h"
 #include "hal/hal.h"
 
-psm2_error_t udp_open(const struct config *config, struct hal **hal, struct failure *why);
+enum status udp_open(const struct config *config, struct hal **hal, struct failure *why);

@@ -21,8 +21,8 @@ void budget_take_ask(struct throttle *throttle, uint64_t ask)
  * every two that are taken from it. */
 static bool has_room_for(const struct throttle *throttle)
 {
-    const struct psm2_mq *mq = mq_of(throttle->peer);
-    uint32_t window = mq->host.quota_window;
+    const struct mq *mq = mq_of(throttle->peer);
+    uint32_t window = mq->host.quota_grant;
 
     return mq->unexpected_bytes <= mq->unexpected_budget || throttle->peer->backlog < window / 2 ||
            throttle->taken >= 2 * (uint64_t)window;
@@ -32,7 +32,7 @@ static bool has_room_for(const struct throttle *throttle)
  * not being taken. */
 static bool is_stuck_sending(const struct throttle *throttle)
 {
-    const struct psm2_mq *mq = mq_of(throttle->peer);
+    const struct mq *mq = mq_of(throttle->peer);
     bool is_taking = throttle->taken && mq->ticks - throttle->taken_at_tick < 2;
 
     return mq->held_sends ||
@@ -42,8 +42,8 @@ static bool is_stuck_sending(const struct throttle *throttle)
 /* Whether we may be waiting for something that comes only after the peer's held sends. */
 static bool may_depend_on(const struct throttle *throttle, bool caller_is_waiting)
 {
-    const struct psm2_epaddr *peer = throttle->peer;
-    const struct psm2_mq *mq = mq_of(peer);
+    const struct peer *peer = throttle->peer;
+    const struct mq *mq = mq_of(peer);
     const struct pattern *probe = mq->failed_probe;
 
     return mq->wildcards || peer->awaited > throttle->fetching ||
@@ -53,8 +53,8 @@ static bool may_depend_on(const struct throttle *throttle, bool caller_is_waitin
 
 static uint64_t choose_grant(const struct throttle *throttle, bool caller_is_waiting)
 {
-    const struct psm2_mq *mq = mq_of(throttle->peer);
-    uint64_t extra = MIN(MAX(mq->unexpected_budget, mq->host.quota_window), MOST_EXTRA);
+    const struct mq *mq = mq_of(throttle->peer);
+    uint64_t extra = MIN(MAX(mq->unexpected_budget, mq->host.quota_grant), MOST_EXTRA);
     uint64_t grant = 0;
 
     if (has_room_for(throttle) || (throttle->urgency == ASKED_LEAVING && throttle->is_stalled))
@@ -82,7 +82,7 @@ bool budget_serve(struct throttle *throttle, bool caller_is_waiting)
     return true;
 }
 
-void mq_tick(struct psm2_mq *mq, uint64_t now)
+void mq_tick(struct mq *mq, uint64_t now)
 {
     mq->ticks++;
     mq->young_sends[1] = mq->young_sends[0];

@@ -1,20 +1,20 @@
 /* Messages whose envelopes have gone ahead, and whose payloads wait at their sender. */
 #include "mq/throttle.h"
 
-static struct psm2_mq_req *request_numbered(const struct map *map, uint64_t number)
+static struct request *request_numbered(const struct map *map, uint64_t number)
 {
     uint64_t *found = map_find(map, number);
 
-    return found ? container_of(found, struct psm2_mq_req, number) : NULL;
+    return found ? container_of(found, struct request, number) : NULL;
 }
 
-bool buffered_keep(struct throttle *throttle, const struct psm2_mq_req *send)
+bool buffered_keep(struct throttle *throttle, const struct request *send)
 {
-    struct psm2_epaddr *peer = throttle->peer;
+    struct peer *peer = throttle->peer;
     struct envelope envelope = ptl_envelope(&send->msg);
     uint64_t number = throttle->next_number++;
-    struct psm2_mq_req *copy = send_new_copy(
-        peer, (struct envelope){ number, CONTROL_PAYLOAD, envelope.length }, send->msg.user.buf);
+    struct request *copy = send_new_copy(
+        peer, (struct envelope){ number, CONTROL_PAYLOAD, envelope.length }, send->msg.buffer);
 
     if (!copy)
         return false;
@@ -27,11 +27,11 @@ bool buffered_keep(struct throttle *throttle, const struct psm2_mq_req *send)
         }
         map_remove(&throttle->buffered_by_number, &copy->number);
     }
-    ptl_up_done(&copy->msg, PSM2_NO_MEMORY);
+    ptl_up_done(&copy->msg, STATUS_NO_MEMORY);
     return false;
 }
 
-void buffered_make_due(struct throttle *throttle, struct psm2_mq_req *copy)
+void buffered_make_due(struct throttle *throttle, struct request *copy)
 {
     map_remove(&throttle->buffered_by_number, &copy->number);
     list_move(&throttle->due, &copy->msg.link);
@@ -40,8 +40,8 @@ void buffered_make_due(struct throttle *throttle, struct psm2_mq_req *copy)
 /* Returns its cost, or 0 if it is not here or costs more than @most. */
 static uint64_t make_number_due(struct throttle *throttle, uint64_t number, uint64_t most)
 {
-    struct psm2_mq_req *copy = request_numbered(&throttle->buffered_by_number, number);
-    uint64_t cost = copy ? throttle_cost(copy->msg.user.send_msglen) : 0;
+    struct request *copy = request_numbered(&throttle->buffered_by_number, number);
+    uint64_t cost = copy ? throttle_cost(copy->msg.length) : 0;
 
     if (!copy || cost > most)
         return 0;
@@ -54,7 +54,7 @@ static uint64_t make_number_due(struct throttle *throttle, uint64_t number, uint
  * messages out of bulk data does not bring all of that. */
 void buffered_take_fetch(struct throttle *throttle, uint64_t number)
 {
-    uint32_t window = throttle->peer->host->quota_window;
+    uint32_t window = throttle->peer->host->quota_grant;
     uint64_t spent = make_number_due(throttle, number, UINT64_MAX), most = 4 * spent;
 
     for (uint64_t away = 1; spent && spent < window && away < window / throttle_cost(0); away++) {
@@ -64,19 +64,19 @@ void buffered_take_fetch(struct throttle *throttle, uint64_t number)
 }
 
 /* A request that takes a message's data, and is then freed. */
-static struct psm2_mq_req *begin_discarding(struct psm2_epaddr *peer, struct envelope control)
+static struct request *begin_discarding(struct peer *peer, struct envelope control)
 {
-    struct psm2_mq_req *sink = receive_new_control(peer, (struct envelope){ 0 });
+    struct request *sink = receive_new_control(peer, (struct envelope){ 0 });
 
     if (sink) {
-        sink->msg.user.send_msglen = control.length;
-        sink->audience = AUDIENCE_NOBODY;
+        sink->msg.length = control.length;
+        sink->mode = COMPLETION_SILENT;
     }
     return sink;
 }
 
 /* The end of a message cannot be refused, so its place in the map is made sure of now. */
-struct psm2_mq_req *buffered_begin_envelope(struct throttle *throttle, struct envelope control)
+struct request *buffered_begin_envelope(struct throttle *throttle, struct envelope control)
 {
     if (control.high != CONTROL_ENVELOPE || control.length != sizeof(struct envelope) ||
         map_find(&throttle->awaited_by_number, control.low))
@@ -87,19 +87,19 @@ struct psm2_mq_req *buffered_begin_envelope(struct throttle *throttle, struct en
     return receive_new_control(throttle->peer, control);
 }
 
-void buffered_take_envelope(struct psm2_mq_req *control)
+void buffered_take_envelope(struct request *control)
 {
-    struct psm2_epaddr *peer = control->msg.user.peer;
+    struct peer *peer = control->msg.peer;
     struct throttle *throttle = throttle_get(peer);
     struct envelope envelope;
 
-    memcpy(&envelope, control->msg.user.buf, sizeof(envelope));
-    struct psm2_mq_req *receive = receive_match_envelope(peer, envelope);
-    struct psm2_mq_req *request = receive ? receive : control;
+    memcpy(&envelope, control->msg.buffer, sizeof(envelope));
+    struct request *receive = receive_match_envelope(peer, envelope);
+    struct request *request = receive ? receive : control;
 
     throttle->is_receiving_envelope = false;
     request->awaits_payload = true;
-    request->number = tag_low(&control->msg.user.tag);
+    request->number = control->msg.tag.low;
     map_add(&throttle->awaited_by_number, &request->number);
     if (receive) {
         mq_discard(control);
@@ -109,9 +109,9 @@ void buffered_take_envelope(struct psm2_mq_req *control)
     }
 }
 
-void buffered_want(struct psm2_mq_req *receive)
+void buffered_want(struct request *receive)
 {
-    struct throttle *throttle = throttle_get(receive->msg.user.peer);
+    struct throttle *throttle = throttle_get(receive->msg.peer);
 
     throttle->fetching++;
     throttle->peer->awaited++;
@@ -120,7 +120,7 @@ void buffered_want(struct psm2_mq_req *receive)
 
 bool buffered_serve(struct throttle *throttle, unsigned *done)
 {
-    struct psm2_epaddr *peer = throttle->peer;
+    struct peer *peer = throttle->peer;
 
     for (; !list_is_empty(&throttle->to_fetch); ++*done) {
         if (peer->unwatched)
@@ -132,14 +132,14 @@ bool buffered_serve(struct throttle *throttle, unsigned *done)
     return true;
 }
 
-static bool is_matched(const struct psm2_mq_req *request)
+static bool is_matched(const struct request *request)
 {
-    return request->state == REQUEST_MOVING && request->audience != AUDIENCE_NOBODY;
+    return request->state == REQUEST_MOVING && request->mode != COMPLETION_SILENT;
 }
 
-static void stop_awaiting(struct psm2_mq_req *request)
+static void stop_awaiting(struct request *request)
 {
-    struct throttle *throttle = request->msg.user.peer->throttle;
+    struct throttle *throttle = request->msg.peer->throttle;
 
     request->awaits_payload = false;
     map_remove(&throttle->awaited_by_number, &request->number);
@@ -150,18 +150,18 @@ static void stop_awaiting(struct psm2_mq_req *request)
     }
 }
 
-void buffered_fail(struct psm2_mq_req *request)
+void buffered_fail(struct request *request)
 {
     stop_awaiting(request);
-    ptl_up_done(&request->msg, PSM2_EPID_UNREACHABLE);
+    ptl_up_done(&request->msg, STATUS_UNREACHABLE);
 }
 
 /* An endpoint that is closing has forgotten the envelope. */
-struct psm2_mq_req *buffered_begin_payload(struct throttle *throttle, struct envelope control)
+struct request *buffered_begin_payload(struct throttle *throttle, struct envelope control)
 {
-    struct psm2_mq_req *request = request_numbered(&throttle->awaited_by_number, control.low);
+    struct request *request = request_numbered(&throttle->awaited_by_number, control.low);
 
-    if (!request || request->msg.user.send_msglen != control.length) {
+    if (!request || request->msg.length != control.length) {
         if (request)
             buffered_fail(request);
         return begin_discarding(throttle->peer, control);

@@ -4,12 +4,12 @@
 #include "mq/stage.h"
 #include "mq/throttle.h"
 
-static void await_copies(struct psm2_mq_req *request, struct list *list)
+static void await_copies(struct request *request, struct list *list)
 {
-    struct psm2_mq *mq = request->mq;
+    struct mq *mq = request->mq;
 
     request->state = REQUEST_MOVING;
-    request->msg.user.peer->pinned = true;
+    request->msg.peer->pinned = true;
     list_append(list, &request->msg.link);
     mq->awaits_copy = true;
     if (list_is_empty(&mq->copying))
@@ -21,15 +21,15 @@ COLD void ptl_up_postpone(struct ptl_msg *receive)
     await_copies(request_of(receive), &request_of(receive)->mq->postponed);
 }
 
-static void complete_unstaged(struct psm2_mq_req *request)
+static void complete_unstaged(struct request *request)
 {
-    struct psm2_mq_req_user *user = &request->msg.user;
+    struct ptl_msg *msg = &request->msg;
     struct stage *stage = request->stage;
 
     request->stage = NULL;
-    user->buf = stage->buffer;
-    user->recv_msglen += stage->fetched;
-    psm2_error_t own = stage->ops->end(stage), error = own ? own : user->error_code;
+    msg->buffer = stage->buffer;
+    msg->wanted += stage->fetched;
+    enum status own = stage->ops->end(stage), error = own ? own : msg->status;
 
     if (request->msg.is_send)
         send_complete(request, error);
@@ -37,12 +37,12 @@ static void complete_unstaged(struct psm2_mq_req *request)
         receive_complete(request, error);
 }
 
-COLD void mq_unstage(struct psm2_mq_req *request, psm2_error_t error)
+COLD void mq_unstage(struct request *request, enum status error)
 {
     struct stage *stage = request->stage;
     bool delivers = !error && !request->msg.is_send && stage->host;
 
-    request->msg.user.error_code = error;
+    request->msg.status = error;
     if (delivers)
         stage->ops->deliver(stage);
     if (delivers || !stage->ops->is_idle(stage))
@@ -52,7 +52,7 @@ COLD void mq_unstage(struct psm2_mq_req *request, psm2_error_t error)
 }
 
 /* One that must still wait comes back to the end of the list. */
-static unsigned accept_postponed(struct psm2_mq *mq)
+static unsigned accept_postponed(struct mq *mq)
 {
     struct list due;
     unsigned count = 0;
@@ -69,7 +69,7 @@ static unsigned accept_postponed(struct psm2_mq *mq)
 }
 
 /* In order, as a stream's copies end; so a pass costs one query, however many must wait. */
-static unsigned complete_ending(struct psm2_mq *mq)
+static unsigned complete_ending(struct mq *mq)
 {
     unsigned count = 0;
 
@@ -84,16 +84,16 @@ static unsigned complete_ending(struct psm2_mq *mq)
     return count;
 }
 
-void mq_await_copy_briefly(struct psm2_mq_req *request)
+void mq_await_copy_briefly(struct request *request)
 {
-    struct psm2_mq *mq = request->mq;
-    uint64_t deadline = clock_now() + COPY_SPIN;
+    struct mq *mq = request->mq;
+    uint64_t deadline = clock_now() + COPY_POLL_TIME;
 
     while (ptl_first(&mq->ending) == &request->msg && clock_now() < deadline)
         complete_ending(mq);
 }
 
-unsigned mq_poll_copies(struct psm2_mq *mq)
+unsigned mq_poll_copies(struct mq *mq)
 {
     unsigned count = accept_postponed(mq);
 
@@ -105,19 +105,19 @@ unsigned mq_poll_copies(struct psm2_mq *mq)
     return count;
 }
 
-bool mq_is_borrowing(struct psm2_mq *mq, const struct psm2_epaddr *peer)
+bool mq_is_importing(struct mq *mq, const struct peer *peer)
 {
     list_for_each(at, &mq->postponed) {
-        if (!peer || ptl_msg_of(at)->user.peer == peer)
+        if (!peer || ptl_msg_of(at)->peer == peer)
             return true;
     }
     return false;
 }
 
 /* The link to oneself never ends, so nothing else fails the sends that are held for it. */
-bool mq_wind_up_copies(struct psm2_mq *mq)
+bool mq_wind_up_copies(struct mq *mq)
 {
-    struct psm2_epaddr *self = peer_find(&mq->host, mq->host.epid);
+    struct peer *self = peer_find(&mq->host, mq->host.epid);
 
     if (self)
         throttle_end(self);

@@ -12,9 +12,9 @@ enum {
     REBUILD_COST = 8, /* of indexing a message, in steps of a scan */
 };
 
-static struct psm2_mq_req *request_in_bucket(struct list *link, unsigned slot)
+static struct request *request_in_bucket(struct list *link, unsigned slot)
 {
-    return container_of(link - slot, struct psm2_mq_req, buckets);
+    return container_of(link - slot, struct request, buckets);
 }
 
 static bool selector_equals(struct selector a, struct selector b)
@@ -26,7 +26,7 @@ static bool selector_equals(struct selector a, struct selector b)
  * only pick among neighbouring buckets, so that such tags also stay within the cache.  The hash's
  * top bits shuffle those, and its next pick the neighbourhood.  A larger table splits buckets and
  * never merges them, which keeps each in order of age. */
-static struct list *index_bucket(const struct match_index *index, const struct psm2_epaddr *source,
+static struct list *index_bucket(const struct match_index *index, const struct peer *source,
                                  uint64_t low, uint32_t high)
 {
     low &= index->selector.low;
@@ -42,14 +42,14 @@ static struct list *index_bucket(const struct match_index *index, const struct p
     return &index->buckets[index->bits ? neighbourhood << NEIGHBOUR_BITS | neighbour : 0];
 }
 
-static struct list *bucket_of(const struct match_index *index, const struct psm2_mq_req *request)
+static struct list *bucket_of(const struct match_index *index, const struct request *request)
 {
-    const struct psm2_mq_req_user *user = &request->msg.user;
+    const struct ptl_msg *msg = &request->msg;
 
-    return index_bucket(index, user->peer, tag_low(&user->tag), user->tag.tag2);
+    return index_bucket(index, msg->peer, msg->tag.low, msg->tag.high);
 }
 
-static void index_link(struct match_index *index, struct psm2_mq_req *request, unsigned slot)
+static void index_link(struct match_index *index, struct request *request, unsigned slot)
 {
     list_append(bucket_of(index, request), &request->buckets[slot]);
 }
@@ -61,7 +61,7 @@ static void prefetch_entries(const struct match_index *indexes, unsigned count, 
 {
     for (unsigned i = 0; i < count; i++)
         prefetch_for_write(bucket_of(&indexes[i], request_at(at)));
-    for (size_t offset = 0; offset < sizeof(struct psm2_mq_req); offset += CACHE_LINE)
+    for (size_t offset = 0; offset < sizeof(struct request); offset += CACHE_LINE)
         prefetch_for_write((char *)request_at(beyond) + offset);
     atomic_signal_fence(memory_order_seq_cst); /* or GCC drops the call, as having no effect */
 }
@@ -139,13 +139,13 @@ static void index_reserve(struct match_index *index, uint64_t count, unsigned sl
         free(old);
 }
 
-static void index_add(struct match_index *index, struct psm2_mq_req *request, unsigned slot)
+static void index_add(struct match_index *index, struct request *request, unsigned slot)
 {
     index_reserve(index, ++index->count, slot);
     index_link(index, request, slot);
 }
 
-static void index_remove(struct match_index *index, struct psm2_mq_req *request, unsigned slot)
+static void index_remove(struct match_index *index, struct request *request, unsigned slot)
 {
     list_remove(&request->buckets[slot]);
     index->count--;
@@ -190,10 +190,9 @@ static void index_fresh_receives(struct receive_queue *queue)
     struct list *scout = queue->fresh.next;
 
     list_for_each(at, &queue->fresh) {
-        struct psm2_mq_req *receive = request_at(at);
-        const struct psm2_mq_req_user *user = &receive->msg.user;
-        struct selector selector = { tag_low(&user->tagsel), user->tagsel.tag2,
-                                     user->peer != NULL };
+        struct request *receive = request_at(at);
+        const struct ptl_msg *msg = &receive->msg;
+        struct selector selector = { msg->selector.low, msg->selector.high, msg->peer != NULL };
         struct match_index *index = receive_index_for(queue, selector);
 
         scout = scout_ahead(queue->indexes, queue->indexes_used, &queue->fresh, scout);
@@ -208,11 +207,11 @@ static void index_fresh_receives(struct receive_queue *queue)
 }
 
 /* The first receive in @bucket that accepts the message, if it is older than @best; else @best. */
-static struct psm2_mq_req *older_receive(struct list *bucket, struct psm2_mq_req *best,
-                                         struct psm2_epaddr *source, struct envelope envelope)
+static struct request *older_receive(struct list *bucket, struct request *best, struct peer *source,
+                                     struct envelope envelope)
 {
     list_for_each(at, bucket) {
-        struct psm2_mq_req *receive = request_in_bucket(at, 0);
+        struct request *receive = request_in_bucket(at, 0);
 
         if (best && best->order < receive->order)
             break;
@@ -222,11 +221,10 @@ static struct psm2_mq_req *older_receive(struct list *bucket, struct psm2_mq_req
     return best;
 }
 
-static struct psm2_mq_req *find_indexed_receive(struct receive_queue *queue,
-                                                struct psm2_epaddr *source,
-                                                struct envelope envelope)
+static struct request *find_indexed_receive(struct receive_queue *queue, struct peer *source,
+                                            struct envelope envelope)
 {
-    struct psm2_mq_req *best = NULL;
+    struct request *best = NULL;
 
     for (unsigned i = 0; i < queue->indexes_used; i++) {
         struct list *bucket = index_bucket(&queue->indexes[i], source, envelope.low, envelope.high);
@@ -236,10 +234,10 @@ static struct psm2_mq_req *find_indexed_receive(struct receive_queue *queue,
     return older_receive(&queue->others, best, source, envelope);
 }
 
-struct psm2_mq_req *receive_queue_search(struct receive_queue *queue, struct psm2_epaddr *source,
-                                         struct envelope envelope)
+struct request *receive_queue_search(struct receive_queue *queue, struct peer *source,
+                                     struct envelope envelope)
 {
-    struct psm2_mq_req *receive = find_indexed_receive(queue, source, envelope);
+    struct request *receive = find_indexed_receive(queue, source, envelope);
     unsigned scanned = 0;
 
     if (receive)
@@ -255,7 +253,7 @@ struct psm2_mq_req *receive_queue_search(struct receive_queue *queue, struct psm
     return NULL;
 }
 
-void receive_queue_remove(struct receive_queue *queue, struct psm2_mq_req *receive)
+void receive_queue_remove(struct receive_queue *queue, struct request *receive)
 {
     bool was_newest = receive->msg.link.next == &queue->indexed;
 
@@ -286,18 +284,18 @@ void arrival_queue_fini(struct arrival_queue *queue)
         index_clear(&queue->indexes[i]);
 }
 
-static bool message_fits(const struct psm2_mq_req *message, const struct pattern *pattern)
+static bool message_fits(const struct request *message, const struct pattern *pattern)
 {
-    const struct psm2_mq_req_user *user = &message->msg.user;
+    const struct ptl_msg *msg = &message->msg;
 
-    return !((tag_low(&user->tag) ^ pattern->low) & pattern->low_mask) &&
-           !((user->tag.tag2 ^ pattern->high) & pattern->high_mask) &&
-           (!pattern->source || pattern->source == user->peer);
+    return !((msg->tag.low ^ pattern->low) & pattern->low_mask) &&
+           !((msg->tag.high ^ pattern->high) & pattern->high_mask) &&
+           (!pattern->source || pattern->source == msg->peer);
 }
 
 /* Compares messages of @list until one fits or @steps, which it counts down, run out. */
-static struct psm2_mq_req *scan_messages(struct list *list, const struct pattern *pattern,
-                                         uint64_t *steps)
+static struct request *scan_messages(struct list *list, const struct pattern *pattern,
+                                     uint64_t *steps)
 {
     for (struct list *at = list->next; at != list && *steps; at = at->next, --*steps) {
         if (message_fits(request_at(at), pattern))
@@ -336,8 +334,8 @@ static struct match_index *arrival_index_for(struct arrival_queue *queue, struct
     return index;
 }
 
-static struct psm2_mq_req *find_indexed_message(struct arrival_queue *queue,
-                                                const struct pattern *pattern)
+static struct request *find_indexed_message(struct arrival_queue *queue,
+                                            const struct pattern *pattern)
 {
     if (list_is_empty(&queue->indexed))
         return NULL;
@@ -349,7 +347,7 @@ static struct psm2_mq_req *find_indexed_message(struct arrival_queue *queue,
 
     if (!index) {
         uint64_t steps = queue->indexed_count;
-        struct psm2_mq_req *message = scan_messages(&queue->indexed, pattern, &steps);
+        struct request *message = scan_messages(&queue->indexed, pattern, &steps);
 
         queue->steps_scanned += queue->indexed_count - steps;
         return message;
@@ -358,7 +356,7 @@ static struct psm2_mq_req *find_indexed_message(struct arrival_queue *queue,
 
     index->last_used = ++queue->lookups;
     list_for_each(at, bucket) {
-        struct psm2_mq_req *message = request_in_bucket(at, index - queue->indexes);
+        struct request *message = request_in_bucket(at, index - queue->indexes);
 
         if (message_fits(message, pattern))
             return message;
@@ -380,9 +378,9 @@ static void index_fresh_messages(struct arrival_queue *queue)
     list_splice(&queue->indexed, &queue->fresh);
 }
 
-struct psm2_mq_req *arrival_queue_find(struct arrival_queue *queue, const struct pattern *pattern)
+struct request *arrival_queue_find(struct arrival_queue *queue, const struct pattern *pattern)
 {
-    struct psm2_mq_req *message = find_indexed_message(queue, pattern);
+    struct request *message = find_indexed_message(queue, pattern);
     uint64_t steps = SCAN_LIMIT;
 
     if (!message)
@@ -393,7 +391,7 @@ struct psm2_mq_req *arrival_queue_find(struct arrival_queue *queue, const struct
     return find_indexed_message(queue, pattern);
 }
 
-void arrival_queue_remove(struct arrival_queue *queue, struct psm2_mq_req *message)
+void arrival_queue_remove(struct arrival_queue *queue, struct request *message)
 {
     bool was_newest = message->msg.link.next == &queue->indexed;
 

@@ -19,7 +19,7 @@ struct selector {
 
 /* What a receive or a probe asks for. */
 struct pattern {
-    struct psm2_epaddr *source; /* NULL for any */
+    struct peer *source; /* NULL for any */
     uint64_t low, low_mask;
     uint32_t high, high_mask;
 };
@@ -53,51 +53,48 @@ struct arrival_queue {
 
 void receive_queue_init(struct receive_queue *queue);
 void receive_queue_fini(struct receive_queue *queue);
-void receive_queue_remove(struct receive_queue *queue, struct psm2_mq_req *receive);
-struct psm2_mq_req *receive_queue_search(struct receive_queue *queue, struct psm2_epaddr *source,
-                                         struct envelope envelope);
+void receive_queue_remove(struct receive_queue *queue, struct request *receive);
+struct request *receive_queue_search(struct receive_queue *queue, struct peer *source,
+                                     struct envelope envelope);
 
 void arrival_queue_init(struct arrival_queue *queue);
 void arrival_queue_fini(struct arrival_queue *queue);
-void arrival_queue_remove(struct arrival_queue *queue, struct psm2_mq_req *message);
+void arrival_queue_remove(struct arrival_queue *queue, struct request *message);
 
 /* The oldest message that fits @pattern, or NULL.  It stays in the queue. */
-struct psm2_mq_req *arrival_queue_find(struct arrival_queue *queue, const struct pattern *pattern);
+struct request *arrival_queue_find(struct arrival_queue *queue, const struct pattern *pattern);
 
 static inline bool arrival_queue_is_empty(const struct arrival_queue *queue)
 {
     return list_is_empty(&queue->fresh) && list_is_empty(&queue->indexed);
 }
 
-static ALWAYS_INLINE bool receive_accepts(const struct psm2_mq_req *receive,
-                                          const struct psm2_epaddr *source,
+static ALWAYS_INLINE bool receive_accepts(const struct request *receive, const struct peer *source,
                                           struct envelope envelope)
 {
-    const struct psm2_mq_req_user *user = &receive->msg.user;
-    uint64_t differences = ((tag_low(&user->tag) ^ envelope.low) & tag_low(&user->tagsel)) |
-                           ((user->tag.tag2 ^ envelope.high) & user->tagsel.tag2);
+    const struct ptl_msg *msg = &receive->msg;
+    uint64_t differences = ((msg->tag.low ^ envelope.low) & msg->selector.low) |
+                           ((msg->tag.high ^ envelope.high) & msg->selector.high);
 
-    return !differences && (!user->peer || user->peer == source);
+    return !differences && (!msg->peer || msg->peer == source);
 }
 
 /* The oldest receive of all, if it accepts the message and is first in `fresh`; else NULL. */
-static ALWAYS_INLINE struct psm2_mq_req *receive_queue_head(struct receive_queue *queue,
-                                                            struct psm2_epaddr *source,
-                                                            struct envelope envelope)
+static ALWAYS_INLINE struct request *
+receive_queue_head(struct receive_queue *queue, struct peer *source, struct envelope envelope)
 {
     if (unlikely(!list_is_empty(&queue->indexed)) || unlikely(list_is_empty(&queue->fresh)))
         return NULL;
-    struct psm2_mq_req *head = request_at(queue->fresh.next);
+    struct request *head = request_at(queue->fresh.next);
 
     return likely(receive_accepts(head, source, envelope)) ? head : NULL;
 }
 
 /* Removes and returns the oldest receive that accepts the message, or returns NULL. */
-static ALWAYS_INLINE struct psm2_mq_req *receive_queue_take(struct receive_queue *queue,
-                                                            struct psm2_epaddr *source,
-                                                            struct envelope envelope)
+static ALWAYS_INLINE struct request *
+receive_queue_take(struct receive_queue *queue, struct peer *source, struct envelope envelope)
 {
-    struct psm2_mq_req *receive = receive_queue_search(queue, source, envelope);
+    struct request *receive = receive_queue_search(queue, source, envelope);
 
     if (receive)
         receive_queue_remove(queue, receive);

@@ -2,10 +2,9 @@
 
 #include <stdlib.h>
 
-void mq_init(struct psm2_mq *mq, const struct config *config, const psm2_uuid_t job_key,
-             uint64_t seed)
+void mq_init(struct mq *mq, const struct config *config, const uuid_t job_key, uint64_t seed)
 {
-    *mq = (struct psm2_mq){
+    *mq = (struct mq){
         .eager_limit = { [PTL_SELF] = UINT32_MAX,
                          [PTL_SHM] = config->shm_eager_limit,
                          [PTL_IPS] = config->network_eager_limit },
@@ -19,14 +18,14 @@ void mq_init(struct psm2_mq *mq, const struct config *config, const psm2_uuid_t 
     list_init(&mq->postponed);
     list_init(&mq->ending);
     list_init(&mq->copying);
-    pool_init(&mq->requests, sizeof(struct psm2_mq_req));
+    pool_init(&mq->requests, sizeof(struct request));
     ptl_host_init(&mq->host, job_key, seed);
-    mq->host.quota_window = THROTTLE_WINDOW;
+    mq->host.quota_grant = QUOTA_GRANT;
     receive_queue_init(&mq->posted);
     arrival_queue_init(&mq->unexpected);
 }
 
-void mq_fini(struct psm2_mq *mq)
+void mq_fini(struct mq *mq)
 {
     mq_begin_closing(mq);
     while (!list_is_empty(&mq->active))
@@ -37,32 +36,15 @@ void mq_fini(struct psm2_mq *mq)
     pool_fini(&mq->requests);
 }
 
-void mq_get_stats(const struct psm2_mq *mq, psm2_mq_stats_t *stats)
-{
-    *stats = mq->stats;
-    for (unsigned kind = 0; kind < PTL_KINDS; kind++) {
-        stats->tx_num += mq->sent[kind].messages;
-        stats->tx_eager_bytes += mq->sent[kind].bytes;
-        stats->rx_user_num += mq->received[kind].messages;
-        stats->rx_user_bytes += mq->received[kind].bytes;
-    }
-    stats->tx_eager_num = stats->tx_num - stats->tx_rndv_num;
-    stats->tx_eager_bytes -= stats->tx_rndv_bytes;
-    stats->rx_user_num -= stats->rx_sys_num;
-    stats->rx_user_bytes -= stats->rx_sys_bytes;
-    stats->tx_shm_num = mq->sent[PTL_SHM].messages;
-    stats->rx_shm_num = mq->received[PTL_SHM].messages;
-}
-
 static void pin_named_in(struct list *requests)
 {
     list_for_each(at, requests) {
-        if (ptl_msg_of(at)->user.peer)
-            ptl_msg_of(at)->user.peer->pinned = true;
+        if (ptl_msg_of(at)->peer)
+            ptl_msg_of(at)->peer->pinned = true;
     }
 }
 
-void mq_pin_named_peers(struct psm2_mq *mq)
+void mq_pin_named_peers(struct mq *mq)
 {
     pin_named_in(&mq->completed);
     pin_named_in(&mq->dequeued);
@@ -71,31 +53,31 @@ void mq_pin_named_peers(struct psm2_mq *mq)
 }
 
 /* A few bytes fit where a client may write only once the request is its own. */
-bool mq_attach_buffer(struct psm2_mq_req *request)
+bool mq_attach_buffer(struct request *request)
 {
-    struct psm2_mq_req_user *user = &request->msg.user;
+    struct ptl_msg *msg = &request->msg;
 
-    user->buf_len = user->recv_msglen = user->send_msglen;
-    if (user->buf_len <= sizeof(user->user_reserved))
-        user->buf = (uint8_t *)user->user_reserved;
+    msg->capacity = msg->wanted = msg->length;
+    if (msg->capacity <= sizeof(msg->scratch))
+        msg->buffer = (uint8_t *)msg->scratch;
     else
-        user->buf = malloc(user->buf_len);
-    return user->buf != NULL;
+        msg->buffer = malloc(msg->capacity);
+    return msg->buffer != NULL;
 }
 
-void mq_release_buffer(struct psm2_mq_req *request)
+void mq_release_buffer(struct request *request)
 {
-    struct psm2_mq_req_user *user = &request->msg.user;
+    struct ptl_msg *msg = &request->msg;
 
-    if (user->buf_len > sizeof(user->user_reserved))
-        free(user->buf);
-    user->buf = NULL;
-    user->buf_len = user->recv_msglen = 0;
+    if (msg->capacity > sizeof(msg->scratch))
+        free(msg->buffer);
+    msg->buffer = NULL;
+    msg->capacity = msg->wanted = 0;
 }
 
-void ptl_up_done(struct ptl_msg *msg, psm2_error_t error)
+void ptl_up_done(struct ptl_msg *msg, enum status error)
 {
-    struct psm2_mq_req *request = request_of(msg);
+    struct request *request = request_of(msg);
 
     ids_release(&request->mq->host.transfers, &msg->id);
     msg->moved = msg->granted = 0;
@@ -106,7 +88,7 @@ void ptl_up_done(struct ptl_msg *msg, psm2_error_t error)
         mq_finish_receive(request, error);
 }
 
-struct traffic mq_undelivered(const struct psm2_epaddr *peer)
+struct traffic mq_undelivered(const struct peer *peer)
 {
     struct traffic undelivered = { 0 };
 
@@ -116,20 +98,20 @@ struct traffic mq_undelivered(const struct psm2_epaddr *peer)
     return undelivered;
 }
 
-void ptl_up_silent(struct psm2_epaddr *peer, unsigned seconds)
+void ptl_up_silent(struct peer *peer, unsigned seconds)
 {
     if (mq_of(peer)->reports.silent)
         mq_of(peer)->reports.silent(peer, seconds);
 }
 
-bool ptl_up_has_said_break(const struct psm2_epaddr *peer)
+bool ptl_up_has_said_break(const struct peer *peer)
 {
     return throttle_has_said_break(peer);
 }
 
-void ptl_up_losing(struct psm2_epaddr *peer, enum loss loss)
+void ptl_up_losing(struct peer *peer, enum loss loss)
 {
-    struct psm2_mq *mq = mq_of(peer);
+    struct mq *mq = mq_of(peer);
 
     peer->loss = loss;
     mq->damage = (struct damage){
@@ -141,9 +123,9 @@ void ptl_up_losing(struct psm2_epaddr *peer, enum loss loss)
     mq->drops += loss >= LOSS_RESET && mq->damage.completed_sends;
 }
 
-void ptl_up_peer_lost(struct psm2_epaddr *peer)
+void ptl_up_peer_lost(struct peer *peer)
 {
-    struct psm2_mq *mq = mq_of(peer);
+    struct mq *mq = mq_of(peer);
 
     mq->peer_was_lost = true;
     mq->finished++;
@@ -151,4 +133,20 @@ void ptl_up_peer_lost(struct psm2_epaddr *peer)
     mq_withdraw_from(peer);
     if (mq->reports.lost)
         mq->reports.lost(peer, &mq->damage);
+}
+
+bool mq_may_be_dead(const struct peer *peer)
+{
+    return peer->ops->may_be_dead && peer->ops->may_be_dead(peer);
+}
+
+bool mq_owes(const struct peer *peer, enum owed what)
+{
+    if (mq_may_be_dead(peer))
+        what = OWED_MESSAGES;
+    if (peer->copies || (what == OWED_SENDS && peer->sends))
+        return true;
+    if (!peer->ops->is_flushed || peer->ops->is_flushed(peer))
+        return false;
+    return what != OWED_MESSAGES || mq_undelivered(peer).messages;
 }

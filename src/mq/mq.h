@@ -1,5 +1,5 @@
 /* The matched queue: requests, matching and completion, once for all transports.
- * Callers hold the endpoint's lock.  Nothing here waits, but for COPY_SPIN in mq/stage.h. */
+ * Callers hold the endpoint's lock.  Nothing here waits, but for COPY_POLL_TIME in mq/stage.h. */
 #pragma once
 
 #include "base/config.h"
@@ -16,12 +16,12 @@ struct damage {
 
 /* What people may need to be told.  Any may be NULL. */
 struct mq_reports {
-    void (*held_for_long)(struct psm2_epaddr *receiver);
-    void (*silent)(struct psm2_epaddr *peer, unsigned seconds);
-    void (*lost)(struct psm2_epaddr *peer, const struct damage *damage);
+    void (*held_for_long)(struct peer *receiver);
+    void (*silent)(struct peer *peer, unsigned seconds);
+    void (*lost)(struct peer *peer, const struct damage *damage);
 };
 
-struct psm2_mq {
+struct mq {
     struct list completed;
     struct pool requests;
     struct gpu *gpu; /* for src/gpu; NULL without PSM2_CUDA or a usable driver */
@@ -33,7 +33,8 @@ struct psm2_mq {
     struct list throttles; /* those that the next pass must serve */
     struct ptl_host host;
     struct traffic sent[PTL_KINDS], received[PTL_KINDS], sent_active[PTL_KINDS];
-    psm2_mq_stats_t stats; /* less what can be derived from those */
+    struct traffic sent_by_rendezvous, arrived_early;
+    struct traffic buffered_early; /* those of the last whose data came too */
     struct receive_queue posted;
     struct arrival_queue unexpected;
     struct list probed;
@@ -59,142 +60,149 @@ struct psm2_mq {
     bool awaits_copy; /* set on finding any copy unfinished, for src/api, which clears it */
 };
 
-void mq_init(struct psm2_mq *mq, const struct config *config, const psm2_uuid_t job_key,
-             uint64_t seed);
+void mq_init(struct mq *mq, const struct config *config, const uuid_t job_key, uint64_t seed);
 
 /* From now on nothing is matched, and senders that wait for a match are told so. */
-void mq_begin_closing(struct psm2_mq *mq);
+void mq_begin_closing(struct mq *mq);
 
 /* After the transports have closed. */
-void mq_fini(struct psm2_mq *mq);
+void mq_fini(struct mq *mq);
 
-void mq_get_stats(const struct psm2_mq *mq, psm2_mq_stats_t *stats);
-
-static inline struct psm2_mq *mq_of(const struct psm2_epaddr *peer)
+static inline struct mq *mq_of(const struct peer *peer)
 {
-    return container_of(peer->host, struct psm2_mq, host);
+    return container_of(peer->host, struct mq, host);
 }
 
 /* The calls that return a request return NULL only when memory has run out. */
 
-struct psm2_mq_req *mq_isend(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
-                             bool synchronous, void *context);
+struct request *mq_isend(struct peer *peer, struct envelope envelope, const void *data,
+                         bool synchronous, void *context);
 
 /* The same for a request from mq_new_request(). */
-void mq_start_send(struct psm2_mq_req *send, struct psm2_epaddr *peer, struct envelope envelope,
+void mq_start_send(struct request *send, struct peer *peer, struct envelope envelope,
                    const void *data, bool synchronous, void *context);
 
 /* The start of a blocking send.  If it could not be finished at once, @pending is set to a request
  * that will reach REQUEST_DEQUEUED, and that the caller must then free. */
-psm2_error_t mq_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
-                     bool synchronous, struct psm2_mq_req **pending);
+enum status mq_send(struct peer *peer, struct envelope envelope, const void *data, bool synchronous,
+                    struct request **pending);
 
 /* Sends a copy of an active message, now or as soon as there is room. */
-psm2_error_t mq_send_active(struct psm2_epaddr *peer, struct envelope envelope, const void *data);
+enum status mq_send_active(struct peer *peer, struct envelope envelope, const void *data);
 
-struct psm2_mq_req *mq_irecv(struct psm2_mq *mq, struct pattern pattern, void *buffer,
-                             uint32_t length, void *context);
+struct request *mq_irecv(struct mq *mq, struct pattern pattern, void *buffer, uint32_t length,
+                         void *context);
 
 /* Whether mq_irecv() would do no more than mq_post_receive(). */
-static ALWAYS_INLINE bool mq_can_just_post(const struct psm2_mq *mq,
-                                           const struct psm2_epaddr *source)
+static ALWAYS_INLINE bool mq_can_just_post(const struct mq *mq, const struct peer *source)
 {
     return likely(arrival_queue_is_empty(&mq->unexpected)) &&
            !(source && unlikely(source->unwatched));
 }
 
-static ALWAYS_INLINE void mq_give_buffer(struct psm2_mq_req *receive, void *buffer, uint32_t length,
+static ALWAYS_INLINE void mq_give_buffer(struct request *receive, void *buffer, uint32_t length,
                                          void *context)
 {
-    receive->msg.user.buf = buffer;
-    receive->msg.user.buf_len = length;
-    receive->msg.user.context = context;
+    receive->msg.buffer = buffer;
+    receive->msg.capacity = length;
+    receive->msg.context = context;
 }
 
 /* For a new request with its buffer, which no waiting message matches. */
-void mq_post_receive(struct psm2_mq *mq, struct psm2_mq_req *receive, struct pattern pattern);
+void mq_post_receive(struct mq *mq, struct request *receive, struct pattern pattern);
 
 /* Sets `pinned` in the peer of every request that waits for a copy, or is complete and not freed.
  */
-void mq_pin_named_peers(struct psm2_mq *mq);
+void mq_pin_named_peers(struct mq *mq);
 
 /* Takes a message that arrival_queue_find() gave out of matching, for mq_receive_probed(). */
-void mq_claim(struct psm2_mq_req *message);
-void mq_receive_probed(struct psm2_mq_req *message, void *buffer, uint32_t length, void *context);
+void mq_claim(struct request *message);
+void mq_receive_probed(struct request *message, void *buffer, uint32_t length, void *context);
 
 /* Completes a posted receive with @error and no data. */
-void mq_withdraw(struct psm2_mq_req *receive, psm2_error_t error);
+void mq_withdraw(struct request *receive, enum status error);
 
 /* Fails the posted receives that name @peer. */
-void mq_withdraw_from(struct psm2_epaddr *peer);
+void mq_withdraw_from(struct peer *peer);
 
 /* Frees a message that has left the `unexpected`, `probed` or `active` queue. */
-void mq_discard(struct psm2_mq_req *message);
+void mq_discard(struct request *message);
 
 /* A request in its free state has no flag or stage, and msg.id, msg.moved and msg.granted at 0. */
-static ALWAYS_INLINE struct psm2_mq_req *mq_new_request(struct psm2_mq *mq)
+static ALWAYS_INLINE struct request *mq_new_request(struct mq *mq)
 {
-    struct psm2_mq_req *request = pool_get(&mq->requests);
+    struct request *request = pool_get(&mq->requests);
 
     if (likely(request))
         request->mq = mq;
     return request;
 }
 
-static ALWAYS_INLINE void mq_free_request(struct psm2_mq_req *request)
+static ALWAYS_INLINE void mq_free_request(struct request *request)
 {
-    struct psm2_mq *mq = request->mq;
+    struct mq *mq = request->mq;
 
     request->msg.is_send = request->msg.is_active = false;
     request->msg.is_rendezvous = request->msg.is_declined = false;
     request->state = REQUEST_FREE;
-    request->audience = AUDIENCE_USER;
+    request->mode = COMPLETION_QUEUED;
     request->index = 0;
     request->is_whole = request->is_handled = request->is_suspect = false;
     pool_put(&mq->requests, request);
 }
 
-static ALWAYS_INLINE void mq_queue_completion(struct psm2_mq *mq, struct psm2_mq_req *request)
+static ALWAYS_INLINE void mq_queue_completion(struct mq *mq, struct request *request)
 {
     request->state = REQUEST_COMPLETE;
     list_append(&mq->completed, &request->msg.link);
 }
 
-/* Gives @request a buffer of its own, of user.send_msglen bytes.  False if memory has run out. */
-bool mq_attach_buffer(struct psm2_mq_req *request);
-void mq_release_buffer(struct psm2_mq_req *request);
+/* Gives @request a buffer of its own, of user.length bytes.  False if memory has run out. */
+bool mq_attach_buffer(struct request *request);
+void mq_release_buffer(struct request *request);
 
 /* The halves of ptl_up_done(). */
-void mq_finish_send(struct psm2_mq_req *send, psm2_error_t error);
-void mq_finish_receive(struct psm2_mq_req *receive, psm2_error_t error);
+void mq_finish_send(struct request *send, enum status error);
+void mq_finish_receive(struct request *receive, enum status error);
 
 /* Flow control; mq/throttle.h explains it. */
 
-static inline bool mq_has_work(const struct psm2_mq *mq)
+static inline bool mq_has_work(const struct mq *mq)
 {
     return !list_is_empty(&mq->throttles);
 }
 
 /* Follows each pass over the transports, and returns how much it has sent or completed. */
-unsigned mq_progress(struct psm2_mq *mq, bool caller_is_away);
+unsigned mq_progress(struct mq *mq, bool caller_is_away);
 
 /* Wanted every 10 to 100 ms, before a pass. */
-void mq_tick(struct psm2_mq *mq, uint64_t now);
+void mq_tick(struct mq *mq, uint64_t now);
 
 /* The sends to @peer that the user may have seen complete, and that would be lost if we left now.
  * The bytes are only those that the transport has taken. */
-struct traffic mq_undelivered(const struct psm2_epaddr *peer);
+struct traffic mq_undelivered(const struct peer *peer);
 
 /* Has @peer take all that waits for it here, whatever its budget. */
-void mq_begin_leaving(struct psm2_epaddr *peer);
+void mq_begin_leaving(struct peer *peer);
 
-bool mq_holds_sends(const struct psm2_epaddr *peer);
+bool mq_holds_sends(const struct peer *peer);
 
 /* Fails the sends to @peer that are still held. */
-void mq_fail_held(struct psm2_epaddr *peer);
+void mq_fail_held(struct peer *peer);
 
 /* Breaks the link, in later passes, once neither end has a completed send left to deliver. */
-void mq_begin_breaking(struct psm2_epaddr *peer);
+void mq_begin_breaking(struct peer *peer);
 
 /* For the state of a link, for people: a clause to append, or "". */
-const char *mq_describe_flow_control(const struct psm2_epaddr *peer);
+const char *mq_describe_flow_control(const struct peer *peer);
+
+enum owed {
+    OWED_MESSAGES, /* the sends that the user may have seen complete */
+    OWED_ANSWERS,  /* and what peers need for their own requests to complete */
+    OWED_SENDS,    /* and the sends that are not complete */
+};
+
+bool mq_may_be_dead(const struct peer *peer);
+
+/* Whether we must stay for @peer's sake.  One that may be dead is owed only OWED_MESSAGES. */
+bool mq_owes(const struct peer *peer, enum owed what);

@@ -11,7 +11,7 @@ enum {
 
 static uint32_t eager_bytes(const struct ptl_msg *msg)
 {
-    return msg->is_rendezvous ? 0 : msg->user.send_msglen;
+    return msg->is_rendezvous ? 0 : msg->length;
 }
 
 static uint64_t cost_of(const struct ptl_msg *msg)
@@ -20,7 +20,7 @@ static uint64_t cost_of(const struct ptl_msg *msg)
 }
 
 /* A message that starts on the reserve goes, however long it is. */
-static bool spend(struct psm2_epaddr *peer, uint64_t cost)
+static bool spend(struct peer *peer, uint64_t cost)
 {
     uint64_t quota = peer->kind == PTL_SELF ? UINT32_MAX + cost : peer->quota;
 
@@ -29,21 +29,21 @@ static bool spend(struct psm2_epaddr *peer, uint64_t cost)
         if (!peer->has_reserve)
             return false;
         peer->has_reserve = false;
-        quota += peer->host->quota_window;
+        quota += peer->host->quota_grant;
     }
     peer->quota = quota - MIN(quota, cost);
     return true;
 }
 
 /* Without memory for a copy, the receiver has to hold the message after all. */
-static void send_buffered(struct throttle *throttle, struct psm2_mq_req *send)
+static void send_buffered(struct throttle *throttle, struct request *send)
 {
     const struct ptl_msg *msg = &send->msg;
 
     throttle->buffering -= MIN(throttle->buffering, cost_of(msg));
     if (eager_bytes(msg) > LONGEST_UNBUFFERED && send_read_stage(send) &&
         buffered_keep(throttle, send))
-        ptl_up_done(&send->msg, PSM2_OK);
+        ptl_up_done(&send->msg, STATUS_OK);
     else
         send_transmit(send);
 }
@@ -128,7 +128,7 @@ static enum urgency urgency_of(const struct throttle *throttle)
 
 bool quota_serve(struct throttle *throttle, unsigned *done)
 {
-    struct psm2_epaddr *peer = throttle->peer;
+    struct peer *peer = throttle->peer;
     uint64_t added = (uint64_t)throttle->extra + end_awaiting_copy(throttle);
 
     if (!throttle->is_breaking)
@@ -152,15 +152,15 @@ bool quota_serve(struct throttle *throttle, unsigned *done)
     return !throttle->awaits_copy;
 }
 
-static void hold(struct throttle *throttle, struct psm2_mq_req *send)
+static void hold(struct throttle *throttle, struct request *send)
 {
     list_append(&throttle->held, &send->msg.link);
     count_held(throttle, +1);
 }
 
-static NOINLINE void send_or_begin_holding(struct psm2_mq_req *send)
+static NOINLINE void send_or_begin_holding(struct request *send)
 {
-    struct psm2_epaddr *peer = send->msg.user.peer;
+    struct peer *peer = send->msg.peer;
     unsigned done = 0;
 
     /* No quota is needed for oneself, whose receiver is in this very send; nor without memory. */
@@ -175,9 +175,9 @@ static NOINLINE void send_or_begin_holding(struct psm2_mq_req *send)
     quota_serve(peer->throttle, &done);
 }
 
-static bool is_ready_soon(struct psm2_mq_req *send)
+static bool is_ready_soon(struct request *send)
 {
-    uint64_t deadline = clock_now() + COPY_SPIN;
+    uint64_t deadline = clock_now() + COPY_POLL_TIME;
 
     while (!send_is_ready(send)) {
         if (clock_now() > deadline)
@@ -186,26 +186,26 @@ static bool is_ready_soon(struct psm2_mq_req *send)
     return true;
 }
 
-static NOINLINE void send_or_await_copy(struct psm2_mq_req *send)
+static NOINLINE void send_or_await_copy(struct request *send)
 {
-    struct psm2_epaddr *peer = send->msg.user.peer;
+    struct peer *peer = send->msg.peer;
     unsigned done = 0;
 
     if (peer->state != PEER_UP) {
-        ptl_up_done(&send->msg, PSM2_EPID_UNREACHABLE);
+        ptl_up_done(&send->msg, STATUS_UNREACHABLE);
     } else if (is_ready_soon(send)) {
         send_or_begin_holding(send);
     } else if (!throttle_get(peer)) {
-        ptl_up_done(&send->msg, PSM2_NO_MEMORY);
+        ptl_up_done(&send->msg, STATUS_NO_MEMORY);
     } else {
         hold(peer->throttle, send);
         quota_serve(peer->throttle, &done);
     }
 }
 
-void throttle_send(struct psm2_mq_req *send)
+void throttle_send(struct request *send)
 {
-    struct throttle *throttle = send->msg.user.peer->throttle;
+    struct throttle *throttle = send->msg.peer->throttle;
 
     if (throttle && !list_is_empty(&throttle->held))
         hold(throttle, send);
@@ -218,9 +218,9 @@ void throttle_send(struct psm2_mq_req *send)
 /* It leaves peer.quota at 0 while sends are held, so that none can overtake them. */
 void quota_take_grant(struct throttle *throttle, uint64_t grant)
 {
-    struct psm2_epaddr *peer = throttle->peer;
+    struct peer *peer = throttle->peer;
     const struct mq_reports *reports = &mq_of(peer)->reports;
-    uint32_t window = peer->host->quota_window, extra = grant >> GRANT_EXTRA_SHIFT;
+    uint32_t window = peer->host->quota_grant, extra = grant >> GRANT_EXTRA_SHIFT;
 
     peer->grants_heard++;
     peer->asked = ASKED_NOTHING;
@@ -235,15 +235,15 @@ void quota_take_grant(struct throttle *throttle, uint64_t grant)
         reports->held_for_long(peer);
 }
 
-bool mq_holds_sends(const struct psm2_epaddr *peer)
+bool mq_holds_sends(const struct peer *peer)
 {
     return peer->throttle && !list_is_empty(&peer->throttle->held);
 }
 
-void mq_fail_held(struct psm2_epaddr *peer)
+void mq_fail_held(struct peer *peer)
 {
     struct list *held = peer->throttle ? &peer->throttle->held : NULL;
 
     for (; held && !list_is_empty(held); count_held(peer->throttle, -1))
-        ptl_finish(ptl_first(held), PSM2_EPID_UNREACHABLE);
+        ptl_finish(ptl_first(held), STATUS_UNREACHABLE);
 }

@@ -15,19 +15,19 @@ enum request_state {
     REQUEST_DEQUEUED,   /* complete: a blocking send's, or in mq.dequeued */
 };
 
-enum request_audience {
-    AUDIENCE_USER,   /* its completion is queued */
-    AUDIENCE_CALLER, /* a blocking send is watching it */
-    AUDIENCE_NOBODY, /* it owns its buffer, and is freed when done */
+enum completion_mode {
+    COMPLETION_QUEUED,  /* its completion is queued */
+    COMPLETION_AWAITED, /* a blocking send is watching it */
+    COMPLETION_SILENT,  /* it owns its buffer, and is freed when done */
 };
 
-/* Clients cast a handle to struct psm2_mq_req_user, so that comes first.  While a request is not
+/* While a request is not
  * with a transport, msg.link is its place in whichever queue its state says. */
-struct psm2_mq_req {
+struct request {
     struct ptl_msg msg;
-    struct psm2_mq *mq;
+    struct mq *mq;
     uint8_t state;       /* enum request_state */
-    uint8_t audience;    /* enum request_audience */
+    uint8_t mode;        /* enum completion_mode */
     uint8_t index;       /* for src/mq/match.c: 0 while not indexed */
     bool is_whole;       /* an unexpected eager message that the transport has finished with */
     bool is_handled;     /* an active message whose handler has run */
@@ -43,15 +43,14 @@ struct psm2_mq_req {
     alignas(CACHE_LINE) struct list buckets[MATCH_ARRIVAL_INDEXES];
 };
 
-static_assert(offsetof(struct psm2_mq_req, msg.user) == 0, "clients cast the handle");
-static_assert(sizeof(struct psm2_mq_req) == 256, "millions may be posted");
+static_assert(sizeof(struct request) == 256, "millions may be posted");
 
-static inline struct psm2_mq_req *request_of(struct ptl_msg *msg)
+static inline struct request *request_of(struct ptl_msg *msg)
 {
-    return container_of(msg, struct psm2_mq_req, msg);
+    return container_of(msg, struct request, msg);
 }
 
-static inline struct psm2_mq_req *request_at(struct list *link)
+static inline struct request *request_at(struct list *link)
 {
     return request_of(ptl_msg_of(link));
 }

@@ -1,18 +1,18 @@
 #include "mq/stage.h"
 
-static bool reserve(struct psm2_mq_req *request)
+static bool reserve(struct request *request)
 {
     struct stage *stage = request->stage;
 
     if (!stage->host && !stage->error)
-        stage->ops->reserve(stage, request->msg.user.recv_msglen);
-    request->msg.user.buf = stage->host;
+        stage->ops->reserve(stage, request->msg.wanted);
+    request->msg.buffer = stage->host;
     return stage->host != NULL;
 }
 
 enum ptl_read ptl_up_read(struct ptl_msg *send, uint32_t end)
 {
-    struct psm2_mq_req *request = request_of(send);
+    struct request *request = request_of(send);
     struct stage *stage = request->stage;
 
     if (likely(!stage) || !end)
@@ -29,11 +29,11 @@ bool ptl_up_is_staged(struct ptl_msg *send)
     return request_of(send)->stage != NULL;
 }
 
-void ptl_up_lend(struct ptl_msg *send, struct ptl_ticket *ticket)
+void ptl_up_export(struct ptl_msg *send, struct ptl_export *ticket)
 {
     struct stage *stage = request_of(send)->stage;
 
-    stage->ops->lend(stage, send->user.send_msglen, send->user.peer->kind != PTL_SELF, ticket);
+    stage->ops->lend(stage, send->length, send->peer->kind != PTL_SELF, ticket);
 }
 
 void ptl_up_stored(struct ptl_msg *receive, uint32_t offset, uint32_t length)
@@ -44,14 +44,14 @@ void ptl_up_stored(struct ptl_msg *receive, uint32_t offset, uint32_t length)
         stage->ops->stored(stage, offset, length);
 }
 
-struct psm2_mq_req *mq_irecv_staged(struct psm2_mq *mq, struct pattern pattern, struct stage *stage,
-                                    uint32_t length, void *context)
+struct request *mq_irecv_staged(struct mq *mq, struct pattern pattern, struct stage *stage,
+                                uint32_t length, void *context)
 {
-    struct psm2_mq_req *message = arrival_queue_find(&mq->unexpected, &pattern);
+    struct request *message = arrival_queue_find(&mq->unexpected, &pattern);
 
     if (message)
         message->stage = stage;
-    struct psm2_mq_req *receive = mq_irecv(mq, pattern, stage->buffer, length, context);
+    struct request *receive = mq_irecv(mq, pattern, stage->buffer, length, context);
 
     if (message)
         return receive;
@@ -63,17 +63,17 @@ struct psm2_mq_req *mq_irecv_staged(struct psm2_mq *mq, struct pattern pattern, 
 }
 
 /* A receive that has its data already, or has nowhere to put it, wants none from the transport. */
-COLD void mq_stage_receive(struct psm2_mq_req *receive, const struct ptl_ticket *ticket)
+COLD void mq_stage_receive(struct request *receive, const struct ptl_export *ticket)
 {
-    struct psm2_mq_req_user *user = &receive->msg.user;
+    struct ptl_msg *msg = &receive->msg;
     struct stage *stage = receive->stage;
 
-    if (!user->recv_msglen)
+    if (!msg->wanted)
         return;
-    bool is_linked = user->peer->state == PEER_UP && receive->msg.session == user->peer->session;
+    bool is_linked = msg->peer->state == PEER_UP && receive->msg.session == msg->peer->session;
 
-    if (ticket && is_linked && !stage->error && stage->ops->fetch(stage, ticket, user->recv_msglen))
-        stage->fetched = user->recv_msglen;
+    if (ticket && is_linked && !stage->error && stage->ops->fetch(stage, ticket, msg->wanted))
+        stage->fetched = msg->wanted;
     if (stage->fetched || !reserve(receive))
-        user->recv_msglen = 0;
+        msg->wanted = 0;
 }

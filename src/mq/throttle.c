@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-struct throttle *throttle_get(struct psm2_epaddr *peer)
+struct throttle *throttle_get(struct peer *peer)
 {
     struct throttle *throttle = peer->throttle;
 
@@ -34,7 +34,7 @@ static void throttle_destroy(struct throttle *throttle)
     free(throttle);
 }
 
-void throttle_end(struct psm2_epaddr *peer)
+void throttle_end(struct peer *peer)
 {
     struct throttle *throttle = peer->throttle;
 
@@ -47,17 +47,17 @@ void throttle_end(struct psm2_epaddr *peer)
     ptl_fail_all(&throttle->buffered);
     for (uint32_t slot = 0; awaited->count; slot = (slot + 1) % awaited->size) {
         while (awaited->slots[slot])
-            buffered_fail(container_of(awaited->slots[slot], struct psm2_mq_req, number));
+            buffered_fail(container_of(awaited->slots[slot], struct request, number));
     }
     throttle_destroy(throttle);
 }
 
-bool throttle_tell(struct psm2_epaddr *peer, uint32_t control, uint64_t argument)
+bool throttle_tell(struct peer *peer, uint32_t control, uint64_t argument)
 {
-    return send_unmatched(peer, (struct envelope){ argument, control, 0 }, NULL) == PSM2_OK;
+    return send_unmatched(peer, (struct envelope){ argument, control, 0 }, NULL) == STATUS_OK;
 }
 
-struct psm2_mq_req *throttle_begin_receive(struct psm2_epaddr *peer, struct envelope envelope)
+struct request *throttle_begin_receive(struct peer *peer, struct envelope envelope)
 {
     struct throttle *throttle = throttle_get(peer);
 
@@ -73,10 +73,10 @@ static void start_breaking(struct throttle *throttle)
     throttle->peer->quota = 0;
 }
 
-bool throttle_receive(struct psm2_epaddr *peer, struct envelope envelope, const void *data)
+bool throttle_receive(struct peer *peer, struct envelope envelope, const void *data)
 {
     if (envelope.length) {
-        struct psm2_mq_req *request = throttle_begin_receive(peer, envelope);
+        struct request *request = throttle_begin_receive(peer, envelope);
 
         if (request)
             ptl_append(&(struct ptl_msg *){ &request->msg }, data, envelope.length);
@@ -111,13 +111,13 @@ void throttle_note_taken(struct throttle *throttle, uint64_t cost)
     budget_serve(throttle, false);
 }
 
-void mq_begin_leaving(struct psm2_epaddr *peer)
+void mq_begin_leaving(struct peer *peer)
 {
     if (peer->throttle)
         throttle_get(peer)->is_leaving = true;
 }
 
-void mq_begin_breaking(struct psm2_epaddr *peer)
+void mq_begin_breaking(struct peer *peer)
 {
     if (peer->ops->reset && throttle_get(peer))
         start_breaking(peer->throttle);
@@ -126,9 +126,9 @@ void mq_begin_breaking(struct psm2_epaddr *peer)
 /* An end says BREAK once it has delivered all, and the other resets the link once it has too. */
 static unsigned go_on_breaking(struct throttle *throttle)
 {
-    struct psm2_epaddr *peer = throttle->peer;
+    struct peer *peer = throttle->peer;
 
-    if (mq_undelivered(peer).messages || mq_is_borrowing(mq_of(peer), peer))
+    if (mq_undelivered(peer).messages || mq_is_importing(mq_of(peer), peer))
         return 0;
     if (throttle->has_heard_break) {
         peer->ops->reset(peer);
@@ -165,7 +165,7 @@ static unsigned throttle_serve(struct throttle *throttle, bool caller_is_away)
     return done;
 }
 
-NOINLINE unsigned mq_progress(struct psm2_mq *mq, bool caller_is_away)
+NOINLINE unsigned mq_progress(struct mq *mq, bool caller_is_away)
 {
     unsigned done = list_is_empty(&mq->copying) ? 0 : mq_poll_copies(mq);
 
@@ -176,7 +176,7 @@ NOINLINE unsigned mq_progress(struct psm2_mq *mq, bool caller_is_away)
     return done;
 }
 
-const char *mq_describe_flow_control(const struct psm2_epaddr *peer)
+const char *mq_describe_flow_control(const struct peer *peer)
 {
     const struct throttle *throttle = peer->throttle;
 

@@ -18,7 +18,7 @@
 
 #include "mq/mq.h"
 
-enum { THROTTLE_WINDOW = MIB };
+enum { QUOTA_GRANT = MIB };
 
 /* envelope.high of a control message, and what its envelope.low holds. */
 #define CONTROL_ASK (PTL_CONTROL | 1)   /* an urgency, and peer.grants_heard in bit 2 */
@@ -39,7 +39,7 @@ enum { ASK_URGENCY = 3, ASK_PARITY_SHIFT = 2 };
 enum { GRANT_RESERVE = 1, GRANT_BUFFERING = 2, GRANT_EXTRA_SHIFT = 32 };
 
 struct throttle {
-    struct psm2_epaddr *peer;
+    struct peer *peer;
     struct list busy; /* in mq.throttles */
 
     /* As the sender. */
@@ -73,11 +73,11 @@ struct throttle {
 /* What a message with @length bytes of data takes of a quota, and of a budget. */
 static ALWAYS_INLINE uint64_t throttle_cost(uint32_t length)
 {
-    return sizeof(struct psm2_mq_req) + (uint64_t)length;
+    return sizeof(struct request) + (uint64_t)length;
 }
 
 /* Spends the quota on such a message, if there is enough. */
-static ALWAYS_INLINE bool throttle_spend(struct psm2_epaddr *peer, uint32_t length)
+static ALWAYS_INLINE bool throttle_spend(struct peer *peer, uint32_t length)
 {
     int64_t left = (int64_t)peer->quota - (int64_t)throttle_cost(length);
 
@@ -88,7 +88,7 @@ static ALWAYS_INLINE bool throttle_spend(struct psm2_epaddr *peer, uint32_t leng
 }
 
 /* If so the peer may stop reading at any moment, and no further send can be promised. */
-static inline bool throttle_has_said_break(const struct psm2_epaddr *peer)
+static inline bool throttle_has_said_break(const struct peer *peer)
 {
     return peer->throttle && peer->throttle->has_sent_break;
 }
@@ -96,25 +96,25 @@ static inline bool throttle_has_said_break(const struct psm2_epaddr *peer)
 /* throttle.c */
 
 /* The peer's, made if need be, and due to be served.  NULL when memory has run out. */
-struct throttle *throttle_get(struct psm2_epaddr *peer);
+struct throttle *throttle_get(struct peer *peer);
 
 /* Sends a control message that has no data.  False when memory has run out. */
-bool throttle_tell(struct psm2_epaddr *peer, uint32_t control, uint64_t argument);
+bool throttle_tell(struct peer *peer, uint32_t control, uint64_t argument);
 
 /* ptl_up_message() and ptl_up_begin() for control messages. */
-bool throttle_receive(struct psm2_epaddr *peer, struct envelope envelope, const void *data);
-struct psm2_mq_req *throttle_begin_receive(struct psm2_epaddr *peer, struct envelope envelope);
+bool throttle_receive(struct peer *peer, struct envelope envelope, const void *data);
+struct request *throttle_begin_receive(struct peer *peer, struct envelope envelope);
 
 /* A receive has taken an unexpected message of the peer's. */
 void throttle_note_taken(struct throttle *throttle, uint64_t cost);
 
 /* The link has ended: fails all that waits. */
-void throttle_end(struct psm2_epaddr *peer);
+void throttle_end(struct peer *peer);
 
 /* quota.c: the sender's part */
 
 /* Passes a send on to its transport, now or when the quota allows. */
-void throttle_send(struct psm2_mq_req *send);
+void throttle_send(struct request *send);
 
 void quota_take_grant(struct throttle *throttle, uint64_t grant);
 
@@ -131,22 +131,22 @@ bool budget_serve(struct throttle *throttle, bool caller_is_waiting);
 /* buffered.c: messages whose payloads wait at their sender */
 
 /* Copies an eager send, and sends its envelope.  False, having done nothing, without memory. */
-bool buffered_keep(struct throttle *throttle, const struct psm2_mq_req *send);
+bool buffered_keep(struct throttle *throttle, const struct request *send);
 
 /* Moves a copy from `buffered` to `due`. */
-void buffered_make_due(struct throttle *throttle, struct psm2_mq_req *copy);
+void buffered_make_due(struct throttle *throttle, struct request *copy);
 void buffered_take_fetch(struct throttle *throttle, uint64_t number);
 
 /* The requests to store a CONTROL_ENVELOPE or a CONTROL_PAYLOAD in.  NULL without memory. */
-struct psm2_mq_req *buffered_begin_envelope(struct throttle *throttle, struct envelope control);
-struct psm2_mq_req *buffered_begin_payload(struct throttle *throttle, struct envelope control);
+struct request *buffered_begin_envelope(struct throttle *throttle, struct envelope control);
+struct request *buffered_begin_payload(struct throttle *throttle, struct envelope control);
 
 /* Ends a request from buffered_begin_envelope() that has all its data. */
-void buffered_take_envelope(struct psm2_mq_req *control);
+void buffered_take_envelope(struct request *control);
 
 /* A request with awaits_payload has been matched; or its payload will never come. */
-void buffered_want(struct psm2_mq_req *receive);
-void buffered_fail(struct psm2_mq_req *request);
+void buffered_want(struct request *receive);
+void buffered_fail(struct request *request);
 
 /* Asks for the payloads that are wanted.  Adds to @done.  False if it must be called again. */
 bool buffered_serve(struct throttle *throttle, unsigned *done);
@@ -155,32 +155,31 @@ bool buffered_serve(struct throttle *throttle, unsigned *done);
 
 /* False while a staged eager send's data is on its way to host memory, which the first call starts.
  * A send must be ready before the next two are called. */
-bool send_is_ready(struct psm2_mq_req *send);
+bool send_is_ready(struct request *send);
 
 /* Starts to read a staged rendezvous if its transport needs that.  False if the stage has failed.
  */
-bool send_read_stage(struct psm2_mq_req *send);
+bool send_read_stage(struct request *send);
 
 /* Gives a send to its transport, and returns whether that was done with it at once. */
-bool send_transmit(struct psm2_mq_req *send);
+bool send_transmit(struct request *send);
 
 /* An active message that owns a copy of its data, or NULL. */
-struct psm2_mq_req *send_new_copy(struct psm2_epaddr *peer, struct envelope envelope,
-                                  const void *data);
+struct request *send_new_copy(struct peer *peer, struct envelope envelope, const void *data);
 
 /* mq_send_active(), less the statistics. */
-psm2_error_t send_unmatched(struct psm2_epaddr *peer, struct envelope envelope, const void *data);
+enum status send_unmatched(struct peer *peer, struct envelope envelope, const void *data);
 
 /* receive.c */
 
 /* A request with room for the data of a control message, or NULL. */
-struct psm2_mq_req *receive_new_control(struct psm2_epaddr *peer, struct envelope envelope);
+struct request *receive_new_control(struct peer *peer, struct envelope envelope);
 
 /* The posted receive that a message is for, ready for its data to follow; or NULL. */
-struct psm2_mq_req *receive_match_envelope(struct psm2_epaddr *peer, struct envelope envelope);
+struct request *receive_match_envelope(struct peer *peer, struct envelope envelope);
 
 /* Turns a request from receive_new_control() into an unexpected message that has no data. */
-void receive_queue_envelope(struct psm2_mq_req *control, struct envelope envelope);
+void receive_queue_envelope(struct request *control, struct envelope envelope);
 
 /* Gives such a message room for its data.  False when memory has run out. */
-bool receive_make_room(struct psm2_mq_req *message);
+bool receive_make_room(struct request *message);

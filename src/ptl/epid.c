@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-const char *epid_describe(psm2_epid_t epid, char text[EPID_TEXT_MAX])
+const char *epid_describe(epid_t epid, char text[EPID_TEXT_MAX])
 {
     uint32_t node = epid_node(epid);
     unsigned port = epid_port(epid);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static bool absent_try_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
+static bool absent_try_send(struct peer *peer, struct envelope envelope, const void *data,
                             bool active)
 {
     (void)peer, (void)envelope, (void)data, (void)active;
@@ -11,7 +11,7 @@ static bool absent_try_send(struct psm2_epaddr *peer, struct envelope envelope, 
 
 static void absent_fail(struct ptl_msg *msg)
 {
-    ptl_up_done(msg, PSM2_EPID_UNREACHABLE);
+    ptl_up_done(msg, STATUS_UNREACHABLE);
 }
 
 static const struct ptl_ops absent_ops = {
@@ -20,11 +20,11 @@ static const struct ptl_ops absent_ops = {
     .accept = absent_fail,
 };
 
-void ptl_host_init(struct ptl_host *host, const psm2_uuid_t job_key, uint64_t seed)
+void ptl_host_init(struct ptl_host *host, const uuid_t job_key, uint64_t seed)
 {
     *host = (struct ptl_host){ .transfers.random = seed, .rank = RANK_UNKNOWN };
     memcpy(host->job_key, job_key, sizeof(host->job_key));
-    pool_init(&host->peer_pool, sizeof(struct psm2_epaddr));
+    pool_init(&host->peer_pool, sizeof(struct peer));
 }
 
 void ptl_host_fini(struct ptl_host *host)
@@ -34,26 +34,26 @@ void ptl_host_fini(struct ptl_host *host)
     pool_fini(&host->peer_pool);
 }
 
-static struct psm2_epaddr *peer_of(uint64_t *epid)
+static struct peer *peer_of(uint64_t *epid)
 {
-    return epid ? container_of(epid, struct psm2_epaddr, epid) : NULL;
+    return epid ? container_of(epid, struct peer, epid) : NULL;
 }
 
-struct psm2_epaddr *peer_find(const struct ptl_host *host, psm2_epid_t epid)
+struct peer *peer_find(const struct ptl_host *host, epid_t epid)
 {
     return peer_of(map_find(&host->peers, epid));
 }
 
-struct psm2_epaddr *peer_get(struct ptl_host *host, psm2_epid_t epid)
+struct peer *peer_get(struct ptl_host *host, epid_t epid)
 {
-    struct psm2_epaddr *peer = peer_find(host, epid);
+    struct peer *peer = peer_find(host, epid);
 
     if (peer)
         return peer;
     peer = pool_get(&host->peer_pool);
     if (!peer)
         return NULL;
-    *peer = (struct psm2_epaddr){
+    *peer = (struct peer){
         .ops = &absent_ops,
         .host = host,
         .service_level = host->service_level,
@@ -67,18 +67,25 @@ struct psm2_epaddr *peer_get(struct ptl_host *host, psm2_epid_t epid)
     return NULL;
 }
 
-void peer_collect(struct psm2_epaddr *peer)
+void peer_hand_out(struct peer *peer)
 {
-    bool in_use = peer->callers || peer->awaited || peer->unclaimed || peer->sends || peer->copies;
+    peer->was_named = peer->connected = true;
+    peer->released = false;
+}
+
+void peer_collect(struct peer *peer)
+{
+    bool in_use = peer->callers || peer->awaited || peer->unexpected || peer->sends || peer->copies;
     bool unlinked = peer->state == PEER_IDLE || peer->state == PEER_DOWN;
 
-    if (in_use || !unlinked || peer->pinned || (peer->session && !peer->released))
+    if (in_use || !unlinked || peer->pinned || peer->connected ||
+        (peer->session && !peer->released))
         return;
     map_remove(&peer->host->peers, &peer->epid);
     pool_put(&peer->host->peer_pool, peer);
 }
 
-struct psm2_epaddr *peer_next(const struct ptl_host *host, uint32_t *cursor)
+struct peer *peer_next(const struct ptl_host *host, uint32_t *cursor)
 {
     while (*cursor < host->peers.size) {
         uint64_t *epid = host->peers.slots[(*cursor)++];
@@ -89,36 +96,35 @@ struct psm2_epaddr *peer_next(const struct ptl_host *host, uint32_t *cursor)
     return NULL;
 }
 
-void peer_set_connecting(struct psm2_epaddr *peer, enum ptl_kind kind, void *link)
+void peer_set_connecting(struct peer *peer, enum ptl_kind kind, void *link)
 {
     peer->state = PEER_CONNECTING;
     peer->kind = kind;
     peer->link = link;
 }
 
-void peer_set_idle(struct psm2_epaddr *peer)
+void peer_set_idle(struct peer *peer)
 {
     peer->state = PEER_IDLE;
     peer->link = NULL;
 }
 
-void peer_set_up(struct psm2_epaddr *peer, enum ptl_kind kind, const struct ptl_ops *ops,
-                 void *link)
+void peer_set_up(struct peer *peer, enum ptl_kind kind, const struct ptl_ops *ops, void *link)
 {
     peer->state = PEER_UP;
-    peer->error = PSM2_OK;
+    peer->error = STATUS_OK;
     peer->kind = kind;
     peer->ops = ops;
     peer->link = link;
     peer->unwatched = ops->watch != NULL;
     peer->released = false;
     peer->session++;
-    peer->quota = peer->host->quota_window;
+    peer->quota = peer->host->quota_grant;
     peer->has_reserve = true;
     peer->asked = peer->grants_heard = peer->grants_given = 0;
 }
 
-void peer_set_down(struct psm2_epaddr *peer, psm2_error_t error)
+void peer_set_down(struct peer *peer, enum status error)
 {
     bool was_up = peer->state == PEER_UP;
 

@@ -5,7 +5,10 @@
 #include "base/map.h"
 #include "base/pool.h"
 #include "base/rank.h"
+#include "base/status.h"
 #include "ptl/epid.h"
+
+#include <uuid.h>
 
 enum ptl_kind { PTL_SELF, PTL_SHM, PTL_IPS, PTL_KINDS };
 
@@ -29,25 +32,25 @@ enum loss {
 
 /* A peer outlives its link, because users hold its address.  It is freed with the endpoint, or when
  * it is down, the user has disconnected, and no request or status can name it. */
-struct psm2_epaddr {
+struct peer {
     void *link;                /* the transport's own */
     const struct ptl_ops *ops; /* unless PEER_UP, a transport that fails everything */
     struct ptl_host *host;
     uint8_t kind;  /* enum ptl_kind */
     uint8_t state; /* enum peer_state */
-    uint8_t error; /* psm2_error_t */
+    uint8_t error; /* enum status */
     uint8_t service_level;
     bool unwatched;            /* its death would go unnoticed; see ptl_ops.watch */
     bool released;             /* by the user's disconnect, and not handed out since */
     uint8_t loss;              /* enum loss, of its last link */
-    bool claimed : 1;          /* by a connect or disconnect of the user's, ever */
+    bool was_named : 1;        /* by a connect or disconnect of the user's, ever */
     bool connected : 1;        /* by a connect of the user's, since the last disconnect */
     bool pinned : 1;           /* a status may name it after the last disconnect */
     bool takes_no_replies : 1; /* for src/am */
     uint32_t callers;          /* threads that are connecting to it or disconnecting from it */
 
     uint32_t awaited;        /* posted receives that name it, and completions that it owes */
-    uint32_t unclaimed;      /* its messages that wait for a receive or a handler */
+    uint32_t unexpected;     /* its messages that wait for a receive or a handler */
     uint32_t sends;          /* of the user's, not yet complete */
     uint32_t copies;         /* sends that the user has seen complete, and that wait in a copy */
     uint32_t active_backlog; /* those of them that are active messages */
@@ -66,7 +69,7 @@ struct psm2_epaddr {
 
     uint64_t session_start; /* by the transport's clock */
 
-    psm2_epid_t epid;
+    epid_t epid;
     _Atomic(void *) context; /* the user sets and reads these two without the lock */
     _Atomic(const char *) label;
     _Atomic uint32_t rank; /* from its greeting, or RANK_UNKNOWN; read without the lock too */
@@ -76,35 +79,37 @@ struct ptl_host {
     /* Set by a transport that has put work off until the next pass, which may never come.  That
      * pass clears it. */
     bool deferred;
-    psm2_epid_t epid;
-    psm2_uuid_t job_key;
+    epid_t epid;
+    uuid_t job_key;
     struct ids transfers; /* rendezvous messages, by ptl_msg.id */
     struct map peers;
     struct pool peer_pool;
     uint8_t service_level; /* for new peers */
-    uint32_t quota_window; /* what a new link may send, and each grant adds */
+    uint32_t quota_grant;  /* what a new link may send, and each grant adds */
     uint32_t rank;         /* of this process, or RANK_UNKNOWN */
 };
 
-void ptl_host_init(struct ptl_host *host, const psm2_uuid_t job_key, uint64_t seed);
+void ptl_host_init(struct ptl_host *host, const uuid_t job_key, uint64_t seed);
 void ptl_host_fini(struct ptl_host *host);
 
-struct psm2_epaddr *peer_find(const struct ptl_host *host, psm2_epid_t epid);
+struct peer *peer_find(const struct ptl_host *host, epid_t epid);
 
 /* Finds the peer, or makes it in PEER_IDLE.  NULL when memory has run out. */
-struct psm2_epaddr *peer_get(struct ptl_host *host, psm2_epid_t epid);
+struct peer *peer_get(struct ptl_host *host, epid_t epid);
+
+/* The user has connected, and keeps the address until a disconnect. */
+void peer_hand_out(struct peer *peer);
 
 /* Frees @peer if nothing can refer to it any more. */
-void peer_collect(struct psm2_epaddr *peer);
+void peer_collect(struct peer *peer);
 
 /* Walks the peers: start @cursor at 0, and stop at NULL.  Peers must not come or go meanwhile. */
-struct psm2_epaddr *peer_next(const struct ptl_host *host, uint32_t *cursor);
+struct peer *peer_next(const struct ptl_host *host, uint32_t *cursor);
 
 /* A transport's word on how its handshake or link stands. */
-void peer_set_connecting(struct psm2_epaddr *peer, enum ptl_kind kind, void *link);
-void peer_set_idle(struct psm2_epaddr *peer);
-void peer_set_up(struct psm2_epaddr *peer, enum ptl_kind kind, const struct ptl_ops *ops,
-                 void *link);
+void peer_set_connecting(struct peer *peer, enum ptl_kind kind, void *link);
+void peer_set_idle(struct peer *peer);
+void peer_set_up(struct peer *peer, enum ptl_kind kind, const struct ptl_ops *ops, void *link);
 
 /* The transport must have finished every message of the peer's that it held. */
-void peer_set_down(struct psm2_epaddr *peer, psm2_error_t error);
+void peer_set_down(struct peer *peer, enum status error);

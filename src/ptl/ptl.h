@@ -11,8 +11,6 @@
 #include "base/timer.h"
 #include "ptl/peer.h"
 
-#include <psm2_mq.h>
-
 /* A message's 96-bit tag and length, in two registers. */
 struct envelope {
     uint64_t low;
@@ -40,10 +38,26 @@ static inline void traffic_add(struct traffic *traffic, uint32_t bytes)
     traffic->bytes += bytes;
 }
 
-/* A message in motion.  Of `user`, a transport reads peer, tag, buf, send_msglen (the length as
- * sent) and recv_msglen (the bytes that the receiver wants, which it sets on the sending side). */
+struct tag {
+    alignas(16) uint64_t low;
+    uint32_t high;
+    uint32_t unused;
+};
+
+/* A message, as a transport and the message queue share it.  PSM2's clients read the members up to
+ * `scratch` in place, so their offsets are fixed. */
 struct ptl_msg {
-    struct psm2_mq_req_user user;
+    struct peer *peer;
+    struct tag tag;
+    struct tag selector; /* the bits of the tag that a receive compares */
+    uint8_t *buffer;
+    uint32_t capacity; /* of the buffer */
+    uint32_t status;   /* enum status */
+    uint32_t wanted;   /* the bytes that the receiver takes */
+    uint32_t length;   /* as sent */
+    void *context;
+    uint64_t scratch[4]; /* the user's while the request is; until then, a buffer for a few bytes */
+
     struct list link; /* the transport's, from send() or accept() until ptl_up_done() */
     bool is_send;
     bool is_active;
@@ -57,16 +71,15 @@ struct ptl_msg {
 };
 
 /* Tells a receiver on the same host how to reach a staged buffer.  Transports only carry it. */
-struct ptl_ticket {
+struct ptl_export {
     uint64_t words[13];
 };
 
-#define PTL_VERDICT_TIME (3 * SECOND)
+#define PTL_TIME_TO_CONFIRM_DEATH (3 * SECOND)
 
 struct ptl_ops {
     /* Sends an eager message and is done with @data, or does nothing and returns false. */
-    bool (*try_send)(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
-                     bool active);
+    bool (*try_send)(struct peer *peer, struct envelope envelope, const void *data, bool active);
 
     /* Queues a message.  It is done when its buffer is no longer needed. */
     void (*send)(struct ptl_msg *msg);
@@ -75,28 +88,29 @@ struct ptl_ops {
     void (*accept)(struct ptl_msg *msg);
 
     /* Optional: something now depends on the peer.  If it was watched already, it is asked now. */
-    void (*watch)(struct psm2_epaddr *peer);
+    void (*watch)(struct peer *peer);
 
     /* Optional: whether all that is done on our side would reach the peer even if we left now. */
-    bool (*is_flushed)(const struct psm2_epaddr *peer);
+    bool (*is_flushed)(const struct peer *peer);
 
     /* Optional: the user's messages among that, and the bytes of them that have yet to arrive. */
-    struct traffic (*unacknowledged)(const struct psm2_epaddr *peer);
+    struct traffic (*unacknowledged)(const struct peer *peer);
 
     /* Optional: sends at once what has been put off; see ptl_host.deferred. */
-    void (*flush)(struct psm2_epaddr *peer);
+    void (*flush)(struct peer *peer);
 
     /* With flush(): whether any message that is done on our side has yet to leave this process. */
-    bool (*has_unsent)(const struct psm2_epaddr *peer);
+    bool (*has_unsent)(const struct peer *peer);
 
-    /* Optional: whether the peer seems to be dead, which will be known within PTL_VERDICT_TIME. */
-    bool (*may_be_dead)(const struct psm2_epaddr *peer);
+    /* Optional: whether the peer seems to be dead, which will be known within
+     * PTL_TIME_TO_CONFIRM_DEATH. */
+    bool (*may_be_dead)(const struct peer *peer);
 
     /* Optional: breaks the link at once.  The peer is down on return. */
-    void (*reset)(struct psm2_epaddr *peer);
+    void (*reset)(struct peer *peer);
 
     /* Optional: the state of the link, for people. */
-    void (*describe)(const struct psm2_epaddr *peer, char *text, size_t size);
+    void (*describe)(const struct peer *peer, char *text, size_t size);
 };
 
 /* Calls from a transport, which src/mq answers.  None runs a user's code, and none calls back but
@@ -104,23 +118,22 @@ struct ptl_ops {
  * message, and that it must be presented again later. */
 
 /* An eager message, whole. */
-bool ptl_up_message(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
-                    bool active);
+bool ptl_up_message(struct peer *peer, struct envelope envelope, const void *data, bool active);
 
 /* An eager message whose data will follow, by ptl_append(). */
-struct ptl_msg *ptl_up_begin(struct psm2_epaddr *peer, struct envelope envelope, bool active);
+struct ptl_msg *ptl_up_begin(struct peer *peer, struct envelope envelope, bool active);
 
-bool ptl_up_offer(struct psm2_epaddr *peer, struct envelope envelope, uint32_t remote_id,
+bool ptl_up_offer(struct peer *peer, struct envelope envelope, uint32_t remote_id,
                   uint64_t remote_address);
 
 /* The same with a ticket, which may let the receive accept none of the bytes and still get all. */
-bool ptl_up_lent_offer(struct psm2_epaddr *peer, struct envelope envelope, uint32_t remote_id,
-                       uint64_t remote_address, const struct ptl_ticket *ticket);
+bool ptl_up_lent_offer(struct peer *peer, struct envelope envelope, uint32_t remote_id,
+                       uint64_t remote_address, const struct ptl_export *ticket);
 
-/* A staged message's user.buf is host memory that stands in for the user's; see mq/stage.h.  Of a
- * staged rendezvous send, only the bytes that ptl_up_read() has covered are there. */
+/* A staged message's user.buffer is host memory that stands in for the user's; see mq/stage.h.  Of
+ * a staged rendezvous send, only the bytes that ptl_up_read() has covered are there. */
 bool ptl_up_is_staged(struct ptl_msg *send);
-void ptl_up_lend(struct ptl_msg *staged_send, struct ptl_ticket *ticket);
+void ptl_up_export(struct ptl_msg *staged_send, struct ptl_export *ticket);
 
 enum ptl_read {
     PTL_READ,
@@ -128,8 +141,8 @@ enum ptl_read {
     PTL_UNREADABLE, /* the send will fail however it ends, and the receiver must be told */
 };
 
-/* Readies a rendezvous send's user.buf up to @end, without waiting.  On the network, bytes that are
- * PTL_UNREADABLE may be sent all the same. */
+/* Readies a rendezvous send's user.buffer up to @end, without waiting.  On the network, bytes that
+ * are PTL_UNREADABLE may be sent all the same. */
 enum ptl_read ptl_up_read(struct ptl_msg *send, uint32_t end);
 
 /* Gives back a receive that accept() cannot serve yet.  The next pass presents it again. */
@@ -139,17 +152,17 @@ void ptl_up_postpone(struct ptl_msg *receive);
 void ptl_up_stored(struct ptl_msg *receive, uint32_t offset, uint32_t length);
 
 /* Ends the transport's part in @msg, which must be in none of its lists. */
-void ptl_up_done(struct ptl_msg *msg, psm2_error_t error);
+void ptl_up_done(struct ptl_msg *msg, enum status error);
 
 /* A peer that something depends on has not answered for another second. */
-void ptl_up_silent(struct psm2_epaddr *peer, unsigned seconds);
+void ptl_up_silent(struct peer *peer, unsigned seconds);
 
 /* Whether the peer has been told that it may stop reading.  No send can succeed after that. */
-bool ptl_up_has_said_break(const struct psm2_epaddr *peer);
+bool ptl_up_has_said_break(const struct peer *peer);
 
 /* A link that is up is about to end: before its messages are failed, and then after. */
-void ptl_up_losing(struct psm2_epaddr *peer, enum loss loss);
-void ptl_up_peer_lost(struct psm2_epaddr *peer);
+void ptl_up_losing(struct peer *peer, enum loss loss);
+void ptl_up_peer_lost(struct peer *peer);
 
 static inline struct ptl_msg *ptl_msg_of(struct list *link)
 {
@@ -163,16 +176,16 @@ static inline struct ptl_msg *ptl_first(struct list *list)
 }
 
 /* The rendezvous that @peer may refer to by @id, or NULL. */
-static inline struct ptl_msg *ptl_find(const struct psm2_epaddr *peer, uint32_t id, bool is_send)
+static inline struct ptl_msg *ptl_find(const struct peer *peer, uint32_t id, bool is_send)
 {
     uint32_t *found = ids_find(&peer->host->transfers, id);
     struct ptl_msg *msg = found ? container_of(found, struct ptl_msg, id) : NULL;
 
-    return msg && msg->user.peer == peer && msg->is_send == is_send ? msg : NULL;
+    return msg && msg->peer == peer && msg->is_send == is_send ? msg : NULL;
 }
 
 /* Takes @msg out of the transport's list, and ends the transport's part in it. */
-static inline void ptl_finish(struct ptl_msg *msg, psm2_error_t error)
+static inline void ptl_finish(struct ptl_msg *msg, enum status error)
 {
     list_remove(&msg->link);
     ptl_up_done(msg, error);
@@ -181,38 +194,30 @@ static inline void ptl_finish(struct ptl_msg *msg, psm2_error_t error)
 static inline void ptl_fail_all(struct list *list)
 {
     list_for_each_safe(at, list)
-        ptl_finish(ptl_msg_of(at), PSM2_EPID_UNREACHABLE);
+        ptl_finish(ptl_msg_of(at), STATUS_UNREACHABLE);
 }
 
-static inline uint64_t tag_low(const psm2_mq_tag_t *tag)
+static inline void tag_set(struct tag *tag, uint64_t low, uint32_t high)
 {
-    uint64_t low;
+    uint64_t padded_high = high; /* one store, for two members */
 
-    memcpy(&low, tag, sizeof(low));
-    return low;
-}
-
-static inline void tag_set(psm2_mq_tag_t *tag, uint64_t low, uint32_t high)
-{
-    uint64_t padded_high = high;
-
-    memcpy(&tag->tag[0], &low, sizeof(low));
-    memcpy(&tag->tag[2], &padded_high, sizeof(padded_high));
+    tag->low = low;
+    memcpy((char *)tag + offsetof(struct tag, high), &padded_high, sizeof(padded_high));
 }
 
 static inline struct envelope ptl_envelope(const struct ptl_msg *msg)
 {
-    return (struct envelope){ tag_low(&msg->user.tag), msg->user.tag.tag2, msg->user.send_msglen };
+    return (struct envelope){ msg->tag.low, msg->tag.high, msg->length };
 }
 
 /* Stores a part of an arriving message, as far as the receiver wants it. */
 static inline void ptl_store(struct ptl_msg *msg, uint32_t offset, const void *data,
                              uint32_t length)
 {
-    uint32_t wanted = msg->user.recv_msglen;
+    uint32_t wanted = msg->wanted;
 
     if (offset < wanted)
-        copy_long(msg->user.buf + offset, data, MIN(length, wanted - offset));
+        copy_long(msg->buffer + offset, data, MIN(length, wanted - offset));
 }
 
 /* Stores the next @length bytes of the eager message at @arriving.  After its last byte the message
@@ -223,13 +228,13 @@ static inline void ptl_append(struct ptl_msg **arriving, const void *data, uint3
 
     ptl_store(msg, msg->moved, data, length);
     msg->moved += length;
-    if (msg->moved == msg->user.send_msglen) {
+    if (msg->moved == msg->length) {
         *arriving = NULL;
-        ptl_up_done(msg, PSM2_OK);
+        ptl_up_done(msg, STATUS_OK);
     }
 }
 
 static inline uint32_t ptl_bytes_to_come(const struct ptl_msg *msg)
 {
-    return msg->user.send_msglen - msg->moved;
+    return msg->length - msg->moved;
 }

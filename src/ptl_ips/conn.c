@@ -12,7 +12,7 @@ enum { CLOSE_TRIES = 24, QUICK_CLOSE_TRIES = 12, MOST_BACKOFF = 20 };
 #define LONGEST_TIMEOUT (250 * MILLISECOND)
 #define QUICK_CLOSE_INTERVAL (30 * MILLISECOND)
 
-struct conn *conn_create(struct ips *ips, struct psm2_epaddr *peer)
+struct conn *conn_create(struct ips *ips, struct peer *peer)
 {
     struct conn *conn = malloc(sizeof(*conn) + ips->flow_count * sizeof(conn->flows[0]) +
                                (ips->rail_count - 1) * sizeof(uint64_t));
@@ -125,12 +125,12 @@ static void empty_flow(struct flow *flow)
     }
     flow_drop_held(flow);
     if (flow->arriving)
-        ptl_up_done(flow->arriving, PSM2_EPID_UNREACHABLE);
+        ptl_up_done(flow->arriving, STATUS_UNREACHABLE);
 }
 
-static void part_from_peer(struct conn *conn, psm2_error_t error)
+static void part_from_peer(struct conn *conn, enum status error)
 {
-    struct psm2_epaddr *peer = conn->peer;
+    struct peer *peer = conn->peer;
 
     windows_drop(conn);
     rendezvous_fail_all(conn);
@@ -145,7 +145,7 @@ static void part_from_peer(struct conn *conn, psm2_error_t error)
     peer_collect(peer);
 }
 
-void conn_destroy(struct conn *conn, psm2_error_t error)
+void conn_destroy(struct conn *conn, enum status error)
 {
     if (conn->peer)
         part_from_peer(conn, error);
@@ -158,7 +158,7 @@ void conn_drop(struct conn *conn, enum loss loss)
 {
     if (conn->state == CONN_UP)
         ptl_up_losing(conn->peer, loss);
-    conn_destroy(conn, PSM2_EPID_UNREACHABLE);
+    conn_destroy(conn, STATUS_UNREACHABLE);
 }
 
 /* An endpoint stays only briefly once it has said CLOSE, and a peer that misses all of them waits
@@ -191,10 +191,10 @@ static void send_close(struct conn *conn)
 void conn_close(struct conn *conn, enum loss loss)
 {
     if (conn->state == CONN_CONNECTING) {
-        conn_destroy(conn, PSM2_EP_WAS_CLOSED);
+        conn_destroy(conn, STATUS_CLOSED);
     } else if (conn->state == CONN_UP) {
         ptl_up_losing(conn->peer, loss);
-        part_from_peer(conn, PSM2_EPID_UNREACHABLE);
+        part_from_peer(conn, STATUS_UNREACHABLE);
         conn->state = CONN_CLOSING;
         conn->silence = 0;
         send_close(conn);
@@ -292,7 +292,7 @@ void conn_sweep(struct ips *ips)
 
 bool conn_is_depended_on(const struct conn *conn)
 {
-    const struct psm2_epaddr *peer = conn->peer;
+    const struct peer *peer = conn->peer;
     bool depended = peer->awaited || peer->sends || peer->copies || conn_has_transfers(conn);
 
     for (unsigned i = 0; i < conn->flow_count; i++)
@@ -338,7 +338,7 @@ void conn_expire(struct conn *conn)
         if (conn->silence < CLOSE_TRIES)
             send_close(conn);
         else
-            conn_destroy(conn, PSM2_OK);
+            conn_destroy(conn, STATUS_OK);
     } else if (conn->watch_due <= conn->ips->now && !look_at_peer(conn)) {
         conn_close(conn, LOSS_SILENT);
     } else {

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-void conn_describe(const struct psm2_epaddr *peer, char *text, size_t size)
+void conn_describe(const struct peer *peer, char *text, size_t size)
 {
     const struct conn *conn = peer->link;
     size_t used = snprintf(text, size, "%u probes a second apart unanswered, round trip %u us",

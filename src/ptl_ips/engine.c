@@ -134,23 +134,23 @@ void ips_destroy(struct ips *ips)
     free(ips);
 }
 
-psm2_error_t ips_connect(struct ips *ips, struct psm2_epaddr *peer, uint64_t now)
+enum status ips_connect(struct ips *ips, struct peer *peer, uint64_t now)
 {
     if (ips->dead_rails)
-        return PSM2_EP_DEVICE_FAILURE;
+        return STATUS_DEVICE_FAILED;
     struct conn *conn = conn_create(ips, peer);
 
     if (!conn)
-        return PSM2_NO_MEMORY;
+        return STATUS_NO_MEMORY;
     ips->now = now;
     peer_set_connecting(peer, PTL_IPS, conn);
     handshake_call(conn);
-    return PSM2_OK;
+    return STATUS_OK;
 }
 
-void ips_abandon_connect(struct psm2_epaddr *peer)
+void ips_abandon_connect(struct peer *peer)
 {
-    conn_destroy(peer->link, PSM2_TIMEOUT);
+    conn_destroy(peer->link, STATUS_TIMED_OUT);
 }
 
 void ips_begin_closing(struct ips *ips, uint64_t now)
@@ -528,14 +528,14 @@ const struct ips_counters *ips_counters(const struct ips *ips)
     return &ips->counters;
 }
 
-uint32_t ips_peer_mtu(const struct psm2_epaddr *peer)
+uint32_t ips_peer_mtu(const struct peer *peer)
 {
     const struct conn *conn = peer->link;
 
     return conn->mtu;
 }
 
-void ips_peer_reroute(struct psm2_epaddr *peer)
+void ips_peer_reroute(struct peer *peer)
 {
     conn_reroute(peer->link);
 }

@@ -67,8 +67,8 @@ enum conn_state { CONN_CONNECTING, CONN_UP, CONN_CLOSING };
 
 struct conn {
     struct ips *ips;
-    struct psm2_epaddr *peer; /* NULL once closing */
-    uint64_t cookie;          /* while connecting, our nonce */
+    struct peer *peer; /* NULL once closing */
+    uint64_t cookie;   /* while connecting, our nonce */
     uint32_t id, remote_id;
     struct list ready; /* in ips.ready, if the next pass must call conn_push() */
     struct timer timer;
@@ -247,7 +247,7 @@ static inline void flow_stamp(struct flow *flow, struct hal_header *header)
 }
 
 /* Takes @msg out of @chain, and ends the engine's part in it. */
-static inline void chain_finish(struct chain *chain, struct ptl_msg *msg, psm2_error_t error)
+static inline void chain_finish(struct chain *chain, struct ptl_msg *msg, enum status error)
 {
     chain_remove(chain, &msg->link);
     ptl_up_done(msg, error);
@@ -256,7 +256,7 @@ static inline void chain_finish(struct chain *chain, struct ptl_msg *msg, psm2_e
 static inline void chain_fail_all(struct chain *chain)
 {
     chain_for_each(at, chain)
-        chain_finish(chain, ptl_msg_of(at), PSM2_EPID_UNREACHABLE);
+        chain_finish(chain, ptl_msg_of(at), STATUS_UNREACHABLE);
 }
 
 /* conn.c */
@@ -269,13 +269,13 @@ uint64_t flow_route(struct flow *flow, unsigned path);
 void flow_vary_path(struct flow *flow);
 
 /* A connection to @peer in CONN_CONNECTING, or NULL. */
-struct conn *conn_create(struct ips *ips, struct psm2_epaddr *peer);
+struct conn *conn_create(struct ips *ips, struct peer *peer);
 struct conn *conn_find(const struct ips *ips, uint32_t id);
 void conn_bring_up(struct conn *conn, const struct wire_greeting *theirs, uint64_t cookie);
 void conn_reroute(struct conn *conn);
 
 /* Ends a connection that is not up.  If it is a call, its peer goes down with @error. */
-void conn_destroy(struct conn *conn, psm2_error_t error);
+void conn_destroy(struct conn *conn, enum status error);
 
 /* Ends any connection without a word.  What depends on it fails, and its peer goes down. */
 void conn_drop(struct conn *conn, enum loss loss);
@@ -336,7 +336,7 @@ void conn_hunt(struct conn *conn);
 
 /* describe.c */
 
-void conn_describe(const struct psm2_epaddr *peer, char *text, size_t size);
+void conn_describe(const struct peer *peer, char *text, size_t size);
 
 /* handshake.c */
 

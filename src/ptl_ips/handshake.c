@@ -93,7 +93,7 @@ void handshake_call(struct conn *conn)
     uint32_t tries = conn->silence++;
 
     if (ips->peer_timeout_s && tries > DOUBLINGS + TRIES_PER_SECOND * ips->peer_timeout_s) {
-        conn_destroy(conn, PSM2_TIMEOUT);
+        conn_destroy(conn, STATUS_TIMED_OUT);
         return;
     }
     send_connect(conn, conn->mtu);
@@ -135,26 +135,26 @@ static bool has_sane_terms(const struct wire_greeting *greeting)
            greeting->psn_bits <= 31 && greeting->flows;
 }
 
-static psm2_error_t check_call(const struct ips *ips, const struct wire_greeting *call)
+static enum status check_call(const struct ips *ips, const struct wire_greeting *call)
 {
-    psm2_epid_t epid = ips->host->epid;
+    epid_t epid = ips->host->epid;
 
     if (call->version != WIRE_VERSION)
-        return PSM2_EPID_INVALID_VERSION;
+        return STATUS_OTHER_VERSION;
     if (call->to != epid || ips->closing || ips->dead_rails)
-        return PSM2_EPID_UNREACHABLE;
+        return STATUS_UNREACHABLE;
     if (call->proof != prove(ips, call))
-        return PSM2_EPID_INVALID_UUID_KEY;
+        return STATUS_OTHER_KEY;
     if ((call->features ^ ips->features) & FEATURE_CHECKSUM)
-        return PSM2_EPID_INVALID_CONNECT;
+        return STATUS_REFUSED;
     if (!has_sane_terms(call) || call->from == epid || epid_kind(call->from) != epid_kind(epid) ||
         (epid_node(call->from) == epid_node(epid) && call->uid != ips->uid))
-        return PSM2_EPID_INVALID_CONNECT;
-    return PSM2_OK;
+        return STATUS_REFUSED;
+    return STATUS_OK;
 }
 
 /* A stamp from before the peer's last connection came up belongs to a call that is over. */
-static bool is_fresh(const struct ips *ips, const struct psm2_epaddr *peer, uint64_t stamp)
+static bool is_fresh(const struct ips *ips, const struct peer *peer, uint64_t stamp)
 {
     return stamp > ips->first_stamp && stamp <= ips->last_stamp && stamp + STAMP_LIFE > ips->now &&
            (!peer || stamp > peer->session_start);
@@ -164,7 +164,7 @@ static bool is_fresh(const struct ips *ips, const struct psm2_epaddr *peer, uint
 static void accept_call(struct ips *ips, const struct wire_greeting *call)
 {
     conn_sweep(ips);
-    struct psm2_epaddr *peer = peer_get(ips->host, call->from);
+    struct peer *peer = peer_get(ips->host, call->from);
     struct conn *conn = peer ? conn_create(ips, peer) : NULL;
 
     if (conn) {
@@ -181,14 +181,14 @@ static void accept_call(struct ips *ips, const struct wire_greeting *call)
 
 static void take_call(struct ips *ips, const struct wire_greeting *call, uint32_t length)
 {
-    psm2_error_t error = check_call(ips, call);
+    enum status error = check_call(ips, call);
 
     if (error) {
         ips->counters.strays++;
         answer(ips, call, (struct wire_greeting){ .step = OP_REFUSE, .verdict = error }, 0);
         return;
     }
-    struct psm2_epaddr *peer = peer_find(ips->host, call->from);
+    struct peer *peer = peer_find(ips->host, call->from);
     struct conn *conn = peer ? peer->link : NULL;
 
     if (conn && peer->kind != PTL_IPS)
@@ -209,7 +209,7 @@ static void take_call(struct ips *ips, const struct wire_greeting *call, uint32_
 
 static struct conn *find_call(const struct ips *ips, const struct wire_greeting *reply)
 {
-    const struct psm2_epaddr *peer = peer_find(ips->host, reply->from);
+    const struct peer *peer = peer_find(ips->host, reply->from);
 
     if (!peer || peer->state != PEER_CONNECTING || peer->kind != PTL_IPS)
         return NULL;
@@ -249,10 +249,7 @@ static void take_reply(struct conn *conn, const struct wire_greeting *reply)
     if (reply->step == OP_REFUSE && reply->verdict == VERDICT_TRANSLATED) {
         note_translation(conn, reply->mtu);
     } else if (reply->step == OP_REFUSE) {
-        bool is_known =
-            reply->verdict >= PSM2_EPID_UNREACHABLE && reply->verdict <= PSM2_EPID_PATH_RESOLUTION;
-
-        conn_destroy(conn, is_known ? reply->verdict : PSM2_EPID_INVALID_CONNECT);
+        conn_destroy(conn, status_from_peer(reply->verdict));
     } else if (reply->version != WIRE_VERSION || reply->proof != prove(ips, reply) ||
                reply->mtu < WIRE_MIN_MTU) {
         ips->counters.strays++;

@@ -63,10 +63,10 @@ void ips_stop(struct ips *ips);
 void ips_destroy(struct ips *ips);
 
 /* Starts to connect to a peer that is PEER_IDLE. */
-psm2_error_t ips_connect(struct ips *ips, struct psm2_epaddr *peer, uint64_t now);
+enum status ips_connect(struct ips *ips, struct peer *peer, uint64_t now);
 
 /* Gives up on a peer that is PEER_CONNECTING. */
-void ips_abandon_connect(struct psm2_epaddr *peer);
+void ips_abandon_connect(struct peer *peer);
 
 /* For a process that is about to end without closing, so that no peer takes its last messages for
  * lost.  After the first, the second returns whether every peer that has sent anything has been
@@ -107,8 +107,8 @@ struct obstacle {
     uint32_t address; /* with OBSTACLE_TRANSLATED: what ours or the peer's has become */
 };
 
-struct obstacle ips_obstacle(const struct psm2_epaddr *peer);
+struct obstacle ips_obstacle(const struct peer *peer);
 
 /* For a peer that is up: the payload bytes in its packets, and a change of its service level. */
-uint32_t ips_peer_mtu(const struct psm2_epaddr *peer);
-void ips_peer_reroute(struct psm2_epaddr *peer);
+uint32_t ips_peer_mtu(const struct peer *peer);
+void ips_peer_reroute(struct peer *peer);

@@ -120,7 +120,7 @@ void obstacle_take_bounce(struct ips *ips, const struct hal_packet *packet)
         return;
     if (is_closed_port && conn->state == CONN_CLOSING) {
         if (!ips->closing) /* or else the peer may still need our last acknowledgement */
-            conn_destroy(conn, PSM2_OK);
+            conn_destroy(conn, STATUS_OK);
         return;
     }
     if (ours->opcode != OP_KEEPALIVE)
@@ -145,7 +145,7 @@ void obstacle_take_keepalive(struct conn *conn)
     conn->quiet_rounds = 0;
 }
 
-struct obstacle ips_obstacle(const struct psm2_epaddr *peer)
+struct obstacle ips_obstacle(const struct peer *peer)
 {
     const struct conn *conn = peer->link;
 

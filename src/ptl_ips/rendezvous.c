@@ -65,7 +65,7 @@ void rendezvous_describe_grant(struct hal_header *header, const struct ptl_msg *
     header->kdeth |= flow->index;
     header->word[WORD_SEND_ID] = msg->remote_id;
     header->word[WORD_RECEIVE_ID] = msg->id;
-    header->word[WORD_WANTED] = msg->user.recv_msglen;
+    header->word[WORD_WANTED] = msg->wanted;
     header->word[WORD_LENGTH] = bytes;
     header->word[WORD_OFFSET] = msg->granted;
 }
@@ -88,9 +88,9 @@ enum step { GRANTED, MUST_WAIT, OUT_OF_MEMORY };
 /* Whole pages go in a window if one is to be had, and an ordinary grant leads up to the first. */
 static enum step grant_next(struct conn *conn, struct ptl_msg *msg)
 {
-    uint32_t allowed = allowance(conn), left = msg->user.recv_msglen - msg->granted;
+    uint32_t allowed = allowance(conn), left = msg->wanted - msg->granted;
     uint32_t pageable = left - MIN(left, msg->remote_address);
-    uint32_t head = -((uintptr_t)msg->user.buf + msg->granted) % HAL_PAGE;
+    uint32_t head = -((uintptr_t)msg->buffer + msg->granted) % HAL_PAGE;
     bool has_pages = windows_are_usable(conn) && pageable >= head + LEAST_WINDOW;
     uint32_t most = MIN(has_pages ? pageable : left, conn->ips->grant_bytes);
     uint32_t bytes = MIN(most, allowed / 2);
@@ -123,9 +123,9 @@ bool rendezvous_grant(struct conn *conn)
 
         if (step != GRANTED)
             return step == MUST_WAIT;
-        if (!msg->user.recv_msglen)
-            chain_finish(&conn->granting, msg, PSM2_OK);
-        else if (msg->granted == msg->user.recv_msglen)
+        if (!msg->wanted)
+            chain_finish(&conn->granting, msg, STATUS_OK);
+        else if (msg->granted == msg->wanted)
             stop_granting(conn, msg);
     }
     return true;
@@ -147,7 +147,7 @@ void rendezvous_end_window(struct conn *conn, struct ptl_msg *msg, uint32_t byte
 {
     if (outcome == OUTCOME_FAILED && !msg->is_declined) {
         msg->is_declined = true;
-        if (msg->granted < msg->user.recv_msglen)
+        if (msg->granted < msg->wanted)
             stop_granting(conn, msg);
     }
     if (outcome == OUTCOME_REVOKED)
@@ -160,8 +160,7 @@ static bool is_next_grant(const struct conn *conn, const struct ptl_msg *msg,
                           const struct hal_header *grant)
 {
     uint32_t wanted = grant->word[WORD_WANTED], bytes = grant->word[WORD_LENGTH];
-    bool is_consistent =
-        msg->granted ? wanted == msg->user.recv_msglen : wanted <= msg->user.send_msglen;
+    bool is_consistent = msg->granted ? wanted == msg->wanted : wanted <= msg->length;
 
     return is_consistent && grant->word[WORD_OFFSET] == msg->granted && (bytes || !wanted) &&
            bytes <= wanted - msg->granted && (grant->kdeth & BITS_ORDER) < conn->flow_count;
@@ -181,7 +180,7 @@ struct send *rendezvous_queue_data(struct flow *flow, struct ptl_msg *msg, uint3
     if (!send)
         return NULL;
     send->msg = msg;
-    send->data = msg->user.buf + offset;
+    send->data = msg->buffer + offset;
     send->length = bytes;
     send->header.word[WORD_RECEIVE_ID] = receive_id;
     send->header.word[WORD_OFFSET] = offset;
@@ -201,7 +200,7 @@ bool rendezvous_queue_read(struct conn *conn)
         struct send *send = send_at(at);
         uint32_t end = send->header.word[WORD_END];
 
-        if (send->msg->user.peer != conn->peer || send->msg == reading)
+        if (send->msg->peer != conn->peer || send->msg == reading)
             continue;
         enum ptl_read read = ptl_up_read(send->msg, end);
 
@@ -209,7 +208,7 @@ bool rendezvous_queue_read(struct conn *conn)
             reading = send->msg;
             continue;
         }
-        if (read == PTL_UNREADABLE && end == send->msg->user.recv_msglen)
+        if (read == PTL_UNREADABLE && end == send->msg->wanted)
             send->header.kdeth |= BIT_SPOILED;
         list_remove(at);
         queue_data(&conn->flows[wire_flow(&send->header)], send);
@@ -222,7 +221,7 @@ static void drop_unread(struct conn *conn)
     list_for_each_safe(at, &conn->ips->unread) {
         struct send *send = send_at(at);
 
-        if (send->msg->user.peer == conn->peer) {
+        if (send->msg->peer == conn->peer) {
             send->msg->is_declined = true;
             list_remove(at);
             send_retire(conn, send);
@@ -254,12 +253,12 @@ NOINLINE enum verdict rendezvous_receive_answer(struct conn *conn, const struct 
     }
     if (!bytes) {
         chain_finish(&conn->moving, msg,
-                     header->opcode == OP_DECLINE ? PSM2_EPID_UNREACHABLE : PSM2_OK);
+                     header->opcode == OP_DECLINE ? STATUS_UNREACHABLE : STATUS_OK);
         return DELIVERED;
     }
     if (!serve_grant(conn, msg, packet))
         return NO_ROOM;
-    msg->user.recv_msglen = header->word[WORD_WANTED];
+    msg->wanted = header->word[WORD_WANTED];
     msg->granted += bytes;
     conn_mark_ready(conn);
     return DELIVERED;
@@ -277,15 +276,15 @@ enum verdict rendezvous_receive_data(struct conn *conn, const struct hal_packet 
         conn_break(conn);
         return DELIVERED;
     }
-    if (unlikely(header->kdeth & BIT_SPOILED) && end == msg->user.recv_msglen)
+    if (unlikely(header->kdeth & BIT_SPOILED) && end == msg->wanted)
         msg->is_declined = true;
     if (likely(!msg->is_declined)) {
-        uint8_t *to = msg->user.buf + offset;
+        uint8_t *to = msg->buffer + offset;
 
         copy_piece(to, packet->payload, bytes, (uintptr_t)to + COPY_LEAD);
         ptl_up_stored(msg, offset, bytes);
     }
-    if (msg->moved + bytes == msg->user.recv_msglen)
+    if (msg->moved + bytes == msg->wanted)
         flow_owe(&conn->flows[wire_flow(header)], OP_ACK);
     count_granted(conn, -(int64_t)bytes);
     count_arrived(conn, msg, bytes);
@@ -299,18 +298,18 @@ NOINLINE void rendezvous_settle(struct ptl_msg *msg, uint32_t bytes)
     bool is_orphan = !msg->id;
 
     msg->moved += bytes;
-    if (msg->moved != msg->granted || !(msg->is_declined || msg->moved == msg->user.recv_msglen))
+    if (msg->moved != msg->granted || !(msg->is_declined || msg->moved == msg->wanted))
         return;
     if (is_orphan)
-        ptl_finish(msg, msg->is_declined ? PSM2_EPID_UNREACHABLE : PSM2_OK);
+        ptl_finish(msg, msg->is_declined ? STATUS_UNREACHABLE : STATUS_OK);
     else
-        chain_finish(&((struct conn *)msg->user.peer->link)->moving, msg,
-                     msg->is_declined ? PSM2_EP_DEVICE_FAILURE : PSM2_OK);
+        chain_finish(&((struct conn *)msg->peer->link)->moving, msg,
+                     msg->is_declined ? STATUS_DEVICE_FAILED : STATUS_OK);
 }
 
 static void orphan(struct conn *conn, struct ptl_msg *send)
 {
-    send->is_declined |= !send->granted || send->granted < send->user.recv_msglen;
+    send->is_declined |= !send->granted || send->granted < send->wanted;
     ids_release(&conn->ips->host->transfers, &send->id);
     chain_remove(&conn->moving, &send->link);
     list_append(&conn->ips->orphans, &send->link);

@@ -85,7 +85,7 @@ bool stream_start(struct flow *flow, struct ptl_msg *msg, const struct hal_packe
         return false;
     }
     send->msg = msg;
-    send->data = msg->user.buf + msg->granted;
+    send->data = msg->buffer + msg->granted;
     send->length = stream->pages.length;
     send->header.word[WORD_WINDOW] = packet->header->word[WORD_WINDOW];
     chain_append(&conn->streams, &send->link);

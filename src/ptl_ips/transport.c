@@ -14,9 +14,9 @@ static NOINLINE bool admit_pending(struct conn *conn)
             if (!rendezvous_offer(conn, msg))
                 return false;
         } else {
-            if (!eager_queue(conn, ptl_envelope(msg), msg->user.buf, msg->is_active))
+            if (!eager_queue(conn, ptl_envelope(msg), msg->buffer, msg->is_active))
                 return false;
-            chain_finish(&conn->pending, msg, PSM2_OK);
+            chain_finish(&conn->pending, msg, STATUS_OK);
         }
     }
     return true;
@@ -53,7 +53,7 @@ bool conn_push(struct conn *conn)
     return conn_has_transfers(conn) ? push_with_transfers(conn) : push_flows(conn);
 }
 
-static bool ips_has_unsent(const struct psm2_epaddr *peer)
+static bool ips_has_unsent(const struct peer *peer)
 {
     const struct conn *conn = peer->link;
 
@@ -73,13 +73,13 @@ static NOINLINE void push_soon(struct conn *conn)
         conn->ips->host->deferred = true;
 }
 
-static void ips_flush_peer(struct psm2_epaddr *peer)
+static void ips_flush_peer(struct peer *peer)
 {
     push_soon(peer->link);
 }
 
-static FLATTEN bool ips_try_send(struct psm2_epaddr *peer, struct envelope envelope,
-                                 const void *data, bool active)
+static FLATTEN bool ips_try_send(struct peer *peer, struct envelope envelope, const void *data,
+                                 bool active)
 {
     struct conn *conn = peer->link;
     bool was_behind = conn->flows[0].unsent;
@@ -105,7 +105,7 @@ static FLATTEN bool ips_try_send(struct psm2_epaddr *peer, struct envelope envel
 
 static void ips_send(struct ptl_msg *msg)
 {
-    struct conn *conn = msg->user.peer->link;
+    struct conn *conn = msg->peer->link;
 
     chain_append(&conn->pending, &msg->link);
     push_soon(conn);
@@ -113,14 +113,14 @@ static void ips_send(struct ptl_msg *msg)
 
 static void ips_accept(struct ptl_msg *msg)
 {
-    struct conn *conn = msg->user.peer->link;
+    struct conn *conn = msg->peer->link;
 
     chain_append(&conn->granting, &msg->link);
     conn_watch(conn);
     push_soon(conn);
 }
 
-static void ips_watch(struct psm2_epaddr *peer)
+static void ips_watch(struct peer *peer)
 {
     struct conn *conn = peer->link;
 
@@ -130,7 +130,7 @@ static void ips_watch(struct psm2_epaddr *peer)
         flow_probe(&conn->flows[0]);
 }
 
-static bool ips_is_flushed(const struct psm2_epaddr *peer)
+static bool ips_is_flushed(const struct peer *peer)
 {
     const struct conn *conn = peer->link;
 
@@ -141,7 +141,7 @@ static bool ips_is_flushed(const struct psm2_epaddr *peer)
     return true;
 }
 
-static struct traffic ips_unacknowledged(const struct psm2_epaddr *peer)
+static struct traffic ips_unacknowledged(const struct peer *peer)
 {
     const struct conn *conn = peer->link;
     struct traffic total = { 0 };
@@ -153,12 +153,12 @@ static struct traffic ips_unacknowledged(const struct psm2_epaddr *peer)
     return total;
 }
 
-static bool ips_may_be_dead(const struct psm2_epaddr *peer)
+static bool ips_may_be_dead(const struct peer *peer)
 {
     return conn_is_bouncing(peer->link);
 }
 
-static void ips_reset(struct psm2_epaddr *peer)
+static void ips_reset(struct peer *peer)
 {
     conn_close(peer->link, LOSS_LEAVING);
 }

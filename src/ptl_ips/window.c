@@ -115,7 +115,7 @@ uint32_t window_grant(struct flow *flow, struct ptl_msg *msg, uint32_t length)
                                .deadline = NEVER,
                                .id = ips->next_window++,
                                .offset = msg->granted };
-    if (hal->ops->window_open(hal, msg->user.buf + msg->granted,
+    if (hal->ops->window_open(hal, msg->buffer + msg->granted,
                               MIN(length, longest_window(flow)) / HAL_PAGE * HAL_PAGE,
                               &window->pages)) {
         if (announce(window)) {

@@ -170,16 +170,16 @@ enum {
 };
 
 /* The REFUSE of a call that came from another address, which is then in `mtu`.  It is not final. */
-#define VERDICT_TRANSLATED PSM2_EPID_NETWORK_ERROR
+#define VERDICT_TRANSLATED STATUS_NETWORK_ERROR
 
 /* The members up to `to` are the same in every version, and so is REFUSE. */
 struct wire_greeting {
     uint16_t version;
     uint8_t step;    /* the opcode again, under the proof */
-    uint8_t verdict; /* REFUSE: a psm2_error_t */
+    uint8_t verdict; /* REFUSE: a enum status */
     uint32_t mtu;
     uint64_t caller_nonce;
-    psm2_epid_t from, to;
+    epid_t from, to;
 
     uint64_t listener_nonce; /* ACCEPT */
     uint64_t stamp;          /* CHALLENGE, the CONNECT that answers it, and its ACCEPT */

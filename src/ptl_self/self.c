@@ -3,20 +3,20 @@
 /* A message that is synchronous, or too large to buffer, is offered by its own address. */
 static void self_send(struct ptl_msg *msg)
 {
-    struct ptl_ticket ticket;
+    struct ptl_export ticket;
     bool is_staged = ptl_up_is_staged(msg);
 
     if (is_staged)
-        ptl_up_lend(msg, &ticket);
-    if (!ptl_up_lent_offer(msg->user.peer, ptl_envelope(msg), 0, (uintptr_t)msg,
+        ptl_up_export(msg, &ticket);
+    if (!ptl_up_lent_offer(msg->peer, ptl_envelope(msg), 0, (uintptr_t)msg,
                            is_staged ? &ticket : NULL))
-        ptl_up_done(msg, PSM2_NO_MEMORY);
+        ptl_up_done(msg, STATUS_NO_MEMORY);
 }
 
 static void self_accept(struct ptl_msg *receive)
 {
     struct ptl_msg *send = (struct ptl_msg *)(uintptr_t)receive->remote_address;
-    enum ptl_read read = ptl_up_read(send, receive->user.recv_msglen);
+    enum ptl_read read = ptl_up_read(send, receive->wanted);
     bool has_data = read == PTL_READ;
 
     if (read == PTL_READING) {
@@ -24,9 +24,9 @@ static void self_accept(struct ptl_msg *receive)
         return;
     }
     if (has_data)
-        ptl_store(receive, 0, send->user.buf, send->user.send_msglen);
-    ptl_up_done(send, receive->is_declined ? PSM2_EPID_UNREACHABLE : PSM2_OK);
-    ptl_up_done(receive, has_data ? PSM2_OK : PSM2_EP_DEVICE_FAILURE);
+        ptl_store(receive, 0, send->buffer, send->length);
+    ptl_up_done(send, receive->is_declined ? STATUS_UNREACHABLE : STATUS_OK);
+    ptl_up_done(receive, has_data ? STATUS_OK : STATUS_DEVICE_FAILED);
 }
 
 static const struct ptl_ops self_ops = {
@@ -35,7 +35,15 @@ static const struct ptl_ops self_ops = {
     .accept = self_accept,
 };
 
-void self_connect(struct psm2_epaddr *peer)
+static enum status self_connect(struct transport *transport, struct peer *peer, struct failure *why)
 {
+    (void)transport, (void)why;
+    if (peer->epid != peer->host->epid)
+        return STATUS_UNKNOWN_PEER;
     peer_set_up(peer, PTL_SELF, &self_ops, NULL);
+    return STATUS_OK;
 }
+
+static const struct transport_ops self_transport_ops = { .connect = self_connect };
+
+struct transport self_transport = { &self_transport_ops, { "self" }, .listener = -1 };

@@ -1,6 +1,7 @@
 /* The transport from an endpoint to itself. */
 #pragma once
 
-#include "ptl/ptl.h"
+#include "ptl/transport.h"
 
-void self_connect(struct psm2_epaddr *peer);
+/* It has no state, so all endpoints share it. */
+extern struct transport self_transport;

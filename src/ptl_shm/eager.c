@@ -194,7 +194,7 @@ static NOINLINE FLATTEN bool shm_try_send_slow(struct shm_link *link, struct env
     return envelope.length <= SHM_BLOCK_BYTES && write_pooled(link, envelope, data, 0, active);
 }
 
-bool shm_try_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data, bool active)
+bool shm_try_send(struct peer *peer, struct envelope envelope, const void *data, bool active)
 {
     struct shm_link *link = peer->link;
 
@@ -210,14 +210,14 @@ bool link_write_eager(struct shm_link *link, struct ptl_msg *msg)
     struct envelope envelope = ptl_envelope(msg);
 
     if (envelope.length > SHM_INLINE_BYTES) {
-        uint32_t bytes = write_pooled(link, envelope, msg->user.buf, msg->moved, msg->is_active);
+        uint32_t bytes = write_pooled(link, envelope, msg->buffer, msg->moved, msg->is_active);
 
         msg->moved += bytes;
         if (msg->moved < envelope.length)
             return bytes != 0;
-    } else if (!write_inline(link, envelope, msg->user.buf, msg->is_active)) {
+    } else if (!write_inline(link, envelope, msg->buffer, msg->is_active)) {
         return false;
     }
-    ptl_finish(msg, PSM2_OK);
+    ptl_finish(msg, STATUS_OK);
     return true;
 }

@@ -16,13 +16,13 @@ enum {
     MAX_FDS = 2,
 };
 
-#define TRY_AGAIN PSM2_OK_NO_PROGRESS
+#define TRY_AGAIN STATUS_TRY_AGAIN
 
 /* The first two members are the same in every version. */
 struct hello {
     uint32_t version;
-    uint32_t status; /* in a reply: a psm2_error_t, or TRY_AGAIN */
-    psm2_epid_t from, to;
+    uint32_t status; /* in a reply: a enum status, or TRY_AGAIN */
+    epid_t from, to;
     uint32_t link_index;
     uint32_t blocks;                        /* in its sender's pool */
     uint64_t token_address, inverted_token; /* see struct shm_process */
@@ -92,7 +92,7 @@ static bool receive_hello(int socket, struct received_hello *received)
     ssize_t length = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
 
     if (length <= 0) {
-        received->hello = (struct hello){ SHM_VERSION, .status = PSM2_EPID_UNREACHABLE };
+        received->hello = (struct hello){ SHM_VERSION, .status = STATUS_UNREACHABLE };
         return length == 0 || errno != EAGAIN;
     }
     const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
@@ -104,21 +104,21 @@ static bool receive_hello(int socket, struct received_hello *received)
     return true;
 }
 
-static psm2_error_t check_hello(const struct shm *shm, const struct received_hello *received,
-                                unsigned fd_count)
+static enum status check_hello(const struct shm *shm, const struct received_hello *received,
+                               unsigned fd_count)
 {
     const struct hello *hello = &received->hello;
 
     if (hello->version != SHM_VERSION)
-        return PSM2_EPID_INVALID_VERSION;
+        return STATUS_OTHER_VERSION;
     if (hello->status)
-        return hello->status < PSM2_ERROR_LAST ? hello->status : PSM2_EPID_INVALID_CONNECT;
+        return status_from_peer(hello->status);
     if (hello->proof != hello_proof(shm, hello))
-        return PSM2_EPID_INVALID_UUID_KEY;
+        return STATUS_OTHER_KEY;
     if (hello->to != shm->host->epid || hello->link_index >= SHM_MAX_LINKS ||
         hello->blocks < SHM_LEAST_BLOCKS || hello->blocks > SHM_MOST_BLOCKS)
-        return PSM2_EPID_INVALID_CONNECT;
-    return received->fds[fd_count - 1] < 0 ? PSM2_EP_NO_RESOURCES : PSM2_OK;
+        return STATUS_REFUSED;
+    return received->fds[fd_count - 1] < 0 ? STATUS_NO_RESOURCES : STATUS_OK;
 }
 
 /* Takes over @fd.  NULL, with errno set, on failure: EPERM if the other end is another user's. */
@@ -157,9 +157,9 @@ static void close_socket(struct shm *shm, struct shm_socket *socket)
     errno = saved_errno;
 }
 
-static void fail_connect(struct shm_link *link, psm2_error_t error)
+static void fail_connect(struct shm_link *link, enum status error)
 {
-    struct psm2_epaddr *peer = link->peer;
+    struct peer *peer = link->peer;
 
     close_socket(link->shm, link->socket);
     link_destroy(link);
@@ -169,8 +169,7 @@ static void fail_connect(struct shm_link *link, psm2_error_t error)
         peer_set_down(peer, error);
 }
 
-static struct shm_link *create_link_and_send_hello(struct shm *shm, struct psm2_epaddr *peer,
-                                                   int socket)
+static struct shm_link *create_link_and_send_hello(struct shm *shm, struct peer *peer, int socket)
 {
     int fds[MAX_FDS] = { shm->segment_fd, shm_memory_create(sizeof(struct shm_ring_pair)) };
     struct shm_ring_pair *rings = fds[1] < 0 ? NULL : shm_memory_map(fds[1], sizeof(*rings));
@@ -189,7 +188,7 @@ static struct shm_link *create_link_and_send_hello(struct shm *shm, struct psm2_
     return link;
 }
 
-static bool start_connect(struct shm *shm, struct psm2_epaddr *peer)
+static bool start_connect(struct shm *shm, struct peer *peer)
 {
     struct sockaddr_un address;
     socklen_t length = shm_address(peer->epid, SHM_LISTENER, &address);
@@ -214,8 +213,9 @@ static bool start_connect(struct shm *shm, struct psm2_epaddr *peer)
     return true;
 }
 
-psm2_error_t shm_connect(struct shm *shm, struct psm2_epaddr *peer, struct failure *why)
+enum status shm_connect(struct transport *transport, struct peer *peer, struct failure *why)
 {
+    struct shm *shm = shm_of(transport);
     int state = cancel_disable();
     unsigned plugs = stdio_plug();
     bool started = shm->connects >= MAX_CONNECTS || start_connect(shm, peer);
@@ -223,22 +223,22 @@ psm2_error_t shm_connect(struct shm *shm, struct psm2_epaddr *peer, struct failu
     stdio_unplug(plugs);
     cancel_restore(state);
     if (started || errno == EAGAIN || errno == ETOOMANYREFS)
-        return PSM2_OK;
+        return STATUS_OK;
     if (errno == EMFILE && shm->connects)
-        return PSM2_OK; /* handshakes in flight will free descriptors */
+        return STATUS_OK; /* handshakes in flight will free descriptors */
     if (errno == ECONNREFUSED || errno == EPIPE || errno == ECONNRESET)
-        return PSM2_EPID_UNKNOWN;
+        return STATUS_UNKNOWN_PEER;
     if (errno == EPERM)
-        return fail(why, PSM2_EPID_INVALID_CONNECT, "it belongs to another user");
+        return fail(why, STATUS_REFUSED, "it belongs to another user");
     if (errno == EUSERS)
-        return fail(why, PSM2_EP_NO_RESOURCES, "an endpoint has at most %d peers on its host",
+        return fail(why, STATUS_NO_RESOURCES, "an endpoint has at most %d peers on its host",
                     SHM_MAX_LINKS);
-    return fail_errno(why, PSM2_SHMEM_SEGMENT_ERR, "cannot share memory with it");
+    return fail_errno(why, STATUS_NO_SHARED_MEMORY, "cannot share memory with it");
 }
 
-void shm_abandon_connect(struct psm2_epaddr *peer)
+void shm_abandon_connect(struct peer *peer)
 {
-    fail_connect(peer->link, PSM2_TIMEOUT);
+    fail_connect(peer->link, STATUS_TIMED_OUT);
 }
 
 /* Takes the peer's details from a checked hello, and maps its segment.  False if that fails. */
@@ -268,10 +268,10 @@ static void handle_hello_reply(struct shm *shm, struct shm_socket *socket,
                                const struct received_hello *received)
 {
     struct shm_link *link = socket->connecting;
-    psm2_error_t error = check_hello(shm, received, 1);
+    enum status error = check_hello(shm, received, 1);
 
     if (error || !map_peer_segment(link, socket, received)) {
-        fail_connect(link, error ? error : PSM2_NO_MEMORY);
+        fail_connect(link, error ? error : STATUS_NO_MEMORY);
         return;
     }
     link_bring_up(link);
@@ -280,9 +280,9 @@ static void handle_hello_reply(struct shm *shm, struct shm_socket *socket,
 
 /* Returns whether a hello from @epid may be accepted.  To allow it, this destroys a link that has
  * ended, or gives up our own attempt to connect if the peer's wins. */
-static bool clear_old_link(struct shm *shm, psm2_epid_t epid)
+static bool clear_old_link(struct shm *shm, epid_t epid)
 {
-    struct psm2_epaddr *peer = peer_find(shm->host, epid);
+    struct peer *peer = peer_find(shm->host, epid);
 
     if (!peer || !peer->link)
         return peer == NULL || peer->state != PEER_UP;
@@ -296,36 +296,36 @@ static bool clear_old_link(struct shm *shm, psm2_epid_t epid)
     return true;
 }
 
-static psm2_error_t accept_link(struct shm *shm, struct shm_socket *socket,
-                                const struct received_hello *received, struct psm2_epaddr *peer)
+static enum status accept_link(struct shm *shm, struct shm_socket *socket,
+                               const struct received_hello *received, struct peer *peer)
 {
     struct shm_ring_pair *rings = shm_memory_map(received->fds[1], sizeof(*rings));
     struct shm_link *link = rings ? link_create(shm, peer, rings, false) : NULL;
 
     if (!link)
-        return errno == EUSERS ? PSM2_EP_NO_RESOURCES : PSM2_NO_MEMORY;
+        return errno == EUSERS ? STATUS_NO_RESOURCES : STATUS_NO_MEMORY;
     bool is_mapped = map_peer_segment(link, socket, received);
     struct hello reply = { .to = peer->epid, .link_index = link->index };
 
     if (is_mapped && send_hello(shm, socket->fd, reply, &shm->segment_fd, 1)) {
         link_bring_up(link);
-        return PSM2_OK;
+        return STATUS_OK;
     }
     link_destroy(link);
-    return is_mapped ? TRY_AGAIN : PSM2_NO_MEMORY;
+    return is_mapped ? TRY_AGAIN : STATUS_NO_MEMORY;
 }
 
 static void handle_hello(struct shm *shm, struct shm_socket *socket,
                          const struct received_hello *received)
 {
-    psm2_error_t error = check_hello(shm, received, MAX_FDS);
+    enum status error = check_hello(shm, received, MAX_FDS);
 
     if (!error && !clear_old_link(shm, received->hello.from))
         error = TRY_AGAIN;
     if (!error) {
-        struct psm2_epaddr *peer = peer_get(shm->host, received->hello.from);
+        struct peer *peer = peer_get(shm->host, received->hello.from);
 
-        error = peer ? accept_link(shm, socket, received, peer) : PSM2_NO_MEMORY;
+        error = peer ? accept_link(shm, socket, received, peer) : STATUS_NO_MEMORY;
         if (peer && error)
             peer_collect(peer);
     }
@@ -357,7 +357,7 @@ static void accept_socket(struct shm *shm)
     if (fd >= 0) {
         watch_socket(shm, fd);
     } else if (errno != EAGAIN && errno != ECONNABORTED) {
-        fail_errno(&why, PSM2_EP_NO_RESOURCES, "a peer on this host must wait to connect");
+        fail_errno(&why, STATUS_NO_RESOURCES, "a peer on this host must wait to connect");
         if (!atomic_flag_test_and_set(&warned))
             log_warning("%s", why.text);
         shm->listener_paused = !epoll_ctl(shm->epoll, EPOLL_CTL_DEL, shm->listener, NULL);
@@ -371,13 +371,9 @@ bool shm_listen(struct shm *shm)
     return !epoll_ctl(shm->epoll, EPOLL_CTL_ADD, shm->listener, &event);
 }
 
-int shm_handshake_fd(const struct shm *shm)
+void shm_accept_handshakes(struct transport *transport)
 {
-    return shm->epoll;
-}
-
-void shm_handshake(struct shm *shm)
-{
+    struct shm *shm = shm_of(transport);
     int state = cancel_disable();
     unsigned plugs = stdio_plug();
     struct epoll_event event;
@@ -399,7 +395,7 @@ void shm_close_sockets(struct shm *shm)
         struct shm_socket *socket = container_of(at, struct shm_socket, link);
 
         if (socket->connecting)
-            fail_connect(socket->connecting, PSM2_EP_WAS_CLOSED);
+            fail_connect(socket->connecting, STATUS_CLOSED);
         else
             close_socket(shm, socket);
     }

@@ -32,7 +32,7 @@ enum slot_type {
     SLOT_EAGER,     /* an eager message of `length`, and its first bytes */
     SLOT_MORE,      /* the next bytes of that message */
     SLOT_OFFER,     /* offers rendezvous message `id`, of `length`, at the sender's `address` */
-    SLOT_GPU_OFFER, /* offers a GPU buffer: the payload is its handle, a struct ptl_ticket */
+    SLOT_GPU_OFFER, /* offers a GPU buffer: the payload is its handle, a struct ptl_export */
     SLOT_ACCEPT,    /* wants `length` bytes of message `id`; unless 0, starts a transfer */
     SLOT_DECLINE,   /* message `id` will never be matched */
     SLOT_CHUNK,     /* the bytes at `offset` of transfer `id`; no bytes means it failed */

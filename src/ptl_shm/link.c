@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-struct shm_link *link_create(struct shm *shm, struct psm2_epaddr *peer, struct shm_ring_pair *rings,
+struct shm_link *link_create(struct shm *shm, struct peer *peer, struct shm_ring_pair *rings,
                              bool is_connector)
 {
     unsigned index = 0;

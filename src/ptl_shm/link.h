@@ -28,7 +28,7 @@ struct shm_process {
 };
 
 struct shm_link {
-    struct psm2_epaddr *peer; /* NULL once LINK_BROKEN */
+    struct peer *peer; /* NULL once LINK_BROKEN */
     struct shm *shm;
     struct shm_ring *out, *in;
     struct shm_segment *peer_segment;
@@ -64,10 +64,11 @@ struct shm_link {
     struct shm_process process;
     struct shm_ring_pair *rings;
     struct shm_socket *socket; /* while connecting */
-    psm2_epid_t epid;
+    epid_t epid;
 };
 
 struct shm {
+    struct transport transport;
     struct shm_segment *segment;
     unsigned hot_count;
     struct shm_link *hot[SHM_MAX_HOT]; /* polled on every pass */
@@ -103,12 +104,12 @@ void *shm_memory_map(int fd, size_t size);
 enum shm_service { SHM_LISTENER, SHM_WAKEUP };
 
 /* The abstract socket at which @epid offers @service.  Returns the address's length. */
-socklen_t shm_address(psm2_epid_t epid, enum shm_service service, struct sockaddr_un *address);
+socklen_t shm_address(epid_t epid, enum shm_service service, struct sockaddr_un *address);
 
 /* link.c */
 
 /* Takes over @rings.  NULL, with errno set, if memory or link indexes have run out. */
-struct shm_link *link_create(struct shm *shm, struct psm2_epaddr *peer, struct shm_ring_pair *rings,
+struct shm_link *link_create(struct shm *shm, struct peer *peer, struct shm_ring_pair *rings,
                              bool is_connector);
 
 bool link_peer_is_alive(const struct shm_link *link);
@@ -217,7 +218,22 @@ bool link_reap(struct shm_link *link);
 
 extern const struct ptl_ops shm_ops;
 
+static ALWAYS_INLINE struct shm *shm_of(struct transport *transport)
+{
+    return container_of(transport, struct shm, transport);
+}
+
 /* handshake.c */
 
 bool shm_listen(struct shm *shm);
 void shm_close_sockets(struct shm *shm);
+
+/* The parts of struct transport_ops that are in address.c, handshake.c and progress.c. */
+
+bool shm_is_local(struct transport *transport, epid_t epid);
+enum status shm_connect(struct transport *transport, struct peer *peer, struct failure *why);
+void shm_abandon_connect(struct peer *peer);
+void shm_accept_handshakes(struct transport *transport);
+unsigned shm_housekeep(struct transport *transport, uint64_t now);
+uint64_t shm_prepare_sleep(struct transport *transport, struct pollfd *fds, unsigned *count);
+void shm_end_sleep(struct transport *transport);

@@ -21,7 +21,7 @@ static void count_unread(struct shm_link *link, const struct shm_slot *slot, uin
 
 /* Counts the unread messages in the ring.  The ring outlives its writer, so they are at risk, and
  * are counted, only once the peer has stopped reading. */
-static struct traffic shm_unacknowledged(const struct psm2_epaddr *peer)
+static struct traffic shm_unacknowledged(const struct peer *peer)
 {
     struct shm_link *link = peer->link;
     struct traffic unread = { 0 };
@@ -44,19 +44,19 @@ static struct traffic shm_unacknowledged(const struct psm2_epaddr *peer)
     return unread;
 }
 
-static bool shm_is_flushed(const struct psm2_epaddr *peer)
+static bool shm_is_flushed(const struct peer *peer)
 {
     const struct shm_link *link = peer->link;
 
     return list_is_empty(&link->accepting) && !shm_unacknowledged(peer).messages;
 }
 
-static void shm_reset(struct psm2_epaddr *peer)
+static void shm_reset(struct peer *peer)
 {
     link_break(peer->link, LOSS_LEAVING);
 }
 
-static void shm_describe(const struct psm2_epaddr *peer, char *text, size_t size)
+static void shm_describe(const struct peer *peer, char *text, size_t size)
 {
     const struct shm_link *link = peer->link;
 

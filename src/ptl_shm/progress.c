@@ -81,8 +81,9 @@ static NOINLINE unsigned progress_busy_links(struct shm *shm)
     return done;
 }
 
-unsigned shm_progress(struct shm *shm)
+unsigned shm_progress(struct transport *transport)
 {
+    struct shm *shm = shm_of(transport);
     unsigned done = 0;
 
     for (unsigned i = 0; i < shm->hot_count; i++) {
@@ -102,13 +103,14 @@ unsigned shm_progress(struct shm *shm)
     return done;
 }
 
-unsigned shm_stare(struct shm *shm, unsigned looks)
+unsigned shm_busy_poll(struct transport *transport, unsigned polls)
 {
+    struct shm *shm = shm_of(transport);
     unsigned count = shm->hot_count;
 
     if (!count || !list_is_empty(&shm->busy))
         return 0;
-    for (unsigned i = 0; looks--; i = i + 1 < count ? i + 1 : 0) {
+    for (unsigned i = 0; polls--; i = i + 1 < count ? i + 1 : 0) {
         struct shm_link *link = shm->hot[i];
 
         if (link_has_arrivals(link))
@@ -139,8 +141,9 @@ static void stop_polling_quiet_links(struct shm *shm)
     }
 }
 
-unsigned shm_chores(struct shm *shm, uint64_t now)
+unsigned shm_housekeep(struct transport *transport, uint64_t now)
 {
+    struct shm *shm = shm_of(transport);
     unsigned reaped = 0;
 
     stop_polling_quiet_links(shm);
@@ -160,8 +163,9 @@ unsigned shm_chores(struct shm *shm, uint64_t now)
     return reaped;
 }
 
-uint64_t shm_prepare_sleep(struct shm *shm, int *fd)
+uint64_t shm_prepare_sleep(struct transport *transport, struct pollfd *fds, unsigned *count)
 {
+    struct shm *shm = shm_of(transport);
     bool unsettled = false, may_pull = false;
     int state = cancel_disable();
     char datagram;
@@ -178,14 +182,16 @@ uint64_t shm_prepare_sleep(struct shm *shm, int *fd)
                     ptl_first(&link->fetching)->remote_address;
     }
     unsettled |= !atomic_exchange(&shm->segment->asleep, true);
-    *fd = shm->wakeup_fd;
+    fds[(*count)++] = (struct pollfd){ .fd = shm->wakeup_fd, .events = POLLIN };
     /* Writers have no fence, and may miss a flag raised just now; see publish_control().  So the
      * first sleep after raising one is short. */
     return may_pull ? 20 * MICROSECOND : unsettled ? MILLISECOND : LIVENESS_CHECK_INTERVAL;
 }
 
-void shm_end_sleep(struct shm *shm)
+void shm_end_sleep(struct transport *transport)
 {
+    struct shm *shm = shm_of(transport);
+
     if (load_relaxed(&shm->segment->asleep))
         store_relaxed(&shm->segment->asleep, false);
 }

@@ -61,9 +61,9 @@ unsigned link_pull(struct shm_link *link)
     if (!msg || !msg->remote_address || !link->process.pid || !fetch_has_stalled(link) ||
         !sender_holds_buffer(link) || !verify_process(&link->process))
         return 0;
-    ssize_t got = read_process_memory(&link->process, msg->user.buf + msg->moved,
+    ssize_t got = read_process_memory(&link->process, msg->buffer + msg->moved,
                                       msg->remote_address + msg->moved,
-                                      MIN(msg->user.recv_msglen - msg->moved, PULL_BYTES));
+                                      MIN(msg->wanted - msg->moved, PULL_BYTES));
 
     atomic_thread_fence(memory_order_acquire);
     if (!sender_holds_buffer(link))
@@ -76,7 +76,7 @@ unsigned link_pull(struct shm_link *link)
         link->process.pid = 0;
         return 0;
     }
-    if (msg->moved + got < msg->user.recv_msglen)
+    if (msg->moved + got < msg->wanted)
         store_release(&link->in->fetched, (uint64_t)link->fetched << 32 | (msg->moved + got));
     link_advance_fetch(link, msg, msg->moved + got);
     link_set_doorbell(link);

@@ -61,7 +61,7 @@ static bool read_more(struct shm_link *link, const struct shm_slot *slot, uint32
 static COLD bool read_gpu_offer(struct shm_link *link, const struct shm_slot *slot,
                                 struct envelope envelope)
 {
-    struct ptl_ticket handle;
+    struct ptl_export handle;
 
     if (!is_in_pool(link, slot->pool_offset, sizeof(handle)))
         return link_mark_corrupt(link);
@@ -75,19 +75,19 @@ static bool read_accept_or_decline(struct shm_link *link, const struct shm_slot 
 {
     struct ptl_msg *msg = ptl_find(link->peer, slot->id, true);
 
-    if (unlikely(!msg || msg->granted || slot->length > msg->user.send_msglen))
+    if (unlikely(!msg || msg->granted || slot->length > msg->length))
         return link_mark_corrupt(link);
     if (declined || !slot->length) {
-        ptl_finish(msg, declined ? PSM2_EPID_UNREACHABLE : PSM2_OK);
+        ptl_finish(msg, declined ? STATUS_UNREACHABLE : STATUS_OK);
         return true;
     }
-    msg->granted = msg->user.recv_msglen = slot->length;
+    msg->granted = msg->wanted = slot->length;
     list_move(&link->chunking, &msg->link);
     link_mark_busy(link);
     return true;
 }
 
-static void finish_fetch(struct shm_link *link, struct ptl_msg *msg, psm2_error_t error)
+static void finish_fetch(struct shm_link *link, struct ptl_msg *msg, enum status error)
 {
     store_release(&link->in->fetched, (uint64_t)++link->fetched << 32);
     ptl_finish(msg, error);
@@ -95,8 +95,8 @@ static void finish_fetch(struct shm_link *link, struct ptl_msg *msg, psm2_error_
 
 void link_advance_fetch(struct shm_link *link, struct ptl_msg *msg, uint32_t end)
 {
-    if (end >= msg->user.recv_msglen) {
-        finish_fetch(link, msg, PSM2_OK);
+    if (end >= msg->wanted) {
+        finish_fetch(link, msg, STATUS_OK);
     } else if (end > msg->moved) {
         ptl_up_stored(msg, msg->moved, end - msg->moved);
         msg->moved = end;
@@ -114,8 +114,8 @@ static bool read_chunk(struct shm_link *link, const struct shm_slot *slot, uint3
     if (unlikely(!msg || slot->id != link->fetched))
         return link_mark_corrupt(link);
     if (unlikely(!bytes)) {
-        finish_fetch(link, msg, PSM2_EP_DEVICE_FAILURE);
-    } else if (unlikely(slot->offset > msg->moved || end > msg->user.recv_msglen)) {
+        finish_fetch(link, msg, STATUS_DEVICE_FAILED);
+    } else if (unlikely(slot->offset > msg->moved || end > msg->wanted)) {
         return link_mark_corrupt(link);
     } else if (end > msg->moved) {
         ptl_store(msg, slot->offset, payload_of(link, slot), bytes);

@@ -6,12 +6,12 @@ enum { CHUNKS_PER_PUSH = 8 };
 /* Exports a GPU buffer and puts its handle in the pool.  Returns the offset, or BLOCKS_NO_ROOM. */
 static COLD int32_t write_gpu_handle(struct shm_link *link, struct ptl_msg *msg)
 {
-    struct ptl_ticket handle;
+    struct ptl_export handle;
     int32_t pool_offset = blocks_reserve(&link->shm->pool, &link->blocks, sizeof(handle),
                                          BLOCK_BOTTOM, link->written + 1);
 
     if (pool_offset != BLOCKS_NO_ROOM) {
-        ptl_up_lend(msg, &handle);
+        ptl_up_export(msg, &handle);
         memcpy(link->shm->segment->pool + pool_offset, &handle, sizeof(handle));
     }
     return pool_offset;
@@ -29,11 +29,11 @@ static bool write_offer(struct shm_link *link, struct ptl_msg *msg)
     struct shm_slot *slot = next_slot(link);
 
     slot->pool_offset = pool_offset;
-    slot->tag_low = tag_low(&msg->user.tag);
-    slot->tag_high = msg->user.tag.tag2;
-    slot->length = msg->user.send_msglen;
+    slot->tag_low = msg->tag.low;
+    slot->tag_high = msg->tag.high;
+    slot->length = msg->length;
     slot->id = msg->id;
-    slot->address = (uintptr_t)msg->user.buf;
+    slot->address = (uintptr_t)msg->buffer;
     publish_slot(link, slot, is_staged ? SLOT_GPU_OFFER : SLOT_OFFER, 0);
     list_move(&link->offered, &msg->link);
     return true;
@@ -60,12 +60,12 @@ static unsigned write_acceptances(struct shm_link *link)
         struct shm_slot *slot = next_slot(link);
 
         slot->id = msg->remote_id;
-        slot->length = msg->user.recv_msglen;
+        slot->length = msg->wanted;
         publish_slot(link, slot, msg->is_declined ? SLOT_DECLINE : SLOT_ACCEPT, 0);
-        if (msg->user.recv_msglen)
+        if (msg->wanted)
             list_move(&link->fetching, &msg->link);
         else
-            ptl_finish(msg, PSM2_OK);
+            ptl_finish(msg, STATUS_OK);
     }
     return count;
 }
@@ -76,7 +76,7 @@ static void finish_chunking(struct shm_link *link, struct ptl_msg *msg)
 {
     store_release(&link->out->chunked, ++link->chunked);
     atomic_thread_fence(memory_order_seq_cst);
-    ptl_finish(msg, PSM2_OK);
+    ptl_finish(msg, STATUS_OK);
 }
 
 unsigned link_retire_pulled(struct shm_link *link)
@@ -88,7 +88,7 @@ unsigned link_retire_pulled(struct shm_link *link)
         uint64_t fetched = load_acquire(&link->out->fetched);
 
         if (fetched >> 32 == link->chunked)
-            msg->moved = MAX(msg->moved, MIN((uint32_t)fetched, msg->user.recv_msglen - 1));
+            msg->moved = MAX(msg->moved, MIN((uint32_t)fetched, msg->wanted - 1));
         if (!serial_before(link->chunked, fetched >> 32))
             break;
         finish_chunking(link, msg);
@@ -108,7 +108,7 @@ static COLD bool abort_chunking(struct shm_link *link, struct ptl_msg *msg)
 
 static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
 {
-    uint32_t wanted = msg->user.recv_msglen;
+    uint32_t wanted = msg->wanted;
     uint32_t bytes = MIN(fragment_size(link, wanted), wanted - msg->moved);
 
     /* No chunks once the peer has been told that it may stop reading: the last one would complete a
@@ -125,7 +125,7 @@ static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
 
     if (pool_offset == BLOCKS_NO_ROOM)
         return false;
-    link_copy_to_pool(link, pool_offset, msg->user.buf + msg->moved, bytes);
+    link_copy_to_pool(link, pool_offset, msg->buffer + msg->moved, bytes);
     slot->pool_offset = pool_offset;
     slot->id = link->chunked;
     slot->offset = msg->moved;
@@ -157,7 +157,7 @@ unsigned link_write_pending(struct shm_link *link)
 
 void shm_send(struct ptl_msg *msg)
 {
-    struct shm_link *link = msg->user.peer->link;
+    struct shm_link *link = msg->peer->link;
     bool is_next = list_is_empty(&link->queue);
 
     list_append(&link->queue, &msg->link);
@@ -171,10 +171,10 @@ void shm_send(struct ptl_msg *msg)
  * so such a receive fails if the sender has closed the link. */
 void shm_accept(struct ptl_msg *msg)
 {
-    struct shm_link *link = msg->user.peer->link;
+    struct shm_link *link = msg->peer->link;
 
-    if (unlikely(!msg->remote_address) && msg->user.send_msglen && atomic_load(&link->in->closed)) {
-        ptl_up_done(msg, PSM2_EPID_UNREACHABLE);
+    if (unlikely(!msg->remote_address) && msg->length && atomic_load(&link->in->closed)) {
+        ptl_up_done(msg, STATUS_UNREACHABLE);
         return;
     }
     list_append(&link->accepting, &msg->link);

@@ -3,6 +3,7 @@
 #include "ptl_shm/link.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -55,41 +56,11 @@ static bool create_sockets(struct shm *shm)
            !listen(shm->listener, SHM_MAX_LINKS) && shm_listen(shm);
 }
 
-psm2_error_t shm_create(struct ptl_host *host, const struct config *config, struct shm **out,
-                        struct failure *why)
+/* What was sent stays readable by its receivers. */
+static void shm_close(struct transport *transport)
 {
-    struct shm *shm = malloc(sizeof(*shm));
+    struct shm *shm = shm_of(transport);
 
-    if (!shm)
-        return fail_errno(why, PSM2_NO_MEMORY, "cannot set up shared memory");
-    *shm = (struct shm){
-        .host = host,
-        .by_index = calloc(SHM_MAX_LINKS, sizeof(*shm->by_index)),
-        .may_pull = config->kassist != KASSIST_NONE,
-        .token = system_random(),
-        .segment_fd = -1,
-        .wakeup_fd = -1,
-        .listener = -1,
-        .epoll = -1,
-    };
-    list_init(&shm->busy);
-    list_init(&shm->links);
-    list_init(&shm->sockets);
-    block_pool_init(&shm->pool, choose_pool_size());
-    if (!shm->by_index || !create_segment(shm) || !create_sockets(shm)) {
-        psm2_error_t error = fail_errno(
-            why, errno == EADDRINUSE ? PSM2_EPID_ALREADY_CONNECTED : PSM2_SHMEM_SEGMENT_ERR,
-            "cannot set up shared memory");
-
-        shm_destroy(shm);
-        return error;
-    }
-    *out = shm;
-    return PSM2_OK;
-}
-
-void shm_destroy(struct shm *shm)
-{
     shm_close_sockets(shm);
     list_for_each_safe(at, &shm->links) {
         struct shm_link *link = container_of(at, struct shm_link, all);
@@ -109,14 +80,74 @@ void shm_destroy(struct shm *shm)
     free(shm);
 }
 
-void shm_begin_life(struct shm *shm)
+/* Peers take the endpoint to be alive for as long as its background thread holds this mutex. */
+static void shm_thread_started(struct transport *transport)
 {
+    struct shm *shm = shm_of(transport);
+
     pthread_mutex_lock(&shm->segment->liveness);
 }
 
-void shm_end_life(struct shm *shm)
+static void shm_thread_stopping(struct transport *transport)
 {
+    struct shm *shm = shm_of(transport);
+
     store_relaxed(&shm->segment->has_closed, true);
     store_release(&shm->segment->gone, true);
     pthread_mutex_unlock(&shm->segment->liveness);
+}
+
+static void shm_explain_silence(const struct peer *peer, char text[SILENCE_TEXT_MAX])
+{
+    (void)peer;
+    snprintf(text, SILENCE_TEXT_MAX, "it is on this host, and is stopped or out of descriptors");
+}
+
+static const struct transport_ops shm_transport_ops = {
+    .connect = shm_connect,
+    .abandon_connect = shm_abandon_connect,
+    .accept = shm_accept_handshakes,
+    .is_local = shm_is_local,
+    .thread_started = shm_thread_started,
+    .thread_stopping = shm_thread_stopping,
+    .housekeep = shm_housekeep,
+    .prepare_sleep = shm_prepare_sleep,
+    .end_sleep = shm_end_sleep,
+    .close = shm_close,
+    .explain_silence = shm_explain_silence,
+};
+
+enum status shm_open_transport(struct ptl_host *host, const struct config *config,
+                               struct transport **out, struct failure *why)
+{
+    struct shm *shm = malloc(sizeof(*shm));
+
+    if (!shm)
+        return fail_errno(why, STATUS_NO_MEMORY, "cannot set up shared memory");
+    *shm = (struct shm){
+        .transport = { &shm_transport_ops, { "shared memory" }, "its process has ended" },
+        .host = host,
+        .by_index = calloc(SHM_MAX_LINKS, sizeof(*shm->by_index)),
+        .may_pull = config->kassist != KASSIST_NONE,
+        .token = system_random(),
+        .segment_fd = -1,
+        .wakeup_fd = -1,
+        .listener = -1,
+        .epoll = -1,
+    };
+    list_init(&shm->busy);
+    list_init(&shm->links);
+    list_init(&shm->sockets);
+    block_pool_init(&shm->pool, choose_pool_size());
+    if (!shm->by_index || !create_segment(shm) || !create_sockets(shm)) {
+        enum status error =
+            fail_errno(why, errno == EADDRINUSE ? STATUS_ADDRESS_IN_USE : STATUS_NO_SHARED_MEMORY,
+                       "cannot set up shared memory");
+
+        shm_close(&shm->transport);
+        return error;
+    }
+    shm->transport.listener = shm->epoll;
+    *out = &shm->transport;
+    return STATUS_OK;
 }

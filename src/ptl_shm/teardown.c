@@ -49,20 +49,20 @@ void link_break(struct shm_link *link, enum loss loss)
     stop_polling(link);
     link_retire_pulled(link);
     if (link->arriving)
-        ptl_up_done(link->arriving, PSM2_EPID_UNREACHABLE);
+        ptl_up_done(link->arriving, STATUS_UNREACHABLE);
     ptl_fail_all(&link->chunking);
     ptl_fail_all(&link->offered);
     ptl_fail_all(&link->queue);
     ptl_fail_all(&link->fetching);
     ptl_fail_all(&link->accepting);
     link->state = LINK_BROKEN;
-    peer_set_down(link->peer, PSM2_EPID_UNREACHABLE);
+    peer_set_down(link->peer, STATUS_UNREACHABLE);
     link->peer = NULL;
 }
 
 static void break_and_collect(struct shm_link *link, enum loss loss)
 {
-    struct psm2_epaddr *peer = link->peer;
+    struct peer *peer = link->peer;
 
     link_break(link, loss);
     peer_collect(peer);

@@ -21,7 +21,7 @@ NOINLINE void link_alert_reader(struct shm_link *link)
     link_wake_peer(link);
 }
 
-static bool send_wakeup(int from, psm2_epid_t epid)
+static bool send_wakeup(int from, epid_t epid)
 {
     struct sockaddr_un address;
     socklen_t length = shm_address(epid, SHM_WAKEUP, &address);

@@ -71,8 +71,7 @@ static ALWAYS_INLINE void plan_pool_prefetch(struct shm_link *link, uint32_t byt
 
 /* eager.c */
 
-bool shm_try_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
-                  bool active);
+bool shm_try_send(struct peer *peer, struct envelope envelope, const void *data, bool active);
 
 /* Writes the next part of a queued message, and finishes it after the last.  False without room. */
 bool link_write_eager(struct shm_link *link, struct ptl_msg *msg);

@@ -34,7 +34,7 @@ def describe(cc, library):
     with tempfile.TemporaryDirectory() as directory:
         stub = f"{directory}/stub.so"
         subprocess.run([cc, "-g", "-shared", "-fPIC", f"-I{HEADERS}", "-xc", "-", "-o", stub,
-                        f"-Wl,--version-script={HEADERS.parent}/src/libpsm2.map"],
+                        f"-Wl,--version-script={HEADERS.parent}/src/psm2/libpsm2.map"],
                        input=source, text=True, check=True)
         types = abidw(stub).partition(TYPES)[2]
     return abidw(library).partition(TYPES)[0].removesuffix("</abi-corpus>\n") + TYPES + types

@@ -7,7 +7,7 @@
 #include "base/proof.h"
 #include "ptl_ips/wire.h"
 
-static psm2_uuid_t meddlers_key;
+static uuid_t meddlers_key;
 
 static struct packet *forge(struct packet *packet, const struct step *step)
 {

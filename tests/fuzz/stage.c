@@ -88,10 +88,10 @@ struct stage *stage_prepare(const uint8_t **input, size_t *size)
 
 static void free_completed(struct node *node)
 {
-    struct psm2_mq_req *request;
+    struct request *request;
 
     while ((request = node_take_completion(node))) {
-        free(request->msg.user.context);
+        free(request->msg.context);
         mq_free_request(request);
     }
 }
@@ -153,7 +153,7 @@ static struct node *node_of(struct stage *stage, const struct step *step)
     return &stage->nodes[step->side % 2];
 }
 
-struct psm2_epaddr *stage_peer(struct stage *stage, unsigned side)
+struct peer *stage_peer(struct stage *stage, unsigned side)
 {
     return node_peer(&stage->nodes[side % 2], node_epid(&stage->nodes[(side + 1) % 2]));
 }
@@ -178,7 +178,7 @@ static uint8_t *make_buffer(const struct step *step, uint8_t **block)
 
 void act_send(struct stage *stage, const struct step *step)
 {
-    struct psm2_epaddr *peer = stage_peer(stage, step->side);
+    struct peer *peer = stage_peer(stage, step->side);
     struct envelope envelope = { .length = length_of(step) };
     uint8_t *block;
 
@@ -196,7 +196,7 @@ void act_send(struct stage *stage, const struct step *step)
 void act_receive(struct stage *stage, const struct step *step)
 {
     struct pattern pattern = { .source = step->what % 2 ? stage_peer(stage, step->side) : NULL };
-    struct psm2_mq *mq = &node_of(stage, step)->mq;
+    struct mq *mq = &node_of(stage, step)->mq;
     uint8_t *block, *buffer = make_buffer(step, &block);
 
     if (mq->closing || !mq_irecv(mq, pattern, buffer, length_of(step), block))
@@ -210,7 +210,7 @@ void act_wait(struct stage *stage, const struct step *step)
 
 void act_connect(struct stage *stage, const struct step *step)
 {
-    struct psm2_epaddr *peer = stage_peer(stage, step->side);
+    struct peer *peer = stage_peer(stage, step->side);
 
     if (peer && !node_of(stage, step)->mq.closing)
         node_connect(node_of(stage, step), peer);
@@ -218,7 +218,7 @@ void act_connect(struct stage *stage, const struct step *step)
 
 void act_disconnect(struct stage *stage, const struct step *step)
 {
-    struct psm2_epaddr *peer = stage_peer(stage, step->side);
+    struct peer *peer = stage_peer(stage, step->side);
 
     if (peer && peer->state == PEER_UP)
         peer->ops->reset(peer);

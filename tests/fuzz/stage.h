@@ -46,7 +46,7 @@ void stage_play(struct stage *stage, action_fn *const *actions, size_t action_co
 void stage_close(struct stage *stage);
 
 /* The address of node @side for the other; NULL without memory. */
-struct psm2_epaddr *stage_peer(struct stage *stage, unsigned side);
+struct peer *stage_peer(struct stage *stage, unsigned side);
 
 /* stage.c: the users' actions, and the machines'. */
 action_fn act_send, act_receive, act_wait, act_connect, act_disconnect, act_close, act_restart,

@@ -372,10 +372,10 @@ static void renamed__device_node_is_refused(void **state)
     (void)state;
     config_preset(&config);
     script.unit_offset = 1;
-    psm2_error_t error = gen1_open(&config, (uint8_t[16]){ 1 }, rails, &count, &why);
+    enum status error = gen1_open(&config, (uint8_t[16]){ 1 }, rails, &count, &why);
 
     script.unit_offset = 0;
-    assert_int_equal(error, PSM2_EP_NO_DEVICE);
+    assert_int_equal(error, STATUS_NO_DEVICE);
     assert_non_null(strstr(why.text, "its own name"));
 }
 

@@ -9,12 +9,12 @@ static struct hal *rails[HAL_MAX_RAILS];
 static unsigned rail_count;
 static struct failure why;
 
-static psm2_error_t open_rails(void)
+static enum status open_rails(void)
 {
     static const uint8_t job_key[16] = "a job of tests";
     struct config config;
 
-    assert_int_equal(config_read(&config, &why), PSM2_OK);
+    assert_int_equal(config_read(&config, &why), STATUS_OK);
     return gen1_open(&config, job_key, rails, &rail_count, &why);
 }
 
@@ -30,7 +30,7 @@ static const char *expectation(void)
 static void open__is_refused(void **state)
 {
     (void)state;
-    assert_int_not_equal(open_rails(), PSM2_OK);
+    assert_int_not_equal(open_rails(), STATUS_OK);
     print_message("%s\n", why.text);
     assert_int_equal(rail_count, 0);
     assert_non_null(strstr(why.text, expectation()));
@@ -46,7 +46,7 @@ static void open__picks(void **state)
     char names[128] = "";
 
     (void)state;
-    assert_int_equal(open_rails(), PSM2_OK);
+    assert_int_equal(open_rails(), STATUS_OK);
     for (unsigned i = 0; i < rail_count; i++) {
         struct end end = { .hal = rails[i] };
         size_t length = strlen(names);

@@ -136,7 +136,7 @@ void rig_open(struct rig *rig)
     }
 }
 
-struct psm2_epaddr *rig_peer(struct rig *rig, enum side side)
+struct peer *rig_peer(struct rig *rig, enum side side)
 {
     return node_peer(&rig->nodes[side], node_epid(&rig->nodes[!side]));
 }
@@ -148,7 +148,7 @@ const struct ips_counters *rig_counters(struct rig *rig, enum side side)
 
 void rig_call(struct rig *rig, enum side side)
 {
-    assert_int_equal(node_connect(&rig->nodes[side], rig_peer(rig, side)), PSM2_OK);
+    assert_int_equal(node_connect(&rig->nodes[side], rig_peer(rig, side)), STATUS_OK);
 }
 
 void rig_connect(struct rig *rig)
@@ -163,7 +163,7 @@ void rig_connect(struct rig *rig)
 
 void rig_disconnect(struct rig *rig, enum side side)
 {
-    struct psm2_epaddr *peer = rig_peer(rig, side);
+    struct peer *peer = rig_peer(rig, side);
 
     node_poll(&rig->nodes[side]);
     assert_int_equal(peer->state, PEER_UP);

@@ -41,14 +41,14 @@ struct rule {
 };
 
 /* A send or a receive, with a buffer that has a guard on each side. */
-struct request {
+struct rig_request {
     struct list link;
-    struct psm2_mq_req *handle; /* NULL once complete */
+    struct request *handle; /* NULL once complete */
     uint8_t *block, *buffer;
     uint32_t length;
     bool is_send;
     enum side side; /* of a receive */
-    psm2_error_t error;
+    enum status error;
     uint32_t key;       /* the tag: messages are numbered from 0 as they are sent */
     uint32_t received;  /* bytes */
     uint64_t completed; /* when */
@@ -87,7 +87,7 @@ void rig_disconnect(struct rig *rig, enum side side);
 void rig_restart(struct rig *rig, enum side side, uint64_t seed);
 
 /* @side's address for the other, and its counters. */
-struct psm2_epaddr *rig_peer(struct rig *rig, enum side side);
+struct peer *rig_peer(struct rig *rig, enum side side);
 const struct ips_counters *rig_counters(struct rig *rig, enum side side);
 
 /* The next @times packets whose description starts with the words of @pattern meet @fate. */
@@ -113,18 +113,19 @@ uint64_t rig_time_of(struct rig *rig, const char *pattern, unsigned index);
 void rig_replay(struct rig *rig, const struct packet *packet);
 
 /* A receive takes any message.  Large buffers start on a page, plus rig_receive_at()'s @offset. */
-struct request *rig_send(struct rig *rig, enum side side, uint32_t length);
-struct request *rig_send_synchronously(struct rig *rig, enum side side, uint32_t length);
-struct request *rig_receive(struct rig *rig, enum side side, uint32_t length);
-struct request *rig_receive_at(struct rig *rig, enum side side, uint32_t length, uint32_t offset);
+struct rig_request *rig_send(struct rig *rig, enum side side, uint32_t length);
+struct rig_request *rig_send_synchronously(struct rig *rig, enum side side, uint32_t length);
+struct rig_request *rig_receive(struct rig *rig, enum side side, uint32_t length);
+struct rig_request *rig_receive_at(struct rig *rig, enum side side, uint32_t length,
+                                   uint32_t offset);
 
 /* The same, but it names the other side as its source. */
-struct request *rig_receive_from_peer(struct rig *rig, enum side side, uint32_t length);
-struct request *rig_receive_matching(struct rig *rig, enum side side, uint32_t length,
-                                     struct pattern pattern);
+struct rig_request *rig_receive_from_peer(struct rig *rig, enum side side, uint32_t length);
+struct rig_request *rig_receive_matching(struct rig *rig, enum side side, uint32_t length,
+                                         struct pattern pattern);
 
 /* Posts a receive at b and its send at a, and returns the receive. */
-struct request *rig_transfer(struct rig *rig, uint32_t length);
+struct rig_request *rig_transfer(struct rig *rig, uint32_t length);
 
 /* Every request has completed without error, and each side got its messages whole and in order. */
 void rig_assert_delivered(struct rig *rig);

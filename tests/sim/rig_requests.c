@@ -8,18 +8,18 @@
 
 enum { GUARD = 64, UNTOUCHED = 0xa5, TAKEN_BACK = 0x5a };
 
-static struct request *request_at_link(struct list *link)
+static struct rig_request *request_at_link(struct list *link)
 {
-    return container_of(link, struct request, link);
+    return container_of(link, struct rig_request, link);
 }
 
-static struct request *new_request(struct rig *rig, uint32_t length, uint32_t offset)
+static struct rig_request *new_request(struct rig *rig, uint32_t length, uint32_t offset)
 {
-    struct request *request = memory_take(sizeof(*request));
+    struct rig_request *request = memory_take(sizeof(*request));
     size_t alignment = length < HAL_PAGE ? 1 : HAL_PAGE;
     uint8_t *block = memory_take(alignment + offset + length + 2 * GUARD);
 
-    *request = (struct request){
+    *request = (struct rig_request){
         .block = block,
         .buffer =
             block + (ALIGN_UP((uintptr_t)block + GUARD, alignment) - (uintptr_t)block) + offset,
@@ -38,14 +38,14 @@ static void assert_filled(const uint8_t *bytes, uint32_t length, uint8_t value)
     }
 }
 
-static void complete(struct request *request, const struct psm2_mq_req_user *user, uint64_t now)
+static void complete(struct rig_request *request, const struct ptl_msg *msg, uint64_t now)
 {
     request->handle = NULL;
     request->completed = now;
-    request->error = user->error_code;
+    request->error = msg->status;
     if (!request->is_send) {
-        request->key = (uint32_t)tag_low(&user->tag);
-        request->received = user->recv_msglen;
+        request->key = (uint32_t)msg->tag.low;
+        request->received = msg->wanted;
         if (memcmp(request->buffer, pattern_for(request->key), request->received) != 0)
             fail_msg("message %u has wrong data", request->key);
     }
@@ -54,16 +54,16 @@ static void complete(struct request *request, const struct psm2_mq_req_user *use
 
 void rig_reap(struct node *node)
 {
-    struct psm2_mq_req *done;
+    struct request *done;
 
     while ((done = node_take_completion(node))) {
-        complete(done->msg.user.context, &done->msg.user, node->world->now);
+        complete(done->msg.context, &done->msg, node->world->now);
         mq_free_request(done);
     }
 }
 
-static struct request *posted(struct node *node, struct request *request,
-                              struct psm2_mq_req *handle)
+static struct rig_request *posted(struct node *node, struct rig_request *request,
+                                  struct request *handle)
 {
     assert_non_null(handle);
     request->handle = handle;
@@ -72,9 +72,10 @@ static struct request *posted(struct node *node, struct request *request,
     return request;
 }
 
-static struct request *post_send(struct rig *rig, enum side side, uint32_t length, bool synchronous)
+static struct rig_request *post_send(struct rig *rig, enum side side, uint32_t length,
+                                     bool synchronous)
 {
-    struct request *send = new_request(rig, length, 0);
+    struct rig_request *send = new_request(rig, length, 0);
 
     assert_in_range(length, 0, PATTERN_MAX);
     send->is_send = true;
@@ -85,57 +86,58 @@ static struct request *post_send(struct rig *rig, enum side side, uint32_t lengt
                            send->buffer, synchronous, send));
 }
 
-struct request *rig_send(struct rig *rig, enum side side, uint32_t length)
+struct rig_request *rig_send(struct rig *rig, enum side side, uint32_t length)
 {
     return post_send(rig, side, length, false);
 }
 
-struct request *rig_send_synchronously(struct rig *rig, enum side side, uint32_t length)
+struct rig_request *rig_send_synchronously(struct rig *rig, enum side side, uint32_t length)
 {
     return post_send(rig, side, length, true);
 }
 
-static struct request *post_receive(struct node *node, struct request *receive,
-                                    struct pattern pattern)
+static struct rig_request *post_receive(struct node *node, struct rig_request *receive,
+                                        struct pattern pattern)
 {
     return posted(node, receive,
                   mq_irecv(&node->mq, pattern, receive->buffer, receive->length, receive));
 }
 
-struct request *rig_receive_at(struct rig *rig, enum side side, uint32_t length, uint32_t offset)
+struct rig_request *rig_receive_at(struct rig *rig, enum side side, uint32_t length,
+                                   uint32_t offset)
 {
-    struct request *receive = new_request(rig, length, offset);
+    struct rig_request *receive = new_request(rig, length, offset);
 
     receive->side = side;
     return post_receive(&rig->nodes[side], receive, (struct pattern){ 0 });
 }
 
-struct request *rig_receive(struct rig *rig, enum side side, uint32_t length)
+struct rig_request *rig_receive(struct rig *rig, enum side side, uint32_t length)
 {
     return rig_receive_at(rig, side, length, 0);
 }
 
-struct request *rig_receive_from_peer(struct rig *rig, enum side side, uint32_t length)
+struct rig_request *rig_receive_from_peer(struct rig *rig, enum side side, uint32_t length)
 {
-    struct request *receive = new_request(rig, length, 0);
+    struct rig_request *receive = new_request(rig, length, 0);
 
     receive->side = side;
     return post_receive(&rig->nodes[side], receive,
                         (struct pattern){ .source = rig_peer(rig, side) });
 }
 
-struct request *rig_receive_matching(struct rig *rig, enum side side, uint32_t length,
-                                     struct pattern pattern)
+struct rig_request *rig_receive_matching(struct rig *rig, enum side side, uint32_t length,
+                                         struct pattern pattern)
 {
-    struct request *receive = new_request(rig, length, 0);
+    struct rig_request *receive = new_request(rig, length, 0);
 
     receive->side = side;
     return post_receive(&rig->nodes[side], receive, pattern);
 }
 
-struct request *rig_transfer(struct rig *rig, uint32_t length)
+struct rig_request *rig_transfer(struct rig *rig, uint32_t length)
 {
-    struct request *receive = rig_receive(rig, B, length);
+    struct rig_request *receive = rig_receive(rig, B, length);
 
     rig_send(rig, A, length);
     return receive;
@@ -146,7 +148,7 @@ void rig_assert_delivered(struct rig *rig)
     int64_t last_key[SIDES] = { -1, -1 }, bytes_missing = 0, messages_missing = 0;
 
     list_for_each(at, &rig->requests) {
-        const struct request *request = request_at_link(at);
+        const struct rig_request *request = request_at_link(at);
 
         if (request->handle || request->error)
             fail_msg("a %s of %u bytes %s", request->is_send ? "send" : "receive", request->length,
@@ -165,7 +167,7 @@ void rig_assert_delivered(struct rig *rig)
 void rig_free_requests(struct rig *rig)
 {
     list_for_each_safe(at, &rig->requests) {
-        struct request *request = request_at_link(at);
+        struct rig_request *request = request_at_link(at);
 
         assert_null(request->handle);
         assert_filled(request->buffer - GUARD, GUARD, UNTOUCHED);

@@ -12,7 +12,7 @@
 
 struct reading {
     struct config config;
-    psm2_error_t error;
+    enum status error;
     struct failure why;
     char printed[2048];
 };
@@ -54,7 +54,7 @@ static const struct config *accepted(const char *name, const char *value)
 {
     read_with(name, value);
     assert_string_equal(reading->printed, "");
-    assert_int_equal(reading->error, PSM2_OK);
+    assert_int_equal(reading->error, STATUS_OK);
     return &reading->config;
 }
 
@@ -89,7 +89,7 @@ static void assert_one_line_with(const char *part)
 static void assert_warned(const char *name, const char *value, const char *allowed)
 {
     assert_all_preset(read_with(name, value));
-    assert_int_equal(reading->error, PSM2_OK);
+    assert_int_equal(reading->error, STATUS_OK);
     assert_one_line_with(name);
     assert_one_line_with(allowed);
 }
@@ -97,7 +97,7 @@ static void assert_warned(const char *name, const char *value, const char *allow
 static void assert_refused(const char *name, const char *value, const char *allowed)
 {
     assert_all_preset(read_with(name, value));
-    assert_int_equal(reading->error, PSM2_PARAM_ERR);
+    assert_int_equal(reading->error, STATUS_INVALID);
     assert_contains(reading->why.text, name);
     assert_contains(reading->why.text, allowed);
     assert_string_equal(reading->printed, "");

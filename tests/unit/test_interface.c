@@ -99,9 +99,9 @@ static void add_route(const char *name, const char *mask, unsigned metric)
 
 static const char *choice(const char *wanted)
 {
-    psm2_error_t error = interface_choose(wanted, -1, &chosen, &why);
+    enum status error = interface_choose(wanted, -1, &chosen, &why);
 
-    assert_true(error == PSM2_OK || error == PSM2_EP_NO_NETWORK);
+    assert_true(error == STATUS_OK || error == STATUS_NO_NETWORK);
     return error ? "none" : chosen.name;
 }
 

@@ -7,14 +7,14 @@
 enum { DEEPEST = 700, MOST_SELECTORS = 24, PHASES = 8, PHASE_STEPS = 2500, SEEDS = 3 };
 
 struct message {
-    struct psm2_epaddr *source;
+    struct peer *source;
     struct envelope envelope;
     uint64_t serial; /* its data */
 };
 
 struct receive {
     struct pattern pattern;
-    struct psm2_mq_req *request;
+    struct request *request;
     uint64_t *buffer;
 };
 
@@ -148,19 +148,19 @@ static uint64_t *new_buffer(void)
 
 static void expect_match(struct receive receive, struct message message)
 {
-    struct psm2_mq_req_user user = rig_reap(&rig, receive.request);
+    struct ptl_msg msg = rig_reap(&rig, receive.request);
 
-    assert_int_equal(user.error_code, PSM2_OK);
+    assert_int_equal(msg.status, STATUS_OK);
     assert_memory_equal(receive.buffer, &message.serial, sizeof(message.serial));
-    assert_ptr_equal(user.peer, message.source);
-    assert_int_equal(tag_low(&user.tag), message.envelope.low);
-    assert_int_equal(user.tag.tag2, message.envelope.high);
+    assert_ptr_equal(msg.peer, message.source);
+    assert_int_equal(msg.tag.low, message.envelope.low);
+    assert_int_equal(msg.tag.high, message.envelope.high);
     pool_put(&model.buffers, receive.buffer);
 }
 
-static void expect_withdrawn(struct receive receive, psm2_error_t error)
+static void expect_withdrawn(struct receive receive, enum status error)
 {
-    assert_int_equal(rig_reap(&rig, receive.request).error_code, error);
+    assert_int_equal(rig_reap(&rig, receive.request).status, error);
     pool_put(&model.buffers, receive.buffer);
 }
 
@@ -200,13 +200,13 @@ static void post(bool aimed)
 static void probe(bool aimed, bool claim)
 {
     struct pattern pattern = random_pattern(aimed);
-    struct psm2_mq_req *found = arrival_queue_find(&rig.mq.unexpected, &pattern);
+    struct request *found = arrival_queue_find(&rig.mq.unexpected, &pattern);
     unsigned at = find_message(&pattern);
 
     assert_int_equal(found != NULL, at < model.message_count);
     if (!found)
         return;
-    assert_memory_equal(found->msg.user.buf, &model.messages[at].serial, sizeof(uint64_t));
+    assert_memory_equal(found->msg.buffer, &model.messages[at].serial, sizeof(uint64_t));
     if (!claim)
         return;
     struct receive receive = { pattern, found, new_buffer() };
@@ -222,8 +222,8 @@ static void cancel(void)
 {
     struct receive receive = take_receive(below(model.receive_count));
 
-    mq_withdraw(receive.request, PSM2_OK);
-    expect_withdrawn(receive, PSM2_OK);
+    mq_withdraw(receive.request, STATUS_OK);
+    expect_withdrawn(receive, STATUS_OK);
 }
 
 static void lose_and_regain(unsigned peer)
@@ -231,7 +231,7 @@ static void lose_and_regain(unsigned peer)
     rig_lose(&rig, peer);
     for (unsigned at = 0; at < model.receive_count;) {
         if (model.receives[at].pattern.source == rig.peers[peer])
-            expect_withdrawn(take_receive(at), PSM2_EPID_UNREACHABLE);
+            expect_withdrawn(take_receive(at), STATUS_UNREACHABLE);
         else
             at++;
     }

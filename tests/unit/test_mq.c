@@ -8,8 +8,8 @@
 enum { ROOM = 8192, LARGE = RIG_EAGER_LIMIT + 1 };
 
 static struct rig rig;
-static struct psm2_mq *const mq = &rig.mq;
-static struct psm2_epaddr *peer; /* the first of the rig's */
+static struct mq *const mq = &rig.mq;
+static struct peer *peer; /* the first of the rig's */
 static struct rig_link *const peer_link = &rig.links[0];
 static uint8_t buffer[ROOM];
 
@@ -33,51 +33,51 @@ static struct envelope tagged(uint64_t tag, uint32_t length)
     return (struct envelope){ tag, 5, length };
 }
 
-static struct pattern exactly(struct psm2_epaddr *source, uint64_t tag)
+static struct pattern exactly(struct peer *source, uint64_t tag)
 {
     return (struct pattern){ .source = source, .low = tag, .low_mask = UINT64_MAX };
 }
 
-static struct psm2_mq_req *post(struct psm2_epaddr *source, uint64_t tag, uint32_t room)
+static struct request *post(struct peer *source, uint64_t tag, uint32_t room)
 {
     memset(buffer, 0, sizeof(buffer));
     return mq_irecv(mq, exactly(source, tag), room ? buffer : NULL, room, buffer);
 }
 
-static struct psm2_mq_req *claim(uint64_t tag)
+static struct request *claim(uint64_t tag)
 {
     struct pattern pattern = exactly(NULL, tag);
-    struct psm2_mq_req *message = arrival_queue_find(&mq->unexpected, &pattern);
+    struct request *message = arrival_queue_find(&mq->unexpected, &pattern);
 
     assert_non_null(message);
     mq_claim(message);
     return message;
 }
 
-static void expect_received(struct psm2_mq_req *receive, uint32_t length, uint32_t room)
+static void expect_received(struct request *receive, uint32_t length, uint32_t room)
 {
-    struct psm2_mq_req_user user = rig_reap(&rig, receive);
+    struct ptl_msg msg = rig_reap(&rig, receive);
     uint32_t stored = MIN(length, room);
 
-    assert_int_equal(user.error_code, stored < length ? PSM2_MQ_TRUNCATION : PSM2_OK);
-    assert_int_equal(user.send_msglen, length);
-    assert_int_equal(user.recv_msglen, stored);
-    assert_int_equal(user.tag.tag2, 5);
-    assert_ptr_equal(user.peer, peer);
-    assert_ptr_equal(user.context, buffer);
+    assert_int_equal(msg.status, stored < length ? STATUS_TRUNCATED : STATUS_OK);
+    assert_int_equal(msg.length, length);
+    assert_int_equal(msg.wanted, stored);
+    assert_int_equal(msg.tag.high, 5);
+    assert_ptr_equal(msg.peer, peer);
+    assert_ptr_equal(msg.context, buffer);
     assert_memory_equal(buffer, rig_data, stored);
     assert_int_equal(buffer[stored], 0);
 }
 
-static void expect_failed(struct psm2_mq_req *request, psm2_error_t error)
+static void expect_failed(struct request *request, enum status error)
 {
-    struct psm2_mq_req_user user = rig_reap(&rig, request);
+    struct ptl_msg msg = rig_reap(&rig, request);
 
-    assert_int_equal(user.error_code, error);
-    assert_int_equal(user.recv_msglen, 0);
+    assert_int_equal(msg.status, error);
+    assert_int_equal(msg.wanted, 0);
 }
 
-static void finish_send(psm2_error_t error)
+static void finish_send(enum status error)
 {
     assert_false(list_is_empty(&peer_link->sending));
     ptl_finish(ptl_msg_of(peer_link->sending.next), error);
@@ -95,7 +95,7 @@ static void for_all_sizes(void (*check)(uint32_t length, uint32_t room))
 
 static void check_whole(uint32_t length, uint32_t room)
 {
-    struct psm2_mq_req *receive = post(peer, 1, room);
+    struct request *receive = post(peer, 1, room);
 
     assert_true(ptl_up_message(peer, tagged(1, length), rig_data, false));
     expect_received(receive, length, room);
@@ -112,7 +112,7 @@ static void receive__whole_messages_are_cut_to_fit(void **state)
 static void check_offered(uint32_t length, uint32_t room)
 {
     for (unsigned posted_first = 0; posted_first < 2; posted_first++) {
-        struct psm2_mq_req *receive = posted_first ? post(NULL, 1, room) : NULL;
+        struct request *receive = posted_first ? post(NULL, 1, room) : NULL;
 
         assert_true(ptl_up_offer(peer, tagged(1, length), 77, 88));
         assert_int_equal(list_is_empty(&peer_link->accepted), !posted_first);
@@ -135,7 +135,7 @@ static void receive__offers_are_fetched_once_matched(void **state)
 static void check_in_parts(uint32_t length, uint32_t room)
 {
     for (unsigned moment = 0; length >= 3 && moment < 5; moment++) {
-        struct psm2_mq_req *receive = moment ? NULL : post(NULL, 1, room);
+        struct request *receive = moment ? NULL : post(NULL, 1, room);
         struct ptl_msg *arriving = ptl_up_begin(peer, tagged(1, length), false);
 
         for (unsigned part = 0; part < 3; part++) {
@@ -143,8 +143,7 @@ static void check_in_parts(uint32_t length, uint32_t room)
 
             if (moment == part + 1) {
                 receive = post(NULL, 1, room);
-                memset(receive->msg.user.user_reserved, 0xff,
-                       sizeof(receive->msg.user.user_reserved));
+                memset(receive->msg.scratch, 0xff, sizeof(receive->msg.scratch));
             }
             assert_true(list_is_empty(&mq->completed));
             ptl_append(&arriving, rig_data + from, to - from);
@@ -163,7 +162,7 @@ static void receive__may_come_at_any_point_of_an_arrival(void **state)
 static void receive__a_claimed_message_goes_on_arriving(void **state)
 {
     struct ptl_msg *arriving = ptl_up_begin(peer, tagged(1, 300), false);
-    struct psm2_mq_req *message = claim(1), *other = post(NULL, 1, 300);
+    struct request *message = claim(1), *other = post(NULL, 1, 300);
 
     (void)state;
     ptl_append(&arriving, rig_data, 300);
@@ -180,32 +179,32 @@ static void send__is_eager_up_to_the_limit_unless_synchronous(void **state)
     rig_reap(&rig, mq_isend(peer, tagged(1, RIG_EAGER_LIMIT), rig_data, false, NULL));
     for (unsigned synchronous = 0; synchronous < 2; synchronous++) {
         uint32_t length = synchronous ? 0 : LARGE;
-        struct psm2_mq_req *send = mq_isend(peer, tagged(1, length), rig_data, synchronous, &rig);
+        struct request *send = mq_isend(peer, tagged(1, length), rig_data, synchronous, &rig);
 
         assert_true(send->msg.is_rendezvous);
         assert_true(list_is_empty(&mq->completed));
-        send->msg.user.recv_msglen = 0; /* the receiver wanted none of it */
-        finish_send(PSM2_OK);
-        struct psm2_mq_req_user user = rig_reap(&rig, send);
+        send->msg.wanted = 0; /* the receiver wanted none of it */
+        finish_send(STATUS_OK);
+        struct ptl_msg msg = rig_reap(&rig, send);
 
-        assert_int_equal(user.error_code, PSM2_OK);
-        assert_int_equal(user.recv_msglen, length);
-        assert_ptr_equal(user.context, &rig);
+        assert_int_equal(msg.status, STATUS_OK);
+        assert_int_equal(msg.wanted, length);
+        assert_ptr_equal(msg.context, &rig);
     }
     assert_int_equal(peer_link->sent_at_once, 1);
 }
 
 static void send__blocking_never_shows_a_completion(void **state)
 {
-    struct psm2_mq_req *pending = NULL;
+    struct request *pending = NULL;
 
     (void)state;
     peer_link->has_room = true;
-    assert_int_equal(mq_send(peer, tagged(1, 8), rig_data, false, &pending), PSM2_OK);
+    assert_int_equal(mq_send(peer, tagged(1, 8), rig_data, false, &pending), STATUS_OK);
     assert_null(pending);
     peer_link->has_room = false;
-    assert_int_equal(mq_send(peer, tagged(1, 8), rig_data, false, &pending), PSM2_OK);
-    finish_send(PSM2_OK);
+    assert_int_equal(mq_send(peer, tagged(1, 8), rig_data, false, &pending), STATUS_OK);
+    finish_send(STATUS_OK);
     assert_int_equal(pending->state, REQUEST_DEQUEUED);
     assert_true(list_is_empty(&mq->completed));
     mq_free_request(pending);
@@ -213,7 +212,7 @@ static void send__blocking_never_shows_a_completion(void **state)
 
 static void active__bypass_matching_and_are_refused_past_a_budget(void **state)
 {
-    struct psm2_mq_req *receive = post(NULL, 1, 100);
+    struct request *receive = post(NULL, 1, 100);
     unsigned held = 0;
 
     (void)state;
@@ -221,31 +220,31 @@ static void active__bypass_matching_and_are_refused_past_a_budget(void **state)
         assert_true(++held < 100000);
     assert_int_equal(receive->state, REQUEST_POSTED);
     assert_int_equal(mq->unexpected_bytes, 0);
-    assert_memory_equal(request_at(mq->active.next)->msg.user.buf, rig_data, 8192);
+    assert_memory_equal(request_at(mq->active.next)->msg.buffer, rig_data, 8192);
     mq_discard(request_at(list_pop(&mq->active)));
     assert_true(ptl_up_message(peer, tagged(1, 8192), rig_data, true));
 }
 
 static void lost_peer__fails_what_depends_on_it_and_nothing_else(void **state)
 {
-    struct psm2_mq_req *named = post(peer, 1, 8), *any = post(NULL, 1, 8);
-    struct psm2_mq_req *other = post(rig.peers[1], 1, 8), *fetching = post(peer, 2, 8);
-    struct psm2_mq_req *send = mq_isend(peer, tagged(1, LARGE), rig_data, false, NULL);
+    struct request *named = post(peer, 1, 8), *any = post(NULL, 1, 8);
+    struct request *other = post(rig.peers[1], 1, 8), *fetching = post(peer, 2, 8);
+    struct request *send = mq_isend(peer, tagged(1, LARGE), rig_data, false, NULL);
 
     (void)state;
     assert_int_equal(peer_link->watches, 1);
     assert_true(ptl_up_offer(peer, tagged(2, 8), 0, 0));
-    assert_int_equal(mq_send_active(peer, tagged(1, 100), rig_data), PSM2_OK);
+    assert_int_equal(mq_send_active(peer, tagged(1, 100), rig_data), STATUS_OK);
     rig_lose(&rig, 0);
-    expect_failed(send, PSM2_EPID_UNREACHABLE);
-    expect_failed(fetching, PSM2_EPID_UNREACHABLE);
-    expect_failed(named, PSM2_EPID_UNREACHABLE);
+    expect_failed(send, STATUS_UNREACHABLE);
+    expect_failed(fetching, STATUS_UNREACHABLE);
+    expect_failed(named, STATUS_UNREACHABLE);
     assert_int_equal(any->state, REQUEST_POSTED);
     assert_int_equal(other->state, REQUEST_POSTED);
 
-    expect_failed(post(peer, 3, 8), PSM2_EPID_UNREACHABLE);
-    expect_failed(mq_isend(peer, tagged(1, 8), rig_data, false, NULL), PSM2_EPID_UNREACHABLE);
-    assert_int_equal(mq_send_active(peer, tagged(1, 8), rig_data), PSM2_EPID_UNREACHABLE);
+    expect_failed(post(peer, 3, 8), STATUS_UNREACHABLE);
+    expect_failed(mq_isend(peer, tagged(1, 8), rig_data, false, NULL), STATUS_UNREACHABLE);
+    assert_int_equal(mq_send_active(peer, tagged(1, 8), rig_data), STATUS_UNREACHABLE);
 }
 
 static void lost_peer__leaves_its_whole_messages_only(void **state)
@@ -258,26 +257,26 @@ static void lost_peer__leaves_its_whole_messages_only(void **state)
         struct ptl_msg *arriving = ptl_up_begin(peer, tagged(4, 100), active);
 
         ptl_append(&arriving, rig_data, 50);
-        ptl_up_done(arriving, PSM2_EPID_UNREACHABLE);
+        ptl_up_done(arriving, STATUS_UNREACHABLE);
     }
     rig_lose(&rig, 0);
     expect_received(post(peer, 1, 100), 100, 100);
-    expect_failed(post(NULL, 2, 100), PSM2_EPID_UNREACHABLE);
-    expect_failed(post(NULL, 4, 100), PSM2_EPID_UNREACHABLE);
+    expect_failed(post(NULL, 2, 100), STATUS_UNREACHABLE);
+    expect_failed(post(NULL, 4, 100), STATUS_UNREACHABLE);
     assert_true(list_is_empty(&mq->active));
 
     rig_connect(&rig, 0); /* a new link knows nothing of the old one's offers */
-    expect_failed(post(NULL, 3, 100), PSM2_EPID_UNREACHABLE);
+    expect_failed(post(NULL, 3, 100), STATUS_UNREACHABLE);
 }
 
 static void peer_collect__waits_until_nothing_names_the_peer(void **state)
 {
-    struct psm2_epaddr *guest = peer_get(&mq->host, 99);
+    struct peer *guest = peer_get(&mq->host, 99);
 
     (void)state;
-    self_connect(guest);
+    self_transport.ops->connect(&self_transport, guest, NULL);
     assert_true(ptl_up_message(guest, tagged(1, 8), rig_data, false));
-    peer_set_down(guest, PSM2_EPID_UNREACHABLE);
+    peer_set_down(guest, STATUS_UNREACHABLE);
     guest->released = true;
     peer_collect(guest);
     assert_ptr_equal(peer_find(&mq->host, 99), guest);
@@ -296,7 +295,7 @@ static void peer_collect__waits_until_nothing_names_the_peer(void **state)
 
 static void closing__ends_receives_and_declines_offers(void **state)
 {
-    struct psm2_mq_req *receive = post(peer, 9, 8);
+    struct request *receive = post(peer, 9, 8);
     struct ptl_msg *arriving = ptl_up_begin(peer, tagged(1, 100), false);
     unsigned declined = 0;
 
@@ -306,14 +305,14 @@ static void closing__ends_receives_and_declines_offers(void **state)
     assert_true(ptl_up_offer(peer, tagged(4, 100), 0, 0));
     claim(4);
     mq_begin_closing(mq);
-    expect_failed(receive, PSM2_EP_WAS_CLOSED);
+    expect_failed(receive, STATUS_CLOSED);
 
     ptl_append(&arriving, rig_data, 100);
     assert_true(ptl_up_message(peer, tagged(5, 100), rig_data, false));
     assert_true(ptl_up_offer(peer, tagged(6, 100), 0, 0));
     list_for_each_safe(at, &peer_link->accepted) {
-        declined += ptl_msg_of(at)->is_declined && !ptl_msg_of(at)->user.recv_msglen;
-        ptl_finish(ptl_msg_of(at), PSM2_OK);
+        declined += ptl_msg_of(at)->is_declined && !ptl_msg_of(at)->wanted;
+        ptl_finish(ptl_msg_of(at), STATUS_OK);
     }
     assert_int_equal(declined, 3);
     assert_int_equal(pool_count_used(&mq->requests), 0);
@@ -322,23 +321,21 @@ static void closing__ends_receives_and_declines_offers(void **state)
 static void self__a_synchronous_send_waits_for_its_match_or_the_close(void **state)
 {
     (void)state;
-    self_connect(peer);
-    struct psm2_mq_req *send = mq_isend(peer, tagged(1, 100), rig_data, true, NULL);
+    self_transport.ops->connect(&self_transport, peer, NULL);
+    struct request *send = mq_isend(peer, tagged(1, 100), rig_data, true, NULL);
 
     assert_int_equal(send->state, REQUEST_MOVING);
-    struct psm2_mq_req *receive = post(peer, 1, 60);
+    struct request *receive = post(peer, 1, 60);
 
-    assert_int_equal(rig_reap(&rig, send).error_code, PSM2_OK);
+    assert_int_equal(rig_reap(&rig, send).status, STATUS_OK);
     expect_received(receive, 100, 60);
     send = mq_isend(peer, tagged(1, 100), rig_data, true, NULL);
     mq_begin_closing(mq);
-    expect_failed(send, PSM2_EPID_UNREACHABLE);
+    expect_failed(send, STATUS_UNREACHABLE);
 }
 
 static void stats__count_each_message_once(void **state)
 {
-    psm2_mq_stats_t stats;
-
     (void)state;
     mq_isend(peer, tagged(1, 1000), rig_data, false, NULL);
     mq_isend(peer, tagged(1, LARGE), rig_data, false, NULL);
@@ -346,22 +343,20 @@ static void stats__count_each_message_once(void **state)
     ptl_up_message(peer, tagged(1, 10), rig_data, false);
     ptl_up_message(peer, tagged(1, 20), rig_data, false);
     post(NULL, 1, 100);
-    mq_get_stats(mq, &stats);
-    assert_int_equal(stats.tx_num, 2);
-    assert_int_equal(stats.tx_eager_num, 1);
-    assert_int_equal(stats.tx_eager_bytes, 1000);
-    assert_int_equal(stats.tx_rndv_bytes, LARGE);
-    assert_int_equal(stats.rx_user_num, 1);
-    assert_int_equal(stats.rx_user_bytes, 10);
-    assert_int_equal(stats.rx_sys_num, 1);
-    assert_int_equal(stats.rx_sys_bytes, 20);
-    assert_int_equal(stats.rx_shm_num, 2);
+    assert_int_equal(mq->sent[PTL_SHM].messages, 2);
+    assert_int_equal(mq->sent[PTL_SHM].bytes, 1000 + LARGE);
+    assert_int_equal(mq->sent_by_rendezvous.messages, 1);
+    assert_int_equal(mq->sent_by_rendezvous.bytes, LARGE);
+    assert_int_equal(mq->received[PTL_SHM].messages, 2);
+    assert_int_equal(mq->received[PTL_SHM].bytes, 30);
+    assert_int_equal(mq->arrived_early.messages, 1);
+    assert_int_equal(mq->arrived_early.bytes, 20);
 }
 
 /* Each call that allocates, which returns false if it was refused. */
 static bool attempt(unsigned call, uint64_t tag)
 {
-    struct psm2_mq_req *pending = NULL;
+    struct request *pending = NULL;
     struct ptl_msg *arriving;
 
     switch (call) {
@@ -382,11 +377,11 @@ static bool attempt(unsigned call, uint64_t tag)
     case 5:
         return mq_isend(peer, tagged(tag, 100), rig_data, false, NULL);
     case 6:
-        return mq_send_active(peer, tagged(tag, 100), rig_data) == PSM2_OK;
+        return mq_send_active(peer, tagged(tag, 100), rig_data) == STATUS_OK;
     default:
         if (mq_send(peer, tagged(tag, 100), rig_data, false, &pending))
             return false;
-        ptl_finish(&pending->msg, PSM2_OK);
+        ptl_finish(&pending->msg, STATUS_OK);
         mq_free_request(pending);
         return true;
     }
@@ -406,7 +401,7 @@ static unsigned run_with_refusal(unsigned allowed)
     unsigned refusals = memory_restore();
 
     for (unsigned step = ROUNDS * CALLS; step--;) {
-        struct psm2_mq_req *receive = step % CALLS < ARRIVALS ? post(peer, step, 100) : NULL;
+        struct request *receive = step % CALLS < ARRIVALS ? post(peer, step, 100) : NULL;
 
         if (!list_is_empty(&peer_link->accepted))
             rig_fetch(&rig, 0, rig_data);
@@ -417,7 +412,7 @@ static unsigned run_with_refusal(unsigned allowed)
     assert_int_equal(peer->awaited, ROUNDS);
     assert_int_equal(peer->sends, ROUNDS);
     assert_int_equal(peer->active_backlog, ROUNDS);
-    assert_int_equal(peer->unclaimed, ROUNDS);
+    assert_int_equal(peer->unexpected, ROUNDS);
     return refusals;
 }
 

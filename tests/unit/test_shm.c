@@ -17,9 +17,9 @@ enum { EAGER_LIMIT = 80 * KIB, LONGEST = 700 * KIB, IN_FLIGHT = 400, STEPS = 400
 #define DEADLINE (100 * SECOND)
 
 struct node {
-    struct psm2_mq mq;
-    struct shm *shm;
-    struct psm2_epaddr *peer;
+    struct mq mq;
+    struct transport *shm;
+    struct peer *peer;
     uint32_t sent, posted; /* each message is tagged with its number */
     unsigned sending, receiving;
     unsigned delivered, failed;
@@ -45,7 +45,7 @@ static int fill_source(void **state)
 
 static void open_node(struct node *node, uint32_t kassist)
 {
-    static const psm2_uuid_t job_key = { 1 };
+    static const uuid_t job_key = { 1 };
     struct config config;
     struct failure why;
 
@@ -55,16 +55,16 @@ static void open_node(struct node *node, uint32_t kassist)
     config.unexpected_mib = 1;
     *node = (struct node){ 0 };
     mq_init(&node->mq, &config, job_key, 1);
-    node->mq.host.quota_window = 256 * KIB;
+    node->mq.host.quota_grant = 256 * KIB;
     node->mq.host.epid = epid_make(EPID_LOCAL, system_random(), system_random());
-    assert_int_equal(shm_create(&node->mq.host, &config, &node->shm, &why), PSM2_OK);
-    shm_begin_life(node->shm);
+    assert_int_equal(shm_open_transport(&node->mq.host, &config, &node->shm, &why), STATUS_OK);
+    node->shm->ops->thread_started(node->shm);
 }
 
 static void close_node(struct node *node)
 {
-    shm_end_life(node->shm);
-    shm_destroy(node->shm);
+    node->shm->ops->thread_stopping(node->shm);
+    node->shm->ops->close(node->shm);
     mq_begin_closing(&node->mq);
     assert_int_equal(pool_count_used(&node->mq.requests), 0);
     mq_fini(&node->mq);
@@ -87,9 +87,9 @@ static void connect_nodes(void)
         assert_true(step < 1000);
         assert_int_not_equal(node->peer->state, PEER_DOWN);
         if (node->peer->state == PEER_IDLE && below(2))
-            assert_int_equal(shm_connect(node->shm, node->peer, &why), PSM2_OK);
+            assert_int_equal(shm_connect(node->shm, node->peer, &why), STATUS_OK);
         else
-            shm_handshake(node->shm);
+            shm_accept_handshakes(node->shm);
     }
 }
 
@@ -128,38 +128,38 @@ static void start_receive(struct node *node)
     node->receiving++;
 }
 
-static void check_received(const struct psm2_mq_req_user *user)
+static void check_received(const struct ptl_msg *msg)
 {
-    uint32_t number = (uintptr_t)user->context, length = length_of(number);
+    uint32_t number = (uintptr_t)msg->context, length = length_of(number);
 
-    assert_int_equal(user->error_code, user->buf_len < length ? PSM2_MQ_TRUNCATION : PSM2_OK);
-    assert_int_equal(tag_low(&user->tag), number);
-    assert_int_equal(user->tag.tag2, TAG_HIGH);
-    assert_int_equal(user->send_msglen, length);
-    assert_int_equal(memcmp(user->buf, data_of(number), user->buf_len), 0);
-    assert_int_equal(user->buf[user->buf_len], 0);
+    assert_int_equal(msg->status, msg->capacity < length ? STATUS_TRUNCATED : STATUS_OK);
+    assert_int_equal(msg->tag.low, number);
+    assert_int_equal(msg->tag.high, TAG_HIGH);
+    assert_int_equal(msg->length, length);
+    assert_int_equal(memcmp(msg->buffer, data_of(number), msg->capacity), 0);
+    assert_int_equal(msg->buffer[msg->capacity], 0);
 }
 
 /* A send's buffer is overwritten the moment that it is the user's again. */
 static void reap(struct node *node)
 {
     while (!list_is_empty(&node->mq.completed)) {
-        struct psm2_mq_req *request = request_at(list_pop(&node->mq.completed));
-        struct psm2_mq_req_user *user = &request->msg.user;
-        bool failed = may_fail && user->error_code == PSM2_EPID_UNREACHABLE;
+        struct request *request = request_at(list_pop(&node->mq.completed));
+        struct ptl_msg *msg = &request->msg;
+        bool failed = may_fail && msg->status == STATUS_UNREACHABLE;
 
         if (request->msg.is_send) {
-            assert_true(failed || user->error_code == PSM2_OK);
-            explicit_bzero(user->context, user->send_msglen);
+            assert_true(failed || msg->status == STATUS_OK);
+            explicit_bzero(msg->context, msg->length);
             node->sending--;
         } else {
             if (!failed)
-                check_received(user);
+                check_received(msg);
             node->delivered += !failed;
             node->receiving--;
         }
         node->failed += failed;
-        free(user->buf);
+        free(msg->buffer);
         mq_free_request(request);
     }
 }
@@ -181,7 +181,7 @@ static void act(struct node *node)
         while (burst-- && node->receiving < IN_FLIGHT)
             start_receive(node);
     } else if (action == 6) {
-        shm_chores(node->shm, 0);
+        shm_housekeep(node->shm, 0);
     } else {
         make_pass(node);
     }
@@ -259,7 +259,7 @@ static void shm__a_reset_at_any_point_fails_requests_and_corrupts_none(void **st
     (void)state;
     open_pair(2, KASSIST_GET, true);
     for (unsigned round = 0; round < 40; round++) {
-        struct psm2_epaddr *peer = nodes[round % 2].peer;
+        struct peer *peer = nodes[round % 2].peer;
 
         run_traffic(below(200));
         peer->ops->reset(peer);
@@ -303,9 +303,9 @@ static void shm__a_break_that_both_agree_on_drops_no_completed_send(void **state
         }
         assert_int_equal(nodes[0].mq.drops, 0);
         reap(&nodes[0]);
-        struct psm2_mq_req *receive = request_at(list_pop(&nodes[1].mq.completed));
+        struct request *receive = request_at(list_pop(&nodes[1].mq.completed));
 
-        free(receive->msg.user.buf);
+        free(receive->msg.buffer);
         mq_free_request(receive);
         connect_nodes();
     }
@@ -322,14 +322,16 @@ static bool is_readable(int fd)
 
 static int fall_asleep(struct node *node)
 {
-    int wakeup_fd;
+    struct pollfd wakeup;
+    unsigned count = 0;
 
     while (shm_progress(node->shm))
         reap(node);
-    shm_prepare_sleep(node->shm, &wakeup_fd);
+    shm_prepare_sleep(node->shm, &wakeup, &count);
+    assert_int_equal(count, 1);
     assert_int_equal(shm_progress(node->shm), 0);
-    assert_false(is_readable(wakeup_fd));
-    return wakeup_fd;
+    assert_false(is_readable(wakeup.fd));
+    return wakeup.fd;
 }
 
 static void send_empty(struct node *node)
@@ -374,7 +376,7 @@ static void shm__wakes_a_sleeper_though_wakeups_to_stopped_peers_fill_the_socket
 
     (void)state;
     open_pair(4, KASSIST_GET, true);
-    int writers_fd = nodes[0].shm->wakeup_fd, wakeup_fd = fall_asleep(&nodes[1]);
+    int writers_fd = shm_of(nodes[0].shm)->wakeup_fd, wakeup_fd = fall_asleep(&nodes[1]);
     bool is_full = false;
 
     assert_int_equal(setsockopt(writers_fd, SOL_SOCKET, SO_SNDBUF, &least, sizeof(least)), 0);
@@ -398,9 +400,8 @@ static void shm__wakes_a_sleeper_though_wakeups_to_stopped_peers_fill_the_socket
 static bool is_pulled(void)
 {
     static uint8_t buffer[LONGEST];
-    struct psm2_mq_req *receive =
-        mq_irecv(&nodes[1].mq, (struct pattern){ 0 }, buffer, LONGEST, NULL);
-    struct psm2_mq_req *send =
+    struct request *receive = mq_irecv(&nodes[1].mq, (struct pattern){ 0 }, buffer, LONGEST, NULL);
+    struct request *send =
         mq_isend(nodes[0].peer, (struct envelope){ .length = LONGEST }, source, false, NULL);
     const struct shm_link *link = nodes[1].peer->link;
 
@@ -463,7 +464,7 @@ static void write_invalid_slot(struct invalid_slot invalid)
     static uint8_t buffer[LONGEST];
 
     open_pair(7, KASSIST_NONE, true);
-    struct psm2_mq_req *receives[] = {
+    struct request *receives[] = {
         mq_irecv(&nodes[1].mq, (struct pattern){ 0 }, buffer, LONGEST, NULL),
         mq_irecv(&nodes[1].mq, (struct pattern){ .source = nodes[1].peer }, buffer, LONGEST, NULL),
     };
@@ -481,7 +482,7 @@ static void write_invalid_slot(struct invalid_slot invalid)
         shm_progress(nodes[1].shm);
     assert_int_equal(nodes[1].peer->loss, LOSS_RULES);
     for (unsigned i = 0; i < 2; i++)
-        assert_int_equal(receives[i]->msg.user.error_code, PSM2_EPID_UNREACHABLE);
+        assert_int_equal(receives[i]->msg.status, STATUS_UNREACHABLE);
     while (nodes[0].peer->state == PEER_UP)
         shm_progress(nodes[0].shm);
     for (unsigned i = 0; i < 2; i++) {
@@ -516,22 +517,22 @@ static void shm__an_invalid_slot_ends_the_link(void **state)
         write_invalid_slot(slots[i]);
 }
 
-static void shm_is_on_this_host__stays_right_however_often_it_is_asked(void **state)
+static void shm_is_local__stays_right_however_often_it_is_asked(void **state)
 {
     enum { NEIGHBOURS = 64, QUESTIONS = 16 };
     static struct node neighbours[NEIGHBOURS];
 
     (void)state;
     open_node(&neighbours[0], KASSIST_GET);
-    psm2_epid_t gone = neighbours[0].mq.host.epid;
+    epid_t gone = neighbours[0].mq.host.epid;
 
     close_node(&neighbours[0]);
     for (unsigned i = 0; i < NEIGHBOURS; i++) {
         open_node(&neighbours[i], KASSIST_GET);
         for (unsigned question = 0; question < QUESTIONS; question++)
-            assert_true(shm_is_on_this_host(neighbours[i].mq.host.epid));
+            assert_true(shm_is_local(NULL, neighbours[i].mq.host.epid));
     }
-    assert_false(shm_is_on_this_host(gone));
+    assert_false(shm_is_local(NULL, gone));
     for (unsigned i = 0; i < NEIGHBOURS; i++)
         close_node(&neighbours[i]);
 }
@@ -546,7 +547,7 @@ int main(void)
         cmocka_unit_test(shm__wakes_a_sleeper_though_wakeups_to_stopped_peers_fill_the_socket),
         cmocka_unit_test(shm__pulls_from_no_process_but_the_peer),
         cmocka_unit_test(shm__an_invalid_slot_ends_the_link),
-        cmocka_unit_test(shm_is_on_this_host__stays_right_however_often_it_is_asked),
+        cmocka_unit_test(shm_is_local__stays_right_however_often_it_is_asked),
     };
 
     return cmocka_run_group_tests(tests, fill_source, NULL);

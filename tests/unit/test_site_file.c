@@ -83,10 +83,10 @@ static void config_read__fails_without_memory_for_the_file(void **state)
     use_file("PSM2_HAL=udp");
     for (unsigned allowed = 0; allowed < 2; allowed++) {
         memory_refuse(allowed, 1);
-        assert_int_equal(config_read(&config, &why), PSM2_NO_MEMORY);
+        assert_int_equal(config_read(&config, &why), STATUS_NO_MEMORY);
         assert_int_equal(memory_restore(), 1);
     }
-    assert_int_equal(config_read(&config, &why), PSM2_OK);
+    assert_int_equal(config_read(&config, &why), STATUS_OK);
     assert_int_equal(config.hal, CONFIG_HAL_UDP);
 }
 

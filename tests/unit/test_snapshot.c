@@ -1,15 +1,15 @@
 /* The report for psm2-info --pid, of an endpoint with more peers than a test could start. */
 #include "support/unit.h"
 
-#include "api/census.h"
-#include "api/snapshot.h"
+#include "core/census.h"
+#include "core/snapshot.h"
 
 #include <poll.h>
 #include <stdlib.h>
 
 enum { MANY = 100000, DOWN = 77777, BUSY = 88888 };
 
-static struct psm2_ep ep;
+static struct endpoint ep;
 static unsigned pauses_without_lock;
 
 int __wrap_ppoll(struct pollfd *fds, nfds_t count, const struct timespec *limit, const void *mask);
@@ -20,14 +20,14 @@ int __wrap_ppoll(struct pollfd *fds, nfds_t count, const struct timespec *limit,
     return 0;
 }
 
-static void describe_at_length(const struct psm2_epaddr *peer, char *text, size_t size)
+static void describe_at_length(const struct peer *peer, char *text, size_t size)
 {
     (void)peer;
     memset(text, 'd', size - 1);
     text[size - 1] = '\0';
 }
 
-static struct psm2_epaddr *peer_of_rank(uint32_t rank)
+static struct peer *peer_of_rank(uint32_t rank)
 {
     return peer_get(&ep.mq.host, epid_make(EPID_UDP, rank, 0));
 }
@@ -42,15 +42,15 @@ static int open_with_many_peers(void **state)
     memset(label, 'l', sizeof(label) - 1);
     config_preset(&config);
     lock_init(&ep.lock);
-    mq_init(&ep.mq, &config, (psm2_uuid_t){ 0 }, 1);
+    mq_init(&ep.mq, &config, (uuid_t){ 0 }, 1);
     for (uint32_t rank = 0; rank < MANY; rank++) {
-        struct psm2_epaddr *peer = peer_of_rank(rank);
+        struct peer *peer = peer_of_rank(rank);
 
         peer->rank = rank;
         peer->label = label;
         peer_set_up(peer, PTL_IPS, &ops, NULL);
     }
-    peer_set_down(peer_of_rank(DOWN), PSM2_EPID_UNREACHABLE);
+    peer_set_down(peer_of_rank(DOWN), STATUS_UNREACHABLE);
     peer_of_rank(BUSY)->sends = 3;
     return 0;
 }

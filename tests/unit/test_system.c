@@ -135,13 +135,13 @@ static void fail_errno__names_the_resource_that_ran_out(void **state)
 
     (void)state;
     errno = EMFILE;
-    assert_int_equal(fail_errno(&why, PSM2_TIMEOUT, "step %d", 1), PSM2_EP_NO_RESOURCES);
+    assert_int_equal(fail_errno(&why, STATUS_TIMED_OUT, "step %d", 1), STATUS_NO_RESOURCES);
     assert_string_equal(why.text, "step 1: out of file descriptors (see ulimit -n)");
     errno = ENOMEM;
-    assert_int_equal(fail_errno(&why, PSM2_TIMEOUT, "step %d", 2), PSM2_NO_MEMORY);
+    assert_int_equal(fail_errno(&why, STATUS_TIMED_OUT, "step %d", 2), STATUS_NO_MEMORY);
     assert_string_equal(why.text, "step 2: out of memory");
     errno = EPIPE;
-    assert_int_equal(fail_errno(&why, PSM2_TIMEOUT, "step %d", 3), PSM2_TIMEOUT);
+    assert_int_equal(fail_errno(&why, STATUS_TIMED_OUT, "step %d", 3), STATUS_TIMED_OUT);
     assert_string_equal(why.text, "step 3: Broken pipe");
 }
 

@@ -41,7 +41,7 @@ static struct hal *open_device(bool offload)
     struct failure why;
 
     config.udp_offload = offload;
-    assert_int_equal(udp_open(&config, &hal, &why), PSM2_OK);
+    assert_int_equal(udp_open(&config, &hal, &why), STATUS_OK);
     return hal;
 }
 
@@ -285,11 +285,11 @@ static void udp_open__takes_the_free_port_of_a_range(void **state)
         freed = last ? hold_port(&last) : -1;
     } while (freed < 0);
     config.udp_ports = (struct config_range){ first, last };
-    assert_int_equal(udp_open(&config, &hal, &why), PSM2_EP_NO_PORTS_AVAIL);
+    assert_int_equal(udp_open(&config, &hal, &why), STATUS_NO_FREE_PORT);
     assert_non_null(strstr(why.text, "PSM2_UDP_PORT_RANGE"));
     close(freed);
     for (unsigned i = 0; i < 16; i++) {
-        assert_int_equal(udp_open(&config, &hal, &why), PSM2_OK);
+        assert_int_equal(udp_open(&config, &hal, &why), STATUS_OK);
         assert_int_equal((uint16_t)hal->locator, last);
         hal->ops->close(hal);
     }
@@ -315,11 +315,11 @@ static void udp_open__fails_cleanly_at_each_allocation(void **state)
     (void)state;
     for (;; allowed++) {
         memory_refuse(allowed, 1);
-        psm2_error_t error = udp_open(&config, &hal, &why);
+        enum status error = udp_open(&config, &hal, &why);
 
         if (!memory_restore())
             break;
-        assert_int_equal(error, PSM2_NO_MEMORY);
+        assert_int_equal(error, STATUS_NO_MEMORY);
         assert_non_null(strstr(why.text, "out of memory"));
         assert_int_equal(lowest_free_fd(), free_fd);
     }

@@ -75,7 +75,7 @@ static struct hal *open_device(void)
 
     config_preset(&config);
     memcpy(config.udp_interface, "lo", sizeof("lo"));
-    assert_int_equal(udp_open(&config, &hal, &why), PSM2_OK);
+    assert_int_equal(udp_open(&config, &hal, &why), STATUS_OK);
     return hal;
 }
 

@@ -3,6 +3,8 @@
 
 #include "base/config.h"
 
+#include <psm2.h>
+
 /* writer.c: prints them as they come, as aligned lines or as one JSON object. */
 
 void write_begin(bool json);

@@ -74,11 +74,11 @@ static void dispatch__closes_on_data_that_was_not_granted(void **state)
 
     rig_connect(rig);
     rig_edit_once(rig, "a DATA", move_past_the_grant);
-    struct request *receive = rig_receive(rig, B, 100);
+    struct rig_request *receive = rig_receive(rig, B, 100);
 
     rig_send_synchronously(rig, A, 100);
     assert_closed_for_breaking_a_rule(rig, "a OFFER 0; b GRANT 0; a DATA 1!; b CLOSE; a RESET");
-    assert_int_equal(receive->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(receive->error, STATUS_UNREACHABLE);
 }
 
 static void ask_for_more(struct packet *packet)
@@ -125,14 +125,14 @@ static void close__tells_the_peer_and_is_answered(void **state)
     struct rig *rig = *state;
 
     rig_connect(rig);
-    struct request *receive = rig_receive_from_peer(rig, B, 8);
+    struct rig_request *receive = rig_receive_from_peer(rig, B, 8);
 
     begin_closing(rig, A);
     assert_false(ips_is_closed(rig->nodes[A].ips));
     rig_run_until_idle(rig);
     assert_string_equal(rig_log(rig), "a CLOSE; b RESET");
     assert_true(ips_is_closed(rig->nodes[A].ips));
-    assert_int_equal(receive->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(receive->error, STATUS_UNREACHABLE);
 }
 
 static void close__is_repeated_until_answered(void **state)
@@ -191,11 +191,11 @@ static void close__declines_offers_and_refuses_calls(void **state)
 
     rig_connect(rig);
     mq_begin_closing(&rig->nodes[B].mq);
-    struct request *send = rig_send_synchronously(rig, A, 8);
+    struct rig_request *send = rig_send_synchronously(rig, A, 8);
 
     rig_run_until_idle(rig);
     assert_string_equal(rig_log(rig), "a OFFER 0; b DECLINE 0; b PROBE 1; a ACK 1");
-    assert_int_equal(send->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(send->error, STATUS_UNREACHABLE);
     begin_closing(rig, B);
     rig_run_until_idle(rig);
     rig_call(rig, A);
@@ -253,13 +253,13 @@ static void giving_up__fails_what_depends_on_a_silent_peer(void **state)
     rig_connect(rig);
     rig_script(rig, "b", FATE_LOST, RIG_ALWAYS);
     uint64_t start = rig->world.now;
-    struct request *send = rig_send(rig, A, MIB), *named = rig_receive_from_peer(rig, A, 8);
-    struct request *any = rig_receive(rig, A, 8);
+    struct rig_request *send = rig_send(rig, A, MIB), *named = rig_receive_from_peer(rig, A, 8);
+    struct rig_request *any = rig_receive(rig, A, 8);
 
     rig_run_until_idle(rig);
-    assert_int_equal(send->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(send->error, STATUS_UNREACHABLE);
     assert_in_range(send->completed - start, 3 * SECOND, 4 * SECOND);
-    assert_int_equal(named->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(named->error, STATUS_UNREACHABLE);
     assert_non_null(any->handle);
     assert_true(rig_count(rig, "a CLOSE") > 0);
 }
@@ -283,12 +283,12 @@ static void giving_up__at_once_on_a_reset_from_a_restarted_peer(void **state)
     struct rig *rig = *state;
 
     rig_connect(rig);
-    struct request *send = rig_send(rig, A, MIB);
+    struct rig_request *send = rig_send(rig, A, MIB);
 
     rig_restart(rig, B, rig->specs[B].seed + 1);
     rig_run_until_idle(rig);
     assert_string_equal(rig_log(rig), "a OFFER 0; a PROBE 1; b RESET");
-    assert_int_equal(send->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(send->error, STATUS_UNREACHABLE);
 }
 
 static void giving_up__still_delivers_what_came_before(void **state)
@@ -313,7 +313,7 @@ static void dead_rail__fails_a_send_only_when_the_others_dma_has_let_go(void **s
     rig->specs[A].personality.dma_release_delay = 3 * MILLISECOND;
     rig_connect(rig);
     rig_receive(rig, B, MIB);
-    struct request *send = rig_send(rig, A, MIB);
+    struct rig_request *send = rig_send(rig, A, MIB);
 
     rig_run(rig, 40 * MICROSECOND);
     device_raise(rig->nodes[A].devices[1], HAL_EVENT_DEAD);
@@ -321,8 +321,8 @@ static void dead_rail__fails_a_send_only_when_the_others_dma_has_let_go(void **s
     assert_int_equal(rig_peer(rig, A)->state, PEER_DOWN);
     assert_non_null(send->handle);
     rig_run_until_idle(rig);
-    assert_int_equal(send->error, PSM2_EPID_UNREACHABLE);
-    assert_int_equal(node_connect(&rig->nodes[A], rig_peer(rig, A)), PSM2_EP_DEVICE_FAILURE);
+    assert_int_equal(send->error, STATUS_UNREACHABLE);
+    assert_int_equal(node_connect(&rig->nodes[A], rig_peer(rig, A)), STATUS_DEVICE_FAILED);
 }
 
 RIG_GROUP("endings", RIG_TEST(dispatch__drops_an_unknown_opcode),

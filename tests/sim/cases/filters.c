@@ -105,10 +105,10 @@ static void checksum__on_one_side_only_is_refused(void **state)
     rig_open(rig);
     rig_call(rig, A);
     rig_run_until_idle(rig);
-    assert_int_equal(rig_peer(rig, A)->error, PSM2_EPID_INVALID_CONNECT);
+    assert_int_equal(rig_peer(rig, A)->error, STATUS_REFUSED);
     rig_call(rig, B);
     rig_run_until_idle(rig);
-    assert_int_equal(rig_peer(rig, B)->error, PSM2_EPID_INVALID_CONNECT);
+    assert_int_equal(rig_peer(rig, B)->error, STATUS_REFUSED);
     assert_string_equal(rig_log(rig), "a CONNECT; b REFUSE; b CONNECT; a REFUSE");
 }
 

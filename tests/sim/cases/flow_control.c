@@ -11,7 +11,7 @@ enum {
     FLOOD = 1000,
 };
 
-static struct psm2_mq *mq_at(struct rig *rig, enum side side)
+static struct mq *mq_at(struct rig *rig, enum side side)
 {
     return &rig->nodes[side].mq;
 }
@@ -20,7 +20,7 @@ static void connect_with_small_budgets(struct rig *rig)
 {
     rig_open(rig);
     for (enum side side = A; side < SIDES; side++) {
-        mq_at(rig, side)->host.quota_window = WINDOW;
+        mq_at(rig, side)->host.quota_grant = WINDOW;
         mq_at(rig, side)->unexpected_budget = BUDGET;
     }
     rig_connect(rig);
@@ -34,19 +34,19 @@ static void run(struct rig *rig, uint64_t duration)
 }
 
 /* Returns the last send. */
-static struct request *flood(struct rig *rig, enum side side, uint32_t length)
+static struct rig_request *flood(struct rig *rig, enum side side, uint32_t length)
 {
-    struct request *send = NULL;
+    struct rig_request *send = NULL;
 
     for (unsigned i = 0; i < FLOOD; i++)
         send = rig_send(rig, side, length);
     return send;
 }
 
-static struct request *start_held_flood(struct rig *rig, uint32_t length)
+static struct rig_request *start_held_flood(struct rig *rig, uint32_t length)
 {
     connect_with_small_budgets(rig);
-    struct request *last = flood(rig, A, length);
+    struct rig_request *last = flood(rig, A, length);
 
     run(rig, SECOND);
     assert_non_null(last->handle);
@@ -55,13 +55,13 @@ static struct request *start_held_flood(struct rig *rig, uint32_t length)
     return last;
 }
 
-static struct request *receive_key(struct rig *rig, uint32_t key)
+static struct rig_request *receive_key(struct rig *rig, uint32_t key)
 {
     return rig_receive_matching(rig, B, LENGTH,
                                 (struct pattern){ .low = key, .low_mask = UINT64_MAX });
 }
 
-static void await(struct rig *rig, const struct request *request)
+static void await(struct rig *rig, const struct rig_request *request)
 {
     for (uint64_t deadline = rig->world.now + SECOND; request->handle;)
         assert_true(world_step(&rig->world, deadline));
@@ -70,10 +70,10 @@ static void await(struct rig *rig, const struct request *request)
 
 static void take_key(struct rig *rig, uint32_t key)
 {
-    struct request *receive = receive_key(rig, key);
+    struct rig_request *receive = receive_key(rig, key);
 
     await(rig, receive);
-    assert_int_equal(receive->error, PSM2_OK);
+    assert_int_equal(receive->error, STATUS_OK);
     assert_int_equal(receive->key, key);
     assert_int_equal(receive->received, LENGTH);
 }
@@ -85,18 +85,18 @@ static void take_all_in_order(struct rig *rig, enum side side, uint32_t length)
     run(rig, SECOND);
 }
 
-static void assert_buffered(struct rig *rig, const struct request *last)
+static void assert_buffered(struct rig *rig, const struct rig_request *last)
 {
     run(rig, SECOND);
     assert_null(last->handle);
-    assert_int_equal(last->error, PSM2_OK);
+    assert_int_equal(last->error, STATUS_OK);
     assert_true(rig_peer(rig, A)->copies > FLOOD - BOUND / KIB);
     assert_true(mq_at(rig, B)->unexpected_bytes < BOUND + FLOOD * throttle_cost(0));
 }
 
 static void start_buffered_flood(struct rig *rig)
 {
-    struct request *last = start_held_flood(rig, LENGTH);
+    struct rig_request *last = start_held_flood(rig, LENGTH);
 
     take_key(rig, last->key);
     assert_null(last->handle);
@@ -138,26 +138,27 @@ static void flood__of_offers_is_held(void **state)
 static void budget__gives_way_to_a_receive_only_if_the_sender_could_satisfy_it(void **state)
 {
     struct rig *rig = *state;
-    struct request *last = start_held_flood(rig, LENGTH);
-    struct psm2_epaddr *stranger = peer_get(&mq_at(rig, B)->host, 1);
+    struct rig_request *last = start_held_flood(rig, LENGTH);
+    struct peer *stranger = peer_get(&mq_at(rig, B)->host, 1);
 
     stranger->unwatched = false;
-    struct request *other = rig_receive_matching(rig, B, 1, (struct pattern){ .source = stranger });
+    struct rig_request *other =
+        rig_receive_matching(rig, B, 1, (struct pattern){ .source = stranger });
 
     run(rig, SECOND);
     assert_non_null(last->handle);
-    struct request *named = rig_receive_matching(
+    struct rig_request *named = rig_receive_matching(
         rig, B, 1, (struct pattern){ rig_peer(rig, B), .low = FLOOD, .low_mask = UINT64_MAX });
 
     assert_buffered(rig, last);
-    mq_withdraw(other->handle, PSM2_OK);
-    mq_withdraw(named->handle, PSM2_OK);
+    mq_withdraw(other->handle, STATUS_OK);
+    mq_withdraw(named->handle, STATUS_OK);
 }
 
 static void budget__gives_way_to_a_failing_probe(void **state)
 {
     struct rig *rig = *state;
-    struct request *last = start_held_flood(rig, LENGTH);
+    struct rig_request *last = start_held_flood(rig, LENGTH);
     struct pattern probe = { .source = peer_get(&mq_at(rig, B)->host, 1) };
 
     mq_at(rig, B)->failed_probe = &probe;
@@ -171,7 +172,7 @@ static void budget__gives_way_to_a_failing_probe(void **state)
 static void budget__gives_way_to_a_caller_who_is_stuck_in_a_send(void **state)
 {
     struct rig *rig = *state;
-    struct request *last = start_held_flood(rig, LENGTH);
+    struct rig_request *last = start_held_flood(rig, LENGTH);
 
     rig->nodes[B].caller_is_away = true;
     rig_send_synchronously(rig, B, 1);
@@ -184,7 +185,7 @@ static void budget__gives_way_to_a_caller_who_is_stuck_in_a_send(void **state)
 static void budget__gives_way_to_a_stuck_send_while_others_complete(void **state)
 {
     struct rig *rig = *state;
-    struct request *last = start_held_flood(rig, LENGTH);
+    struct rig_request *last = start_held_flood(rig, LENGTH);
 
     rig_send_synchronously(rig, B, 1);
     for (unsigned i = 0; i < 20; i++) {
@@ -201,7 +202,7 @@ static void budget__lets_both_send_first(void **state)
     struct rig *rig = *state;
 
     connect_with_small_budgets(rig);
-    struct request *lasts[] = { flood(rig, A, LENGTH), flood(rig, B, LENGTH) };
+    struct rig_request *lasts[] = { flood(rig, A, LENGTH), flood(rig, B, LENGTH) };
 
     await(rig, lasts[A]);
     take_all_in_order(rig, A, LENGTH);
@@ -211,7 +212,7 @@ static void budget__lets_both_send_first(void **state)
 
 static unsigned long_holds;
 
-static void count_long_hold(struct psm2_epaddr *receiver)
+static void count_long_hold(struct peer *receiver)
 {
     (void)receiver;
     long_holds++;
@@ -345,25 +346,25 @@ static void buffered__fail_their_receives_if_their_sender_is_lost(void **state)
 
     start_buffered_flood(rig);
     rig->nodes[A].away_until = NEVER - 1;
-    struct request *waiting = receive_key(rig, FLOOD / 2);
+    struct rig_request *waiting = receive_key(rig, FLOOD / 2);
 
     run(rig, MILLISECOND);
     rig_restart(rig, A, 7);
     await(rig, waiting);
-    assert_int_equal(waiting->error, PSM2_EPID_UNREACHABLE);
-    assert_int_equal(receive_key(rig, FLOOD / 3)->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(waiting->error, STATUS_UNREACHABLE);
+    assert_int_equal(receive_key(rig, FLOOD / 3)->error, STATUS_UNREACHABLE);
     take_key(rig, 0);
 }
 
 static void held__sends_fail_if_their_receiver_dies(void **state)
 {
     struct rig *rig = *state;
-    struct request *last = start_held_flood(rig, LENGTH);
+    struct rig_request *last = start_held_flood(rig, LENGTH);
 
     rig_restart(rig, B, 7);
     run(rig, 3 * SECOND);
     assert_null(last->handle);
-    assert_int_equal(last->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(last->error, STATUS_UNREACHABLE);
 }
 
 static void breaking__first_delivers_what_the_other_end_has_completed(void **state)
@@ -371,12 +372,12 @@ static void breaking__first_delivers_what_the_other_end_has_completed(void **sta
     struct rig *rig = *state;
 
     start_buffered_flood(rig);
-    struct request *unmatched = rig_send_synchronously(rig, B, 1);
+    struct rig_request *unmatched = rig_send_synchronously(rig, B, 1);
 
     mq_begin_breaking(rig_peer(rig, B));
     node_reschedule(&rig->nodes[B]);
     await(rig, unmatched);
-    assert_int_equal(unmatched->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(unmatched->error, STATUS_UNREACHABLE);
     for (uint32_t key = 0; key < FLOOD - 1; key++)
         take_key(rig, key);
 }

@@ -197,7 +197,7 @@ static void nak_once__a_nak_acknowledges_what_is_before_it(void **state)
     struct rig *rig = *state;
 
     rig_connect(rig);
-    struct request *send = rig_send_synchronously(rig, A, 8);
+    struct rig_request *send = rig_send_synchronously(rig, A, 8);
 
     rig_receive(rig, B, 8);
     rig_lose_once(rig, "b ACK");
@@ -369,7 +369,7 @@ static void message_order__holds_a_message_that_overtakes_another(void **state)
 
     connect_adapters(rig);
     rig_lose_once(rig, "a EAGER/1 0");
-    struct request *first = rig_transfer(rig, 2 * DMA_PACKET), *second = rig_transfer(rig, 8);
+    struct rig_request *first = rig_transfer(rig, 2 * DMA_PACKET), *second = rig_transfer(rig, 8);
 
     rig_assert_conversation(rig, "a TINY 0; a EAGER/1 0 lost; a EAGER/1 1!; b NAK/1 0 holds 1; "
                                  "a EAGER/1 0!; b ACK 1; b ACK/1 2");

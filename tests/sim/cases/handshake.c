@@ -24,7 +24,7 @@ static void assert_one_connection(struct rig *rig)
     assert_int_equal(rig_counters(rig, B)->connects, 1);
 }
 
-static void assert_refused(struct rig *rig, psm2_error_t error)
+static void assert_refused(struct rig *rig, enum status error)
 {
     assert_string_equal(rig_log(rig), "a CONNECT; b REFUSE");
     assert_int_equal(rig_peer(rig, A)->state, PEER_DOWN);
@@ -114,7 +114,7 @@ static void handshake__refuses_another_job_key(void **state)
 
     rig->specs[B].job_key[0] ^= 1;
     call(rig);
-    assert_refused(rig, PSM2_EPID_INVALID_UUID_KEY);
+    assert_refused(rig, STATUS_OTHER_KEY);
 }
 
 static void handshake__never_shows_the_job_key(void **state)
@@ -139,7 +139,7 @@ static void handshake__refuses_another_version(void **state)
 {
     rig_edit_once(*state, "a CONNECT", raise_version);
     call(*state);
-    assert_refused(*state, PSM2_EPID_INVALID_VERSION);
+    assert_refused(*state, STATUS_OTHER_VERSION);
 }
 
 static void handshake__refuses_another_user_of_the_same_host(void **state)
@@ -150,7 +150,7 @@ static void handshake__refuses_another_user_of_the_same_host(void **state)
     rig->specs[B].port++;
     rig->specs[B].uid++;
     call(rig);
-    assert_refused(rig, PSM2_EPID_INVALID_CONNECT);
+    assert_refused(rig, STATUS_REFUSED);
 }
 
 static void handshake__ignores_the_uid_of_another_host(void **state)
@@ -222,13 +222,13 @@ static void handshake__refuses_a_call_to_an_earlier_endpoint(void **state)
     struct rig *rig = *state;
 
     rig_open(rig);
-    struct psm2_epaddr *earlier = rig_peer(rig, A);
+    struct peer *earlier = rig_peer(rig, A);
 
     rig_restart(rig, B, rig->specs[B].seed + 1);
     node_connect(&rig->nodes[A], earlier);
     rig_run_until_idle(rig);
     assert_string_equal(rig_log(rig), "a CONNECT; b REFUSE");
-    assert_int_equal(earlier->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(earlier->error, STATUS_UNREACHABLE);
 }
 
 static void handshake__fails_soon_on_a_closed_port(void **state)
@@ -239,7 +239,7 @@ static void handshake__fails_soon_on_a_closed_port(void **state)
     node_close(&rig->nodes[B]);
     rig_call(rig, A);
     rig_run(rig, 1600 * MILLISECOND);
-    assert_int_equal(rig_peer(rig, A)->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(rig_peer(rig, A)->error, STATUS_UNREACHABLE);
 }
 
 static void handshake__times_out_in_silence(void **state)
@@ -250,7 +250,7 @@ static void handshake__times_out_in_silence(void **state)
     rig->specs[A].config.peer_timeout_s = 3;
     rig_script(rig, "a CONNECT", FATE_LOST, RIG_ALWAYS);
     call(rig);
-    assert_int_equal(rig_peer(rig, A)->error, PSM2_TIMEOUT);
+    assert_int_equal(rig_peer(rig, A)->error, STATUS_TIMED_OUT);
     assert_in_range(rig->world.now - start, 3 * SECOND, 4 * SECOND);
 }
 
@@ -339,7 +339,7 @@ static void reconnect__replaces_a_connection_that_the_caller_has_lost(void **sta
     struct rig *rig = *state;
 
     rig_connect(rig);
-    struct request *offered = rig_send_synchronously(rig, B, 8);
+    struct rig_request *offered = rig_send_synchronously(rig, B, 8);
 
     rig_run(rig, MILLISECOND);
     rig_log(rig);
@@ -347,7 +347,7 @@ static void reconnect__replaces_a_connection_that_the_caller_has_lost(void **sta
     rig_call(rig, A);
     rig_run(rig, MILLISECOND);
     assert_string_equal(rig_log(rig), HANDSHAKE);
-    assert_int_equal(offered->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(offered->error, STATUS_UNREACHABLE);
     assert_int_equal(rig_peer(rig, B)->session, 2);
 }
 

@@ -23,7 +23,7 @@ static void rendezvous__moves_no_data_before_the_match(void **state)
     struct rig *rig = *state;
 
     connect_without_eager(rig);
-    struct request *send = rig_send(rig, A, 2 * PACKET);
+    struct rig_request *send = rig_send(rig, A, 2 * PACKET);
 
     rig_run_until_idle(rig);
     assert_string_equal(rig_log(rig), "a OFFER 0; a PROBE 1; b ACK 1");
@@ -54,11 +54,11 @@ static void rendezvous__fetches_only_what_the_buffer_holds(void **state)
     struct rig *rig = *state;
 
     rig_connect(rig);
-    struct request *receive = rig_receive(rig, B, 100), *send = rig_send(rig, A, MIB);
+    struct rig_request *receive = rig_receive(rig, B, 100), *send = rig_send(rig, A, MIB);
 
     rig_run_until_idle(rig);
     assert_string_equal(rig_log(rig), "a OFFER 0; b GRANT 0; a DATA 1!; b ACK 2");
-    assert_int_equal(receive->error, PSM2_MQ_TRUNCATION);
+    assert_int_equal(receive->error, STATUS_TRUNCATED);
     assert_int_equal(receive->received, 100);
     assert_true(!send->handle && !send->error);
 }
@@ -113,7 +113,7 @@ static void rendezvous__completes_only_when_dma_has_let_go(void **state)
     rig_use(rig, personality_adapter());
     rig->specs[A].personality.dma_release_delay = 3 * MILLISECOND;
     connect_without_eager(rig);
-    struct request *receive = rig_receive(rig, B, 16 * KIB), *send = rig_send(rig, A, 16 * KIB);
+    struct rig_request *receive = rig_receive(rig, B, 16 * KIB), *send = rig_send(rig, A, 16 * KIB);
 
     rig_assert_conversation(rig, "a OFFER 0; b GRANT 0; a DATA/1 0; a DATA/1 1!; b ACK/1 2; "
                                  "b PROBE 1; a ACK 1");
@@ -128,13 +128,13 @@ static void rendezvous__keeps_its_buffer_from_an_engine_that_stops_under_dma(voi
     rig->specs[A].personality.dma_read_delay = 3 * MILLISECOND;
     connect_without_eager(rig);
     rig_receive(rig, B, 16 * KIB);
-    struct request *send = rig_send(rig, A, 16 * KIB);
+    struct rig_request *send = rig_send(rig, A, 16 * KIB);
 
     rig_run(rig, MILLISECOND);
     ips_stop(rig->nodes[A].ips);
     assert_int_equal(send->handle->state, REQUEST_MOVING);
     rig_restart(rig, A, 7);
-    assert_int_equal(send->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(send->error, STATUS_UNREACHABLE);
 }
 
 static bool refuses_all(void *context)

@@ -80,13 +80,13 @@ static void rejects__in_one_direction_are_a_silence_and_no_death(void **state)
     rig->specs[A].config.peer_timeout_s = 8;
     rig_connect(rig);
     rig_script(rig, "a", FATE_REJECTED, RIG_ALWAYS);
-    struct request *send = rig_send(rig, A, MIB);
+    struct rig_request *send = rig_send(rig, A, MIB);
 
     run_with_keepalives(rig, 7 * SECOND);
     assert_non_null(send->handle);
     assert_int_equal(ips_obstacle(rig_peer(rig, A)).kind, OBSTACLE_CLOSED_PORT);
     run_with_keepalives(rig, 7 * SECOND);
-    assert_int_equal(send->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(send->error, STATUS_UNREACHABLE);
     assert_int_equal(rig_peer(rig, A)->loss, LOSS_SILENT);
 }
 
@@ -96,10 +96,10 @@ static void death__is_noticed_by_a_sender(void **state)
 
     rig_connect(rig);
     node_close(&rig->nodes[B]);
-    struct request *send = rig_send(rig, A, MIB);
+    struct rig_request *send = rig_send(rig, A, MIB);
 
     rig_run(rig, 1600 * MILLISECOND);
-    assert_int_equal(send->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(send->error, STATUS_UNREACHABLE);
     assert_int_equal(rig_peer(rig, A)->loss, LOSS_DIED);
 }
 
@@ -108,12 +108,12 @@ static void death__is_noticed_by_a_receiver(void **state)
     struct rig *rig = *state;
 
     rig_connect(rig);
-    struct request *receive = rig_receive_from_peer(rig, A, 8);
+    struct rig_request *receive = rig_receive_from_peer(rig, A, 8);
 
     rig_run(rig, 1001 * MILLISECOND);
     node_close(&rig->nodes[B]);
     rig_run(rig, 2400 * MILLISECOND);
-    assert_int_equal(receive->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(receive->error, STATUS_UNREACHABLE);
 }
 
 /* As if other processes of this host had used up the peer's ICMP messages but one. */
@@ -123,13 +123,13 @@ static void death__is_believed_on_one_bounce_in_a_fresh_silence(void **state)
 
     rig_connect(rig);
     rig_script(rig, "a", FATE_LOST, RIG_ALWAYS);
-    struct request *receive = rig_receive_from_peer(rig, A, 8);
+    struct rig_request *receive = rig_receive_from_peer(rig, A, 8);
 
     rig_run(rig, 2700 * MILLISECOND);
     rig_end_script(rig);
     rig_script(rig, "a", FATE_REJECTED, 1);
     rig_run(rig, 20 * MILLISECOND);
-    assert_int_equal(receive->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(receive->error, STATUS_UNREACHABLE);
 }
 
 static void rejects__are_survived_by_a_peer_that_has_long_been_stopped(void **state)

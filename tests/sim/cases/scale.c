@@ -10,7 +10,7 @@
 enum { MANY = 100000, AT_ONCE = 50, SENDERS = 8 };
 
 /* A node without a rig: a message's tag is the key of its pattern. */
-static void send_message(struct node *node, psm2_epid_t to, uint32_t key, uint32_t length)
+static void send_message(struct node *node, epid_t to, uint32_t key, uint32_t length)
 {
     assert_non_null(mq_isend(node_peer(node, to), (struct envelope){ key, 0, length },
                              pattern_for(key), false, NULL));
@@ -20,7 +20,7 @@ static void send_message(struct node *node, psm2_epid_t to, uint32_t key, uint32
 static void take_message(struct node *node, uint32_t key, uint32_t length)
 {
     uint8_t buffer[64];
-    struct psm2_mq_req *receive = mq_irecv(
+    struct request *receive = mq_irecv(
         &node->mq, (struct pattern){ .low = key, .low_mask = UINT64_MAX }, buffer, length, NULL);
 
     assert_int_equal(receive->state, REQUEST_COMPLETE);
@@ -141,14 +141,14 @@ static struct {
 
 static void note_arrivals(struct node *receiver)
 {
-    struct psm2_mq_req *receive;
+    struct request *receive;
 
     while ((receive = node_take_completion(receiver))) {
-        const struct psm2_mq_req_user *status = &receive->msg.user;
-        unsigned sender = tag_low(&status->tag);
+        const struct ptl_msg *status = &receive->msg;
+        unsigned sender = status->tag.low;
 
-        assert_int_equal(status->error_code, PSM2_OK);
-        assert_true(memcmp(status->buf, pattern_for(sender), status->buf_len) == 0);
+        assert_int_equal(status->status, STATUS_OK);
+        assert_true(memcmp(status->buffer, pattern_for(sender), status->capacity) == 0);
         incast.awaited[sender]--;
         incast.finished[sender] = receiver->world->now;
         mq_free_request(receive);

@@ -142,7 +142,7 @@ static void tid_flows__a_send_waits_for_the_device(void **state)
 
     rig->specs[A].personality.dma_release_delay = 10 * MILLISECOND;
     rig_connect(rig);
-    struct request *receive = rig_receive(rig, B, WINDOW), *send = rig_send(rig, A, WINDOW);
+    struct rig_request *receive = rig_receive(rig, B, WINDOW), *send = rig_send(rig, A, WINDOW);
 
     rig_run_until_idle(rig);
     assert_true(send->completed > receive->completed + 9 * MILLISECOND);
@@ -188,7 +188,7 @@ static void tid_flows__a_revoked_send_still_waits_for_the_device(void **state)
     rig->specs[A].personality.dma_slots = 1;
     rig_connect(rig);
     rig_receive(rig, B, WINDOW);
-    struct request *send = rig_send(rig, A, WINDOW);
+    struct rig_request *send = rig_send(rig, A, WINDOW);
 
     run_until_sent(rig, "a EXPECTED", 4);
     device_raise(rig->nodes[B].devices[0], HAL_EVENT_RESET);
@@ -197,7 +197,7 @@ static void tid_flows__a_revoked_send_still_waits_for_the_device(void **state)
     rig_disconnect(rig, A);
     rig_run_until_idle(rig);
     assert_int_equal(rig_count(rig, "a DATA"), 0);
-    assert_int_equal(send->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(send->error, STATUS_UNREACHABLE);
     assert_true(send->completed > rig_time_of(rig, "a EXPECTED", 3) + 10 * MILLISECOND);
 }
 
@@ -207,15 +207,16 @@ static void tid_flows__a_disconnect_frees_them(void **state)
     struct rig *rig = tid_rig(state);
 
     rig_connect(rig);
-    struct request *receive = rig_receive(rig, B, 2 * WINDOW), *send = rig_send(rig, A, 2 * WINDOW);
+    struct rig_request *receive = rig_receive(rig, B, 2 * WINDOW),
+                       *send = rig_send(rig, A, 2 * WINDOW);
 
     run_until_sent(rig, "a EXPECTED", 1);
     rig_peer(rig, B)->ops->reset(rig_peer(rig, B));
     rig_reap(&rig->nodes[B]);
     assert_int_equal(windows_open_at_b(rig), 0);
-    assert_int_equal(receive->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(receive->error, STATUS_UNREACHABLE);
     rig_run_until_idle(rig);
-    assert_int_equal(send->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(send->error, STATUS_UNREACHABLE);
     node_check_idle(&rig->nodes[A]);
 }
 
@@ -230,11 +231,11 @@ static void tid_flows__a_window_that_makes_no_sense_ends_the_connection(void **s
 
     rig_connect(rig);
     rig_edit_once(rig, "b WINDOW", lengthen_a_tid);
-    struct request *receive = rig_transfer(rig, WINDOW);
+    struct rig_request *receive = rig_transfer(rig, WINDOW);
 
     rig_run_until_idle(rig);
     assert_string_equal(rig_log(rig), "a OFFER 0; b WINDOW 0; a CLOSE; b RESET");
-    assert_int_equal(receive->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(receive->error, STATUS_UNREACHABLE);
 }
 
 RIG_GROUP("TID grants", RIG_TEST(tid_flows__only_the_last_header_is_seen),

@@ -125,15 +125,16 @@ static void fecn__a_packet_made_eager_is_copied(void **state)
 static void bad_tid__fails_the_message_and_no_other(void **state)
 {
     struct rig *rig = connected(state);
-    struct request *receive = rig_receive(rig, B, 8 * WINDOW), *send = rig_send(rig, A, 8 * WINDOW);
-    struct request *next = rig_transfer(rig, WINDOW);
+    struct rig_request *receive = rig_receive(rig, B, 8 * WINDOW),
+                       *send = rig_send(rig, A, 8 * WINDOW);
+    struct rig_request *next = rig_transfer(rig, WINDOW);
 
     rig_script(rig, "a EXPECTED t0.1", FATE_BAD_TID, 1);
     rig_run_until_idle(rig);
     assert_int_equal(rig_count(rig, "b FINISH 4 failed"), 1);
     assert_int_equal(rig_count(rig, "b WINDOW"), 4 + 1);
-    assert_int_equal(receive->error, PSM2_EP_DEVICE_FAILURE);
-    assert_int_equal(send->error, PSM2_EP_DEVICE_FAILURE);
+    assert_int_equal(receive->error, STATUS_DEVICE_FAILED);
+    assert_int_equal(send->error, STATUS_DEVICE_FAILED);
     assert_int_equal(next->received, WINDOW);
     node_check_idle(&rig->nodes[A]);
     node_check_idle(&rig->nodes[B]);
@@ -289,13 +290,13 @@ static void retry__the_message_fails_only_with_its_peer(void **state)
 
     rig->specs[B].config.peer_timeout_s = 10;
     rig_connect(rig);
-    struct request *receive = rig_transfer(rig, WINDOW);
+    struct rig_request *receive = rig_transfer(rig, WINDOW);
 
     rig_script(rig, "a", FATE_LOST, RIG_ALWAYS);
     rig_run(rig, 10 * SECOND);
     assert_non_null(receive->handle);
     rig_run(rig, 3 * SECOND);
-    assert_int_equal(receive->error, PSM2_EPID_UNREACHABLE);
+    assert_int_equal(receive->error, STATUS_UNREACHABLE);
     assert_int_equal(windows_open_at_b(rig), 0);
 }
 

@@ -132,8 +132,7 @@ static void disconnect(struct member *member)
     struct run *run = member->run;
     unsigned other =
         (member->index + 1 + pick_below(run, run->member_count - 1)) % run->member_count;
-    struct psm2_epaddr *peer =
-        peer_find(&member->node.mq.host, node_epid(&run->members[other].node));
+    struct peer *peer = peer_find(&member->node.mq.host, node_epid(&run->members[other].node));
 
     if (peer && peer->state == PEER_UP) {
         note_break(run, member->index, other);

@@ -29,7 +29,7 @@ static unsigned number_of(const struct run *run, const struct message *message)
     return message - run->messages + 1;
 }
 
-void ledger_note_sent(struct run *run, struct message *message, psm2_error_t error)
+void ledger_note_sent(struct run *run, struct message *message, enum status error)
 {
     trace(run, "the send of #%u ends with %u", number_of(run, message), error);
     if (message->is_sent)
@@ -41,18 +41,17 @@ void ledger_note_sent(struct run *run, struct message *message, psm2_error_t err
     memset(message->buffer, TAKEN_BACK, message->length);
 }
 
-static struct message *identify(struct member *member, const struct psm2_mq_req_user *status,
-                                bool is_active)
+static struct message *identify(struct member *member, const struct ptl_msg *status, bool is_active)
 {
     struct run *run = member->run;
-    uint64_t number = tag_low(&status->tag);
+    uint64_t number = status->tag.low;
 
     if (!number || number > run->message_count)
         world_fail("%c received a message that was never sent", member->spec.name);
     struct message *message = &run->messages[number - 1];
 
-    if (!message->peer || message->to != member->index || message->from != status->tag.tag2 ||
-        message->length != status->send_msglen || is_active != (message->kind == MESSAGE_ACTIVE))
+    if (!message->peer || message->to != member->index || message->from != status->tag.high ||
+        message->length != status->length || is_active != (message->kind == MESSAGE_ACTIVE))
         world_fail("#%lu arrived with the wrong envelope", number);
     if (message->is_matched)
         world_fail("#%lu arrived twice", number);
@@ -77,41 +76,41 @@ static void check_data(struct run *run, struct message *message, const uint8_t *
 }
 
 static void check_receive(struct member *member, const struct receive *receive,
-                          const struct psm2_mq_req_user *status)
+                          const struct ptl_msg *status)
 {
     struct message *message = identify(member, status, false);
     uint32_t wanted = MIN(receive->length, message->length);
-    psm2_error_t success = wanted < message->length ? PSM2_MQ_TRUNCATION : PSM2_OK;
+    enum status success = wanted < message->length ? STATUS_TRUNCATED : STATUS_OK;
 
     message->rank = receive - member->run->receives;
     if (!is_filled(receive->buffer + wanted, receive->length - wanted, UNTOUCHED))
         world_fail("a byte landed past the end of #%u", number_of(member->run, message));
-    message->receive_error = status->error_code;
-    if (status->error_code == PSM2_EPID_UNREACHABLE || status->error_code == PSM2_EP_DEVICE_FAILURE)
+    message->receive_error = status->status;
+    if (status->status == STATUS_UNREACHABLE || status->status == STATUS_DEVICE_FAILED)
         return;
-    if (status->error_code != success || status->recv_msglen != wanted)
+    if (status->status != success || status->wanted != wanted)
         world_fail("#%u has the wrong status", number_of(member->run, message));
     check_data(member->run, message, receive->buffer, wanted);
 }
 
 void ledger_note_received(struct member *member, struct receive *receive,
-                          const struct psm2_mq_req_user *status)
+                          const struct ptl_msg *status)
 {
     trace(member->run, "receive %td ends with %u: #%lu", receive - member->run->receives,
-          status->error_code, tag_low(&status->tag));
-    if (tag_low(&status->tag) || !status->error_code)
+          status->status, status->tag.low);
+    if (status->tag.low || !status->status)
         check_receive(member, receive, status);
     receive->request = NULL;
     memset(receive->buffer, TAKEN_BACK, receive->length);
 }
 
-void ledger_note_handled(struct member *member, const struct psm2_mq_req_user *status)
+void ledger_note_handled(struct member *member, const struct ptl_msg *status)
 {
     struct message *message = identify(member, status, true);
 
     trace(member->run, "%c handles #%u", member->spec.name, number_of(member->run, message));
     message->rank = member->handled++;
-    check_data(member->run, message, status->buf, message->length);
+    check_data(member->run, message, status->buffer, message->length);
 }
 
 static void audit_buffer(const uint8_t *buffer, uint32_t length, const char *what, unsigned number)
@@ -134,7 +133,7 @@ static bool connection_stands(const struct run *run, const struct message *messa
 /* A bad TID fails one message, and its sender learns of it. */
 static bool met_a_bad_tid(struct run *run, const struct message *message)
 {
-    if (message->receive_error != PSM2_EP_DEVICE_FAILURE)
+    if (message->receive_error != STATUS_DEVICE_FAILED)
         return false;
     if (!run->bad_tids[message->from]--)
         world_fail("#%u failed without a bad TID", number_of(run, message));

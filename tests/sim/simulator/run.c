@@ -41,7 +41,7 @@ void member_open(struct member *member)
     node_open(&member->node, &run->world, &member->spec);
     run->spares_memory = false;
     member->node.mq.unexpected_budget = member->unexpected_budget;
-    member->node.mq.host.quota_window = member->quota_window;
+    member->node.mq.host.quota_grant = member->quota_grant;
     member->node.after_pass = workload_after_pass;
     member->is_leaving = false;
 }

@@ -65,7 +65,7 @@ struct member {
     bool is_leaving; /* or gone: its user makes no calls */
     unsigned receivers_at_work;
     uint64_t unexpected_budget;
-    uint32_t quota_window;
+    uint32_t quota_grant;
     uint64_t mute_until, deaf_until, rejects_until;
     uint32_t handled; /* active messages */
 };
@@ -79,16 +79,16 @@ struct message {
 
     /* The connection that it was sent on. */
     unsigned sender_life, receiver_life;
-    struct psm2_epaddr *peer;
+    struct peer *peer;
     uint32_t session;
 
     bool is_sent, is_matched, is_delivered;
-    psm2_error_t send_error, receive_error;
+    enum status send_error, receive_error;
     uint32_t rank; /* of its receive or its handling, at its receiver */
 };
 
 struct receive {
-    struct psm2_mq_req *request; /* NULL once complete */
+    struct request *request; /* NULL once complete */
     uint8_t *buffer;
     uint32_t length;
 };
@@ -174,10 +174,10 @@ void workload_withdraw_receives(struct run *run);
 
 /* ledger.c: the buffers, and the checks on what becomes of messages. */
 uint8_t *ledger_take_buffer(struct run *run, uint32_t length);
-void ledger_note_sent(struct run *run, struct message *message, psm2_error_t error);
+void ledger_note_sent(struct run *run, struct message *message, enum status error);
 void ledger_note_received(struct member *member, struct receive *receive,
-                          const struct psm2_mq_req_user *status);
-void ledger_note_handled(struct member *member, const struct psm2_mq_req_user *status);
+                          const struct ptl_msg *status);
+void ledger_note_handled(struct member *member, const struct ptl_msg *status);
 void ledger_audit(struct run *run);
 
 /* A tag has its message's number plus 1 below its sender's index. */

@@ -88,7 +88,7 @@ static void choose_member(struct run *run, unsigned index, enum family family)
     member->run = run;
     member->index = index;
     member->unexpected_budget = PICK(run, 0, 20 * KIB, 64 * MIB, 64 * MIB);
-    member->quota_window = PICK(run, 2 * KIB, 8 * KIB, 64 * KIB, MIB);
+    member->quota_grant = PICK(run, 2 * KIB, 8 * KIB, 64 * KIB, MIB);
     if (family == FAMILY_UDP) {
         *spec = node_spec_default(index, choose_udp(run));
     } else {

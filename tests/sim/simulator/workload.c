@@ -60,9 +60,9 @@ static void plan_messages(struct run *run)
 }
 
 /* @member's address for @other, if it is up.  If not, a connect is started. */
-static struct psm2_epaddr *reach(struct member *member, const struct member *other)
+static struct peer *reach(struct member *member, const struct member *other)
 {
-    struct psm2_epaddr *peer = node_peer(&member->node, node_epid(&other->node));
+    struct peer *peer = node_peer(&member->node, node_epid(&other->node));
 
     if (peer && peer->state != PEER_UP)
         node_connect(&member->node, peer);
@@ -73,7 +73,7 @@ static bool try_send(struct run *run, struct message *message)
 {
     struct member *sender = &run->members[message->from], *receiver = &run->members[message->to];
     struct envelope envelope = message_envelope(run, message);
-    struct psm2_epaddr *peer = reach(sender, receiver);
+    struct peer *peer = reach(sender, receiver);
 
     if (!peer)
         return false;
@@ -84,16 +84,17 @@ static bool try_send(struct run *run, struct message *message)
     trace(run, "%c sends #%lu to %c: %u bytes%s", sender->spec.name, envelope.low,
           receiver->spec.name, message->length,
           (const char *[]){ "", ", synchronous", ", active" }[message->kind]);
-    if (message->kind == MESSAGE_ACTIVE ? mq_send_active(peer, envelope, message->buffer) != PSM2_OK
-                                        : !mq_isend(peer, envelope, message->buffer,
-                                                    message->kind == MESSAGE_SYNCHRONOUS, message))
+    if (message->kind == MESSAGE_ACTIVE
+            ? mq_send_active(peer, envelope, message->buffer) != STATUS_OK
+            : !mq_isend(peer, envelope, message->buffer, message->kind == MESSAGE_SYNCHRONOUS,
+                        message))
         return false;
     message->sender_life = sender->life;
     message->receiver_life = receiver->life;
     message->peer = peer;
     message->session = peer->session;
     if (message->kind == MESSAGE_ACTIVE)
-        ledger_note_sent(run, message, PSM2_OK);
+        ledger_note_sent(run, message, STATUS_OK);
     return true;
 }
 
@@ -219,33 +220,33 @@ void workload_start(struct run *run)
 static void receive_leftovers(struct member *member)
 {
     const struct pattern anything = { 0 };
-    const struct psm2_mq_req *message;
+    const struct request *message;
 
     while ((message = arrival_queue_find(&member->node.mq.unexpected, &anything)))
-        post_receive(member, anything, message->msg.user.send_msglen);
+        post_receive(member, anything, message->msg.length);
 }
 
 void workload_after_pass(struct node *node)
 {
     struct member *member = container_of(node, struct member, node);
-    struct psm2_mq_req *request;
+    struct request *request;
 
     if (node->ips && node->world->now < member->run->calm)
         ips_keep_alive(node->ips, node->world->now);
     if (!member->receivers_at_work && !member->is_leaving)
         receive_leftovers(member);
     while ((request = node_take_completion(node))) {
-        const struct psm2_mq_req_user *status = &request->msg.user;
+        const struct ptl_msg *status = &request->msg;
 
         if (request->msg.is_send)
-            ledger_note_sent(member->run, status->context, status->error_code);
+            ledger_note_sent(member->run, status->context, status->status);
         else
             ledger_note_received(member, status->context, status);
         mq_free_request(request);
     }
     while (!list_is_empty(&node->mq.active)) {
         request = request_at(list_pop(&node->mq.active));
-        ledger_note_handled(member, &request->msg.user);
+        ledger_note_handled(member, &request->msg);
         mq_discard(request);
     }
 }
@@ -253,10 +254,10 @@ void workload_after_pass(struct node *node)
 void workload_withdraw_receives(struct run *run)
 {
     for (unsigned i = 0; i < run->receive_count; i++) {
-        struct psm2_mq_req *request = run->receives[i].request;
+        struct request *request = run->receives[i].request;
 
         if (request && request->state == REQUEST_POSTED)
-            mq_withdraw(request, PSM2_EP_WAS_CLOSED);
+            mq_withdraw(request, STATUS_CLOSED);
     }
     for (unsigned i = 0; i < run->member_count; i++)
         workload_after_pass(&run->members[i].node);

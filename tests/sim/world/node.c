@@ -125,7 +125,7 @@ static void check_nothing_is_left(const struct node *node)
 
 void node_close(struct node *node)
 {
-    struct psm2_mq_req *request;
+    struct request *request;
 
     event_set(node->world, &node->pass, NEVER);
     ips_stop(node->ips);
@@ -144,27 +144,27 @@ void node_close(struct node *node)
     mq_fini(&node->mq);
 }
 
-struct psm2_epaddr *node_peer(struct node *node, psm2_epid_t other)
+struct peer *node_peer(struct node *node, epid_t other)
 {
-    struct psm2_epaddr *peer = peer_get(&node->mq.host, other);
+    struct peer *peer = peer_get(&node->mq.host, other);
 
     if (peer)
         peer->callers = 1;
     return peer;
 }
 
-psm2_error_t node_connect(struct node *node, struct psm2_epaddr *peer)
+enum status node_connect(struct node *node, struct peer *peer)
 {
     if (peer->state == PEER_UP || peer->state == PEER_CONNECTING)
-        return PSM2_OK;
+        return STATUS_OK;
     peer_set_idle(peer);
-    psm2_error_t error = ips_connect(node->ips, peer, node->world->now);
+    enum status error = ips_connect(node->ips, peer, node->world->now);
 
     node_reschedule(node);
     return error;
 }
 
-struct psm2_mq_req *node_take_completion(struct node *node)
+struct request *node_take_completion(struct node *node)
 {
     return list_is_empty(&node->mq.completed) ? NULL : request_at(list_pop(&node->mq.completed));
 }

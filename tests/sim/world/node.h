@@ -12,7 +12,7 @@ struct node_spec {
     uint16_t port;
     uint64_t seed;
     uint32_t uid;
-    psm2_uuid_t job_key;
+    uuid_t job_key;
     unsigned rails;
     struct personality personality;
     struct config config;
@@ -21,7 +21,7 @@ struct node_spec {
 };
 
 struct node {
-    struct psm2_mq mq;
+    struct mq mq;
     struct ips *ips; /* NULL while closed */
     struct device *devices[HAL_MAX_RAILS];
     struct world *world;
@@ -50,18 +50,18 @@ void node_reschedule(struct node *node);
 void node_poll(struct node *node);
 
 /* Its address for @other, which is never freed while the node is open; or NULL without memory. */
-struct psm2_epaddr *node_peer(struct node *node, psm2_epid_t other);
+struct peer *node_peer(struct node *node, epid_t other);
 
 /* Starts to connect, unless @peer is up or connecting. */
-psm2_error_t node_connect(struct node *node, struct psm2_epaddr *peer);
+enum status node_connect(struct node *node, struct peer *peer);
 
 /* The oldest completed request, or NULL.  mq_free_request() frees it. */
-struct psm2_mq_req *node_take_completion(struct node *node);
+struct request *node_take_completion(struct node *node);
 
 /* Fails the run if the engine still holds anything on behalf of a message. */
 void node_check_idle(const struct node *node);
 
-static inline psm2_epid_t node_epid(const struct node *node)
+static inline epid_t node_epid(const struct node *node)
 {
     return node->mq.host.epid;
 }

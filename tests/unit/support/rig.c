@@ -2,13 +2,12 @@
 
 uint8_t rig_data[RIG_DATA_BYTES];
 
-static struct rig_link *link_of(const struct psm2_epaddr *peer)
+static struct rig_link *link_of(const struct peer *peer)
 {
     return peer->link;
 }
 
-static bool try_send(struct psm2_epaddr *peer, struct envelope envelope, const void *data,
-                     bool active)
+static bool try_send(struct peer *peer, struct envelope envelope, const void *data, bool active)
 {
     (void)envelope, (void)data, (void)active;
     link_of(peer)->sent_at_once += link_of(peer)->has_room;
@@ -17,15 +16,15 @@ static bool try_send(struct psm2_epaddr *peer, struct envelope envelope, const v
 
 static void queue_send(struct ptl_msg *msg)
 {
-    list_append(&link_of(msg->user.peer)->sending, &msg->link);
+    list_append(&link_of(msg->peer)->sending, &msg->link);
 }
 
 static void queue_acceptance(struct ptl_msg *msg)
 {
-    list_append(&link_of(msg->user.peer)->accepted, &msg->link);
+    list_append(&link_of(msg->peer)->accepted, &msg->link);
 }
 
-static void watch(struct psm2_epaddr *peer)
+static void watch(struct peer *peer)
 {
     link_of(peer)->watches++;
     peer->unwatched = false;
@@ -52,12 +51,12 @@ void rig_lose(struct rig *rig, unsigned peer)
 {
     ptl_fail_all(&rig->links[peer].sending);
     ptl_fail_all(&rig->links[peer].accepted);
-    peer_set_down(rig->peers[peer], PSM2_EPID_UNREACHABLE);
+    peer_set_down(rig->peers[peer], STATUS_UNREACHABLE);
 }
 
 void rig_open(struct rig *rig)
 {
-    static const psm2_uuid_t job_key;
+    static const uuid_t job_key;
     struct config config;
     uint64_t random = 1;
 
@@ -77,7 +76,7 @@ void rig_open(struct rig *rig)
 
 void rig_close(struct rig *rig)
 {
-    struct psm2_mq *mq = &rig->mq;
+    struct mq *mq = &rig->mq;
 
     mq_begin_closing(mq);
     for (unsigned i = 0; i < RIG_PEERS; i++)
@@ -87,9 +86,9 @@ void rig_close(struct rig *rig)
     while (!list_is_empty(&mq->active))
         mq_discard(request_at(list_pop(&mq->active)));
     for (unsigned i = 0; i < RIG_PEERS; i++) {
-        const struct psm2_epaddr *peer = rig->peers[i];
+        const struct peer *peer = rig->peers[i];
 
-        assert_int_equal(peer->awaited | peer->unclaimed | peer->sends, 0);
+        assert_int_equal(peer->awaited | peer->unexpected | peer->sends, 0);
         assert_int_equal(peer->copies | peer->active_backlog | peer->backlog, 0);
         assert_null(peer->throttle);
     }
@@ -106,16 +105,16 @@ void rig_fetch(struct rig *rig, unsigned peer, const void *data)
     assert_false(list_is_empty(&rig->links[peer].accepted));
     struct ptl_msg *msg = ptl_msg_of(rig->links[peer].accepted.next);
 
-    ptl_store(msg, 0, data, msg->user.send_msglen);
-    ptl_finish(msg, PSM2_OK);
+    ptl_store(msg, 0, data, msg->length);
+    ptl_finish(msg, STATUS_OK);
 }
 
-struct psm2_mq_req_user rig_reap(struct rig *rig, struct psm2_mq_req *request)
+struct ptl_msg rig_reap(struct rig *rig, struct request *request)
 {
-    struct psm2_mq_req_user user = request->msg.user;
+    struct ptl_msg msg = request->msg;
 
     assert_int_equal(request->state, REQUEST_COMPLETE);
     assert_ptr_equal(request_at(list_pop(&rig->mq.completed)), request);
     mq_free_request(request);
-    return user;
+    return msg;
 }

@@ -14,8 +14,8 @@ struct rig_link {
 };
 
 struct rig {
-    struct psm2_mq mq;
-    struct psm2_epaddr *peers[RIG_PEERS];
+    struct mq mq;
+    struct peer *peers[RIG_PEERS];
     struct rig_link links[RIG_PEERS];
 };
 
@@ -35,4 +35,4 @@ void rig_lose(struct rig *rig, unsigned peer);
 void rig_fetch(struct rig *rig, unsigned peer, const void *data);
 
 /* Checks that @request is the oldest completion, frees it, and returns what a user would see. */
-struct psm2_mq_req_user rig_reap(struct rig *rig, struct psm2_mq_req *request);
+struct ptl_msg rig_reap(struct rig *rig, struct request *request);

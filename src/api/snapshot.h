@@ -1,9 +1,0 @@
-/* An endpoint's state as a report for psm2-info --pid; base/inquiry.h has the form. */
-#pragma once
-
-#include "base/inquiry.h"
-
-struct psm2_ep;
-
-/* Without the lock.  Returns a string for the caller to free, or NULL when memory has run out. */
-char *snapshot_take(struct psm2_ep *ep);

@@ -1,0 +1,26 @@
+/* An endpoint's own thread.  It answers handshakes within the host and psm2-info, and makes
+ * progress for a caller who is away.  It takes the lock for nothing else, so a busy caller is not
+ * disturbed. */
+#pragma once
+
+#include "base/log.h"
+#include "core/inquiries.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+
+struct background {
+    _Atomic bool wanted; /* work has been deferred since its last check */
+    _Atomic bool alert;  /* it is checking every millisecond */
+    _Atomic bool stopping;
+    bool started;
+    int wakeup_fd;
+    struct inquiries inquiries;
+    pthread_t thread;
+    sem_t running;
+};
+
+enum status background_start(struct endpoint *ep, struct failure *why);
+
+/* Without the lock. */
+void background_stop(struct endpoint *ep);

@@ -1,0 +1,51 @@
+/* Starting sends and receives, and probing for messages.  Callers do not hold the lock.
+ *
+ * A post by the lock's owner has a fast path, for a tagged message in host memory.  A front end
+ * tries it first, and it changes nothing unless it succeeds. */
+#pragma once
+
+#include "core/endpoint.h"
+
+/* If true, the caller has the lock, and mq_new_request() cannot fail. */
+static ALWAYS_INLINE bool ep_enter_to_post(struct endpoint *ep)
+{
+    if (!lock_enter_fast(&ep->lock))
+        return false;
+    if (likely(!ep->mq.gpu) && likely(pool_has_spare(&ep->mq.requests)))
+        return true;
+    lock_leave_fast(&ep->lock);
+    return false;
+}
+
+/* The same if, besides, a receive from @source needs only mq_post_receive(). */
+static ALWAYS_INLINE bool ep_enter_to_receive(struct endpoint *ep, const struct peer *source)
+{
+    if (!ep_enter_to_post(ep))
+        return false;
+    if (mq_can_just_post(&ep->mq, source))
+        return true;
+    lock_leave_fast(&ep->lock);
+    return false;
+}
+
+/* The slow paths take any memory.  They call @publish with the request before any other thread can
+ * see it complete, and return false only when memory has run out. */
+bool ep_isend(struct peer *peer, struct envelope envelope, const void *data, bool synchronous,
+              void *context, void *handle);
+bool ep_irecv(struct endpoint *ep, struct pattern pattern, void *buffer, uint32_t length,
+              void *context, void *handle);
+
+/* Returns once the buffer may be reused. */
+enum status ep_send(struct peer *peer, struct envelope envelope, const void *data,
+                    bool synchronous);
+
+/* The oldest unexpected message that fits, after a pass if need be, with the lock held; or NULL,
+ * without it. */
+struct request *ep_probe(struct endpoint *ep, const struct pattern *pattern);
+
+/* For a message from mq_claim(); otherwise STATUS_INVALID. */
+enum status ep_receive_claimed(struct request *message, void *buffer, uint32_t length,
+                               void *context);
+
+/* Sends an active message, after waiting for room unless the caller is a handler. */
+enum status ep_send_active(struct peer *peer, const struct am_call *call);

@@ -1,0 +1,98 @@
+#include "core/runtime.h"
+
+#include "base/system.h"
+#include "core/close.h"
+#include "core/delivery.h"
+#include "core/names.h"
+#include "core/registry.h"
+#include "gpu/gpu.h"
+
+#define STOP_GRACE SECOND
+#define EXIT_GRACE (250 * MILLISECOND)
+
+void runtime_start(void)
+{
+    unsigned plugs = stdio_plug();
+
+    /* After a failure, opening an endpoint tries again and does the explaining. */
+    if (config_is_on("PSM2_CUDA"))
+        gpu_load_driver(&(struct failure){ 0 });
+    stdio_unplug(plugs);
+    registry_join();
+}
+
+/* All endpoints begin to deliver before any is waited for, so that their waits overlap. */
+static enum status close_all(struct list *endpoints)
+{
+    struct closing closing = { clock_now(), STOP_GRACE, EXIT_TIMEOUT, true };
+    enum status worst = STATUS_OK;
+
+    list_for_each(at, endpoints) {
+        lock_visit(&registry_entry(at)->lock);
+        delivery_begin(registry_entry(at));
+        ep_unlock(registry_entry(at));
+    }
+    list_for_each_safe(at, endpoints) {
+        if (ep_close(registry_entry(at), &closing))
+            worst = STATUS_UNDELIVERED;
+    }
+    return worst;
+}
+
+bool runtime_stop(enum status *result)
+{
+    struct list left_open;
+
+    list_init(&left_open);
+    if (!registry_leave(&left_open))
+        return false;
+    if (!registry_has_users())
+        names_forget_hosts();
+    *result = close_all(&left_open);
+    return true;
+}
+
+/* exit() from a message's handler comes between two steps of the library's, and is safe.  From a
+ * signal's handler it may come in the middle of one, and then nothing can be done. */
+static bool enter_at_exit(struct endpoint *ep)
+{
+    if (lock_depth(&ep->lock) > (ep->am.is_in_user_code ? 1 : 0))
+        return false;
+    lock_visit(&ep->lock);
+    return true;
+}
+
+static bool begin_exit(struct endpoint *ep, void *unused)
+{
+    (void)unused;
+    if (enter_at_exit(ep)) {
+        am_remove_handlers(&ep->am);
+        delivery_begin(ep);
+        ep_unlock(ep);
+    }
+    return false;
+}
+
+static bool deliver_at_exit(struct endpoint *ep, void *moved_at)
+{
+    if (!enter_at_exit(ep))
+        return false;
+    if (!delivery_await(ep, NULL, OWED_ANSWERS, moved_at, EXIT_GRACE) &&
+        !delivery_await(ep, NULL, OWED_MESSAGES, moved_at, EXIT_TIMEOUT))
+        delivery_give_up(ep);
+    delivery_depart(ep, DEPARTURE_EXIT, EXIT_GRACE);
+    ep_unlock(ep);
+    return false;
+}
+
+/* A program that exits without closing has still been told that its sends were complete.  The
+ * library is never unmapped, so this runs at exit and not at dlclose(). */
+__attribute__((destructor)) static void deliver_all_at_exit(void)
+{
+    uint64_t start = clock_now();
+
+    if (!registry_is_usable(EXIT_GRACE))
+        return;
+    registry_search(begin_exit, NULL);
+    registry_search(deliver_at_exit, &start);
+}

@@ -1,0 +1,62 @@
+#include "core/spin.h"
+
+#include <sched.h>
+#include <sys/resource.h>
+
+enum { YIELDS_PER_SAMPLE = 8 };
+
+void spin_init(struct endpoint *ep)
+{
+    store_relaxed(&ep->spin_budget, SPIN_BUDGET);
+}
+
+bool spin_budget_is_spent(struct endpoint *ep)
+{
+    if (likely(ep->idle_time < load_relaxed(&ep->spin_budget)))
+        return false;
+    ep->idle_time = 0;
+    return true;
+}
+
+/* How often this thread has had to give up its CPU.  Timing a yield would not tell: on some
+ * machines one that switches to nobody takes longer than a switch does on others. */
+static long count_preemptions(void)
+{
+    struct rusage usage;
+
+    return getrusage(RUSAGE_THREAD, &usage) ? 0 : usage.ru_nivcsw;
+}
+
+/* Where another thread wants this CPU, it may well be the peer, and spinning only delays it. */
+NOINLINE void spin_yield(struct endpoint *ep)
+{
+    static _Thread_local long preemptions;
+    static _Thread_local unsigned yields;
+    bool was_oversubscribed = load_relaxed(&ep->spin_budget) == SPIN_BUDGET_OVERSUBSCRIBED;
+    long before = was_oversubscribed ? preemptions : count_preemptions();
+
+    sched_yield();
+    store_relaxed(&ep->has_yielded, true);
+    if (was_oversubscribed && ++yields % YIELDS_PER_SAMPLE)
+        return;
+    preemptions = count_preemptions();
+    store_relaxed(&ep->spin_budget,
+                  preemptions != before ? SPIN_BUDGET_OVERSUBSCRIBED : SPIN_BUDGET);
+}
+
+void ep_unlock_idle(struct endpoint *ep)
+{
+    bool should_yield = spin_budget_is_spent(ep);
+
+    lock_release(&ep->lock);
+    if (unlikely(should_yield))
+        spin_yield(ep);
+}
+
+/* Only a yield shows that the CPU is no longer shared, and none is made while answers come fast. */
+void spin_review(struct endpoint *ep)
+{
+    if (!load_relaxed(&ep->has_yielded))
+        store_relaxed(&ep->spin_budget, SPIN_BUDGET);
+    store_relaxed(&ep->has_yielded, false);
+}

@@ -1,0 +1,45 @@
+/* The transport between hosts: the protocol engine on its devices, with a clock.  The core sees
+ * neither.  Callers hold the endpoint's lock. */
+#pragma once
+
+#include "base/config.h"
+#include "ptl/transport.h"
+
+/* Opens the devices and the engine, and sets host->epid.  @unit is the open option, or -1. */
+enum status network_open(struct ptl_host *host, const struct config *config, int unit,
+                         struct transport **out, struct failure *why);
+
+/* A pass makes these calls directly, so that they can be inlined. */
+
+/* Receives, runs the timers, and sends.  Returns how many packets came. */
+unsigned network_progress(struct transport *network);
+
+/* The sending half of that alone. */
+void network_flush(struct transport *network);
+
+/* Whether anything has been sent since the last pass, or is waiting to be. */
+bool network_is_busy(const struct transport *network);
+bool network_has_connections(const struct transport *network);
+bool network_polls_by_system_call(const struct transport *network);
+
+struct packet_counts {
+    uint64_t sent, resent, losses_reported;
+};
+
+struct packet_counts network_count_packets(const struct transport *network);
+
+/* Calls @visit with each of the engine's counters. */
+void network_visit_counters(const struct transport *network,
+                            void (*visit)(void *argument, const char *name, uint64_t count),
+                            void *argument);
+
+/* These need no endpoint.  Without an adapter, UDP stands in as one unit. */
+
+struct unit_info {
+    bool active;
+    uint32_t contexts, free_contexts;
+};
+
+bool network_uses_adapter(void);
+unsigned network_count_units(void);
+bool network_query_unit(unsigned unit, struct unit_info *info);

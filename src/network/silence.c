@@ -1,0 +1,72 @@
+#include "network/silence.h"
+
+#include "base/platform.h"
+#include "ptl_ips/ips.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#define OPEN_THE_FIREWALL "let UDP pass between the hosts (PSM2_UDP_PORT_RANGE fixes the ports)"
+#define CHOOSE_THE_NETWORK "set PSM2_UDP_IFACE to a network that all hosts share"
+
+static const char *explain_obstacle(unsigned kind)
+{
+    switch (kind) {
+    case OBSTACLE_NONE:
+        return "nothing comes back: a firewall may be dropping our packets, so " OPEN_THE_FIREWALL
+               "; or it is stopped; or this is the wrong network (see PSM2_UDP_IFACE)";
+    case OBSTACLE_CLOSED_PORT:
+        return "ICMP says that its port is unreachable: it is gone, or a firewall rejects our "
+               "packets, so " OPEN_THE_FIREWALL;
+    case OBSTACLE_PROHIBITED:
+        return "ICMP says that our packets are administratively prohibited: a firewall rejects "
+               "them, so " OPEN_THE_FIREWALL;
+    case OBSTACLE_UNREACHABLE:
+    case EHOSTUNREACH:
+        return "its host is unreachable (EHOSTUNREACH): it is down, a firewall rejects our "
+               "packets, "
+               "or this is the wrong network, so " CHOOSE_THE_NETWORK;
+    case ENETUNREACH:
+        return "the kernel says \"Network is unreachable\" (ENETUNREACH): check this host's routes "
+               "and firewall, or " CHOOSE_THE_NETWORK;
+    case EPERM:
+        return "the kernel says \"Operation not permitted\" (EPERM): a firewall on this host "
+               "forbids our packets, so " OPEN_THE_FIREWALL;
+    default:
+        return NULL;
+    }
+}
+
+enum silence network_classify_silence(const struct peer *peer)
+{
+    unsigned obstacle = ips_obstacle(peer).kind;
+
+    if (obstacle == OBSTACLE_CLOSED_PORT)
+        return SILENCE_CLOSED_PORT;
+    return obstacle ? SILENCE_EXPLAINED : SILENCE_UNEXPLAINED;
+}
+
+void network_explain_silence(const struct peer *peer, char text[SILENCE_TEXT_MAX])
+{
+    struct obstacle obstacle = ips_obstacle(peer);
+    const char *known = explain_obstacle(obstacle.kind);
+    uint32_t address = obstacle.address;
+    char meaning[128];
+
+    if (epid_kind(peer->epid) == EPID_GEN1)
+        known = "nothing comes back: it is stopped or gone, its link is down, or its PSM2_PKEY or "
+                "HFI_SL differs";
+    if (known)
+        snprintf(text, SILENCE_TEXT_MAX, "%s", known);
+    else if (obstacle.kind == OBSTACLE_TRANSLATED)
+        snprintf(
+            text, SILENCE_TEXT_MAX,
+            "packets arrive from another address, %u.%u.%u.%u: a firewall or router translates "
+            "them (NAT), which cannot work, so " CHOOSE_THE_NETWORK " without that",
+            address >> 24, address >> 16 & 0xff, address >> 8 & 0xff, address & 0xff);
+    else
+        snprintf(
+            text, SILENCE_TEXT_MAX,
+            "the kernel says \"%s\": check this host's routes and firewall, or " CHOOSE_THE_NETWORK,
+            errno_text(obstacle.kind, meaning, sizeof(meaning)));
+}
