@@ -68,8 +68,8 @@ add_layer(hal USES base)
 add_layer(hal_udp USES hal SOURCES interface.c receive.c send.c udp.c)
 if(arch STREQUAL "x86_64")
   add_layer(hal_gen1 USES hal PkgConfig::NUMA
-    SOURCES advice.c bulk.c choose.c context.c driver.c flows.c freeze.c kernel.c pio.c pio_copy.c
-      queue.c relay.c reset.c route.c sdma.c service.c shared.c sysfs.c tids.c window.c)
+    SOURCES advice.c bulk.c choose.c context.c driver.c failure.c flows.c freeze.c kernel.c pio.c
+      pio_copy.c queue.c region.c relay.c reset.c route.c sdma.c service.c shared.c sysfs.c tids.c)
 else()
   add_layer(hal_gen1 USES hal SOURCES absent.c)
 endif()
@@ -78,9 +78,19 @@ add_layer(ptl_self USES ptl SOURCES self.c)
 add_layer(ptl_shm USES ptl
   SOURCES address.c blocks.c eager.c handshake.c link.c memory.c ops.c progress.c pull.c receive.c
     send.c shm.c store_choice.c teardown.c wake.c)
-add_layer(ptl_ips USES ptl hal
-  SOURCES checksum.c conn.c describe.c eager.c engine.c faults.c filter.c flow_receive.c flow_send.c
-    handshake.c obstacles.c rendezvous.c rnr.c send_queue.c stream.c transport.c window.c)
+add_layer(ptl_ips/path USES hal
+  SOURCES checksum.c congestion.c faults.c filter.c rails.c round_trip.c)
+add_layer(ptl_ips/flow USES ptl_ips_path
+  SOURCES flow.c receive.c reorder.c rnr.c send.c send_queue.c)
+add_layer(ptl_ips/transfer USES ptl_ips_flow ptl
+  SOURCES data.c deliver.c eager.c grant.c push.c rendezvous.c rendezvous_receive.c
+    rendezvous_send.c tid_region.c tid_send.c xfer.c)
+add_layer(ptl_ips USES ptl_ips_transfer
+  SOURCES close.c confirm.c conn.c describe.c handshake.c ips.c keepalive.c liveness.c progress.c
+    receive.c timer.c transport.c)
+# A program gets the objects only of the layers that it names, so this names the engine's.
+set(engine_layers ptl_ips ptl_ips_transfer ptl_ips_flow ptl_ips_path)
+set(engine_layers ${engine_layers} PARENT_SCOPE)
 add_layer(mq USES ptl
   SOURCES budget.c buffered.c copying.c match.c mq.c quota.c receive.c send.c stage.c throttle.c)
 add_layer(gpu USES mq SOURCES block.c context.c copies.c driver.c gpu.c ipc.c stage.c)
@@ -100,7 +110,7 @@ add_layer(psm2 TARGET psm2_abi USES core
     post.c query.c)
 target_include_directories(${own}psm2_abi PRIVATE ${PROJECT_SOURCE_DIR}/include)
 
-set(layers psm2_abi core network am gpu mq ptl_self ptl_shm ptl_ips ptl hal_udp hal_gen1 base)
+set(layers psm2_abi core network am gpu mq ptl_self ptl_shm ${engine_layers} ptl hal_udp hal_gen1 base)
 list(TRANSFORM layers PREPEND "${own}")
 add_library(psm2 SHARED)
 add_library(psm2::psm2 ALIAS psm2)

@@ -8,19 +8,19 @@
 
 #include "hal/header.h"
 
-enum { HAL_MAX_RAILS = 4, HAL_WINDOW_TIDS = 256, HAL_PAGE = 4096 };
+enum { HAL_MAX_RAILS = 4, HAL_REGION_TIDS = 256, HAL_PAGE = 4096 };
 
-enum hal_kind { HAL_UDP, HAL_GEN1 };
+/* What a locator holds above its low 16 bits, which are a UDP port or a context. */
+enum hal_locator_form { LOCATOR_IPV4, LOCATOR_LID };
 
 struct hal_caps {
-    enum hal_kind kind;
     uint32_t mtu;           /* payload bytes in a packet of send_bulk() */
     uint32_t short_mtu;     /* the same for send(); at least 256 */
     uint32_t granule;       /* fragments are multiples of this, itself a multiple of 16 */
     uint32_t burst;         /* payload bytes in one send_bulk() */
     uint32_t psn_bits;      /* that survive send_bulk(): 24 or 31 */
     uint32_t dma_threshold; /* with has_dma: eager messages from this size up use send_bulk() */
-    uint32_t window;        /* bytes to grant at a time */
+    uint32_t grant_size;    /* bytes to grant at a time */
     uint32_t queue_bytes;   /* payload that can wait to be received, from all peers together */
     uint32_t queue_packets; /* packets that one flow should have in flight to us at most */
     uint32_t min_timeout;   /* nanoseconds of silence before a probe */
@@ -28,32 +28,33 @@ struct hal_caps {
     uint32_t link_gbps;     /* 0 if unknown */
     bool has_cookies;       /* see struct hal_header */
     bool has_dma;           /* send_bulk() reads its data later, and is not ordered with send() */
-    bool has_windows;       /* the window_ operations and send_expected() exist */
+    bool has_regions;       /* the region_ operations and send_expected() exist */
     bool has_costly_sends;  /* each is a system call, so small messages should share one */
+    bool has_bounces;       /* a packet to a closed port may come back as HAL_BOUNCED */
     bool has_firewalls;     /* they may forget an idle peer, or translate addresses */
-    bool has_unknown_path;  /* the path's MTU may be below that of both ends */
+    bool has_unknown_path;  /* the path's MTU may be below both ends'; see DEVICE_DONT_FRAGMENT */
 };
 
 enum hal_status {
     HAL_RECEIVED,
-    HAL_BOUNCED,          /* `header` is that of a packet of ours, which met `obstacle` */
+    HAL_BOUNCED,          /* `header` is of a packet of ours that met `net_error` */
     HAL_DAMAGED,          /* no field can be trusted, and it may have been placed */
     HAL_BAD_HEADER,       /* the device refused the header, and placed nothing */
     HAL_PAYLOAD_LOST,     /* an eager packet for which no buffer was free */
-    HAL_PLACED,           /* an expected packet, now in its window; `payload` is NULL */
+    HAL_PLACED,           /* an expected packet, now in its region; `payload` is NULL */
     HAL_BAD_TID,          /* an expected packet that named no mapped page */
     HAL_SEQUENCE_ERROR,   /* an expected packet that was placed, but not the one the flow awaited */
     HAL_GENERATION_ERROR, /* an expected packet of another generation, not placed */
 };
 
-/* What has kept a packet from its peer: one of these, or else the errno with which it was refused
- * on this host. */
-enum hal_obstacle {
-    OBSTACLE_NONE,
-    OBSTACLE_CLOSED_PORT = 200, /* nothing listens there, or a firewall says so */
-    OBSTACLE_PROHIBITED,
-    OBSTACLE_UNREACHABLE, /* its host or network */
-    OBSTACLE_TRANSLATED,  /* the engine's own finding: an address is rewritten on the way */
+/* Why a packet did not reach its peer: one of these, or else the errno with which this host
+ * refused to send it. */
+enum hal_net_error {
+    NET_ERROR_NONE,
+    NET_ERROR_CLOSED_PORT = 200, /* nothing listens there, or a firewall says so */
+    NET_ERROR_PROHIBITED,
+    NET_ERROR_UNREACHABLE, /* its host or network */
+    NET_ERROR_TRANSLATED,  /* found by the engine: an address is rewritten on the way */
 };
 
 struct hal_packet {
@@ -63,7 +64,7 @@ struct hal_packet {
     uint32_t source;        /* for is_from() */
     uint8_t status;         /* enum hal_status */
     bool congested;         /* FECN */
-    uint8_t obstacle;       /* enum hal_obstacle */
+    uint8_t net_error;      /* enum hal_net_error */
     uint16_t source_port;   /* with has_firewalls: `source` and this are the sender's locator */
 };
 
@@ -77,14 +78,14 @@ struct hal_bulk {
     uint32_t fragment;
 };
 
-/* Pages of a receive buffer into which the device places expected packets by itself.  The sender
- * needs the members up to tids[count]. */
-struct hal_window {
+/* A TID region: pages of a receive buffer into which the device places expected packets by itself.
+ * The sender needs the members up to tids[count]. */
+struct hal_region {
     uint32_t length;     /* whole pages */
     uint32_t flow;       /* the TID flow that checks its packets */
     uint32_t generation; /* that the flow was armed with, at sequence number 0 */
     uint32_t count;
-    uint32_t tids[HAL_WINDOW_TIDS]; /* runs of pages, in address order; see hal_tid_bytes() */
+    uint32_t tids[HAL_REGION_TIDS]; /* runs of pages, in address order; see hal_tid_bytes() */
     void *registration;             /* the device's own */
     uint64_t mark;                  /* likewise */
 };
@@ -94,7 +95,7 @@ static inline uint32_t hal_tid_bytes(uint32_t tid)
     return (tid & 0x7ff) * HAL_PAGE;
 }
 
-/* What service() reports. */
+/* What hal_ops.service reports. */
 enum {
     HAL_EVENT_RESET = 1,  /* packets that had been accepted for sending may be lost */
     HAL_EVENT_ROUTES = 2, /* routes must be made again */
@@ -121,12 +122,12 @@ struct hal_ops {
      * memory, whether that can be pinned or not. */
     bool (*send_bulk)(struct hal *hal, uint64_t route, const struct hal_bulk *bulk);
 
-    /* Lends up to @max packets, until the next receive() or prepare_sleep().  It also advances
-     * `released`, and pushes out whatever send() left in the CPU. */
+    /* Returns up to @max packets, valid until the next receive() or prepare_sleep().  It also
+     * advances `released`, and pushes out whatever send() left in the CPU. */
     unsigned (*receive)(struct hal *hal, struct hal_packet *packets, unsigned max);
 
-    /* Optional.  Looks after the device, outside any loan, and returns HAL_EVENT_ bits.  Called on
-     * each pass in which `needs_service` is set, and every 100 ms or so besides. */
+    /* Optional.  Housekeeping, while no received packet is in use.  Returns HAL_EVENT_ bits. Called
+     * on each pass in which `needs_service` is set, and every 100 ms or so besides. */
     unsigned (*service)(struct hal *hal, uint64_t now);
 
     /* Optional.  Makes `fd` readable at the next arrival, and returns how many nanoseconds the
@@ -134,40 +135,41 @@ struct hal_ops {
     uint64_t (*prepare_sleep)(struct hal *hal);
 
     /* Maps from one page to all of the @length bytes at @pages, both page-aligned, and arms a flow
-     * in a fresh generation.  False if TIDs, flows or pinned memory have run out.  A window is at
-     * most hal_caps.window long: under 2048 packets if `fragment` is 256 or more.  Its generation
-     * fills the PSN, so only a peer whose psn_bits is no less can send to it. */
-    bool (*window_open)(struct hal *hal, void *pages, uint32_t length, struct hal_window *window);
+     * in a fresh generation.  False if TIDs, flows or pinned memory have run out.  A region is at
+     * most hal_caps.grant_size long: under 2048 packets if `fragment` is 256 or more.  Its
+     * generation fills the PSN, so only a peer whose psn_bits is no less can send to it. */
+    bool (*region_open)(struct hal *hal, void *pages, uint32_t length, struct hal_region *region);
 
-    /* Parks the flow and gives up the pages: the device writes no byte to them afterwards. */
-    void (*window_close)(struct hal *hal, struct hal_window *window);
+    /* Disarms the flow and gives up the pages: the device writes no byte to them afterwards. */
+    void (*region_close)(struct hal *hal, struct hal_region *region);
 
-    /* After window_close(): whether receive() has lent every packet that arrived before it, and so
-     * told of any damaged one that reached the pages. */
-    bool (*window_is_settled)(struct hal *hal, const struct hal_window *window);
+    /* After region_close(): whether receive() has returned every packet that arrived before it, and
+     * so reported any damaged one that reached the pages. */
+    bool (*region_is_drained)(struct hal *hal, const struct hal_region *region);
 
-    /* Arms the window's flow again, in a fresh generation.  Its pages will then not be cached. */
-    void (*window_rearm)(struct hal *hal, struct hal_window *window);
+    /* Arms the region's flow again, in a fresh generation.  Its pages will then not be cached. */
+    void (*region_rearm)(struct hal *hal, struct hal_region *region);
 
     /* How many packets of this generation the flow has accepted in sequence; 0 if the device does
      * not count them, in which case it suppresses no header either. */
-    uint32_t (*window_progress)(struct hal *hal, const struct hal_window *window);
+    uint32_t (*region_progress)(struct hal *hal, const struct hal_region *region);
 
-    /* Like send_bulk(), to byte @offset of a peer's @window, where a packet of an earlier call
+    /* Like send_bulk(), to byte @offset of a peer's @region, where a packet of an earlier call
      * began or ended.  A packet ends after `fragment` bytes or with its TID, whichever comes first.
      * The receiver may see no header but the last one's.  Without has_dma the packets go one by
      * one, `fragment` is at most short_mtu, and room may run out: returns the bytes taken.
-     * Unlike send_bulk(), it takes up to a whole window, whatever `burst` is. */
+     * Unlike send_bulk(), it takes up to a whole region, whatever `burst` is. */
     uint32_t (*send_expected)(struct hal *hal, uint64_t route, const struct hal_bulk *bulk,
-                              const struct hal_window *window, uint32_t offset);
+                              const struct hal_region *region, uint32_t offset);
 };
 
 struct hal {
     const struct hal_ops *ops;
-    uint64_t issued, released; /* counts of bulk sends; see send_bulk() */
+    uint64_t issued, released; /* DMA completion numbers; see send_bulk() */
     bool needs_service;
     int fd; /* readable when there is something to receive */
     uint64_t locator;
+    enum hal_locator_form locator_form;
     struct hal_caps caps;
     char name[32];        /* of the interface or adapter */
     char description[96]; /* for people: the kind of device, its name and its address */

@@ -53,19 +53,19 @@ bool gen1_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk
     return gen1_sdma_send(gen1, &request, !hal->caps.has_dma);
 }
 
-/* A packet of a run that goes to a window. */
+/* A packet of a run that goes to a region. */
 struct walk {
     const struct hal_bulk *bulk;
-    const struct hal_window *window;
+    const struct hal_region *region;
     const uint32_t *tid;
     uint32_t within; /* the TID */
     uint32_t number, sent, length;
 };
 
-/* Finds the TID and the length of the packet.  False at the end of the run or of the window. */
-static bool walk_settle(struct walk *walk)
+/* Finds the TID and the length of the packet.  False at the end of the run or of the region. */
+static bool walk_locate(struct walk *walk)
 {
-    const uint32_t *end = walk->window->tids + MIN(walk->window->count, HAL_WINDOW_TIDS);
+    const uint32_t *end = walk->region->tids + MIN(walk->region->count, HAL_REGION_TIDS);
     uint32_t wanted = MIN(walk->bulk->length - walk->sent, walk->bulk->fragment);
 
     if (!wanted)
@@ -83,7 +83,7 @@ static bool walk_on(struct walk *walk)
     walk->number++;
     walk->sent += walk->length;
     walk->within += walk->length;
-    return walk_settle(walk);
+    return walk_locate(walk);
 }
 
 static uint32_t expected_kdeth(const struct gen1 *gen1, const struct walk *walk)
@@ -107,10 +107,10 @@ static void write_expected_lead(const struct gen1 *gen1, union gen1_lead *lead, 
 
     write_lead(gen1, lead, route, walk->bulk, walk->number, walk->sent, walk->length);
     header_set_psn(header,
-                   walk->window->generation << HEADER_SEQUENCE_BITS |
+                   walk->region->generation << HEADER_SEQUENCE_BITS |
                        (header_psn(header) & SEQUENCE_MASK),
                    header_wants_ack(header));
-    header->device[BTH_FLOW_AND_SUBCONTEXT] |= walk->window->flow % TID_FLOWS << BTH_FLOW_SHIFT;
+    header->device[BTH_FLOW_AND_SUBCONTEXT] |= walk->region->flow % TID_FLOWS << BTH_FLOW_SHIFT;
     header->kdeth = expected_kdeth(gen1, walk);
 }
 
@@ -129,14 +129,15 @@ static bool send_expected_by_sdma(struct gen1 *gen1, uint64_t route, struct walk
     return gen1_sdma_send(gen1, &request, !gen1->hal.caps.has_dma);
 }
 
-/* The window is a peer's word.  Bytes for which it has no TID are taken, and lost. */
+/* A peer described the region, so it may be wrong.  Bytes that have no TID are taken and dropped.
+ */
 uint32_t gen1_send_expected(struct hal *hal, uint64_t route, const struct hal_bulk *bulk,
-                            const struct hal_window *window, uint32_t offset)
+                            const struct hal_region *region, uint32_t offset)
 {
     struct gen1 *gen1 = gen1_of(hal);
-    struct walk walk = { .bulk = bulk, .window = window, .tid = window->tids, .within = offset };
+    struct walk walk = { .bulk = bulk, .region = region, .tid = region->tids, .within = offset };
 
-    if (!walk_settle(&walk))
+    if (!walk_locate(&walk))
         return bulk->length;
     if (goes_by_sdma(gen1))
         return send_expected_by_sdma(gen1, route, &walk) ? bulk->length : 0;

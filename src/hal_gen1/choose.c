@@ -179,7 +179,7 @@ static uint32_t contexts_for_job(const struct choice *choice, const struct confi
     return MAX(contexts, 1);
 }
 
-static enum status plan_sharing(struct gen1_claim *claim, const struct choice *choice,
+static enum status plan_sharing(struct gen1_allocation *allocation, const struct choice *choice,
                                 const struct config *config, struct failure *why)
 {
     uint32_t ranks = first_hint(config->local_ranks, 1),
@@ -196,31 +196,34 @@ static enum status plan_sharing(struct gen1_claim *claim, const struct choice *c
                     "raise PSM2_MAX_CONTEXTS_PER_JOB or the driver's num_user_contexts",
                     ranks, contexts, MAX_SHARERS);
     if (sharers > 1) {
-        claim->sharers = sharers;
-        claim->group = first_hint(config->local_rank, 0) / sharers;
+        allocation->sharers = sharers;
+        allocation->group = first_hint(config->local_rank, 0) / sharers;
     }
     return STATUS_OK;
 }
 
 /* Sharers must meet on one adapter wherever they run, so their group decides, and not nearness. */
 static enum status open_one(struct choice *choice, const struct config *config,
-                            const struct gen1_claim *claim, struct hal **hal, struct failure *why)
+                            const struct gen1_allocation *allocation, struct hal **hal,
+                            struct failure *why)
 {
     enum status error = STATUS_NO_FREE_PORT;
 
-    if (!claim->sharers)
+    if (!allocation->sharers)
         sort_by_nearness(choice);
     for (unsigned i = 0; i < choice->count && error; i++)
-        error = gen1_open_context(config, &choice->units[(claim->group + i) % choice->count], claim,
-                                  hal, why);
+        error = gen1_open_context(config, &choice->units[(allocation->group + i) % choice->count],
+                                  allocation, hal, why);
     return error;
 }
 
 static enum status open_all(const struct choice *choice, const struct config *config,
-                            const struct gen1_claim *claim, struct hal **rails, struct failure *why)
+                            const struct gen1_allocation *allocation, struct hal **rails,
+                            struct failure *why)
 {
     for (unsigned i = 0; i < choice->count; i++) {
-        enum status error = gen1_open_context(config, &choice->units[i], claim, &rails[i], why);
+        enum status error =
+            gen1_open_context(config, &choice->units[i], allocation, &rails[i], why);
 
         if (error) {
             while (i--)
@@ -234,13 +237,14 @@ static enum status open_all(const struct choice *choice, const struct config *co
 enum status gen1_open(const struct config *config, const uint8_t job_key[16],
                       struct hal *rails[HAL_MAX_RAILS], unsigned *rail_count, struct failure *why)
 {
-    struct gen1_claim claim = { .job_key = job_key, .partition_key = DEFAULT_PARTITION_KEY };
+    struct gen1_allocation allocation = { .job_key = job_key,
+                                          .partition_key = DEFAULT_PARTITION_KEY };
     struct choice choice = { .nodes = gen1_device_nodes() };
     enum status error;
 
     *rail_count = 0;
     if (config->partition_key != CONFIG_UNSET)
-        claim.partition_key = config->partition_key;
+        allocation.partition_key = config->partition_key;
     if (config->multirail)
         error = find_rails(&choice, config, why);
     else if (config->unit != CONFIG_UNSET)
@@ -248,10 +252,10 @@ enum status gen1_open(const struct config *config, const uint8_t job_key[16],
     else
         error = add_usable_units(&choice, why);
     if (!error)
-        error = plan_sharing(&claim, &choice, config, why);
+        error = plan_sharing(&allocation, &choice, config, why);
     if (!error)
-        error = config->multirail ? open_all(&choice, config, &claim, rails, why)
-                                  : open_one(&choice, config, &claim, rails, why);
+        error = config->multirail ? open_all(&choice, config, &allocation, rails, why)
+                                  : open_one(&choice, config, &allocation, rails, why);
     if (!error)
         *rail_count = config->multirail ? choice.count : 1;
     return error;

@@ -54,7 +54,7 @@ static bool has_unsent_packets(struct gen1 *gen1, uint64_t written)
 }
 
 /* Closing discards what the adapter has not sent, such as a peer's last acknowledgement. */
-static void drain(struct gen1 *gen1)
+static void drain_sends(struct gen1 *gen1)
 {
     uint64_t written = gen1_pio_written(gen1), deadline = clock_now() + DRAIN_TIME;
 
@@ -67,7 +67,7 @@ static void close_context(struct hal *hal)
 {
     struct gen1 *gen1 = gen1_of(hal);
 
-    drain(gen1);
+    drain_sends(gen1);
     if (gen1->watch.stalls)
         log_warning("%s reported %u stalls in sending, and its context was reset %u times",
                     hal->name, gen1->watch.stalls, gen1->watch.resets);
@@ -114,10 +114,10 @@ static enum status check_sizes(const struct gen1 *gen1, struct failure *why)
     return STATUS_OK;
 }
 
-static enum status open_driver(struct gen1 *gen1, const struct gen1_claim *claim,
+static enum status open_driver(struct gen1 *gen1, const struct gen1_allocation *allocation,
                                struct failure *why)
 {
-    enum status error = gen1_driver_open(&gen1->driver, &gen1->unit, claim, why);
+    enum status error = gen1_driver_open(&gen1->driver, &gen1->unit, allocation, why);
 
     if (!error)
         error = check_sizes(gen1, why);
@@ -145,7 +145,7 @@ static void set_send_caps(struct gen1 *gen1, const struct config *config)
     caps->dma_threshold = config->sdma == SDMA_ALWAYS ? 0 : config->sdma_threshold;
     /* By PIO a burst must fit half the ring, with a header for every MIN_MTU bytes. */
     caps->burst =
-        caps->has_dma ? WINDOW_BYTES : whole_blocks(pio_payload * MIN_MTU / (MIN_MTU + BLOCK));
+        caps->has_dma ? REGION_BYTES : whole_blocks(pio_payload * MIN_MTU / (MIN_MTU + BLOCK));
     caps->mtu = whole_blocks(MIN(mtu, caps->burst));
     caps->short_mtu = MIN(caps->mtu, pio_payload);
 }
@@ -164,11 +164,11 @@ static void set_receive_caps(struct gen1 *gen1, const struct config *config)
         packets = MIN(packets, buffers);
     caps->queue_bytes = MAX(buffers * per_buffer / sharers, 1) * caps->mtu;
     if (gen1->sharers)
-        caps->queue_bytes = MIN(caps->queue_bytes, gen1->relay.lane_wrap);
+        caps->queue_bytes = MIN(caps->queue_bytes, gen1->relay.ring_wrap);
     caps->queue_packets = MIN(MAX(packets / 2 / sharers, 4), FLOW_PACKETS);
-    caps->window = WINDOW_BYTES;
-    /* Without HDRSUPP no generation is checked, and a late packet could land in another window. */
-    caps->has_windows =
+    caps->grant_size = REGION_BYTES;
+    /* Without HDRSUPP no generation is checked, and a late packet could land in another region. */
+    caps->has_regions =
         config->tids && gen1->tids.entries && gen1_driver_has(driver, HFI1_CAP_HDRSUPP);
 }
 
@@ -186,11 +186,11 @@ static void set_ops(struct gen1 *gen1)
     };
     if (gen1->sharers)
         gen1->ops.receive = gen1_relay_receive;
-    gen1_window_ops(&gen1->ops);
+    gen1_region_ops(&gen1->ops);
     gen1->hal.ops = &gen1->ops;
 }
 
-static void describe(struct gen1 *gen1)
+static void describe_context(struct gen1 *gen1)
 {
     char sharing[32] = "";
 
@@ -201,16 +201,16 @@ static void describe(struct gen1 *gen1)
              gen1->driver.info.ctxt, sharing);
 }
 
-static enum status start(struct gen1 *gen1, const struct config *config, uint16_t partition_key,
-                         struct failure *why)
+static enum status start_context(struct gen1 *gen1, const struct config *config,
+                                 uint16_t partition_key, struct failure *why)
 {
     gen1->subcontext = gen1->driver.info.subctxt;
-    gen1->events = gen1_region(gen1, REGION_EVENTS);
-    gen1->registers = gen1_region(gen1, REGION_REGISTERS);
+    gen1->events = gen1_mapping(gen1, MAPPING_EVENTS);
+    gen1->registers = gen1_mapping(gen1, MAPPING_REGISTERS);
     gen1->hal.fd = gen1->driver.fd;
     gen1->hal.locator = gen1_locator(gen1);
+    gen1->hal.locator_form = LOCATOR_LID;
     gen1->hal.caps = (struct hal_caps){
-        .kind = HAL_GEN1,
         .granule = BLOCK,
         .psn_bits = gen1_driver_has(&gen1->driver, HFI1_CAP_EXTENDED_PSN) ? 31 : 24,
         .min_timeout = MIN_TIMEOUT,
@@ -232,12 +232,13 @@ static enum status start(struct gen1 *gen1, const struct config *config, uint16_
     set_send_caps(gen1, config);
     set_receive_caps(gen1, config);
     set_ops(gen1);
-    describe(gen1);
+    describe_context(gen1);
     return STATUS_OK;
 }
 
 enum status gen1_open_context(const struct config *config, const struct gen1_unit *unit,
-                              const struct gen1_claim *claim, struct hal **hal, struct failure *why)
+                              const struct gen1_allocation *allocation, struct hal **hal,
+                              struct failure *why)
 {
     struct gen1 *gen1 = calloc(1, sizeof(*gen1));
 
@@ -245,16 +246,16 @@ enum status gen1_open_context(const struct config *config, const struct gen1_uni
         return fail(why, STATUS_NO_MEMORY, "out of memory");
     gen1->driver.fd = -1;
     gen1->unit = *unit;
-    gen1->sharers = claim->sharers;
+    gen1->sharers = allocation->sharers;
     gen1->service_level = config->service_level == CONFIG_UNSET ? 0 : config->service_level;
     gen1->path_policy = config->path_policy;
     snprintf(gen1->hal.name, sizeof(gen1->hal.name), "hfi1_%u", unit->number);
-    enum status error = read_port(gen1, claim->partition_key, why);
+    enum status error = read_port(gen1, allocation->partition_key, why);
 
     if (!error)
-        error = open_driver(gen1, claim, why);
+        error = open_driver(gen1, allocation, why);
     if (!error)
-        error = start(gen1, config, claim->partition_key, why);
+        error = start_context(gen1, config, allocation->partition_key, why);
     if (error) {
         gen1_driver_close(&gen1->driver);
         free(gen1);

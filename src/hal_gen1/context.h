@@ -1,4 +1,4 @@
-/* One process's hold on one context of an adapter, and what the files here do with it. */
+/* One process's state for one context of an adapter, and the functions that the files share. */
 #pragma once
 
 #include "base/config.h"
@@ -11,7 +11,7 @@
 
 #include <xmmintrin.h>
 
-enum { SDMA_IN_FLIGHT_MAX = 32, WINDOW_PAGES = 64, WINDOW_BYTES = WINDOW_PAGES * HAL_PAGE };
+enum { SDMA_IN_FLIGHT_MAX = 32, REGION_PAGES = 64, REGION_BYTES = REGION_PAGES * HAL_PAGE };
 
 /* The first block of a packet: the PBC and the header. */
 union gen1_lead {
@@ -35,7 +35,7 @@ struct gen1_stamp {
 struct gen1_pio {
     volatile uint8_t *start_alias, *ring;
     uint32_t offset; /* of the next block, in a context that is not shared */
-    uint32_t limit;  /* a packet that ends before this needs no further thought */
+    uint32_t limit;  /* a packet that ends before this offset takes the fast path */
     uint32_t blocks;
     uint64_t earlier_laps; /* in blocks */
     const _Atomic uint64_t *credit_word;
@@ -64,19 +64,19 @@ struct gen1_queue {
 };
 
 struct gen1_relay {
-    uint8_t *lanes;
-    uint32_t lane_size, lane_wrap;
+    uint8_t *rings;
+    uint32_t ring_size, ring_wrap;
     uint64_t position; /* the value of `relayed` that the queue's offset stands for */
-    uint64_t wanted;   /* entries before this one have been lent already */
-    uint64_t settled;  /* and none before this one is still to be */
+    uint64_t wanted;   /* entries before this one have been received already */
+    uint64_t drained;  /* no entry before this one is still to be received */
     uint32_t heads[MAX_SHARERS];
-    bool has_loans;
+    bool has_unreleased;
 };
 
 struct gen1_flows {
     uint32_t owned; /* a bit for each */
     uint32_t next, quota;
-    uint32_t parked; /* the generation that no window has */
+    uint32_t disarmed; /* the generation that no region has */
     bool suppress;
 };
 
@@ -88,7 +88,7 @@ struct gen1_tids {
     bool caches, warned;
 };
 
-/* What service() remembers between calls. */
+/* What gen1_service() remembers between calls. */
 struct gen1_watch {
     unsigned events; /* not yet reported */
     uint32_t resets; /* that have been reported */
@@ -138,9 +138,9 @@ static inline struct gen1 *gen1_of(struct hal *hal)
     return container_of(hal, struct gen1, hal);
 }
 
-static inline void *gen1_region(const struct gen1 *gen1, enum gen1_region region)
+static inline void *gen1_mapping(const struct gen1 *gen1, enum gen1_mapping mapping)
 {
-    return gen1->driver.regions[region].at;
+    return gen1->driver.mappings[mapping].at;
 }
 
 static inline struct gen1_sharer *gen1_self(const struct gen1 *gen1)
@@ -150,7 +150,7 @@ static inline struct gen1_sharer *gen1_self(const struct gen1 *gen1)
 
 static inline bool gen1_link_is_up(const struct gen1 *gen1)
 {
-    const volatile struct hfi1_status *status = gen1_region(gen1, REGION_STATUS);
+    const volatile struct hfi1_status *status = gen1_mapping(gen1, MAPPING_STATUS);
 
     return status->port & HFI1_STATUS_IB_READY;
 }
@@ -160,14 +160,14 @@ static inline bool gen1_is_halted(const struct gen1 *gen1)
     return load_relaxed(gen1->pio.credit_word) & CREDIT_HALTED;
 }
 
-/* Nothing announces a halt or an event, so an idle receiver looks for them. */
-static inline void gen1_look_for_trouble(struct gen1 *gen1)
+/* A halt or a driver event raises no interrupt, so an idle receiver polls for them. */
+static inline void gen1_check_for_events(struct gen1 *gen1)
 {
     if (unlikely(load_relaxed(gen1->events) || gen1_is_halted(gen1)))
         gen1->hal.needs_service = true;
 }
 
-/* Stores to the PIO ring are write-combined, and can linger in the CPU until this. */
+/* Stores to the PIO ring are write-combined, and can stay in the CPU until this. */
 static inline void gen1_flush_stores(void)
 {
     _mm_sfence();
@@ -175,7 +175,7 @@ static inline void gen1_flush_stores(void)
 
 /* context.c */
 enum status gen1_open_context(const struct config *config, const struct gen1_unit *unit,
-                              const struct gen1_claim *claim, struct hal **hal,
+                              const struct gen1_allocation *allocation, struct hal **hal,
                               struct failure *why);
 
 /* shared.c */
@@ -221,7 +221,7 @@ void gen1_sdma_reap(struct gen1 *gen1);
 /* bulk.c */
 bool gen1_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk);
 uint32_t gen1_send_expected(struct hal *hal, uint64_t route, const struct hal_bulk *bulk,
-                            const struct hal_window *window, uint32_t offset);
+                            const struct hal_region *region, uint32_t offset);
 
 /* relay.c */
 void gen1_relay_init(struct gen1 *gen1);
@@ -238,13 +238,13 @@ void gen1_relay_resume(struct gen1 *gen1, bool emptied);
 
 /* flows.c */
 void gen1_flows_init(struct gen1 *gen1, bool suppress);
-/* Parks every flow and seeds its generations, in a context that nobody else uses yet. */
+/* Disarms every flow and seeds its generations, in a context that nobody else uses yet. */
 void gen1_flows_set_up(struct gen1 *gen1);
 /* Gives up the flows of this subcontext, which an earlier process may have held. */
 void gen1_flows_release_all(struct gen1 *gen1);
 /* Rewrites the registers that a reset has lost. */
 void gen1_flows_restore(struct gen1 *gen1);
-bool gen1_flow_claim(struct gen1 *gen1, uint32_t *flow);
+bool gen1_flow_allocate(struct gen1 *gen1, uint32_t *flow);
 void gen1_flow_release(struct gen1 *gen1, uint32_t flow);
 /* Returns the fresh generation. */
 uint32_t gen1_flow_arm(struct gen1 *gen1, uint32_t flow);
@@ -255,7 +255,7 @@ struct gen1_registration {
     struct list link;
     uint64_t key; /* the address and length asked for, while in the cache; otherwise 0 */
     uint32_t users, count;
-    uint32_t tids[WINDOW_PAGES];
+    uint32_t tids[REGION_PAGES];
 };
 
 void gen1_tids_init(struct gen1 *gen1, bool cache);
@@ -263,12 +263,12 @@ void gen1_tids_fini(struct gen1 *gen1);
 /* Registers at least the first of @count pages, or returns NULL. */
 struct gen1_registration *gen1_tids_get(struct gen1 *gen1, void *pages, uint32_t count);
 void gen1_tids_put(struct gen1 *gen1, struct gen1_registration *registration);
-/* Has it freed with its last user. */
+/* Takes it out of the cache, so that its last user frees it. */
 void gen1_tids_uncache(struct gen1_tids *tids, struct gen1_registration *registration);
 void gen1_tids_heed_invalidations(struct gen1 *gen1);
 
-/* window.c */
-void gen1_window_ops(struct hal_ops *ops);
+/* region.c */
+void gen1_region_ops(struct hal_ops *ops);
 
 /* freeze.c.  All but the first need the resetter's mutex. */
 bool gen1_freeze_needs_update(const struct gen1 *gen1);
@@ -282,4 +282,6 @@ bool gen1_recover(struct gen1 *gen1, uint64_t now, bool on_suspicion);
 
 /* service.c */
 unsigned gen1_service(struct hal *hal, uint64_t now);
+
+/* failure.c: logs why the adapter is unusable, and has the next gen1_service() report it dead. */
 PRINTF_LIKE(2, 3) void gen1_give_up(struct gen1 *gen1, const char *format, ...);

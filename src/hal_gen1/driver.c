@@ -47,26 +47,26 @@ static enum status open_node(struct gen1_driver *driver, unsigned unit, struct f
 }
 
 /* A full group gives EBUSY just as a full adapter does, so a sharer goes on to the other groups. */
-static int assign_context(struct gen1_driver *driver, const struct gen1_claim *claim)
+static int assign_context(struct gen1_driver *driver, const struct gen1_allocation *allocation)
 {
     struct hfi1_user_info user = {
         .userversion = HFI1_USER_SWMAJOR << HFI1_SWMAJOR_SHIFT | HFI1_USER_SWMINOR,
-        .subctxt_cnt = claim->sharers,
+        .subctxt_cnt = allocation->sharers,
     };
     int error = EBUSY;
 
-    memcpy(user.uuid, claim->job_key, sizeof(user.uuid));
-    for (unsigned i = 0; error == EBUSY && i < (claim->sharers ? GROUPS : 1); i++) {
-        user.subctxt_id = (claim->group + i) % GROUPS;
+    memcpy(user.uuid, allocation->job_key, sizeof(user.uuid));
+    for (unsigned i = 0; error == EBUSY && i < (allocation->sharers ? GROUPS : 1); i++) {
+        user.subctxt_id = (allocation->group + i) % GROUPS;
         error = gen1_driver_call(driver, HFI1_IOCTL_ASSIGN_CTXT, &user);
     }
     return errno = error;
 }
 
 static enum status get_context(struct gen1_driver *driver, const struct gen1_unit *unit,
-                               const struct gen1_claim *claim, struct failure *why)
+                               const struct gen1_allocation *allocation, struct failure *why)
 {
-    int error = assign_context(driver, claim);
+    int error = assign_context(driver, allocation);
 
     if (error == EBUSY)
         return fail(why, STATUS_NO_FREE_PORT,
@@ -94,8 +94,8 @@ static enum status get_context(struct gen1_driver *driver, const struct gen1_uni
     return STATUS_OK;
 }
 
-static bool map_region(struct gen1_driver *driver, enum gen1_region region, uint64_t token,
-                       size_t length, int access)
+static bool map_one(struct gen1_driver *driver, enum gen1_mapping mapping, uint64_t token,
+                    size_t length, int access)
 {
     size_t within_page = token % HAL_PAGE;
 
@@ -106,12 +106,12 @@ static bool map_region(struct gen1_driver *driver, enum gen1_region region, uint
         return false;
     /* A child that kept a mapping would keep the context from being freed. */
     madvise(at, length, MADV_DONTFORK);
-    driver->regions[region].at = at + within_page;
-    driver->regions[region].length = length;
+    driver->mappings[mapping].at = at + within_page;
+    driver->mappings[mapping].length = length;
     return true;
 }
 
-static enum status explain_mapping(const struct gen1_unit *unit, enum gen1_region region,
+static enum status explain_mapping(const struct gen1_unit *unit, enum gen1_mapping mapping,
                                    struct failure *why)
 {
     int cause = errno;
@@ -120,16 +120,16 @@ static enum status explain_mapping(const struct gen1_unit *unit, enum gen1_regio
         return fail(why, STATUS_NO_RESOURCES,
                     "mapping hfi1_%u would pass the limit on locked memory: raise ulimit -l",
                     unit->number);
-    if (cause == EINVAL && region == REGION_EAGER && gen1_eager_mapping_needs_iommu(unit))
+    if (cause == EINVAL && mapping == MAPPING_EAGER && gen1_eager_mapping_needs_iommu(unit))
         return gen1_explain_eager_mapping(unit, why);
     errno = cause;
     return fail_errno(why, STATUS_DEVICE_FAILED,
                       "the driver of hfi1_%u refuses mapping type %d (see dmesg)", unit->number,
-                      region);
+                      mapping);
 }
 
-static enum status map_regions(struct gen1_driver *driver, const struct gen1_unit *unit,
-                               unsigned sharers, struct failure *why)
+static enum status map_all(struct gen1_driver *driver, const struct gen1_unit *unit,
+                           unsigned sharers, struct failure *why)
 {
     const struct hfi1_ctxt_info *info = &driver->info;
     const struct hfi1_base_info *base = &driver->base;
@@ -140,28 +140,28 @@ static enum status map_regions(struct gen1_driver *driver, const struct gen1_uni
         uint64_t token;
         size_t length;
         int access;
-    } wanted[REGIONS] = {
-        [REGION_PIO] = { base->pio_bufbase, pio, PROT_WRITE },
-        [REGION_PIO_START] = { base->pio_bufbase_sop, pio, PROT_WRITE },
-        [REGION_CREDITS] = { base->sc_credits_addr, HAL_PAGE, PROT_READ },
-        [REGION_HEADERS] = { base->rcvhdr_bufbase,
-                             (size_t)info->rcvhdrq_cnt * info->rcvhdrq_entsize, PROT_READ },
-        [REGION_EAGER] = { base->rcvegr_bufbase, eager, PROT_READ },
-        [REGION_REGISTERS] = { base->user_regbase, HAL_PAGE, PROT_READ | PROT_WRITE },
-        [REGION_EVENTS] = { base->events_bufbase, HAL_PAGE, PROT_READ },
-        [REGION_STATUS] = { base->status_bufbase, HAL_PAGE, PROT_READ },
-        [REGION_SHARED_PAGE] = { base->subctxt_uregbase, sharers ? HAL_PAGE : 0,
-                                 PROT_READ | PROT_WRITE },
-        [REGION_SHARED_BUFFERS] = { base->subctxt_rcvegrbuf, sharers * eager,
-                                    PROT_READ | PROT_WRITE },
-        [REGION_COMPLETIONS] = { base->sdma_comp_bufbase,
-                                 slots * sizeof(struct hfi1_sdma_comp_entry), PROT_READ },
+    } wanted[MAPPINGS] = {
+        [MAPPING_PIO] = { base->pio_bufbase, pio, PROT_WRITE },
+        [MAPPING_PIO_START] = { base->pio_bufbase_sop, pio, PROT_WRITE },
+        [MAPPING_CREDITS] = { base->sc_credits_addr, HAL_PAGE, PROT_READ },
+        [MAPPING_HEADERS] = { base->rcvhdr_bufbase,
+                              (size_t)info->rcvhdrq_cnt * info->rcvhdrq_entsize, PROT_READ },
+        [MAPPING_EAGER] = { base->rcvegr_bufbase, eager, PROT_READ },
+        [MAPPING_REGISTERS] = { base->user_regbase, HAL_PAGE, PROT_READ | PROT_WRITE },
+        [MAPPING_EVENTS] = { base->events_bufbase, HAL_PAGE, PROT_READ },
+        [MAPPING_STATUS] = { base->status_bufbase, HAL_PAGE, PROT_READ },
+        [MAPPING_SHARED_PAGE] = { base->subctxt_uregbase, sharers ? HAL_PAGE : 0,
+                                  PROT_READ | PROT_WRITE },
+        [MAPPING_SHARED_BUFFERS] = { base->subctxt_rcvegrbuf, sharers * eager,
+                                     PROT_READ | PROT_WRITE },
+        [MAPPING_COMPLETIONS] = { base->sdma_comp_bufbase,
+                                  slots * sizeof(struct hfi1_sdma_comp_entry), PROT_READ },
     };
 
-    for (enum gen1_region region = REGION_PIO; region < REGIONS; region++) {
-        if (wanted[region].length && !map_region(driver, region, wanted[region].token,
-                                                 wanted[region].length, wanted[region].access))
-            return explain_mapping(unit, region, why);
+    for (enum gen1_mapping mapping = MAPPING_PIO; mapping < MAPPINGS; mapping++) {
+        if (wanted[mapping].length && !map_one(driver, mapping, wanted[mapping].token,
+                                               wanted[mapping].length, wanted[mapping].access))
+            return explain_mapping(unit, mapping, why);
     }
     return STATUS_OK;
 }
@@ -180,7 +180,7 @@ static enum status join_partition(struct gen1_driver *driver, unsigned unit, uin
 }
 
 enum status gen1_driver_open(struct gen1_driver *driver, const struct gen1_unit *unit,
-                             const struct gen1_claim *claim, struct failure *why)
+                             const struct gen1_allocation *allocation, struct failure *why)
 {
     int state = cancel_disable(), poll_type = HFI1_POLL_TYPE_ANYRCV;
 
@@ -188,14 +188,14 @@ enum status gen1_driver_open(struct gen1_driver *driver, const struct gen1_unit 
     enum status error = open_node(driver, unit->number, why);
 
     if (!error)
-        error = get_context(driver, unit, claim, why);
+        error = get_context(driver, unit, allocation, why);
     if (!error)
-        error = map_regions(driver, unit, claim->sharers, why);
+        error = map_all(driver, unit, allocation->sharers, why);
     if (!error)
-        error = gen1_check_credit_page(unit, driver->regions[REGION_CREDITS].at,
+        error = gen1_check_credit_page(unit, driver->mappings[MAPPING_CREDITS].at,
                                        driver->info.send_ctxt, why);
     if (!error)
-        error = join_partition(driver, unit->number, claim->partition_key, why);
+        error = join_partition(driver, unit->number, allocation->partition_key, why);
     if (!error && gen1_driver_call(driver, HFI1_IOCTL_POLL_TYPE, &poll_type))
         error = fail_errno(why, STATUS_DEVICE_FAILED, "cannot poll hfi1_%u", unit->number);
     if (error)
@@ -206,11 +206,11 @@ enum status gen1_driver_open(struct gen1_driver *driver, const struct gen1_unit 
 
 void gen1_driver_close(struct gen1_driver *driver)
 {
-    for (enum gen1_region region = REGION_PIO; region < REGIONS; region++) {
-        char *at = driver->regions[region].at;
+    for (enum gen1_mapping mapping = MAPPING_PIO; mapping < MAPPINGS; mapping++) {
+        char *at = driver->mappings[mapping].at;
 
         if (at)
-            munmap(at - (uintptr_t)at % HAL_PAGE, driver->regions[region].length);
+            munmap(at - (uintptr_t)at % HAL_PAGE, driver->mappings[mapping].length);
     }
     fd_close(driver->fd);
     *driver = (struct gen1_driver){ .fd = -1 };

@@ -4,8 +4,8 @@
 #include "base/log.h"
 #include "hal_gen1/sysfs.h"
 
-/* What to ask the driver for. */
-struct gen1_claim {
+/* Which kind of context to ask the driver to allocate. */
+struct gen1_allocation {
     const uint8_t *job_key;
     uint16_t partition_key;
     uint16_t sharers; /* 0 for a context of one's own */
@@ -13,19 +13,19 @@ struct gen1_claim {
 };
 
 /* Numbered as in the driver's tokens. */
-enum gen1_region {
-    REGION_PIO = 1,
-    REGION_PIO_START,
-    REGION_CREDITS,
-    REGION_HEADERS,
-    REGION_EAGER,
-    REGION_REGISTERS,
-    REGION_EVENTS,
-    REGION_STATUS,
-    REGION_SHARED_PAGE = 10,
-    REGION_SHARED_BUFFERS = 12,
-    REGION_COMPLETIONS,
-    REGIONS
+enum gen1_mapping {
+    MAPPING_PIO = 1,
+    MAPPING_PIO_START,
+    MAPPING_CREDITS,
+    MAPPING_HEADERS,
+    MAPPING_EAGER,
+    MAPPING_REGISTERS,
+    MAPPING_EVENTS,
+    MAPPING_STATUS,
+    MAPPING_SHARED_PAGE = 10,
+    MAPPING_SHARED_BUFFERS = 12,
+    MAPPING_COMPLETIONS,
+    MAPPINGS
 };
 
 struct gen1_driver {
@@ -35,12 +35,12 @@ struct gen1_driver {
     struct {
         void *at; /* NULL if not mapped; may point into the first page */
         size_t length;
-    } regions[REGIONS];
+    } mappings[MAPPINGS];
 };
 
 /* STATUS_NO_FREE_PORT means that another unit may have room. */
 enum status gen1_driver_open(struct gen1_driver *driver, const struct gen1_unit *unit,
-                             const struct gen1_claim *claim, struct failure *why);
+                             const struct gen1_allocation *allocation, struct failure *why);
 void gen1_driver_close(struct gen1_driver *driver);
 
 /* Returns 0 or errno. */

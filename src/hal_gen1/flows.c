@@ -1,7 +1,7 @@
 /* The context's TID flows, with which the adapter checks the PSNs of expected packets.
  *
- * A flow that is not valid checks nothing, so a free one is parked: valid, in a generation that no
- * packet has.  Each flow's generations count on from owner to owner, and start at random so that
+ * A flow that is not valid checks nothing, so a free one is disarmed: valid, in a generation that
+ * no packet has.  Each flow's generations count on from owner to owner, and start at random so that
  * they differ from those of the context's previous job. */
 #include "base/random.h"
 #include "base/system.h"
@@ -10,9 +10,9 @@
 void gen1_flows_init(struct gen1 *gen1, bool suppress)
 {
     gen1->flows = (struct gen1_flows){
-        /* A sharer that stops with all it may hold leaves half or more for the rest. */
+        /* A sharer that stops while it owns its whole quota leaves half or more to the rest. */
         .quota = gen1->sharers ? MIN(TID_FLOWS / 2, 2 * TID_FLOWS / gen1->sharers) : TID_FLOWS,
-        .parked = (1U << (gen1->hal.caps.psn_bits - HEADER_SEQUENCE_BITS)) - 1,
+        .disarmed = (1U << (gen1->hal.caps.psn_bits - HEADER_SEQUENCE_BITS)) - 1,
         .suppress = suppress,
     };
 }
@@ -31,12 +31,12 @@ static void write_register(struct gen1 *gen1, uint32_t flow, uint32_t generation
     (void)*register_of(gen1, flow);
 }
 
-static void park(struct gen1 *gen1, uint32_t flow)
+static void disarm_flow(struct gen1 *gen1, uint32_t flow)
 {
-    write_register(gen1, flow, gen1->flows.parked, 0);
+    write_register(gen1, flow, gen1->flows.disarmed, 0);
 }
 
-static void arm(struct gen1 *gen1, uint32_t flow)
+static void arm_flow(struct gen1 *gen1, uint32_t flow)
 {
     write_register(gen1, flow, gen1->shared->generations[flow],
                    FLOW_KEEP_AFTER_SEQUENCE_ERROR | FLOW_REPORT_GENERATION_ERROR |
@@ -48,12 +48,12 @@ void gen1_flows_set_up(struct gen1 *gen1)
     uint64_t random = system_random();
 
     for (uint32_t flow = 0; flow < TID_FLOWS; flow++) {
-        gen1->shared->generations[flow] = random_next(&random) % gen1->flows.parked;
-        park(gen1, flow);
+        gen1->shared->generations[flow] = random_next(&random) % gen1->flows.disarmed;
+        disarm_flow(gen1, flow);
     }
 }
 
-static bool try_claim(struct gen1 *gen1, uint32_t flow)
+static bool try_allocate(struct gen1 *gen1, uint32_t flow)
 {
     uint8_t nobody = 0;
 
@@ -65,7 +65,7 @@ static bool try_claim(struct gen1 *gen1, uint32_t flow)
 }
 
 /* Flows are used in turn, which keeps each generation from coming round for as long as can be. */
-bool gen1_flow_claim(struct gen1 *gen1, uint32_t *flow)
+bool gen1_flow_allocate(struct gen1 *gen1, uint32_t *flow)
 {
     struct gen1_flows *flows = &gen1->flows;
 
@@ -73,7 +73,7 @@ bool gen1_flow_claim(struct gen1 *gen1, uint32_t *flow)
         return false;
     for (uint32_t tries = 0; tries < TID_FLOWS; tries++) {
         *flow = flows->next++ % TID_FLOWS;
-        if (try_claim(gen1, *flow))
+        if (try_allocate(gen1, *flow))
             return true;
     }
     return false;
@@ -81,7 +81,7 @@ bool gen1_flow_claim(struct gen1 *gen1, uint32_t *flow)
 
 void gen1_flow_release(struct gen1 *gen1, uint32_t flow)
 {
-    park(gen1, flow);
+    disarm_flow(gen1, flow);
     gen1->flows.owned &= ~(1U << flow);
     store_release(&gen1->shared->flow_owners[flow], 0);
 }
@@ -98,8 +98,8 @@ uint32_t gen1_flow_arm(struct gen1 *gen1, uint32_t flow)
 {
     uint32_t *generation = &gen1->shared->generations[flow];
 
-    *generation = (*generation + 1) % gen1->flows.parked;
-    arm(gen1, flow);
+    *generation = (*generation + 1) % gen1->flows.disarmed;
+    arm_flow(gen1, flow);
     return *generation;
 }
 
@@ -117,8 +117,8 @@ void gen1_flows_restore(struct gen1 *gen1)
         if (*register_of(gen1, flow) & FLOW_VALID)
             continue;
         if (gen1->flows.owned >> flow & 1)
-            arm(gen1, flow);
-        else if (try_claim(gen1, flow))
+            arm_flow(gen1, flow);
+        else if (try_allocate(gen1, flow))
             gen1_flow_release(gen1, flow);
     }
 }

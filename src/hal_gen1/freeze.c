@@ -17,7 +17,7 @@ static bool has_event(const struct gen1 *gen1)
     return load_acquire(gen1->events) & HFI1_EVENT_FROZEN;
 }
 
-static void acknowledge(struct gen1 *gen1)
+static void acknowledge_freeze(struct gen1 *gen1)
 {
     unsigned long event = HFI1_EVENT_FROZEN;
 
@@ -80,7 +80,7 @@ void gen1_freeze_update(struct gen1 *gen1, uint64_t now)
             owe_reset(gen1);
         else
             ask_witness(gen1, now);
-        acknowledge(gen1);
+        acknowledge_freeze(gen1);
     } else if (!frozen && is_witness(gen1)) {
         answer_all(gen1->shared);
     }

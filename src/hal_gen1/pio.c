@@ -13,10 +13,10 @@
 void gen1_pio_init(struct gen1 *gen1, unsigned max_width)
 {
     gen1->pio = (struct gen1_pio){
-        .start_alias = gen1_region(gen1, REGION_PIO_START),
-        .ring = gen1_region(gen1, REGION_PIO),
+        .start_alias = gen1_mapping(gen1, MAPPING_PIO_START),
+        .ring = gen1_mapping(gen1, MAPPING_PIO),
         .blocks = gen1->driver.info.credits,
-        .credit_word = gen1_region(gen1, REGION_CREDITS),
+        .credit_word = gen1_mapping(gen1, MAPPING_CREDITS),
         .copy = gen1_choose_copy(max_width),
     };
 }
@@ -39,7 +39,7 @@ static uint32_t free_blocks(const struct gen1_pio *pio, uint64_t written)
     return pio->blocks - in_use;
 }
 
-static bool refuse(struct gen1 *gen1)
+static bool refuse_pio(struct gen1 *gen1)
 {
     gen1->pio.refused = gen1->hal.needs_service = true;
     return false;
@@ -47,7 +47,7 @@ static bool refuse(struct gen1 *gen1)
 
 bool gen1_pio_has_room(struct gen1 *gen1, uint32_t blocks)
 {
-    return blocks <= free_blocks(&gen1->pio, gen1_pio_written(gen1)) || refuse(gen1);
+    return blocks <= free_blocks(&gen1->pio, gen1_pio_written(gen1)) || refuse_pio(gen1);
 }
 
 /* The first block after @block that is the middle or the end of the ring. */
@@ -92,7 +92,7 @@ static bool send_alone(struct gen1 *gen1, uint32_t blocks, union gen1_lead *lead
     uint32_t room = free_blocks(pio, gen1_pio_written(gen1)), block = pio->offset / BLOCK;
 
     if (blocks > room)
-        return refuse(gen1);
+        return refuse_pio(gen1);
     write_packet(pio, block, blocks, lead, payload, length);
     block += blocks;
     if (block >= pio->blocks) {
@@ -104,7 +104,7 @@ static bool send_alone(struct gen1 *gen1, uint32_t blocks, union gen1_lead *lead
     return true;
 }
 
-static bool reserve(struct gen1 *gen1, uint32_t blocks, uint64_t *first)
+static bool reserve_blocks(struct gen1 *gen1, uint32_t blocks, uint64_t *first)
 {
     _Atomic uint64_t *written = &gen1->shared->written;
 
@@ -126,15 +126,15 @@ static bool send_among_sharers(struct gen1 *gen1, uint32_t blocks, union gen1_le
     uint64_t first;
 
     if (!gen1_try_lock(writer, &gen1->shared->writer_died))
-        return refuse(gen1);
-    bool reserved = reserve(gen1, blocks, &first);
+        return refuse_pio(gen1);
+    bool reserved = reserve_blocks(gen1, blocks, &first);
 
     if (reserved) {
         write_packet(&gen1->pio, first % gen1->pio.blocks, blocks, lead, payload, length);
         gen1_flush_stores();
     }
     pthread_mutex_unlock(writer);
-    return reserved || refuse(gen1);
+    return reserved || refuse_pio(gen1);
 }
 
 bool gen1_pio_send(struct gen1 *gen1, union gen1_lead *lead, const void *payload, uint32_t length)
@@ -145,8 +145,9 @@ bool gen1_pio_send(struct gen1 *gen1, union gen1_lead *lead, const void *payload
                          : send_alone(gen1, blocks, lead, payload, length);
 }
 
-static NOINLINE bool send_slowly(struct gen1 *gen1, uint64_t route, const struct hal_header *header,
-                                 const void *payload, uint32_t length)
+static NOINLINE bool send_slow_path(struct gen1 *gen1, uint64_t route,
+                                    const struct hal_header *header, const void *payload,
+                                    uint32_t length)
 {
     struct gen1_request request = {
         .data = payload, .length = length, .fragment = gen1->hal.caps.short_mtu, .packets = 1
@@ -166,7 +167,7 @@ static NOINLINE bool send_with_payload(struct gen1 *gen1, uint64_t route,
     uint32_t offset = pio->offset, end = offset + BLOCK + ALIGN_UP(length, BLOCK);
 
     if (unlikely(end >= pio->limit))
-        return send_slowly(gen1, route, header, payload, length);
+        return send_slow_path(gen1, route, header, payload, length);
     pio->offset = end;
     gen1_write_lead((volatile uint64_t *)(pio->start_alias + offset), &gen1->stamp, route, header,
                     length);

@@ -25,8 +25,8 @@ void gen1_queue_init(struct gen1 *gen1)
     struct gen1_queue *queue = &gen1->queue;
 
     *queue = (struct gen1_queue){
-        .entries = gen1_region(gen1, REGION_HEADERS),
-        .eager = gen1_region(gen1, REGION_EAGER),
+        .entries = gen1_mapping(gen1, MAPPING_HEADERS),
+        .eager = gen1_mapping(gen1, MAPPING_EAGER),
         .entry_size = info->rcvhdrq_entsize,
         .size = info->rcvhdrq_cnt * info->rcvhdrq_entsize,
         .mark_step = info->rcvhdrq_cnt / MARKS * info->rcvhdrq_entsize,
@@ -89,7 +89,7 @@ void gen1_queue_try_sequence(struct gen1 *gen1)
         gen1->ops.receive = gen1_receive_by_sequence;
 }
 
-static ALWAYS_INLINE bool peek(const struct gen1_queue *queue, bool by_tail, uint64_t *rhf)
+static ALWAYS_INLINE bool peek_entry(const struct gen1_queue *queue, bool by_tail, uint64_t *rhf)
 {
     if (by_tail) {
         if ((uint32_t)*queue->tail * 4 == queue->offset)
@@ -100,7 +100,7 @@ static ALWAYS_INLINE bool peek(const struct gen1_queue *queue, bool by_tail, uin
     return by_tail || rhf_sequence(*rhf) == queue->sequence;
 }
 
-static ALWAYS_INLINE void advance(struct gen1_queue *queue)
+static ALWAYS_INLINE void advance_queue(struct gen1_queue *queue)
 {
     queue->sequence = queue->sequence == RHF_SEQUENCES ? 1 : queue->sequence + 1;
     queue->offset += queue->entry_size;
@@ -132,8 +132,8 @@ static ALWAYS_INLINE bool is_multicast(const struct hal_header *header)
     return ((const uint8_t *)header)[2] >= LID_MULTICAST >> 8;
 }
 
-static ALWAYS_INLINE void describe(struct hal_packet *packet, const struct hal_header *header,
-                                   enum hal_status status)
+static ALWAYS_INLINE void fill_in_packet(struct hal_packet *packet, const struct hal_header *header,
+                                         enum hal_status status)
 {
     packet->header = header;
     packet->source = header->cookie[1] >> 16; /* the SLID, as on the wire */
@@ -143,7 +143,7 @@ static ALWAYS_INLINE void describe(struct hal_packet *packet, const struct hal_h
     packet->length = 0;
 }
 
-static enum hal_status classify(uint64_t rhf, const struct hal_header *header)
+static enum hal_status classify_entry(uint64_t rhf, const struct hal_header *header)
 {
     if (rhf & RHF_DAMAGED)
         return HAL_DAMAGED;
@@ -175,7 +175,7 @@ static NOINLINE void decode_unusual(struct gen1_queue *queue, uint64_t rhf,
     /* Even a damaged packet uses up its buffer. */
     if (rhf & RHF_HAS_BUFFER && rhf_eager_index(rhf) < queue->eager_count)
         find_payload(queue, rhf, packet);
-    describe(packet, header, classify(rhf, header));
+    fill_in_packet(packet, header, classify_entry(rhf, header));
     if (packet->status >= HAL_PAYLOAD_LOST)
         packet->length = (rhf_dwords(rhf) - LRH_EMPTY_DWORDS) * 4;
     if (packet->status == HAL_PAYLOAD_LOST)
@@ -196,7 +196,7 @@ static ALWAYS_INLINE const struct hal_header *header_of(const struct gen1_queue 
 static ALWAYS_INLINE void decode_eager(struct gen1_queue *queue, uint64_t rhf,
                                        struct hal_packet *packet)
 {
-    describe(packet, header_of(queue, rhf), HAL_RECEIVED);
+    fill_in_packet(packet, header_of(queue, rhf), HAL_RECEIVED);
     if (rhf & RHF_HAS_BUFFER)
         find_payload(queue, rhf, packet);
 }
@@ -205,20 +205,20 @@ bool gen1_queue_has_packet(const struct gen1_queue *queue)
 {
     uint64_t rhf;
 
-    return peek(queue, queue->tail, &rhf);
+    return peek_entry(queue, queue->tail, &rhf);
 }
 
 bool gen1_queue_take(struct gen1_queue *queue, struct hal_packet *packet)
 {
     uint64_t rhf;
 
-    if (!peek(queue, queue->tail, &rhf))
+    if (!peek_entry(queue, queue->tail, &rhf))
         return false;
     if (is_sound_eager(rhf, header_of(queue, rhf)))
         decode_eager(queue, rhf, packet);
     else
         decode_unusual(queue, rhf, packet);
-    advance(queue);
+    advance_queue(queue);
     return true;
 }
 
@@ -227,7 +227,7 @@ static bool a_waiting_entry_has_a_buffer(const struct gen1_queue *queue)
     struct gen1_queue ahead = *queue;
     uint64_t rhf;
 
-    for (; peek(&ahead, ahead.tail, &rhf); advance(&ahead)) {
+    for (; peek_entry(&ahead, ahead.tail, &rhf); advance_queue(&ahead)) {
         if (rhf & RHF_HAS_BUFFER)
             return true;
     }
@@ -235,7 +235,7 @@ static bool a_waiting_entry_has_a_buffer(const struct gen1_queue *queue)
 }
 
 /* Payloads whose headers were dropped can fill the eager ring.  No entry would ever free them. */
-static void free_orphaned_buffers(struct gen1 *gen1)
+static void free_headerless_buffers(struct gen1 *gen1)
 {
     struct gen1_queue *queue = &gen1->queue;
     uint32_t tail = gen1->registers[ur_rcvegrindextail] & 0x7ff;
@@ -256,7 +256,7 @@ void gen1_queue_give_back(struct gen1 *gen1, bool keep_last)
     if (keep_last)
         head = (head ? head : queue->size) - queue->entry_size;
     if (queue->owed & OWED_FULL_CHECK)
-        free_orphaned_buffers(gen1);
+        free_headerless_buffers(gen1);
     if (queue->owed & OWED_BUFFERS)
         gen1->registers[ur_rcvegrindexhead] = queue->eager_head;
     if (queue->owed & OWED_ENTRIES)
@@ -288,43 +288,43 @@ static NOINLINE unsigned receive_any(struct gen1 *gen1, struct hal_packet *packe
     return count;
 }
 
-static NOINLINE unsigned settle_and_receive(struct gen1 *gen1, struct hal_packet *packets,
-                                            unsigned max)
+static NOINLINE unsigned give_back_and_receive(struct gen1 *gen1, struct hal_packet *packets,
+                                               unsigned max)
 {
     if (gen1->queue.owed)
         gen1_queue_give_back(gen1, false);
     gen1_sdma_reap(gen1);
-    gen1_look_for_trouble(gen1);
+    gen1_check_for_events(gen1);
     return receive_any(gen1, packets, 0, max);
 }
 
-/* Every call that it makes is its last act, so the usual case saves no register. */
-static ALWAYS_INLINE unsigned receive(struct gen1 *gen1, struct hal_packet *packets, unsigned max,
-                                      bool by_tail)
+/* Every call that it makes is a tail call, so the fast path saves no register. */
+static ALWAYS_INLINE unsigned receive_from_queue(struct gen1 *gen1, struct hal_packet *packets,
+                                                 unsigned max, bool by_tail)
 {
     struct gen1_queue *queue = &gen1->queue;
     uint64_t rhf;
 
     gen1_flush_stores();
     if (unlikely(queue->owed || gen1->hal.issued != gen1->hal.released))
-        return settle_and_receive(gen1, packets, max);
-    if (!peek(queue, by_tail, &rhf)) {
-        gen1_look_for_trouble(gen1);
+        return give_back_and_receive(gen1, packets, max);
+    if (!peek_entry(queue, by_tail, &rhf)) {
+        gen1_check_for_events(gen1);
         return 0;
     }
     if (unlikely(!max || !is_sound_eager(rhf, header_of(queue, rhf))))
         return receive_any(gen1, packets, 0, max);
     decode_eager(queue, rhf, packets);
-    advance(queue);
-    return peek(queue, by_tail, &rhf) ? receive_any(gen1, packets, 1, max) : 1;
+    advance_queue(queue);
+    return peek_entry(queue, by_tail, &rhf) ? receive_any(gen1, packets, 1, max) : 1;
 }
 
 unsigned gen1_receive_by_sequence(struct hal *hal, struct hal_packet *packets, unsigned max)
 {
-    return receive(gen1_of(hal), packets, max, false);
+    return receive_from_queue(gen1_of(hal), packets, max, false);
 }
 
 unsigned gen1_receive_by_tail(struct hal *hal, struct hal_packet *packets, unsigned max)
 {
-    return receive(gen1_of(hal), packets, max, true);
+    return receive_from_queue(gen1_of(hal), packets, max, true);
 }

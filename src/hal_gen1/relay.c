@@ -1,10 +1,10 @@
 /* Receiving on a shared context, whose one header queue has the packets of all sharers.
  *
- * Whoever finds entries there copies each to a lane, of which every ordered pair of sharers has
- * one, and only then counts it in `relayed`.  No sharer keeps a loan in the adapter's memory, or
- * writes where another does, so one that stops at any point holds nobody up: another copies the
- * same entry again, and the receiver merges its lanes by entry number and skips the repeat.  A
- * packet for a full lane is lost, but for the news that it was damaged.
+ * Whoever finds entries there copies each to a relay ring, of which every ordered pair of sharers
+ * has one, and only then counts it in `relayed`.  No sharer keeps a pointer into the adapter's
+ * memory, or writes where another does, so one that stops at any point holds nobody up: another
+ * copies the same entry again, and the receiver merges its rings by entry number and skips the
+ * repeat.  A packet for a full ring is dropped; if it was damaged, that is still reported.
  *
  * The lease keeps sharers from doing the same work twice, and their writes to the head registers
  * in order.  It is taken from a holder that has had it for too long.
@@ -18,12 +18,12 @@
 #include <sched.h>
 #include <string.h>
 
-enum { LANE_MAX = MIB, RELAY_BATCH = 64 };
+enum { RING_MAX = MIB, RELAY_BATCH = 64 };
 
 #define LEASE_TIME (20 * MILLISECOND)
-#define WAKING_TIME (2 * MILLISECOND) /* that a sleeper with packets is given to notice them */
+#define WAKING_TIME (2 * MILLISECOND) /* for a sleeping sharer to notice its packets */
 
-/* Starts before `lane_wrap`, and may run on past it. */
+/* Starts before `ring_wrap`, and may run on past it. */
 struct record {
     uint64_t number;
     uint32_t length;
@@ -42,38 +42,38 @@ static uint32_t record_size(uint8_t status, uint32_t length)
 static struct record *record_at(const struct gen1 *gen1, unsigned to, unsigned from,
                                 uint32_t offset)
 {
-    size_t lane = to * gen1->sharers + from;
+    size_t ring = to * gen1->sharers + from;
 
-    return (void *)(gen1->relay.lanes + lane * gen1->relay.lane_size + offset);
+    return (void *)(gen1->relay.rings + ring * gen1->relay.ring_size + offset);
 }
 
 static uint32_t offset_after(const struct gen1_relay *relay, uint32_t offset, uint32_t size)
 {
-    return offset + size < relay->lane_wrap ? offset + size : 0;
+    return offset + size < relay->ring_wrap ? offset + size : 0;
 }
 
 uint32_t gen1_relay_mtu(const struct gen1 *gen1)
 {
-    return gen1->relay.lane_size - gen1->relay.lane_wrap - record_size(HAL_RECEIVED, 0);
+    return gen1->relay.ring_size - gen1->relay.ring_wrap - record_size(HAL_RECEIVED, 0);
 }
 
-static void end_loans(struct gen1 *gen1)
+static void release_received(struct gen1 *gen1)
 {
     for (unsigned from = 0; from < gen1->sharers; from++)
         store_release(&gen1_self(gen1)->heads[from], gen1->relay.heads[from]);
-    gen1->relay.has_loans = false;
+    gen1->relay.has_unreleased = false;
 }
 
-/* The driver maps a page of the lanes when this process first touches it, and from Linux 6.2 a
+/* The driver maps a page of the rings when this process first touches it, and from Linux 6.2 a
  * write is answered with SIGSEGV.  A page that has been read stays mapped, through resets too. */
-static void map_outgoing_lanes(const struct gen1 *gen1)
+static void map_outgoing_rings(const struct gen1 *gen1)
 {
     for (unsigned to = 0; to < gen1->sharers; to++) {
-        const volatile uint8_t *lane = (void *)record_at(gen1, to, gen1->subcontext, 0);
+        const volatile uint8_t *ring = (void *)record_at(gen1, to, gen1->subcontext, 0);
 
-        for (uint32_t offset = 0; offset < gen1->relay.lane_size; offset += HAL_PAGE)
-            (void)lane[offset];
-        (void)lane[gen1->relay.lane_size - 1]; /* a lane may start in mid-page */
+        for (uint32_t offset = 0; offset < gen1->relay.ring_size; offset += HAL_PAGE)
+            (void)ring[offset];
+        (void)ring[gen1->relay.ring_size - 1]; /* a ring may start in mid-page */
     }
 }
 
@@ -82,14 +82,14 @@ void gen1_relay_init(struct gen1 *gen1)
     struct gen1_relay *relay = &gen1->relay;
     size_t share = (size_t)gen1->queue.eager_count * gen1->queue.eager_size / gen1->sharers;
 
-    relay->lanes = gen1_region(gen1, REGION_SHARED_BUFFERS);
-    relay->lane_size = MIN(share, LANE_MAX) / BLOCK * BLOCK;
-    relay->lane_wrap = relay->lane_size - MIN(relay->lane_size / 4, 16 * KIB);
-    map_outgoing_lanes(gen1);
+    relay->rings = gen1_mapping(gen1, MAPPING_SHARED_BUFFERS);
+    relay->ring_size = MIN(share, RING_MAX) / BLOCK * BLOCK;
+    relay->ring_wrap = relay->ring_size - MIN(relay->ring_size / 4, 16 * KIB);
+    map_outgoing_rings(gen1);
     /* What is there was meant for an earlier process with this subcontext. */
     for (unsigned from = 0; from < gen1->sharers; from++)
         relay->heads[from] = load_acquire(&gen1_self(gen1)->tails[from]);
-    end_loans(gen1);
+    release_received(gen1);
 }
 
 /* Returns the value to end the lease with, or 0. */
@@ -142,8 +142,8 @@ static unsigned addressee(const struct gen1 *gen1, struct hal_packet *packet)
     return gen1->subcontext;
 }
 
-/* Copies @packet to its lane, and moves @tail past it if there is room. */
-static bool copy_to_lane(struct gen1 *gen1, unsigned to, const struct hal_packet *packet,
+/* Copies @packet to its ring, and moves @tail past it if there is room. */
+static bool copy_to_ring(struct gen1 *gen1, unsigned to, const struct hal_packet *packet,
                          uint32_t *tail)
 {
     uint32_t head = load_acquire(&gen1->shared->sharers[to].heads[gen1->subcontext]);
@@ -171,7 +171,7 @@ static bool relay_packet(struct gen1 *gen1, struct hal_packet *packet)
     _Atomic uint32_t *published = &shared->sharers[to].tails[gen1->subcontext];
     uint32_t tail = load_relaxed(published);
 
-    if (!copy_to_lane(gen1, to, packet, &tail)) {
+    if (!copy_to_ring(gen1, to, packet, &tail)) {
         if (to == gen1->subcontext)
             return false;
         if (packet->status == HAL_DAMAGED)
@@ -223,7 +223,7 @@ static void relay_arrivals(struct gen1 *gen1)
     lease_end(gen1->shared, lease);
 }
 
-/* Takes the earliest record of all lanes, if its number is below @limit. */
+/* Takes the earliest record of all rings, if its number is below @limit. */
 static const struct record *next_record(struct gen1 *gen1, uint64_t limit)
 {
     struct gen1_relay *relay = &gen1->relay;
@@ -243,7 +243,7 @@ static const struct record *next_record(struct gen1 *gen1, uint64_t limit)
     }
     if (earliest) {
         *head = offset_after(relay, *head, record_size(earliest->status, earliest->length));
-        relay->has_loans = true;
+        relay->has_unreleased = true;
     }
     return earliest;
 }
@@ -256,12 +256,12 @@ unsigned gen1_relay_receive(struct hal *hal, struct hal_packet *packets, unsigne
     const struct record *record;
     unsigned count = 0;
 
-    if (gen1->relay.has_loans)
-        end_loans(gen1);
+    if (gen1->relay.has_unreleased)
+        release_received(gen1);
     gen1_sdma_reap(gen1);
-    gen1_look_for_trouble(gen1);
+    gen1_check_for_events(gen1);
     relay_arrivals(gen1);
-    /* All records below this are in their lanes, so none can be overtaken. */
+    /* All records below this are in their rings, so none can be overtaken. */
     uint64_t limit = load_acquire(&gen1->shared->relayed) & ~COUNT_CLOSED;
 
     if (max && load_relaxed(missed_damage) && atomic_exchange(missed_damage, false))
@@ -279,7 +279,7 @@ unsigned gen1_relay_receive(struct hal *hal, struct hal_packet *packets, unsigne
             .congested = record->congested,
         };
     }
-    gen1->relay.settled = count < max ? limit : gen1->relay.wanted;
+    gen1->relay.drained = count < max ? limit : gen1->relay.wanted;
     return count;
 }
 
@@ -307,7 +307,7 @@ static bool a_sharer_is_being_woken(const struct gen1 *gen1, uint64_t now)
 
 bool gen1_relay_prepare_sleep(struct gen1 *gen1)
 {
-    end_loans(gen1);
+    release_received(gen1);
     relay_arrivals(gen1);
     if (has_unread_records(gen1, gen1->subcontext))
         return false;

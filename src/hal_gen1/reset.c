@@ -24,7 +24,7 @@ static bool needs_reset(const struct gen1 *gen1)
            gen1_pio_written(gen1) & COUNT_CLOSED;
 }
 
-/* To the holder of the resetter's lock, this shows that the last one died. */
+/* If the holder of the resetter's lock finds receive paused, the previous holder died. */
 static bool is_receive_paused(const struct gen1 *gen1)
 {
     return gen1->sharers && atomic_load(&gen1->shared->relayed) & COUNT_CLOSED;
@@ -125,7 +125,7 @@ static bool must_try_again(struct gen1 *gen1, int error, bool frozen)
     return error;
 }
 
-static void reset(struct gen1 *gen1)
+static void reset_context(struct gen1 *gen1)
 {
     struct gen1_shared *shared = gen1->shared;
     bool frozen = atomic_load(&shared->frozen), halted = gen1_is_halted(gen1);
@@ -162,7 +162,7 @@ static void recover_under_lock(struct gen1 *gen1, uint64_t now, bool on_suspicio
 {
     gen1_freeze_update(gen1, now);
     if (on_suspicion || needs_reset(gen1)) {
-        reset(gen1);
+        reset_context(gen1);
     } else if (is_receive_paused(gen1)) {
         resume_receive(gen1);
         atomic_fetch_add(&gen1->shared->resets, 1);

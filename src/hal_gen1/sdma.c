@@ -24,7 +24,7 @@ void gen1_sdma_init(struct gen1 *gen1)
 
     /* The driver's count of busy slots lags behind the ring, so one stays unused. */
     if (ring >= 2) {
-        gen1->sdma.completions = gen1_region(gen1, REGION_COMPLETIONS);
+        gen1->sdma.completions = gen1_mapping(gen1, MAPPING_COMPLETIONS);
         gen1->sdma.slots = MIN(ring - 1, SDMA_IN_FLIGHT_MAX);
     }
 }
@@ -62,8 +62,8 @@ void gen1_sdma_reap(struct gen1 *gen1)
 }
 
 /* Returns 0 or errno. */
-static int submit(struct gen1 *gen1, const struct gen1_request *request, struct iovec data,
-                  uint32_t slot)
+static int submit_request(struct gen1 *gen1, const struct gen1_request *request, struct iovec data,
+                          uint32_t slot)
 {
     struct {
         struct sdma_req_info info;
@@ -100,7 +100,7 @@ static int submit_copy(struct gen1 *gen1, const struct gen1_request *request, ui
         memcpy(*copy, request->data, request->length);
         memset(*copy + request->length, 0, padded - request->length);
     }
-    return submit(gen1, request, (struct iovec){ *copy, padded }, slot);
+    return submit_request(gen1, request, (struct iovec){ *copy, padded }, slot);
 }
 
 /* The driver pads no first packet, and before version 6.2 no other either. */
@@ -116,7 +116,7 @@ static bool may_be_unpinnable(int error)
 }
 
 /* EFAULT is also how the driver reports a link that drops in mid-request. */
-static bool is_passing(int error)
+static bool is_transient(int error)
 {
     return error == ECOMM || error == EFAULT || error == ENOMEM || error == ENOSPC ||
            error == EBADSLT || error == EINTR || error == EAGAIN;
@@ -132,7 +132,7 @@ static void warn_of_refusal(struct gen1 *gen1, int error)
     gen1->sdma.warned = true;
 }
 
-static bool refuse(struct gen1 *gen1)
+static bool refuse_sdma(struct gen1 *gen1)
 {
     gen1->pio.refused = true;
     return false;
@@ -145,17 +145,17 @@ bool gen1_sdma_send(struct gen1 *gen1, const struct gen1_request *request, bool 
 
     gen1_sdma_reap(gen1);
     if (hal->issued - hal->released == sdma->slots || !gen1_link_is_up(gen1))
-        return refuse(gen1);
+        return refuse_sdma(gen1);
     uint32_t slot = hal->issued % sdma->slots;
     struct iovec in_place = { (void *)request->data, request->length };
     bool must_copy = copy || needs_padding(gen1, request);
-    int error = must_copy ? 0 : submit(gen1, request, in_place, slot);
+    int error = must_copy ? 0 : submit_request(gen1, request, in_place, slot);
 
     if (must_copy || (may_be_unpinnable(error) && status_of(sdma, slot) != QUEUED))
         error = submit_copy(gen1, request, slot);
     if (error && status_of(sdma, slot) != QUEUED) {
-        if (is_passing(error) || !gen1_link_is_up(gen1))
-            return refuse(gen1);
+        if (is_transient(error) || !gen1_link_is_up(gen1))
+            return refuse_sdma(gen1);
         warn_of_refusal(gen1, error); /* and the packets count as lost */
     }
     hal->issued++;

@@ -1,8 +1,5 @@
-/* Watching what wakes nobody: the driver's events, the port, and whether the PIO ring moves. */
+/* Periodic checks of what raises no interrupt: the driver's events, the port, the PIO ring. */
 #include "hal_gen1/queue.h"
-
-#include <stdarg.h>
-#include <stdio.h>
 
 enum {
     PORT_EVENTS = HFI1_EVENT_LINKDOWN | HFI1_EVENT_LID_CHANGE | HFI1_EVENT_LMC_CHANGE |
@@ -11,27 +8,15 @@ enum {
 
 #define PORT_READ_INTERVAL (10 * MILLISECOND)
 #define PORT_CHECK_INTERVAL SECOND
-#define LEVEL_PATIENCE (10 * SECOND)
+#define LEVEL_TIMEOUT (10 * SECOND)
 #define LONG_OUTAGE (70 * SECOND)
-#define CREDIT_PATIENCE (20 * MILLISECOND)
+#define CREDIT_TIMEOUT (20 * MILLISECOND)
 #define STALL_TIME (2 * SECOND)
 #define STALL_REPORT_INTERVAL (20 * SECOND)
 
-void gen1_give_up(struct gen1 *gen1, const char *format, ...)
-{
-    char reason[FAILURE_TEXT_MAX];
-    va_list args;
-
-    va_start(args, format);
-    vsnprintf(reason, sizeof(reason), format, args);
-    va_end(args);
-    log_warning("%s has failed: %s; see dmesg", gen1->hal.name, reason);
-    gen1->watch.events |= HAL_EVENT_DEAD;
-}
-
 static void check_status(struct gen1 *gen1, uint64_t now)
 {
-    const volatile struct hfi1_status *status = gen1_region(gen1, REGION_STATUS);
+    const volatile struct hfi1_status *status = gen1_mapping(gen1, MAPPING_STATUS);
     struct gen1_watch *watch = &gen1->watch;
     uint64_t device = status->dev;
 
@@ -42,8 +27,7 @@ static void check_status(struct gen1 *gen1, uint64_t now)
         watch->down_since = 0;
         return;
     }
-    /* Without a link no sharer answers and no level is set up, so the waits for those start anew.
-     */
+    /* Without a link no sharer answers and no service level is set up: restart both timeouts. */
     if (gen1->freeze.asked_at)
         gen1->freeze.asked_at = now;
     watch->level_lost_at = 0;
@@ -68,7 +52,7 @@ static bool carries_our_level(struct gen1 *gen1, const struct gen1_port *port, u
     }
     if (!watch->level_lost_at)
         watch->level_lost_at = now;
-    else if (now - watch->level_lost_at > LEVEL_PATIENCE)
+    else if (now - watch->level_lost_at > LEVEL_TIMEOUT)
         gen1_give_up(gen1, "service level %u no longer carries packets of %u bytes",
                      gen1->service_level, gen1->hal.caps.mtu);
     return false;
@@ -135,7 +119,7 @@ static uint64_t time_stuck(struct gen1 *gen1, uint64_t now)
         watch->freed = freed;
         watch->moved_at = watch->asked_at = now;
         watch->stuck_since = 0;
-    } else if (now - watch->asked_at >= CREDIT_PATIENCE) {
+    } else if (now - watch->asked_at >= CREDIT_TIMEOUT) {
         if (!watch->stuck_since && watch->asked_at != watch->moved_at)
             watch->stuck_since = now;
         watch->asked_at = now;

@@ -22,7 +22,7 @@ bool gen1_try_lock(pthread_mutex_t *mutex, _Atomic bool *holder_died)
     return true;
 }
 
-static void set_up(struct gen1 *gen1)
+static void set_up_shared(struct gen1 *gen1)
 {
     struct gen1_shared *shared = gen1->shared;
     pthread_mutexattr_t robust;
@@ -56,14 +56,14 @@ static struct gen1_shared *make_private_copy(void)
 
 enum status gen1_join(struct gen1 *gen1, struct failure *why)
 {
-    gen1->shared = gen1->sharers ? gen1_region(gen1, REGION_SHARED_PAGE) : make_private_copy();
+    gen1->shared = gen1->sharers ? gen1_mapping(gen1, MAPPING_SHARED_PAGE) : make_private_copy();
     if (!gen1->shared)
         return fail(why, STATUS_NO_MEMORY, "out of memory");
-    uint32_t layout = atomic_load(&gen1->shared->layout); /* a read first, as for the lanes */
+    uint32_t layout = atomic_load(&gen1->shared->layout); /* a read first, as for the rings */
 
     if (layout == LAYOUT_NONE &&
         atomic_compare_exchange_strong(&gen1->shared->layout, &layout, LAYOUT_IN_THE_MAKING))
-        set_up(gen1);
+        set_up_shared(gen1);
     if (await_set_up(gen1->shared) != LAYOUT_CURRENT)
         return fail(why, STATUS_DEVICE_FAILED,
                     "the process that opened this shared context of hfi1_%u first has stopped, or "

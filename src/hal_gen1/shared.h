@@ -1,8 +1,8 @@
 /* What the processes on one context have in common.  A context that is not shared has a private
  * copy, and uses the members for resets and TID flows.
  *
- * Any sharer may be stopped or killed at any instruction, so no lock here is ever waited for, and
- * pio.c and relay.c each have a way round a sharer that does not come back. */
+ * Any sharer may be stopped or killed at any instruction.  So no lock here is ever waited for, and
+ * pio.c and relay.c can each bypass a sharer that does not come back. */
 #pragma once
 
 #include "base/log.h"
@@ -43,9 +43,9 @@ struct gen1_shared {
 
     struct gen1_sharer {
         alignas(CACHE_LINE) pthread_mutex_t writer; /* held from reserving blocks to filling them */
-        /* Offsets in the lanes that lead here, by the sharer that fills each. */
+        /* Offsets in the rings that lead here, by the sharer that fills each. */
         alignas(CACHE_LINE) _Atomic uint32_t tails[MAX_SHARERS];
-        _Atomic bool missed_damage; /* a damaged packet found its lane full */
+        _Atomic bool missed_damage; /* a damaged packet found its ring full */
         alignas(CACHE_LINE) _Atomic uint32_t heads[MAX_SHARERS];
     } sharers[MAX_SHARERS];
 };

@@ -1,6 +1,6 @@
 /* Registering pages with the driver, which pins them and names them to the adapter by TIDs.
  *
- * A registration is freed with its window, unless the cache is on.  The driver tells the cache of
+ * A registration is freed with its region, unless the cache is on.  The driver tells the cache of
  * pages that are unmapped, but not of those given up with MADV_DONTNEED: hence it is optional. */
 #include "hal_gen1/context.h"
 
@@ -109,8 +109,8 @@ void gen1_tids_heed_invalidations(struct gen1 *gen1)
 /* Returns 0 or errno.  With no entry free, older drivers succeed and leave the count alone.  If the
  * process has used up its share, they also keep the pages pinned for ever, so they are not asked.
  */
-static int update(struct gen1 *gen1, struct gen1_registration *registration, void *pages,
-                  uint32_t count)
+static int update_tids(struct gen1 *gen1, struct gen1_registration *registration, void *pages,
+                       uint32_t count)
 {
     struct hfi1_tid_info info = { .vaddr = (uintptr_t)pages,
                                   .tidlist = (uintptr_t)registration->tids,
@@ -141,7 +141,7 @@ static bool register_pages(struct gen1 *gen1, struct gen1_registration *registra
     struct gen1_tids *tids = &gen1->tids;
     int error;
 
-    while ((error = update(gen1, registration, pages, count))) {
+    while ((error = update_tids(gen1, registration, pages, count))) {
         if (!list_is_empty(&tids->idle) &&
             (error == ENOSPC || error == ENOMEM || error == EFAULT)) {
             do
@@ -172,7 +172,7 @@ struct gen1_registration *gen1_tids_get(struct gen1 *gen1, void *pages, uint32_t
     struct gen1_tids *tids = &gen1->tids;
     struct gen1_registration *registration;
 
-    count = MIN(count, MIN(tids->entries, WINDOW_PAGES));
+    count = MIN(count, MIN(tids->entries, REGION_PAGES));
     gen1_tids_heed_invalidations(gen1);
     uint64_t key = (uintptr_t)pages | count, *cached = map_find(&tids->cache, key);
 
@@ -193,7 +193,7 @@ struct gen1_registration *gen1_tids_get(struct gen1 *gen1, void *pages, uint32_t
     registration->users = 1;
     registration->key = key;
     list_append(&tids->busy, &registration->link);
-    /* One that came out short would keep the windows on these pages short for good. */
+    /* A partial registration is not cached, or later regions on these pages would be as short. */
     if (!tids->caches || count_pages(registration) < count ||
         !map_add(&tids->cache, &registration->key))
         registration->key = 0;

@@ -125,7 +125,7 @@ void interface_keep_best(const struct interface *interface, void *context)
         *best = *interface;
 }
 
-static bool measure(int socket, struct interface *interface)
+static bool measure_interface(int socket, struct interface *interface)
 {
     struct ethtool_cmd link = { .cmd = ETHTOOL_GSET };
     struct ifreq request = { .ifr_data = (char *)&link };
@@ -177,7 +177,7 @@ enum status interface_choose(const char *wanted, int socket, struct interface *c
         return fail_errno(why, STATUS_NO_NETWORK, "cannot list the network interfaces");
     if (chosen->rank < RANK_LOOPBACK)
         return explain_no_choice(wanted, socket, why);
-    if (!measure(socket, chosen))
+    if (!measure_interface(socket, chosen))
         return fail_errno(why, STATUS_NO_NETWORK, "cannot read the MTU of %s", chosen->name);
     return STATUS_OK;
 }

@@ -27,27 +27,27 @@ void udp_prepare_buffers(struct udp *udp, unsigned count)
     }
 }
 
-static enum hal_obstacle obstacle_of(const struct sock_extended_err *error)
+static enum hal_net_error net_error_of(const struct sock_extended_err *error)
 {
     if (error->ee_origin != SO_EE_ORIGIN_ICMP)
-        return OBSTACLE_NONE;
+        return NET_ERROR_NONE;
     if (error->ee_type != ICMP_DEST_UNREACH)
-        return error->ee_type == ICMP_TIME_EXCEEDED ? OBSTACLE_UNREACHABLE : OBSTACLE_NONE;
+        return error->ee_type == ICMP_TIME_EXCEEDED ? NET_ERROR_UNREACHABLE : NET_ERROR_NONE;
     switch (error->ee_code) {
     case ICMP_FRAG_NEEDED:
-        return OBSTACLE_NONE;
+        return NET_ERROR_NONE;
     case ICMP_PORT_UNREACH:
-        return OBSTACLE_CLOSED_PORT;
+        return NET_ERROR_CLOSED_PORT;
     case ICMP_NET_ANO:
     case ICMP_HOST_ANO:
     case ICMP_PKT_FILTERED:
-        return OBSTACLE_PROHIBITED;
+        return NET_ERROR_PROHIBITED;
     default:
-        return OBSTACLE_UNREACHABLE;
+        return NET_ERROR_UNREACHABLE;
     }
 }
 
-static enum hal_obstacle find_obstacle(struct msghdr *message)
+static enum hal_net_error find_net_error(struct msghdr *message)
 {
     for (struct cmsghdr *control = CMSG_FIRSTHDR(message); control;
          control = CMSG_NXTHDR(message, control)) {
@@ -56,9 +56,9 @@ static enum hal_obstacle find_obstacle(struct msghdr *message)
         if (control->cmsg_level != IPPROTO_IP || control->cmsg_type != IP_RECVERR)
             continue;
         memcpy(&error, CMSG_DATA(control), sizeof(error));
-        return obstacle_of(&error);
+        return net_error_of(&error);
     }
-    return OBSTACLE_NONE;
+    return NET_ERROR_NONE;
 }
 
 static COLD void read_errors(struct udp *udp)
@@ -80,12 +80,12 @@ static COLD void read_errors(struct udp *udp)
             udp->errors_queued = false;
             return;
         }
-        bounce->obstacle = find_obstacle(&message);
-        udp->bounce_count += length == sizeof(bounce->header) && bounce->obstacle;
+        bounce->net_error = find_net_error(&message);
+        udp->bounce_count += length == sizeof(bounce->header) && bounce->net_error;
     }
 }
 
-/* A busy socket may never be seen empty, so what it gives up is counted too. */
+/* A busy socket may never be seen empty, so the backlog also shrinks by each datagram read. */
 static COLD void work_off_backlog(struct udp *udp, bool is_empty)
 {
     for (unsigned i = 0; i < udp->filled; i++)
@@ -94,7 +94,7 @@ static COLD void work_off_backlog(struct udp *udp, bool is_empty)
         udp->backlog = 0;
 }
 
-/* After a silence one datagram is likely to come alone, and a look for a second would delay it.
+/* After a silence one datagram is likely to come alone, and asking for a second would delay it.
  * Many large ones at once would push each other out of the cache before they are used. */
 static long read_datagrams(struct udp *udp)
 {
@@ -110,7 +110,7 @@ static long read_datagrams(struct udp *udp)
     return length < 0 ? -1 : 1;
 }
 
-static void refill(struct udp *udp)
+static void refill_buffers(struct udp *udp)
 {
     if (unlikely(udp->errors_queued))
         read_errors(udp);
@@ -135,7 +135,7 @@ static uint32_t segment_size(struct mmsghdr *message)
     return size > 0 ? (uint32_t)size : message->msg_len;
 }
 
-static unsigned lend(struct udp *udp, struct hal_packet *packets, unsigned max)
+static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigned max)
 {
     unsigned count = 0;
 
@@ -165,18 +165,18 @@ static unsigned lend(struct udp *udp, struct hal_packet *packets, unsigned max)
     return count;
 }
 
-static COLD struct hal_packet lend_bounce(const struct bounce *bounce)
+static COLD struct hal_packet report_bounce(const struct bounce *bounce)
 {
     return (struct hal_packet){ &bounce->header, .status = HAL_BOUNCED,
-                                .obstacle = bounce->obstacle };
+                                .net_error = bounce->net_error };
 }
 
-static COLD unsigned lend_bounces(struct udp *udp, struct hal_packet *packets, unsigned max)
+static COLD unsigned report_bounces(struct udp *udp, struct hal_packet *packets, unsigned max)
 {
     unsigned count = 0;
 
     while (udp->bounce_count && count < max)
-        packets[count++] = lend_bounce(&udp->bounces[--udp->bounce_count]);
+        packets[count++] = report_bounce(&udp->bounces[--udp->bounce_count]);
     return count;
 }
 
@@ -190,16 +190,16 @@ unsigned udp_receive(struct hal *hal, struct hal_packet *packets, unsigned max)
     struct udp *udp = udp_of(hal);
 
     if (udp->next == udp->filled && likely(!bounces_are_due(udp)))
-        refill(udp);
-    if (udp->next == udp->filled && unlikely(udp->refusal.obstacle)) {
-        udp->lent_refusal = udp->refusal;
-        udp->refusal.obstacle = OBSTACLE_NONE;
-        packets[0] = lend_bounce(&udp->lent_refusal);
+        refill_buffers(udp);
+    if (udp->next == udp->filled && unlikely(udp->refusal.net_error)) {
+        udp->reported_refusal = udp->refusal;
+        udp->refusal.net_error = NET_ERROR_NONE;
+        packets[0] = report_bounce(&udp->reported_refusal);
         return 1;
     }
     if (udp->next == udp->filled && unlikely(bounces_are_due(udp)))
-        return lend_bounces(udp, packets, max);
-    return lend(udp, packets, max);
+        return report_bounces(udp, packets, max);
+    return next_packet(udp, packets, max);
 }
 
 uint64_t udp_prepare_sleep(struct hal *hal)

@@ -32,12 +32,13 @@ static bool had_room(long result)
 
 /* Copying packets together first is quicker than having the kernel gather them from many pieces.
  * Returns where the packet ends, with its padding. */
-static uint32_t stage(struct udp *udp, uint32_t at, const struct hal_header *header,
-                      const void *payload, uint32_t length)
+static uint32_t stage_packet(struct udp *udp, uint32_t at, const struct hal_header *header,
+                             const void *payload, uint32_t length)
 {
     uint8_t *packet = udp->outgoing + at;
 
     memcpy(packet, header, sizeof(*header));
+    packet[offsetof(struct hal_header, device)] = 0; /* DEVICE_DONT_FRAGMENT */
     if (length)
         copy_piece(packet + sizeof(*header), payload, length, (uintptr_t)payload + COPY_LEAD);
     memset(packet + sizeof(*header) + length, 0, UDP_ALIGN);
@@ -81,10 +82,10 @@ bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header, 
               uint32_t length)
 {
     struct udp *udp = udp_of(hal);
-    size_t size = stage(udp, 0, header, payload, length);
+    size_t size = stage_packet(udp, 0, header, payload, length);
     long result = send_staged(udp, route, size);
 
-    if (unlikely(path_has_narrowed(result)) && header->opcode < HAL_FIRST_HANDSHAKE_OPCODE) {
+    if (unlikely(path_has_narrowed(result)) && !(header->device[0] & DEVICE_DONT_FRAGMENT)) {
         allow_fragments(udp, true);
         result = send_staged(udp, route, size);
         allow_fragments(udp, false);
@@ -96,8 +97,8 @@ bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header, 
 
 /* Takes as many packets of @bulk from @offset as one datagram can hold, and returns where they end.
  */
-static uint32_t fill(struct udp *udp, struct batch *batch, const struct hal_bulk *bulk,
-                     uint32_t offset)
+static uint32_t fill_batch(struct udp *udp, struct batch *batch, const struct hal_bulk *bulk,
+                           uint32_t offset)
 {
     unsigned room = MIN(MAX_SEGMENTS, MAX_DATAGRAM / batch->segment);
     uint32_t psn = header_psn(bulk->header) + offset / bulk->fragment;
@@ -110,7 +111,7 @@ static uint32_t fill(struct udp *udp, struct batch *batch, const struct hal_bulk
         header.word[HAL_OFFSET_WORD] = bulk->header->word[HAL_OFFSET_WORD] + offset;
         header_set_psn(&header, psn++,
                        offset + bytes == bulk->length && header_wants_ack(bulk->header));
-        batch->length = stage(udp, batch->length, &header, bulk->data + offset, bytes);
+        batch->length = stage_packet(udp, batch->length, &header, bulk->data + offset, bytes);
         offset += bytes;
     } while (--room && offset < bulk->length);
     return offset;
@@ -193,12 +194,12 @@ bool udp_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk)
 {
     struct udp *udp = udp_of(hal);
     struct batch batch = { udp_address(route), sizeof(struct hal_header) + bulk->fragment, 0 };
-    uint32_t offset = fill(udp, &batch, bulk, 0);
+    uint32_t offset = fill_batch(udp, &batch, bulk, 0);
 
     if (!had_room(send_batch(udp, &batch)))
         return false;
     while (offset < bulk->length) {
-        offset = fill(udp, &batch, bulk, offset);
+        offset = fill_batch(udp, &batch, bulk, offset);
         send_batch(udp, &batch);
     }
     return true;

@@ -16,7 +16,7 @@ enum {
 
 struct bounce {
     struct hal_header header;
-    uint8_t obstacle; /* enum hal_obstacle */
+    uint8_t net_error; /* enum hal_net_error */
 };
 
 struct udp {
@@ -25,7 +25,7 @@ struct udp {
     uint8_t gso_pause;  /* batches to send without it, since a device has refused it */
     bool errors_queued; /* the socket's error queue may hold something */
 
-    /* The last recvmmsg(), and how far it has been lent. */
+    /* The last recvmmsg(), and how far udp_receive() has returned its packets. */
     unsigned filled, next;
     uint32_t offset;
     struct mmsghdr messages[UDP_BUFFERS];
@@ -35,13 +35,13 @@ struct udp {
     uint8_t *buffers; /* UDP_BUFFERS of them, and then `outgoing` */
     uint8_t *outgoing;
 
-    /* Reported only after what was in the socket when they were read, which their peers sent first.
-     */
+    /* Bounces are reported after the datagrams that were in the socket when they were read,
+     * because a peer sent those before it closed its port. */
     unsigned bounce_count;
     int64_t backlog;       /* at most so much of that is left, as the kernel charges it */
     uint32_t socket_bytes; /* the size of the receive buffer */
     struct bounce bounces[UDP_MAX_BOUNCES];
-    struct bounce refusal, lent_refusal; /* the last packet that this host would not send */
+    struct bounce refusal, reported_refusal; /* the last packet that this host would not send */
 };
 
 static inline struct udp *udp_of(struct hal *hal)

@@ -76,7 +76,8 @@ static enum status bind_port(struct hal *hal, const struct interface *interface,
                                 : "widen it, as each endpoint on this host needs its own");
 }
 
-static void describe(struct hal *hal, const struct interface *interface, uint32_t socket_bytes)
+static void set_caps_and_name(struct hal *hal, const struct interface *interface,
+                              uint32_t socket_bytes)
 {
     uint32_t mtu = (MIN(interface->mtu, LARGEST_MTU) - OVERHEAD) / GRANULE * GRANULE;
     /* The kernel charges a datagram up to twice its size, and eager messages need room too. */
@@ -84,14 +85,14 @@ static void describe(struct hal *hal, const struct interface *interface, uint32_
     struct in_addr address = { htonl(interface->address) };
     char dotted[INET_ADDRSTRLEN];
 
+    hal->locator_form = LOCATOR_IPV4;
     hal->caps = (struct hal_caps){
-        .kind = HAL_UDP,
         .mtu = mtu,
         .short_mtu = mtu,
         .granule = GRANULE,
         .burst = BURST_BYTES,
         .psn_bits = 31,
-        .window = 16 * BURST_BYTES,
+        .grant_size = 16 * BURST_BYTES,
         .queue_bytes = queue_bytes,
         .queue_packets = MAX(queue_bytes / mtu, 4),
         .min_timeout = 200 * MICROSECOND,
@@ -99,6 +100,7 @@ static void describe(struct hal *hal, const struct interface *interface, uint32_
         .link_gbps = interface->gbps,
         .has_cookies = true,
         .has_costly_sends = true,
+        .has_bounces = true,
         .has_firewalls = true,
         .has_unknown_path = true,
     };
@@ -108,7 +110,7 @@ static void describe(struct hal *hal, const struct interface *interface, uint32_
              (uint16_t)hal->locator, interface->mtu);
 }
 
-static enum status set_up(struct udp *udp, const struct config *config, struct failure *why)
+static enum status set_up_socket(struct udp *udp, const struct config *config, struct failure *why)
 {
     int fd = udp->hal.fd, socket_bytes;
     socklen_t length = sizeof(socket_bytes);
@@ -133,7 +135,7 @@ static enum status set_up(struct udp *udp, const struct config *config, struct f
     udp->socket_bytes = socket_bytes;
     error = bind_port(&udp->hal, &interface, config->udp_ports, why);
     if (!error)
-        describe(&udp->hal, &interface, socket_bytes);
+        set_caps_and_name(&udp->hal, &interface, socket_bytes);
     return error;
 }
 
@@ -150,7 +152,7 @@ enum status udp_open(const struct config *config, struct hal **hal, struct failu
 
     enum status error = udp->hal.fd < 0
                             ? fail_errno(why, STATUS_NO_NETWORK, "cannot open a UDP socket")
-                            : set_up(udp, config, why);
+                            : set_up_socket(udp, config, why);
 
     if (error) {
         udp_close(&udp->hal);

@@ -78,7 +78,7 @@ static void network_begin_departure(struct transport *transport, enum departure 
     struct network *network = network_of(transport);
 
     departure_begin(&network->departure, network->ips, how, time_left,
-                    caps_of(transport)->kind == HAL_UDP);
+                    caps_of(transport)->has_bounces);
 }
 
 static bool network_has_departed(struct transport *transport)

@@ -9,19 +9,19 @@
 #define OPEN_THE_FIREWALL "let UDP pass between the hosts (PSM2_UDP_PORT_RANGE fixes the ports)"
 #define CHOOSE_THE_NETWORK "set PSM2_UDP_IFACE to a network that all hosts share"
 
-static const char *explain_obstacle(unsigned kind)
+static const char *explain_net_error(unsigned kind)
 {
     switch (kind) {
-    case OBSTACLE_NONE:
+    case NET_ERROR_NONE:
         return "nothing comes back: a firewall may be dropping our packets, so " OPEN_THE_FIREWALL
                "; or it is stopped; or this is the wrong network (see PSM2_UDP_IFACE)";
-    case OBSTACLE_CLOSED_PORT:
+    case NET_ERROR_CLOSED_PORT:
         return "ICMP says that its port is unreachable: it is gone, or a firewall rejects our "
                "packets, so " OPEN_THE_FIREWALL;
-    case OBSTACLE_PROHIBITED:
+    case NET_ERROR_PROHIBITED:
         return "ICMP says that our packets are administratively prohibited: a firewall rejects "
                "them, so " OPEN_THE_FIREWALL;
-    case OBSTACLE_UNREACHABLE:
+    case NET_ERROR_UNREACHABLE:
     case EHOSTUNREACH:
         return "its host is unreachable (EHOSTUNREACH): it is down, a firewall rejects our "
                "packets, "
@@ -39,18 +39,18 @@ static const char *explain_obstacle(unsigned kind)
 
 enum silence network_classify_silence(const struct peer *peer)
 {
-    unsigned obstacle = ips_obstacle(peer).kind;
+    unsigned error = ips_net_error(peer).kind;
 
-    if (obstacle == OBSTACLE_CLOSED_PORT)
+    if (error == NET_ERROR_CLOSED_PORT)
         return SILENCE_CLOSED_PORT;
-    return obstacle ? SILENCE_EXPLAINED : SILENCE_UNEXPLAINED;
+    return error ? SILENCE_EXPLAINED : SILENCE_UNEXPLAINED;
 }
 
 void network_explain_silence(const struct peer *peer, char text[SILENCE_TEXT_MAX])
 {
-    struct obstacle obstacle = ips_obstacle(peer);
-    const char *known = explain_obstacle(obstacle.kind);
-    uint32_t address = obstacle.address;
+    struct net_error error = ips_net_error(peer);
+    const char *known = explain_net_error(error.kind);
+    uint32_t address = error.address;
     char meaning[128];
 
     if (epid_kind(peer->epid) == EPID_GEN1)
@@ -58,7 +58,7 @@ void network_explain_silence(const struct peer *peer, char text[SILENCE_TEXT_MAX
                 "HFI_SL differs";
     if (known)
         snprintf(text, SILENCE_TEXT_MAX, "%s", known);
-    else if (obstacle.kind == OBSTACLE_TRANSLATED)
+    else if (error.kind == NET_ERROR_TRANSLATED)
         snprintf(
             text, SILENCE_TEXT_MAX,
             "packets arrive from another address, %u.%u.%u.%u: a firewall or router translates "
@@ -68,5 +68,5 @@ void network_explain_silence(const struct peer *peer, char text[SILENCE_TEXT_MAX
         snprintf(
             text, SILENCE_TEXT_MAX,
             "the kernel says \"%s\": check this host's routes and firewall, or " CHOOSE_THE_NETWORK,
-            errno_text(obstacle.kind, meaning, sizeof(meaning)));
+            errno_text(error.kind, meaning, sizeof(meaning)));
 }

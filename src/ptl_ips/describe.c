@@ -1,21 +1,22 @@
 /* A connection's state, for people. */
-#include "ptl_ips/engine.h"
+#include "ptl_ips/conn.h"
 
 #include <stdio.h>
 
 void conn_describe(const struct peer *peer, char *text, size_t size)
 {
-    const struct conn *conn = peer->link;
+    const struct conn *conn = conn_of_peer(peer);
     size_t used = snprintf(text, size, "%u probes a second apart unanswered, round trip %u us",
-                           conn->heard ? 0 : conn->silence / LOOKS_PER_SECOND, conn->round_trip);
+                           conn->xfer.flow.responded ? 0 : conn->silence / CHECKS_PER_SECOND,
+                           (unsigned)conn->xfer.flow.path.round_trip);
 
-    for (unsigned i = 0; i < conn->flow_count && used < size; i++) {
-        const struct flow *flow = &conn->flows[i];
+    for (unsigned i = 0; i < conn_flow_count(conn) && used < size; i++) {
+        const struct flow *flow = conn_flow(conn, i);
 
-        used += snprintf(
-            text + used, size - used,
-            "; flow %u: %u packets unacknowledged, window %u, %u timeouts%s, %u held or missing", i,
-            flow->sent - flow->acked, flow->window, flow->backoff,
-            flow->paused ? ", receiver not ready" : "", flow->seen - flow->expected);
+        used += snprintf(text + used, size - used,
+                         "; flow %u: %u packets unacknowledged, window %u, %u timeouts%s, %u "
+                         "buffered or missing",
+                         i, flow->sent - flow->acked, flow->congestion.window, flow->backoff,
+                         flow->paused ? ", receiver not ready" : "", flow->seen - flow->expected);
     }
 }

@@ -7,41 +7,7 @@
 #include "base/config.h"
 #include "hal/hal.h"
 #include "ptl/ptl.h"
-
-#define IPS_COUNTERS(X) \
-    X(packets_sent)     \
-    X(packets_received) \
-    X(acks_sent)        \
-    X(naks_sent)        \
-    X(rnr_naks_sent)    \
-    X(probes_sent)      \
-    X(packets_resent)   \
-    X(duplicates)       \
-    X(packets_held)     \
-    X(strays)           \
-    X(damaged)          \
-    X(congested)        \
-    X(becns_sent)       \
-    X(becns_received)   \
-    X(windows_opened)   \
-    X(windows_refused)  \
-    X(windows_revoked)  \
-    X(window_naks_sent) \
-    X(window_resyncs)   \
-    X(stale_expected)   \
-    X(bad_tids)         \
-    X(faults_injected)  \
-    X(stalls)           \
-    X(connects)         \
-    X(disconnects)      \
-    X(device_resets)    \
-    X(keepalives_sent)
-
-struct ips_counters {
-#define X(name) uint64_t name;
-    IPS_COUNTERS(X)
-#undef X
-};
+#include "ptl_ips/path/counters.h"
 
 struct ips_params {
     struct ptl_host *host;
@@ -57,8 +23,8 @@ struct ips;
 /* NULL when memory has run out.  The rails stay the caller's. */
 struct ips *ips_create(const struct ips_params *params, uint64_t now);
 
-/* Ends every connection without a word, and makes the last use of the rails.  A rail may still be
- * reading the data of sends, so it is to be closed before ips_destroy() lets go of that. */
+/* Ends every connection without telling the peer, and makes the last use of the rails.  A rail may
+ * still be reading the data of sends, so it is to be closed before ips_destroy() frees that. */
 void ips_stop(struct ips *ips);
 void ips_destroy(struct ips *ips);
 
@@ -69,8 +35,8 @@ enum status ips_connect(struct ips *ips, struct peer *peer, uint64_t now);
 void ips_abandon_connect(struct peer *peer);
 
 /* For a process that is about to end without closing, so that no peer takes its last messages for
- * lost.  After the first, the second returns whether every peer that has sent anything has been
- * heard again, and if @probing tells the others how much has come. */
+ * lost.  ips_confirm() returns whether every peer that has ever sent data has responded since
+ * ips_begin_confirming().  With @probing, it sends the others an acknowledgement in a probe. */
 void ips_begin_confirming(struct ips *ips);
 bool ips_confirm(struct ips *ips, bool probing);
 
@@ -78,7 +44,7 @@ bool ips_confirm(struct ips *ips, bool probing);
 void ips_begin_closing(struct ips *ips, uint64_t now);
 bool ips_is_closed(const struct ips *ips);
 
-/* When a peer last showed that it lives, and has missed our CLOSE. */
+/* When a probe last showed that a live peer has missed our CLOSE. */
 uint64_t ips_probed_while_closing(const struct ips *ips);
 
 bool ips_has_connections(const struct ips *ips);
@@ -102,12 +68,12 @@ bool ips_is_busy(const struct ips *ips);
 const struct ips_counters *ips_counters(const struct ips *ips);
 
 /* Why packets may not be reaching a peer that is up or connecting. */
-struct obstacle {
-    uint8_t kind;     /* enum hal_obstacle */
-    uint32_t address; /* with OBSTACLE_TRANSLATED: what ours or the peer's has become */
+struct net_error {
+    uint8_t kind;     /* enum hal_net_error */
+    uint32_t address; /* with NET_ERROR_TRANSLATED: what ours or the peer's has become */
 };
 
-struct obstacle ips_obstacle(const struct peer *peer);
+struct net_error ips_net_error(const struct peer *peer);
 
 /* For a peer that is up: the payload bytes in its packets, and a change of its service level. */
 uint32_t ips_peer_mtu(const struct peer *peer);

@@ -1,182 +1,26 @@
-/* What the engine puts in packets.  Any change here is a new WIRE_VERSION. */
+/* The wire's version and the handshake's payload.  With the two headers that it includes, this is
+ * all that the engine puts in packets.  Any change to them is a new WIRE_VERSION. */
 #pragma once
 
-#include "hal/hal.h"
-#include "ptl/ptl.h"
+#include "ptl_ips/path/wire.h"
+#include "ptl_ips/transfer/wire.h"
+
+enum { WIRE_VERSION = 2 };
 
 enum {
-    WIRE_VERSION = 2,
-    WIRE_MAX_WINDOW = 2048, /* packets in flight on a flow, and so bits in a bitmap */
-    WIRE_MAX_FLOWS = 1 + HAL_MAX_RAILS,
-    WIRE_MIN_MTU = 256,
-    WIRE_TINY_BYTES = 8,
-    WIRE_RECORD_ALIGN = 16,
-    WIRE_WINDOW_GRANULE = 64, /* expected packets are multiples of this */
-};
-
-/* Counters start just before their wrap, so that every connection crosses it. */
-#define WIRE_FIRST_PSN ((uint32_t)-64)
-#define WIRE_FIRST_ORDER ((uint16_t)-32)
-
-#define WIRE_OPCODES(X)                                                                   \
-    /* Each takes a PSN of its flow. */                                                   \
-    X(TINY, 0xc0)    /* an eager message that fits the header */                          \
-    X(EAGER, 0xc1)   /* a part of a run of eager messages */                              \
-    X(OFFER, 0xc2)   /* the envelope of a rendezvous */                                   \
-    X(GRANT, 0xc3)   /* asks for a part of its data */                                    \
-    X(DECLINE, 0xc4) /* says that it will never be matched */                             \
-    X(DATA, 0xc5)    /* a part of a grant */                                              \
-    X(WINDOW, 0xc6)  /* a GRANT of pages that the device fills; see struct wire_window */ \
-    X(FINISH, 0xc7)  /* says how a window ended */                                        \
-    /* These are sent once, and may be lost. */                                           \
-    X(EXPECTED, 0xc8)  /* a part of a window */                                           \
-    X(ACK, 0xd0)       /* the state of a flow's receiving end */                          \
-    X(NAK, 0xd1)       /* the same, prompted by a gap */                                  \
-    X(RNR, 0xd2)       /* the same, with a request to pause */                            \
-    X(PROBE, 0xd3)     /* asks for that state (ERR_CHK) */                                \
-    X(CLOSE, 0xd4)     /* ends the connection; the payload acknowledges every flow */     \
-    X(RESET, 0xd5)     /* answers a PROBE or CLOSE on a connection that does not exist */ \
-    X(RESUME, 0xd6)    /* a window's NAK: asks for its packets from one on */             \
-    X(POLL, 0xd7)      /* a window's PROBE (ERR_CHK_GEN) */                               \
-    X(BECN, 0xd8)      /* says that the packet with this PSN met congestion */            \
-    X(KEEPALIVE, 0xd9) /* keeps firewalls open; it has no answer */                       \
-    /* The handshake, each with a struct wire_greeting. */                                \
-    X(CONNECT, 0xdc)                                                                      \
-    X(CHALLENGE, 0xdd)                                                                    \
-    X(ACCEPT, 0xde)                                                                       \
-    X(REFUSE, 0xdf)
-
-enum wire_opcode {
-#define X(name, value) OP_##name = (value),
-    WIRE_OPCODES(X)
-#undef X
-};
-
-static inline bool opcode_is_sequenced(uint8_t opcode)
-{
-    return opcode >= OP_TINY && opcode <= OP_FINISH;
-}
-
-static_assert((int)OP_CONNECT == HAL_FIRST_HANDSHAKE_OPCODE, "devices know a handshake by it");
-
-static inline bool opcode_is_handshake(uint8_t opcode)
-{
-    return opcode >= OP_CONNECT && opcode <= OP_REFUSE;
-}
-
-/* The header's words, by the packets that have them. */
-enum {
-    WORD_CONN = 0, /* the receiver's id for the connection */
-    WORD_ACK = 1,  /* the first PSN not yet delivered, in the other direction of the same flow */
-
-    WORD_TAG = 2,                  /* TINY, EAGER, OFFER: three words */
-    WORD_TINY = 5,                 /* TINY: two words of data */
-    WORD_LENGTH = 5,               /* EAGER: of the run's first message.  OFFER, GRANT */
-    WORD_OFFSET = HAL_OFFSET_WORD, /* EAGER: in the run.  GRANT, DATA: in the message */
-    WORD_OFFER_ID = 6,
-
-    WORD_SEND_ID = 2,    /* GRANT, DECLINE */
-    WORD_RECEIVE_ID = 3, /* GRANT, DATA */
-    WORD_WANTED = 4,     /* GRANT: the bytes that will be granted in all */
-    WORD_END = 5,        /* DATA: the offset at which its grant ends */
-
-    /* WINDOW has the words of a GRANT, but for this one. */
-    WORD_WINDOW = 3,     /* WINDOW, FINISH, EXPECTED, RESUME, POLL: the receiver's id for it */
-    WORD_ROUND = 2,      /* RESUME: counts them.  EXPECTED, POLL: the last that was served */
-    WORD_GENERATION = 4, /* RESUME */
-    WORD_FIRST = 5,      /* RESUME: the packet that has sequence number 0 in that generation */
-    WORD_NEXT = 6,       /* RESUME: the first that is missing */
-    WORD_OUTCOME = 4,    /* FINISH */
-    WORD_REVOKED_ID = 2, /* FINISH: the WORD_RECEIVE_ID for the DATA of a revoked window */
-
-    WORD_EPOCH = 2,     /* PROBE: counts the flow's resends.  Its answer repeats it */
-    WORD_TIME = 3,      /* PROBE, its answer, KEEPALIVE: microseconds by the prober's clock */
-    WORD_SEEN = 4,      /* ACK, NAK, RNR: the PSN after the last that is known to have been sent */
-    WORD_RNR_CODE = 5,  /* RNR */
-    WORD_FOR_GOOD = 2,  /* CLOSE: 1 if the whole endpoint is closing */
-    WORD_SENDER_ID = 4, /* PROBE, CLOSE, RESET: its sender's id for the connection */
-    WORD_EPID = 5,      /* PROBE, CLOSE: two words, its sender's */
-};
-
-/* The engine's bits of hal_header.kdeth. */
-enum {
-    BITS_ORDER = 0xffff, /* TINY, EAGER, OFFER: the order among messages.  GRANT: the data's flow */
-    BITS_FLOW_SHIFT = 16,  /* three bits */
-    BIT_ACTIVE = 1 << 20,  /* TINY, EAGER: the first message is an active one */
-    BIT_ANSWER = 1 << 20,  /* ACK, NAK: it answers a PROBE */
-    BIT_STAGED = 1 << 20,  /* OFFER: reading it may fail, so its last byte must go as DATA */
-    BIT_SPOILED = 1 << 20, /* DATA of the last grant: reading has failed, and so must the receive */
-    BITS_TINY_SHIFT = 21,  /* four bits of length */
-};
-
-static inline unsigned wire_flow(const struct hal_header *header)
-{
-    return header->kdeth >> BITS_FLOW_SHIFT & 7;
-}
-
-static inline uint64_t wire_get64(const struct hal_header *header, unsigned word)
-{
-    return (uint64_t)header->word[word + 1] << 32 | header->word[word];
-}
-
-static inline void wire_set64(struct hal_header *header, unsigned word, uint64_t value)
-{
-    header->word[word] = (uint32_t)value;
-    header->word[word + 1] = (uint32_t)(value >> 32);
-}
-
-static inline struct envelope wire_envelope(const struct hal_header *header)
-{
-    return (struct envelope){ wire_get64(header, WORD_TAG), header->word[WORD_TAG + 2],
-                              header->word[WORD_LENGTH] };
-}
-
-static inline void wire_set_envelope(struct hal_header *header, struct envelope envelope)
-{
-    wire_set64(header, WORD_TAG, envelope.low);
-    header->word[WORD_TAG + 2] = envelope.high;
-    header->word[WORD_LENGTH] = envelope.length;
-}
-
-/* PSNs are counted in 32 bits, of which the wire keeps the low @bits.  This is the count nearest to
- * @near that has those. */
-static inline uint32_t psn_expand(uint32_t wire, uint32_t near, unsigned bits)
-{
-    unsigned lost = 32 - bits;
-
-    return near + (uint32_t)((int32_t)((wire - near) << lost) >> lost);
-}
-
-/* In a run of eager messages, the first one's envelope is in the header.  Each later one has it in
- * the payload, at the next multiple of WIRE_RECORD_ALIGN, with this bit in its length if active. */
-#define WIRE_RECORD_ACTIVE (UINT32_C(1) << 31)
-
-static_assert(sizeof(struct envelope) == WIRE_RECORD_ALIGN, "an envelope never straddles packets");
-
-/* The payload of WINDOW, followed by `count` TIDs of 32 bits. */
-struct wire_window {
-    uint32_t fragment, flow, generation, count;
-};
-
-enum wire_outcome {
-    OUTCOME_PLACED,
-    OUTCOME_REVOKED, /* its bytes are to be sent as DATA */
-    OUTCOME_FAILED,  /* the message fails, and no more of it will be granted */
-};
-
-enum {
-    FEATURE_WINDOWS = 1,  /* its sender can send to windows, and may grant them */
+    FEATURE_REGIONS = 1,  /* its sender can send to regions, and may grant them */
     FEATURE_CHECKSUM = 2, /* packets end with one; both ends must agree */
 };
 
-/* The REFUSE of a call that came from another address, which is then in `mtu`.  It is not final. */
-#define VERDICT_TRANSLATED STATUS_NETWORK_ERROR
+/* The error in a REFUSE for a CONNECT that came from an address other than its sender's.  `mtu`
+ * then has that address, and the caller goes on trying. */
+#define REFUSAL_TRANSLATED STATUS_NETWORK_ERROR
 
 /* The members up to `to` are the same in every version, and so is REFUSE. */
-struct wire_greeting {
+struct wire_hello {
     uint16_t version;
-    uint8_t step;    /* the opcode again, under the proof */
-    uint8_t verdict; /* REFUSE: a enum status */
+    uint8_t step;  /* the opcode again, so that the proof covers it */
+    uint8_t error; /* REFUSE: an enum status */
     uint32_t mtu;
     uint64_t caller_nonce;
     epid_t from, to;
@@ -186,7 +30,7 @@ struct wire_greeting {
     uint32_t id;             /* its sender's, for the connection */
     uint32_t uid;
     uint16_t features;        /* unknown ones are ignored */
-    uint16_t window_fragment; /* the largest payload of an EXPECTED that its sender can send */
+    uint16_t region_fragment; /* the largest payload of an EXPECTED that its sender can send */
     uint32_t timer_scale;
     uint32_t credits; /* packets that a flow may have in flight to its sender */
     uint16_t psn_bits;
@@ -197,4 +41,4 @@ struct wire_greeting {
     uint64_t proof; /* of the job key, over all that is before it; 0 in REFUSE */
 };
 
-static_assert(sizeof(struct wire_greeting) == 120, "it has no padding");
+static_assert(sizeof(struct wire_hello) == 120, "it has no padding");

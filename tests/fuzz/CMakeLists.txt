@@ -15,7 +15,7 @@ foreach(name handshake receive)
 endforeach()
 
 if(ANYPSM_FUZZ)
-  foreach(target mq ptl ptl_ips)
+  foreach(target mq ptl ${engine_layers})
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
 endif()

@@ -1,4 +1,4 @@
-/* Fuzzes the handshake, and then the use of whatever terms it agreed.
+/* Fuzzes the handshake, and then the use of whatever parameters it agreed.
  *
  * The meddler may hold the job key, and then proves what it forges.  Or the nodes have different
  * keys and it has neither, and then no connection may ever come up. */
@@ -11,24 +11,24 @@ static uuid_t meddlers_key;
 
 static struct packet *forge(struct packet *packet, const struct step *step)
 {
-    struct wire_greeting greeting;
+    struct wire_hello hello;
 
-    if (packet->length < sizeof(greeting))
+    if (packet->length < sizeof(hello))
         return packet;
-    memcpy(&greeting, packet->payload, sizeof(greeting));
-    meddler_edit_word(&greeting, offsetof(struct wire_greeting, proof) / sizeof(uint32_t), step);
-    greeting.proof = proof_of(meddlers_key, &greeting, offsetof(struct wire_greeting, proof));
-    packet->header.opcode = greeting.step;
-    memcpy(packet->payload, &greeting, sizeof(greeting));
+    memcpy(&hello, packet->payload, sizeof(hello));
+    meddler_edit_word(&hello, offsetof(struct wire_hello, proof) / sizeof(uint32_t), step);
+    hello.proof = proof_of(meddlers_key, &hello, offsetof(struct wire_hello, proof));
+    packet->header.opcode = hello.step;
+    memcpy(packet->payload, &hello, sizeof(hello));
     return packet;
 }
 
 static void act_forge(struct stage *stage, const struct step *step)
 {
-    struct step on_a_greeting = *step;
+    struct step on_a_hello = *step;
 
-    on_a_greeting.what = OP_CONNECT + step->what % 4;
-    meddler_plot(stage, &on_a_greeting, forge);
+    on_a_hello.what = OP_CONNECT + step->what % 4;
+    meddler_plot(stage, &on_a_hello, forge);
 }
 
 static void act_narrow_path(struct stage *stage, const struct step *step)

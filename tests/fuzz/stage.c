@@ -254,7 +254,7 @@ void act_upset_device(struct stage *stage, const struct step *step)
     if (step->what % 8 < 3)
         device_raise(device, 1U << step->what % 8);
     else if (step->what % 8 == 3)
-        device->refuses_windows = !device->refuses_windows;
+        device->refuses_regions = !device->refuses_regions;
     else
         device->full_until = stage->world.now + step->value % MILLISECOND;
 }

@@ -2,7 +2,7 @@ if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   return()
 endif()
 
-add_executable(gen1-test main.c open.c queue.c recovery.c rig.c sharing.c traffic.c windows.c)
+add_executable(gen1-test main.c open.c queue.c recovery.c rig.c sharing.c traffic.c regions.c)
 target_sources(gen1-test PRIVATE freezes.c stores.c)
 target_link_options(gen1-test PRIVATE LINKER:--wrap=ioctl)
 target_link_libraries(gen1-test PRIVATE hal_gen1 base PkgConfig::CMOCKA)

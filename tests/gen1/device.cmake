@@ -33,15 +33,15 @@ add_device_test(hints CASES open__shares* MODEL --units 2 --contexts 2 shared_co
 
 set(traffic CASES traffic__* placing__*)
 set(all_paths pio_packets>0 sdma_packets>0 tid_packets>0)
-add_device_test(default ${traffic} block_copy__* window__* recovery__* credits__* events__*
+add_device_test(default ${traffic} block_copy__* region__* recovery__* credits__* events__*
   MODEL ${all_paths} suppressed_headers>0)
-add_device_test(pio-only ${traffic} window__* SET PSM2_SDMA=0 MODEL sdma_packets=0 tid_packets>0)
+add_device_test(pio-only ${traffic} region__* SET PSM2_SDMA=0 MODEL sdma_packets=0 tid_packets>0)
 add_device_test(no-sdma ${traffic} MODEL --no-sdma --credits 16 --credit-threshold 100)
 add_device_test(tail ${traffic} recovery__* MODEL --dma-rtail --header-size 64 ${all_paths})
 add_device_test(thirteens ${traffic} recovery__* MODEL --header-count 416 ${all_paths})
 add_device_test(small ${traffic} MODEL --credits 101 --credit-threshold 90 --mtu 2048 --tids 64
   --tid-pages 1 --sdma-ring 4 --no-multi-packet --no-extended-psn --no-pkey-check ${all_paths})
-add_device_test(long-tids CASES placing__* window__*
+add_device_test(long-tids CASES placing__* region__*
   MODEL --tid-pages 32 --sdma-ahg --tid-unmap SET PSM2_TID_CACHE=1)
 add_device_test(all-headers CASES placing__* SET PSM2_HDRSUPP=0 MODEL suppressed_headers=0)
 add_device_test(unpinnable CASES traffic__bulk* MODEL --unpinnable 3 refused_pins>0)
@@ -49,12 +49,12 @@ add_device_test(minor-1 CASES traffic__bulk* placing__* MODEL --driver-minor 1)
 add_device_test(no-system-call CASES frugal__*)
 add_device_test(paths CASES paths__* MODEL --lmc 2)
 foreach(driver linux-5.4 linux-5.15 linux-6.5 vendor-10.11-selinux vendor-2024 vendor-gpu)
-  add_device_test(${driver} CASES traffic__bulk* placing__* window__* scarce__*
+  add_device_test(${driver} CASES traffic__bulk* placing__* region__* scarce__*
     MODEL --driver ${driver} --tids 64 --tid-pages 2 leaked_pages=0 SET PSM2_TID_CACHE=1)
 endforeach()
 
-add_device_test(no-cache CASES window__buffer* MODEL tid_updates=12 stale_tid_packets=0)
-add_device_test(cache CASES window__buffer* cache__* SET PSM2_TID_CACHE=1
+add_device_test(no-cache CASES region__buffer* MODEL tid_updates=12 stale_tid_packets=0)
+add_device_test(cache CASES region__buffer* cache__* SET PSM2_TID_CACHE=1
   MODEL tid_updates=5 tid_invalidations>0 stale_tid_packets=0)
 add_device_test(lock-limit CASES scarce__* placing__* MODEL --memlock 8388608)
 add_device_test(congested CASES congested__* MODEL --fecn 1)
@@ -73,7 +73,7 @@ add_device_test(fatal CASES fatal__*)
 
 set(shared SET PSM2_RANKS_PER_CONTEXT=8 MODEL --procs-per-node 64)
 add_device_test(sharing CASES sharing__* ${shared})
-add_device_test(shared-traffic CASES traffic__b* placing__* window__[sucob]* ${shared} ${all_paths})
+add_device_test(shared-traffic CASES traffic__b* placing__* region__[sucob]* ${shared} ${all_paths})
 add_device_test(shared-scarce CASES scarce__* ${shared} --driver linux-5.15 --tids 256 --tid-pages 1
   leaked_pages=0)
 add_device_test(shared-recovery CASES recovery__* events__* ${shared})

@@ -302,7 +302,7 @@ static void slow__freeze_refuses_sdma_only_while_it_lasts(void **state)
     assert_int_equal(end.hal->issued, issued + 1);
     while (end_await(&end)->header->word[0] != 1)
         continue;
-    assert_packet(&end.lent[end.lent_used - 1], 1, 4096);
+    assert_packet(&end.received[end.received_used - 1], 1, 4096);
     end_close(&end);
 }
 

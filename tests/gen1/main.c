@@ -6,7 +6,7 @@
 
 int main(int argc, char **argv)
 {
-    const struct cases *all[] = { &open_cases,     &traffic_cases, &queue_cases,  &window_cases,
+    const struct cases *all[] = { &open_cases,     &traffic_cases, &queue_cases,  &region_cases,
                                   &recovery_cases, &sharing_cases, &freeze_cases, &store_cases };
     int failures = 0;
 

@@ -82,7 +82,7 @@ static void full__eager_ring_that_no_header_refers_to_is_freed(void **state)
         gen1->queue.eager_head = 1; /* as if the header had been dropped */
     }
     while (end_poll(&b))
-        assert_int_equal(b.lent[b.lent_used - 1].status, HAL_PAYLOAD_LOST);
+        assert_int_equal(b.received[b.received_used - 1].status, HAL_PAYLOAD_LOST);
     pair_check(&a, &b, 100);
     pair_close(&a, &b);
 }

@@ -111,11 +111,11 @@ void end_idle(struct end *end, uint64_t limit)
 
 const struct hal_packet *end_poll(struct end *end)
 {
-    if (end->lent_used == end->lent_count) {
-        end->lent_count = end->hal->ops->receive(end->hal, end->lent, END_BATCH);
-        end->lent_used = 0;
+    if (end->received_used == end->received_count) {
+        end->received_count = end->hal->ops->receive(end->hal, end->received, END_BATCH);
+        end->received_used = 0;
     }
-    return end->lent_used < end->lent_count ? &end->lent[end->lent_used++] : NULL;
+    return end->received_used < end->received_count ? &end->received[end->received_used++] : NULL;
 }
 
 const struct hal_packet *end_await(struct end *end)
@@ -137,7 +137,7 @@ void end_await_events(struct end *end, unsigned events)
 void end_await_release(struct end *end)
 {
     for (uint64_t limit = deadline(); end->hal->released != end->hal->issued;) {
-        assert_int_equal(end->hal->ops->receive(end->hal, end->lent, 0), 0);
+        assert_int_equal(end->hal->ops->receive(end->hal, end->received, 0), 0);
         end_idle(end, limit);
     }
 }
@@ -218,7 +218,7 @@ void pair_check(struct end *a, struct end *b, unsigned count)
     }
 }
 
-void end_send_expected(struct end *end, const struct hal_window *window, uint32_t id,
+void end_send_expected(struct end *end, const struct hal_region *region, uint32_t id,
                        uint32_t offset, uint32_t length, uint32_t sequence, uint32_t fragment)
 {
     struct hal_header header = { .opcode = OPCODE_EXPECTED };
@@ -228,11 +228,11 @@ void end_send_expected(struct end *end, const struct hal_window *window, uint32_
 
         header_set_psn(&header, sequence, true);
         header.word[HAL_OFFSET_WORD] = offset;
-        uint32_t taken = end->hal->ops->send_expected(end->hal, end->route, &bulk, window, offset);
+        uint32_t taken = end->hal->ops->send_expected(end->hal, end->route, &bulk, region, offset);
         uint32_t tid_end = 0;
 
         length -= taken;
-        for (const uint32_t *tid = window->tids; taken; sequence++) {
+        for (const uint32_t *tid = region->tids; taken; sequence++) {
             while (tid_end <= offset)
                 tid_end += hal_tid_bytes(*tid++);
             uint32_t bytes = MIN(MIN(taken, fragment), tid_end - offset);

@@ -18,8 +18,8 @@ struct end {
     struct hal *hal;
     uint64_t peer, route;
     unsigned events; /* all that service() has reported */
-    struct hal_packet lent[END_BATCH];
-    unsigned lent_count, lent_used;
+    struct hal_packet received[END_BATCH];
+    unsigned received_count, received_used;
 };
 
 /* Opens a context with the settings in the environment. */
@@ -59,7 +59,7 @@ void end_expect(struct end *end, uint32_t id, uint32_t length);
 void pair_check(struct end *a, struct end *b, unsigned count);
 
 /* Sends bytes @offset to @offset + @length of pattern(@id), from PSN @sequence. */
-void end_send_expected(struct end *end, const struct hal_window *window, uint32_t id,
+void end_send_expected(struct end *end, const struct hal_region *region, uint32_t id,
                        uint32_t offset, uint32_t length, uint32_t sequence, uint32_t fragment);
 
 uint8_t *pages_map(size_t length);
@@ -72,5 +72,5 @@ struct cases {
     size_t count;
 };
 
-extern const struct cases traffic_cases, window_cases, queue_cases, recovery_cases, open_cases,
+extern const struct cases traffic_cases, region_cases, queue_cases, recovery_cases, open_cases,
     sharing_cases, freeze_cases, store_cases;

@@ -87,25 +87,25 @@ static void sharing__an_abandoned_lease_is_taken_over(void **state)
 
 static void sharing__flows_are_not_given_twice(void **state)
 {
-    static struct hal_window windows[FLOWS];
+    static struct hal_region regions[FLOWS];
     uint8_t *pages = pages_map(LARGEST);
     struct end ends[8];
     uint32_t seen = 0, count = 0;
 
     (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
-        struct hal_window spare;
+        struct hal_region spare;
 
         end_open(&ends[i]);
         struct hal *hal = ends[i].hal;
 
         for (int held = 0; held < 4; held++, count++) {
             assert_true(
-                hal->ops->window_open(hal, pages + count * HAL_PAGE, HAL_PAGE, &windows[count]));
-            seen |= 1U << windows[count].flow;
+                hal->ops->region_open(hal, pages + count * HAL_PAGE, HAL_PAGE, &regions[count]));
+            seen |= 1U << regions[count].flow;
         }
         if (count == FLOWS)
-            assert_false(hal->ops->window_open(hal, pages + count * HAL_PAGE, HAL_PAGE, &spare));
+            assert_false(hal->ops->region_open(hal, pages + count * HAL_PAGE, HAL_PAGE, &spare));
     }
     assert_int_equal(seen, UINT32_MAX);
     for (size_t i = 0; i < ARRAY_SIZE(ends); i++)

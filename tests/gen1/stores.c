@@ -159,7 +159,7 @@ static void stores__are_fenced_before_a_poll_a_sleep_or_a_reset(void **state)
 
     (void)state;
     trace_start();
-    a.hal->ops->receive(a.hal, a.lent, 1);
+    a.hal->ops->receive(a.hal, a.received, 1);
     assert_string_equal(trace_end(), gen1->sharers ? "" : "F"); /* a sharer leaves none pending */
     trace_start();
     a.hal->ops->prepare_sleep(a.hal);

@@ -13,7 +13,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { PIO_PACKETS = 600, BULK_RUNS = 60, WINDOWS = 12 };
+enum { PIO_PACKETS = 600, BULK_RUNS = 60, REGIONS = 12 };
 
 static void with_peer(void (*ours)(struct end *), void (*theirs)(struct end *))
 {
@@ -151,54 +151,54 @@ static void traffic__bulk_with_odd_tails(void **state)
     with_peer(send_runs, check_runs);
 }
 
-static void fill_windows(struct end *end)
+static void fill_regions(struct end *end)
 {
-    for (uint32_t id = 0; id < WINDOWS; id++) {
+    for (uint32_t id = 0; id < REGIONS; id++) {
         const struct hal_packet *grant = end_await(end);
-        struct hal_window window = { 0 };
+        struct hal_region region = { 0 };
 
-        memcpy(&window, grant->payload, grant->length);
-        end_send_expected(end, &window, id, 0, window.length, 0, id % 4 ? end->hal->caps.mtu : 256);
+        memcpy(&region, grant->payload, grant->length);
+        end_send_expected(end, &region, id, 0, region.length, 0, id % 4 ? end->hal->caps.mtu : 256);
         end_await_release(end);
     }
 }
 
-static void grant_windows(struct end *end)
+static void grant_regions(struct end *end)
 {
     struct hal *hal = end->hal;
     uint8_t *pages = pages_map(LARGEST);
 
-    assert_true(hal->caps.has_windows);
-    for (uint32_t id = 0; id < WINDOWS; id++) {
+    assert_true(hal->caps.has_regions);
+    for (uint32_t id = 0; id < REGIONS; id++) {
         uint32_t length = id == 1 ? HAL_PAGE : ((id * 23 + 63) % 64 + 1) * HAL_PAGE;
         struct hal_header header = header_for(id);
         const struct hal_packet *packet;
-        struct hal_window window;
+        struct hal_region region;
 
-        assert_true(hal->ops->window_open(hal, pages, length, &window));
-        assert_in_range(window.length, HAL_PAGE, length);
+        assert_true(hal->ops->region_open(hal, pages, length, &region));
+        assert_in_range(region.length, HAL_PAGE, length);
         for (uint64_t limit = deadline();
-             !hal->ops->send(hal, end->route, &header, &window,
-                             offsetof(struct hal_window, tids[window.count]));)
+             !hal->ops->send(hal, end->route, &header, &region,
+                             offsetof(struct hal_region, tids[region.count]));)
             end_idle(end, limit);
         do {
             packet = end_await(end);
             assert_int_equal(packet->status, HAL_PLACED);
         } while (!header_wants_ack(packet->header));
-        assert_int_equal(packet->header->word[HAL_OFFSET_WORD] + packet->length, window.length);
+        assert_int_equal(packet->header->word[HAL_OFFSET_WORD] + packet->length, region.length);
         assert_int_equal(header_psn(packet->header) + 1,
-                         (window.generation << HEADER_SEQUENCE_BITS) +
-                             hal->ops->window_progress(hal, &window));
-        hal->ops->window_close(hal, &window);
-        assert_int_equal(memcmp(pages, pattern(id), window.length), 0);
+                         (region.generation << HEADER_SEQUENCE_BITS) +
+                             hal->ops->region_progress(hal, &region));
+        hal->ops->region_close(hal, &region);
+        assert_int_equal(memcmp(pages, pattern(id), region.length), 0);
     }
     munmap(pages, LARGEST);
 }
 
-static void placing__windows_of_many_sizes(void **state)
+static void placing__regions_of_many_sizes(void **state)
 {
     (void)state;
-    with_peer(grant_windows, fill_windows);
+    with_peer(grant_regions, fill_regions);
 }
 
 static void send_later(struct end *end)
@@ -277,12 +277,12 @@ static unsigned offsets_of_paths(const char *policy)
         a.route = a.hal->ops->route(a.hal, a.peer, path == 7 ? 15 : path, path);
         end_send(&a, path, 8);
         end_expect(&b, path, 8);
-        unsigned offset = be16toh(b.lent[0].header->cookie[0] >> 16) - (uint16_t)(a.peer >> 16);
+        unsigned offset = be16toh(b.received[0].header->cookie[0] >> 16) - (uint16_t)(a.peer >> 16);
 
         assert_in_range(offset, 0, path ? 3 : 0);
         offsets |= 1U << offset;
     }
-    assert_false(b.hal->ops->is_from(b.hal, b.lent, b.peer + (4 << 16)));
+    assert_false(b.hal->ops->is_from(b.hal, b.received, b.peer + (4 << 16)));
     if (!strcmp(policy, "static_src") || !strcmp(policy, "static_dest"))
         assert_int_equal(offsets, 1 | 1 << (policy[7] == 's' ? b.peer : a.peer) % 4);
     pair_close(&a, &b);
@@ -302,7 +302,7 @@ static const struct CMUnitTest tests[] = {
     cmocka_unit_test(traffic__block_copy_at_every_width),
     cmocka_unit_test(traffic__bulk_with_odd_tails),
     cmocka_unit_test(traffic__a_packet_wakes_a_sleeper),
-    cmocka_unit_test(placing__windows_of_many_sizes),
+    cmocka_unit_test(placing__regions_of_many_sizes),
     cmocka_unit_test(frugal__small_packets_take_no_system_call_or_memory),
     cmocka_unit_test(paths__four_lids),
 };

@@ -1,7 +1,7 @@
 # The real queue and engine in a simulated world.
 add_library(world OBJECT
   world/describe.c world/device.c world/memory.c world/node.c world/pattern.c world/transmit.c
-  world/windows.c world/world.c)
+  world/regions.c world/world.c)
 target_include_directories(world PUBLIC .)
 target_link_libraries(world PUBLIC mq ptl_ips)
 
@@ -11,12 +11,12 @@ target_link_options(world INTERFACE $<$<BOOL:${layers_have_lto}>:-flto>
 
 function(add_world_program name)
   add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE world mq ptl_ips ptl base)
+  target_link_libraries(${name} PRIVATE world mq ${engine_layers} ptl base)
 endfunction()
 
 add_world_program(engine-tests rig.c rig_main.c rig_requests.c
   cases/congestion.c cases/endings.c cases/filters.c cases/flow_control.c cases/flows.c
-  cases/handshake.c cases/messages.c cases/obstacles.c cases/scale.c cases/tid_grants.c cases/tid_recovery.c)
+  cases/handshake.c cases/messages.c cases/net_errors.c cases/scale.c cases/tid_grants.c cases/tid_recovery.c)
 target_link_libraries(engine-tests PRIVATE PkgConfig::CMOCKA)
 add_test(NAME engine COMMAND engine-tests)
 add_test(NAME engine-long COMMAND engine-tests long_*)

@@ -274,7 +274,7 @@ static void peer_collect__waits_until_nothing_names_the_peer(void **state)
     struct peer *guest = peer_get(&mq->host, 99);
 
     (void)state;
-    self_transport.ops->connect(&self_transport, guest, NULL);
+    peer_set_up(guest, PTL_SHM, peer->ops, peer->link);
     assert_true(ptl_up_message(guest, tagged(1, 8), rig_data, false));
     peer_set_down(guest, STATUS_UNREACHABLE);
     guest->released = true;
@@ -321,6 +321,7 @@ static void closing__ends_receives_and_declines_offers(void **state)
 static void self__a_synchronous_send_waits_for_its_match_or_the_close(void **state)
 {
     (void)state;
+    mq->host.epid = peer->epid;
     self_transport.ops->connect(&self_transport, peer, NULL);
     struct request *send = mq_isend(peer, tagged(1, 100), rig_data, true, NULL);
 

@@ -162,6 +162,19 @@ static void check_bulk(struct hal *from, struct hal *to, uint32_t length, uint32
     expect_nothing(to);
 }
 
+static void udp_send__keeps_the_request_not_to_fragment_off_the_wire(void **state)
+{
+    struct hal *from = open_device(true), *to = open_device(true);
+    struct hal_header header = header_for(1, false, 0);
+
+    (void)state;
+    header.device[0] = DEVICE_DONT_FRAGMENT;
+    assert_true(from->ops->send(from, from->ops->route(from, to->locator, 0, 0), &header, data, 8));
+    expect_packet(to, header_for(1, false, 0), data, 8);
+    from->ops->close(from);
+    to->ops->close(to);
+}
+
 static void udp_send_bulk__cuts_packets_with_any_offloads(void **state)
 {
     (void)state;
@@ -332,6 +345,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(udp_send__delivers_every_length_padded_with_zeroes),
+        cmocka_unit_test(udp_send__keeps_the_request_not_to_fragment_off_the_wire),
         cmocka_unit_test(udp_send_bulk__cuts_packets_with_any_offloads),
         cmocka_unit_test(udp_receive__marks_datagrams_that_cannot_be_ours),
         cmocka_unit_test(udp_receive__reports_a_bounce_after_what_came_before_it),

@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 
 SOURCE = Path(__file__).resolve().parents[2]
 OPCODES = {name: int(value, 16) for name, value in
-           re.findall(r"X\((\w+), (0x\w+)\)", (SOURCE / "src/ptl_ips/wire.h").read_text())}
+           re.findall(r"X\((\w+), (0x\w+)\)", (SOURCE / "src/ptl_ips/path/wire.h").read_text())}
 SEQUENCED = [name for name, value in OPCODES.items() if value < OPCODES["EXPECTED"]]
 FIRST_PORT, PORTS = 40000, "40000-40007"
 TAG_DATA, LARGEST = 2, 1 << 20  # of examples/pingpong.c
@@ -45,7 +45,7 @@ def fields_of(packet):
         name, shown = field.get("name").removeprefix("anypsm."), field.get("show", "")
         if name == "opcode":
             fields[name] = field.get("showname").split()[1]
-        elif name in ("payload", "data", "held"):
+        elif name in ("payload", "data", "buffered"):
             fields[name] = bytes.fromhex(field.get("value"))
         elif name == "tid":
             fields.setdefault("tids", []).append(int(shown, 0))
@@ -82,7 +82,7 @@ class Opcodes(unittest.TestCase):
         sizes = range(1, 56 + 120)
         datagrams = decode(capture_of(
             (header(OPCODES[name]) + b"\1\0" + bytes(118))[:size]
-            for name in ("TINY", "WINDOW", "CLOSE", "CONNECT") for size in sizes))
+            for name in ("TINY", "REGION", "CLOSE", "CONNECT") for size in sizes))
         self.assertEqual([bool(packets) for packets in datagrams],
                          4 * [size >= 56 and size % 8 == 0 for size in sizes])
 
@@ -174,19 +174,19 @@ class Traffic(Capture):
                 for data in self.packets("DATA")}
         self.assertEqual(sum(data.values()), sum(grants.values()))
 
-    def test_a_nak_names_what_was_lost_and_what_is_held(self):
+    def test_a_nak_names_what_was_lost_and_what_is_buffered(self):
         sendings = Counter((packet["conn"], packet["flow"], count_of(packet["psn"]))
                            for packet in self.packets(*SEQUENCED))
         bitmaps = 0
         for nak in self.packets("NAK"):
             missing, seen = count_of(nak["ack"]), count_of(nak["seen"])
-            held = int.from_bytes(nak.get("held", b""), "little")
-            self.assertLessEqual(max(held.bit_length(), 1), seen - missing)
-            self.assertEqual(held & 1, 0)
+            buffered = int.from_bytes(nak.get("buffered", b""), "little")
+            self.assertLessEqual(max(buffered.bit_length(), 1), seen - missing)
+            self.assertEqual(buffered & 1, 0)
             for bit in range(seen - missing):
                 self.assertGreaterEqual(sendings[nak["sender"], nak["flow"], missing + bit],
-                                        1 if held >> bit & 1 else 2)
-            bitmaps += held != 0
+                                        1 if buffered >> bit & 1 else 2)
+            bitmaps += buffered != 0
         self.assertGreater(bitmaps, 0)
 
     def test_an_answer_repeats_its_probe(self):
@@ -197,7 +197,7 @@ class Traffic(Capture):
         self.assertLessEqual(answers, probes)
 
 
-class Windows(Capture):
+class Regions(Capture):
     """On the modelled adapter, with loss."""
 
     @classmethod
@@ -209,37 +209,37 @@ class Windows(Capture):
                 env={**os.environ, "PSM2_DEVICES": "self,hfi", "PSM2_HAL": "gen1"})
             cls.datagrams = decode(Path(file.name).read_bytes())
 
-    def by_window(self, opcode):
-        """Windows are known by the receiver's LID, and its id for them."""
+    def by_region(self, opcode):
+        """Regions are known by the receiver's LID, and its id for them."""
         receiver = "dlid" if opcode in ("EXPECTED", "POLL") else "slid"
         groups = defaultdict(list)
         for packet in self.packets(opcode):
-            groups[packet[receiver], packet["window"]].append(packet)
+            groups[packet[receiver], packet["region"]].append(packet)
         return groups
 
     def test_every_packet_is_decoded(self):
         self.assertEqual({len(packets) for packets in self.datagrams}, {1})
 
-    def test_expected_packets_fill_each_window_that_is_placed(self):
-        windows, expected = self.by_window("WINDOW"), self.by_window("EXPECTED")
-        self.assertEqual(windows.keys(), self.by_window("FINISH").keys())
-        for key, (finish, *_) in self.by_window("FINISH").items():
-            window = windows[key][0]
-            self.assertEqual(len(window["tids"]), window["tid_count"])
-            self.assertEqual(sum(tid & 0x7ff for tid in window["tids"]) * 4096, window["length"])
+    def test_expected_packets_fill_each_region_that_is_placed(self):
+        regions, expected = self.by_region("REGION"), self.by_region("EXPECTED")
+        self.assertEqual(regions.keys(), self.by_region("FINISH").keys())
+        for key, (finish, *_) in self.by_region("FINISH").items():
+            region = regions[key][0]
+            self.assertEqual(len(region["tids"]), region["tid_count"])
+            self.assertEqual(sum(tid & 0x7ff for tid in region["tids"]) * 4096, region["length"])
             sizes = {packet["offset"]: len(packet["payload"]) for packet in expected[key]}
-            self.assertLessEqual(max(sizes.values(), default=0), window["fragment"])
+            self.assertLessEqual(max(sizes.values(), default=0), region["fragment"])
             if finish["outcome"] == 0:
-                self.assertEqual(sum(sizes.values()), window["length"])
+                self.assertEqual(sum(sizes.values()), region["length"])
         self.assertIn(0, {finish["outcome"] for finish in self.packets("FINISH")})
 
     def test_each_round_starts_where_it_was_asked_to(self):
-        windows, resumes = self.by_window("WINDOW"), self.by_window("RESUME")
+        regions, resumes = self.by_region("REGION"), self.by_region("RESUME")
         rounds = 0
-        for key, packets in self.by_window("EXPECTED").items():
+        for key, packets in self.by_region("EXPECTED").items():
             asked = {resume["round"]: (resume["generation"], resume["missing"] - resume["first"])
                      for resume in resumes[key]}
-            asked[0] = windows[key][0]["generation"], 0
+            asked[0] = regions[key][0]["generation"], 0
             for number in {packet["round"] for packet in packets}:
                 self.assertEqual(min((packet["psn_generation"], packet["sequence"])
                                      for packet in packets if packet["round"] == number),

@@ -1,4 +1,4 @@
--- A Wireshark dissector for anypsm's packets, which src/hal/header.h and src/ptl_ips/wire.h lay
+-- A Wireshark dissector for anypsm's packets, which src/hal/header.h and src/ptl_ips/**/wire.h lay
 -- out.  UDP ports vary, so it knows a packet by its header.  It also reads Omni-Path captures, such
 -- as those of psm2-model --pcap, where it takes every packet with one of its opcodes for its own.
 --
@@ -6,7 +6,7 @@
 
 local anypsm = Proto("anypsm", "anypsm (PSM2 messages)")
 
-local HEADER_BYTES, GREETING_BYTES, ALIGN = 56, 120, 8
+local HEADER_BYTES, HELLO_BYTES, ALIGN = 56, 120, 8
 local AT_DLID, AT_SLID, AT_CONTEXT = 2, 6, 15
 local AT_OPCODE, AT_PSN, AT_BITS, AT_SENDER, AT_WORDS = 8, 16, 20, 24, 28
 local PSN_MASK = 0x7fffffff
@@ -45,7 +45,7 @@ define("uint32", "send_id", "Send", base.HEX)
 define("uint32", "receive_id", "Receive", base.HEX)
 define("uint32", "wanted", "Bytes wanted in all")
 define("uint32", "grant_end", "End of the grant")
-define("uint32", "window", "Window")
+define("uint32", "region", "Region")
 define("uint32", "round", "Round")
 define("uint32", "generation", "Generation")
 define("uint32", "psn_generation", "Generation", base.DEC, nil, 0x7ffff800)
@@ -64,13 +64,13 @@ define("uint32", "pause", "Code of the pause")
 define("uint64", "epid", "Sender's epid", base.HEX)
 define("bytes", "data", "Data")
 define("bytes", "payload", "Payload, padded")
-define("bytes", "held", "Bitmap of packets held")
+define("bytes", "buffered", "Bitmap of the reorder buffer")
 define("uint32", "flow_ack", "Next PSN expected on a flow", base.DEC, nil, PSN_MASK)
 
 define("uint16", "version", "Version")
-define("uint8", "verdict", "Verdict", base.DEC, {
+define("uint8", "error", "Error", base.DEC, {
     [0] = "none", [41] = "no such endpoint", [45] = "another job key", [46] = "another version",
-    [47] = "unacceptable terms",
+    [47] = "unacceptable parameters",
 })
 define("uint32", "mtu", "Largest payload")
 define("uint64", "caller_nonce", "Caller's nonce", base.HEX)
@@ -80,7 +80,7 @@ define("uint64", "listener_nonce", "Listener's nonce", base.HEX)
 define("uint64", "stamp", "Stamp")
 define("uint32", "uid", "User")
 define("uint16", "features", "Features", base.HEX)
-define("uint16", "window_fragment", "Largest payload for a window")
+define("uint16", "region_fragment", "Largest payload for a region")
 define("uint32", "timer_scale", "Scale of timers")
 define("uint32", "credits", "Credits")
 define("uint16", "psn_bits", "Bits in a PSN")
@@ -112,13 +112,13 @@ local function grant(target)
 end
 
 local ON_A_FLOW = { bits("flow"), word("conn", 0), word("ack", 1) }
-local WINDOW_TERMS = { { "fragment", 0, 4 }, { "tid_flow", 4, 4 }, { "generation", 8, 4 },
+local REGION_PARAMETERS = { { "fragment", 0, 4 }, { "tid_flow", 4, 4 }, { "generation", 8, 4 },
                        { "tid_count", 12, 4 } }
-local IN_EVERY_VERSION = { { "version", 0, 2 }, { "verdict", 3, 1 }, { "mtu", 4, 4 },
+local IN_EVERY_VERSION = { { "version", 0, 2 }, { "error", 3, 1 }, { "mtu", 4, 4 },
                            { "caller_nonce", 8, 8 }, { "from", 16, 8 }, { "to", 24, 8 } }
-local TERMS = {
+local PARAMETERS = {
     { "listener_nonce", 32, 8 }, { "stamp", 40, 8 }, { "sender", 48, 4 }, { "uid", 52, 4 },
-    { "features", 56, 2 }, { "window_fragment", 58, 2 }, { "timer_scale", 60, 4 },
+    { "features", 56, 2 }, { "region_fragment", 58, 2 }, { "timer_scale", 60, 4 },
     { "credits", 64, 4 }, { "psn_bits", 68, 2 }, { "flows", 70, 2 }, { "locator", 72, 8 },
     { "locator", 80, 8 }, { "locator", 88, 8 }, { "locator", 96, 8 }, { "rank", 104, 4 },
     { "proof", 112, 8 },
@@ -134,7 +134,7 @@ end
 
 -- The fields that a summary has, each with what shows its value.
 local IN_SUMMARY = { tag = as_hex, ack = as_psn, seen = as_psn, length = tostring,
-                     offset = tostring, mtu = tostring, window = tostring, missing = tostring }
+                     offset = tostring, mtu = tostring, region = tostring, missing = tostring }
 
 local function add_layout(tree, bytes, layout, summary)
     for _, entry in ipairs(layout) do
@@ -152,15 +152,15 @@ end
 local truncated = ProtoExpert.new("anypsm.truncated", "The packet is too short for its opcode",
                                   expert.group.MALFORMED, expert.severity.ERROR)
 
-local function add_greeting(tree, packet, summary)
+local function add_hello(tree, packet, summary)
     local payload = packet:len() > HEADER_BYTES and packet:range(HEADER_BYTES)
 
-    if not payload or payload:len() < TERMS[1][2] then
+    if not payload or payload:len() < PARAMETERS[1][2] then
         return tree:add_proto_expert_info(truncated)
     end
     add_layout(tree, payload, IN_EVERY_VERSION, summary)
-    if payload:range(0, 2):le_uint() == VERSION and payload:len() >= GREETING_BYTES then
-        add_layout(tree, payload, TERMS, summary)
+    if payload:range(0, 2):le_uint() == VERSION and payload:len() >= HELLO_BYTES then
+        add_layout(tree, payload, PARAMETERS, summary)
     end
 end
 
@@ -184,13 +184,13 @@ local function add_flow_acks(tree, packet)
     add_words(tree, "flow_ack", packet, HEADER_BYTES, math.huge)
 end
 
-local function add_window_terms(tree, packet, summary)
-    local tids_at = HEADER_BYTES + 4 * #WINDOW_TERMS
+local function add_region_parameters(tree, packet, summary)
+    local tids_at = HEADER_BYTES + 4 * #REGION_PARAMETERS
 
     if packet:len() < tids_at then
         return tree:add_proto_expert_info(truncated)
     end
-    add_layout(tree, packet:range(HEADER_BYTES), WINDOW_TERMS, summary)
+    add_layout(tree, packet:range(HEADER_BYTES), REGION_PARAMETERS, summary)
     add_words(tree, "tid", packet, tids_at, packet:range(tids_at - 4, 4):le_uint())
 end
 
@@ -207,7 +207,7 @@ local function add_expected(tree, packet, summary)
     tree:add(fields.psn_generation, packet:range(AT_PSN, 4))
     tree:add(fields.sequence, packet:range(AT_PSN, 4))
     add_layout(tree, packet,
-               { word("conn", 0), word("round", 2), word("window", 3), word("offset", 6) }, summary)
+               { word("conn", 0), word("round", 2), word("region", 3), word("offset", 6) }, summary)
     payload_as("payload")(tree, packet)
 end
 
@@ -220,24 +220,24 @@ local OPCODES = {
     [0xc4] = { "DECLINE", { word("send_id", 2) } },
     [0xc5] = { "DATA", { bits("spoiled"), word("receive_id", 3), word("grant_end", 5),
                          word("offset", 6) } },
-    [0xc6] = { "WINDOW", grant("window"), add_window_terms },
-    [0xc7] = { "FINISH", { word("receive_id", 2), word("window", 3), word("outcome", 4) } },
+    [0xc6] = { "REGION", grant("region"), add_region_parameters },
+    [0xc7] = { "FINISH", { word("receive_id", 2), word("region", 3), word("outcome", 4) } },
     [0xc8] = { "EXPECTED", nil, add_expected },
-    [0xd0] = { "ACK", report(), payload_as("held") },
-    [0xd1] = { "NAK", report(), payload_as("held") },
-    [0xd2] = { "RNR", report(word("pause", 5)), payload_as("held") },
+    [0xd0] = { "ACK", report(), payload_as("buffered") },
+    [0xd1] = { "NAK", report(), payload_as("buffered") },
+    [0xd2] = { "RNR", report(word("pause", 5)), payload_as("buffered") },
     [0xd3] = { "PROBE", { word("epoch", 2), word("time", 3), word("epid", 5, 2) } },
     [0xd4] = { "CLOSE", { word("for_good", 2), word("epid", 5, 2) }, add_flow_acks },
     [0xd5] = { "RESET", { word("unknown", 4) } },
-    [0xd6] = { "RESUME", { word("round", 2), word("window", 3), word("generation", 4),
+    [0xd6] = { "RESUME", { word("round", 2), word("region", 3), word("generation", 4),
                            word("first", 5), word("missing", 6) } },
-    [0xd7] = { "POLL", { word("round", 2), word("window", 3) } },
+    [0xd7] = { "POLL", { word("round", 2), word("region", 3) } },
     [0xd8] = { "BECN", {} },
     [0xd9] = { "KEEPALIVE", { word("time", 3) } },
-    [0xdc] = { "CONNECT", nil, add_greeting },
-    [0xdd] = { "CHALLENGE", nil, add_greeting },
-    [0xde] = { "ACCEPT", nil, add_greeting },
-    [0xdf] = { "REFUSE", nil, add_greeting },
+    [0xdc] = { "CONNECT", nil, add_hello },
+    [0xdd] = { "CHALLENGE", nil, add_hello },
+    [0xde] = { "ACCEPT", nil, add_hello },
+    [0xdf] = { "REFUSE", nil, add_hello },
 }
 
 for value, opcode in pairs(OPCODES) do

@@ -85,25 +85,25 @@ static void congestion__a_gap_slows_the_flow_without_a_becn(void **state)
     assert_in_range(measure_window(rig), FIRST_WINDOW * 3 / 4, FIRST_WINDOW * 3 / 4 + 1);
 }
 
-static unsigned measure_windows(struct rig *rig)
+static unsigned measure_regions(struct rig *rig)
 {
-    rig_transfer(rig, 4 * WINDOW);
-    run_until_sent(rig, "b WINDOW", rig_count(rig, "b WINDOW") + 1);
-    unsigned windows = windows_open_at_b(rig);
+    rig_transfer(rig, 4 * REGION);
+    run_until_sent(rig, "b REGION", rig_count(rig, "b REGION") + 1);
+    unsigned regions = regions_open_at_b(rig);
 
     rig_run_until_idle(rig);
-    return windows;
+    return regions;
 }
 
-static void congestion__fecn_in_a_window_halves_those_in_flight(void **state)
+static void congestion__fecn_in_a_region_halves_those_in_flight(void **state)
 {
     struct rig *rig = tid_rig(state);
 
     rig_connect(rig);
     rig_script(rig, "a EXPECTED", FATE_CONGESTED, 4);
-    transfer(rig, WINDOW);
-    assert_int_equal(measure_windows(rig), 2);
-    assert_int_equal(measure_windows(rig), 4);
+    transfer(rig, REGION);
+    assert_int_equal(measure_regions(rig), 2);
+    assert_int_equal(measure_regions(rig), 4);
     rig_assert_delivered(rig);
 }
 
@@ -112,7 +112,7 @@ static struct rig *rig_with_paths(void **state)
     struct rig *rig = tid_rig(state);
 
     rig->specs[A].personality.paths = rig->specs[B].personality.paths = PATHS;
-    rig->specs[A].config.network_eager_limit = WINDOW;
+    rig->specs[A].config.network_eager_limit = REGION;
     rig_connect(rig);
     return rig;
 }
@@ -127,11 +127,11 @@ static void assert_round_robin(struct rig *rig, const char *pattern)
         assert_int_equal(rig_packet(rig, pattern, i)->path, (first + i / 4) % PATHS);
 }
 
-static void paths__windows_take_them_in_turn(void **state)
+static void paths__regions_take_them_in_turn(void **state)
 {
     struct rig *rig = rig_with_paths(state);
 
-    transfer(rig, 2 * PATHS * WINDOW);
+    transfer(rig, 2 * PATHS * REGION);
     assert_round_robin(rig, "a EXPECTED");
 }
 
@@ -140,10 +140,10 @@ static void paths__a_bulk_flow_moves_on_only_when_it_is_empty(void **state)
     struct rig *rig = rig_with_paths(state);
 
     for (unsigned i = 0; i < 2 * PATHS; i++)
-        transfer(rig, WINDOW);
+        transfer(rig, REGION);
     assert_round_robin(rig, "a EAGER/1");
-    rig_transfer(rig, WINDOW);
-    transfer(rig, WINDOW);
+    rig_transfer(rig, REGION);
+    transfer(rig, REGION);
     assert_int_equal(rig_packet(rig, "a EAGER/1 32", 0)->path,
                      rig_packet(rig, "a EAGER/1 39", 0)->path);
 }
@@ -155,8 +155,8 @@ static void paths__control_packets_keep_to_the_base(void **state)
 
     rig_lose_once(rig, "a EAGER/1 1");
     rig_lose_once(rig, "a EXPECTED t0.1");
-    transfer(rig, WINDOW);
-    transfer(rig, 2 * WINDOW);
+    transfer(rig, REGION);
+    transfer(rig, 2 * REGION);
     transfer(rig, 1);
     for (unsigned i = 0; i < ARRAY_SIZE(patterns); i++) {
         assert_int_not_equal(rig_count(rig, patterns[i]), 0);
@@ -169,7 +169,7 @@ RIG_GROUP("congestion", RIG_TEST(congestion__fecn_draws_a_becn),
           RIG_TEST(congestion__out_of_order_one_packet_in_16_draws_it),
           RIG_TEST(congestion__becn_slows_the_flow_once_and_it_recovers),
           RIG_TEST(congestion__a_gap_slows_the_flow_without_a_becn),
-          RIG_TEST(congestion__fecn_in_a_window_halves_those_in_flight),
-          RIG_TEST(paths__windows_take_them_in_turn),
+          RIG_TEST(congestion__fecn_in_a_region_halves_those_in_flight),
+          RIG_TEST(paths__regions_take_them_in_turn),
           RIG_TEST(paths__a_bulk_flow_moves_on_only_when_it_is_empty),
           RIG_TEST(paths__control_packets_keep_to_the_base))

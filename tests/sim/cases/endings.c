@@ -1,7 +1,7 @@
 /* Packets that belong nowhere, and the ways in which a connection ends. */
 #include "rig.h"
 
-#include "ptl_ips/engine.h"
+#include "ptl_ips/conn.h"
 
 #define REPAIR "a PROBE 1; b NAK 0; a TINY 0!; b ACK 1"
 
@@ -153,7 +153,7 @@ static void close__is_repeated_soon_however_slow_the_peer_was(void **state)
     struct rig *rig = *state;
 
     rig_connect(rig);
-    ((struct conn *)rig_peer(rig, A)->link)->round_trip = 200 * MILLISECOND / MICROSECOND;
+    conn_of_peer(rig_peer(rig, A))->xfer.flow.path.round_trip = 200 * MILLISECOND / MICROSECOND;
     rig_script(rig, "a CLOSE", FATE_LOST, RIG_ALWAYS);
     begin_closing(rig, A);
     rig_run(rig, 250 * MILLISECOND);

@@ -72,12 +72,12 @@ static void checksum__a_mismatch_is_a_loss(void **state)
     rig_edit_once(rig, "a EAGER 1", flip_payload);
     rig_edit_once(rig, "a EAGER 2", flip_second_copy);
     transfer(rig, 4 * PACKET);
-    assert_int_equal(rig_count(rig, "b NAK 0 holds"), 1);
+    assert_int_equal(rig_count(rig, "b NAK 0 buffered"), 1);
     assert_non_null(strstr(rig_log(rig), "; a EAGER 0; a EAGER 1; a EAGER 2!; b ACK 4"));
     assert_int_equal(rig_counters(rig, B)->damaged, 3);
 }
 
-static void checksum__a_damaged_greeting_is_a_loss_too(void **state)
+static void checksum__a_damaged_hello_is_a_loss_too(void **state)
 {
     struct rig *rig = *state;
 
@@ -92,8 +92,8 @@ static void checksum__covers_large_messages_on_an_adapter(void **state)
     struct rig *rig = with_checksums(tid_rig(state));
 
     rig_edit_once(rig, "a DATA 2", flip_payload);
-    transfer(rig, 2 * WINDOW);
-    assert_int_equal(rig_count(rig, "b WINDOW"), 0);
+    transfer(rig, 2 * REGION);
+    assert_int_equal(rig_count(rig, "b REGION"), 0);
     assert_int_equal(rig_count(rig, "a DATA 2"), 2);
 }
 
@@ -112,18 +112,18 @@ static void checksum__on_one_side_only_is_refused(void **state)
     assert_string_equal(rig_log(rig), "a CONNECT; b REFUSE; b CONNECT; a REFUSE");
 }
 
-/* Returns how many faults were injected into 40 small messages, 40 eager runs and 10 windows. */
+/* Returns how many faults were injected into 40 small messages, 40 eager runs and 10 regions. */
 static uint64_t suffer(struct rig *rig, enum side side, enum fault_point point)
 {
-    rig->specs[A].config.network_eager_limit = WINDOW;
+    rig->specs[A].config.network_eager_limit = REGION;
     rig->specs[side].config.fault_one_in[point] = 5;
     rig->specs[A].personality.dma_slots = 1000;
     rig_connect(rig);
     for (unsigned i = 0; i < 40; i++) {
         rig_transfer(rig, 100);
-        rig_transfer(rig, WINDOW);
+        rig_transfer(rig, REGION);
     }
-    transfer(rig, 10 * WINDOW);
+    transfer(rig, 10 * REGION);
     assert_int_not_equal(rig_counters(rig, side)->faults_injected, 0);
     return rig_counters(rig, side)->faults_injected;
 }
@@ -209,15 +209,15 @@ static void counters__agree_with_the_link(void **state)
 {
     struct rig *rig = tid_rig(state);
 
-    rig->specs[A].config.network_eager_limit = WINDOW;
+    rig->specs[A].config.network_eager_limit = REGION;
     rig_connect(rig);
     const struct ips_counters *a = rig_counters(rig, A), *b = rig_counters(rig, B);
 
     rig_lose_once(rig, "a EAGER/1 1");
     rig_lose_once(rig, "a EXPECTED t1.3");
     rig_script(rig, "a TINY", FATE_CONGESTED, 1);
-    transfer(rig, WINDOW);
-    transfer(rig, 2 * WINDOW);
+    transfer(rig, REGION);
+    transfer(rig, 2 * REGION);
     rig->nodes[A].devices[0]->full_until = rig->world.now + MILLISECOND;
     transfer(rig, 1);
     device_raise(rig->nodes[A].devices[0], HAL_EVENT_RESET);
@@ -240,7 +240,7 @@ static void counters__agree_with_the_link(void **state)
 
 RIG_GROUP("filters", RIG_TEST(checksum__follows_the_payload_twice),
           RIG_TEST(checksum__a_mismatch_is_a_loss),
-          RIG_TEST(checksum__a_damaged_greeting_is_a_loss_too),
+          RIG_TEST(checksum__a_damaged_hello_is_a_loss_too),
           RIG_TEST(checksum__covers_large_messages_on_an_adapter),
           RIG_TEST(checksum__on_one_side_only_is_refused), RIG_TEST(fault_points__recvlost),
           RIG_TEST(fault_points__piosend),

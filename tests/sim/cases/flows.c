@@ -73,7 +73,7 @@ static void lose_across_the_wrap(struct rig *rig, uint32_t last_psn)
     rig_assert_conversation(rig,
                             "a EAGER/1 59; a EAGER/1 60; a EAGER/1 61; a EAGER/1 62; "
                             "a EAGER/1 63 lost; a EAGER/1 64 lost; a EAGER/1 65; a EAGER/1 66!; "
-                            "b NAK/1 63 holds 65-66; a EAGER/1 63; a EAGER/1 64!; b ACK/1 67");
+                            "b NAK/1 63 buffered 65-66; a EAGER/1 63; a EAGER/1 64!; b ACK/1 67");
     assert_int_equal(header_psn(&rig_packet(rig, "a EAGER/1 63", 0)->header), last_psn);
     assert_int_equal(header_psn(&rig_packet(rig, "a EAGER/1 64", 0)->header), 0);
 }
@@ -93,7 +93,7 @@ static void psn_wrap__at_24_bits_if_either_end_has_no_more(void **state)
     lose_across_the_wrap(rig, (1 << 24) - 1);
 }
 
-static void ack_interval__a_stream_asks_every_quarter_window(void **state)
+static void ack_interval__a_steady_sender_asks_every_quarter_window(void **state)
 {
     struct rig *rig = *state;
 
@@ -129,7 +129,8 @@ static void ack_interval__a_packet_out_of_sequence_carries_one_too(void **state)
     rig_lose_once(rig, "a NAK");
     rig_send(rig, B, 2 * PACKET);
     rig_run(rig, 50 * MICROSECOND);
-    assert_string_equal(rig_log(rig), "a TINY 0; b EAGER 0 lost; b EAGER 1; a NAK 0 holds 1 lost");
+    assert_string_equal(rig_log(rig),
+                        "a TINY 0; b EAGER 0 lost; b EAGER 1; a NAK 0 buffered 1 lost");
     assert_true(rig_peer(rig, A)->ops->is_flushed(rig_peer(rig, A)));
 }
 
@@ -177,7 +178,7 @@ static void nak_once__a_gap_draws_one_nak(void **state)
     rig_lose_once(rig, "a EAGER 1");
     rig_transfer(rig, 5 * PACKET);
     rig_assert_conversation(rig, "a EAGER 0; a EAGER 1 lost; a EAGER 2; a EAGER 3; a EAGER 4; "
-                                 "b NAK 1 holds 2; a EAGER 1!; b ACK 5");
+                                 "b NAK 1 buffered 2; a EAGER 1!; b ACK 5");
 }
 
 static void nak_once__a_duplicate_is_dropped(void **state)
@@ -207,7 +208,7 @@ static void nak_once__a_nak_acknowledges_what_is_before_it(void **state)
     rig_transfer(rig, 2 * PACKET);
     rig_run(rig, 40 * MICROSECOND);
     assert_string_equal(rig_log(rig),
-                        "a EAGER 2 lost; a EAGER 3; b NAK 2 holds 3; a EAGER 2! lost");
+                        "a EAGER 2 lost; a EAGER 3; b NAK 2 buffered 3; a EAGER 2! lost");
     assert_null(send->handle);
 }
 
@@ -233,7 +234,7 @@ static void selective_resend__skips_what_the_receiver_holds(void **state)
     rig_lose_once(rig, "a EAGER 3");
     rig_transfer(rig, 5 * PACKET);
     rig_assert_conversation(rig, "a EAGER 0 lost; a EAGER 1; a EAGER 2; a EAGER 3 lost; a EAGER 4; "
-                                 "b NAK 0 holds 1-2,4; a EAGER 0!; a EAGER 3!; b ACK 5");
+                                 "b NAK 0 buffered 1-2,4; a EAGER 0!; a EAGER 3!; b ACK 5");
 }
 
 static void selective_resend__a_repeated_nak_resends_nothing(void **state)
@@ -245,7 +246,7 @@ static void selective_resend__a_repeated_nak_resends_nothing(void **state)
     rig_script(rig, "b NAK", FATE_DOUBLED, 1);
     rig_transfer(rig, 2 * PACKET);
     rig_assert_conversation(
-        rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 holds 1 doubled; a EAGER 0!; b ACK 2");
+        rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 buffered 1 doubled; a EAGER 0!; b ACK 2");
 }
 
 static void claim_to_have_seen_more(struct packet *report)
@@ -262,8 +263,8 @@ static void selective_resend__a_report_of_more_than_was_sent_is_ignored(void **s
     rig_lose_once(rig, "a EAGER 0");
     rig_edit_once(rig, "b NAK", claim_to_have_seen_more);
     rig_transfer(rig, 2 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 holds 1; a PROBE 2; "
-                                 "b NAK 0 holds 1; a EAGER 0!; b ACK 2");
+    rig_assert_conversation(rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 buffered 1; a PROBE 2; "
+                                 "b NAK 0 buffered 1; a EAGER 0!; b ACK 2");
 }
 
 static void probes__repair_a_lost_ack(void **state)
@@ -284,8 +285,8 @@ static void probes__repair_a_lost_nak(void **state)
     rig_lose_once(rig, "a EAGER 0");
     rig_lose_once(rig, "b NAK");
     rig_transfer(rig, 2 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 holds 1 lost; "
-                                 "a PROBE 2; b NAK 0 holds 1; a EAGER 0!; b ACK 2");
+    rig_assert_conversation(rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 buffered 1 lost; "
+                                 "a PROBE 2; b NAK 0 buffered 1; a EAGER 0!; b ACK 2");
 }
 
 static void probes__repair_a_lost_resend(void **state)
@@ -295,8 +296,8 @@ static void probes__repair_a_lost_resend(void **state)
     rig_connect(rig);
     rig_script(rig, "a EAGER 0", FATE_LOST, 2);
     rig_transfer(rig, 2 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 holds 1; a EAGER 0! lost; "
-                                 "a PROBE 2; b NAK 0 holds 1; a EAGER 0!; b ACK 2");
+    rig_assert_conversation(rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 buffered 1; a EAGER 0! lost; "
+                                 "a PROBE 2; b NAK 0 buffered 1; a EAGER 0!; b ACK 2");
 }
 
 static void probes__back_off_to_a_quarter_of_a_second(void **state)
@@ -371,7 +372,7 @@ static void message_order__holds_a_message_that_overtakes_another(void **state)
     rig_lose_once(rig, "a EAGER/1 0");
     struct rig_request *first = rig_transfer(rig, 2 * DMA_PACKET), *second = rig_transfer(rig, 8);
 
-    rig_assert_conversation(rig, "a TINY 0; a EAGER/1 0 lost; a EAGER/1 1!; b NAK/1 0 holds 1; "
+    rig_assert_conversation(rig, "a TINY 0; a EAGER/1 0 lost; a EAGER/1 1!; b NAK/1 0 buffered 1; "
                                  "a EAGER/1 0!; b ACK 1; b ACK/1 2");
     assert_true(second->completed >= first->completed);
 }
@@ -416,7 +417,7 @@ RIG_GROUP("flows", RIG_TEST(flows__n_packets_take_n_psns),
           RIG_TEST(flows__keep_within_the_receivers_credits),
           RIG_TEST(flows__wait_for_room_in_the_device), RIG_TEST(psn_wrap__at_31_bits),
           RIG_TEST(psn_wrap__at_24_bits_if_either_end_has_no_more),
-          RIG_TEST(ack_interval__a_stream_asks_every_quarter_window),
+          RIG_TEST(ack_interval__a_steady_sender_asks_every_quarter_window),
           RIG_TEST(ack_interval__an_answer_carries_the_ack),
           RIG_TEST(ack_interval__a_packet_out_of_sequence_carries_one_too),
           RIG_TEST(ack_coalescing__one_ack_leaves_in_a_pass),

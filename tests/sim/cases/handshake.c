@@ -32,7 +32,7 @@ static void assert_refused(struct rig *rig, enum status error)
     assert_int_equal(rig->nodes[B].mq.host.peers.count, 0);
 }
 
-static struct wire_greeting *greeting_in(struct packet *packet)
+static struct wire_hello *hello_in(struct packet *packet)
 {
     return (void *)packet->payload;
 }
@@ -132,7 +132,7 @@ static void handshake__never_shows_the_job_key(void **state)
 
 static void raise_version(struct packet *packet)
 {
-    greeting_in(packet)->version++;
+    hello_in(packet)->version++;
 }
 
 static void handshake__refuses_another_version(void **state)
@@ -164,7 +164,7 @@ static void handshake__ignores_the_uid_of_another_host(void **state)
 
 static void raise_credits(struct packet *packet)
 {
-    greeting_in(packet)->credits++;
+    hello_in(packet)->credits++;
 }
 
 static void handshake__ignores_an_altered_accept(void **state)

@@ -1,7 +1,7 @@
 /* Rendezvous, throttling, and a receiver that is not ready. */
 #include "rig.h"
 
-#include "ptl_ips/rnr.h"
+#include "ptl_ips/flow/rnr.h"
 #include "ptl_ips/wire.h"
 #include "world/memory.h"
 

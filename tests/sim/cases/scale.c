@@ -1,7 +1,7 @@
 /* Many peers. */
 #include "rig.h"
 
-#include "ptl_ips/engine.h"
+#include "ptl_ips/conn.h"
 #include "world/memory.h"
 #include "world/pattern.h"
 

@@ -4,7 +4,7 @@
 #include "rig.h"
 
 /* Each page takes one packet. */
-enum { WINDOW = 4 * HAL_PAGE };
+enum { REGION = 4 * HAL_PAGE };
 
 static inline struct rig *tid_rig(void **state)
 {
@@ -12,15 +12,15 @@ static inline struct rig *tid_rig(void **state)
     struct personality adapter = personality_tids();
 
     adapter.caps.mtu = adapter.caps.short_mtu = HAL_PAGE;
-    adapter.caps.window = WINDOW;
+    adapter.caps.grant_size = REGION;
     rig_use(rig, adapter);
     rig->specs[A].config.network_eager_limit = HAL_PAGE;
     return rig;
 }
 
-static inline uint32_t windows_open_at_b(const struct rig *rig)
+static inline uint32_t regions_open_at_b(const struct rig *rig)
 {
-    return rig->nodes[B].devices[0]->windows->open;
+    return rig->nodes[B].devices[0]->regions->open;
 }
 
 /* Runs until @count packets in all have fitted @pattern. */

@@ -177,13 +177,13 @@ static void leave(struct episode *episode, struct member *member)
     event_set(&run->world, &episode->event, run->world.now + episode->duration);
 }
 
-static void allow_windows(struct event *event)
+static void allow_regions(struct event *event)
 {
     struct episode *episode = container_of(event, struct episode, event);
     struct node *node = &episode->run->members[episode->member].node;
 
     for (unsigned rail = 0; node->ips && rail < node->spec.rails; rail++)
-        node->devices[rail]->refuses_windows = false;
+        node->devices[rail]->refuses_regions = false;
 }
 
 static void strike_member(struct episode *episode, struct member *member)
@@ -211,9 +211,9 @@ static void strike_member(struct episode *episode, struct member *member)
     case FAULT_full_device:
         device->full_until = end;
         break;
-    case FAULT_no_windows:
-        device->refuses_windows = true;
-        event_init(&episode->event, allow_windows);
+    case FAULT_no_regions:
+        device->refuses_regions = true;
+        event_init(&episode->event, allow_regions);
         event_set(&run->world, &episode->event, end);
         break;
     case FAULT_device_reset:
@@ -267,7 +267,7 @@ static uint64_t plan_episode(struct run *run, struct episode *episode, bool may_
 
 void faults_start(struct run *run)
 {
-    bool is_udp = run->members[0].spec.personality.caps.kind == HAL_UDP;
+    bool is_udp = personality_is_udp(&run->members[0].spec.personality);
     bool may_break = one_in(run, 3);
 
     run->calm = run->start + run->span + pick_scaled(run, run->span, SECOND);

@@ -159,7 +159,7 @@ static void audit_fate(struct run *run, const struct message *message)
     audit_buffer(message->buffer, message->length, "#", number);
 }
 
-static bool share_a_stream(const struct message *one, const struct message *other)
+static bool are_ordered_together(const struct message *one, const struct message *other)
 {
     return one->from == other->from && one->to == other->to && one->peer == other->peer &&
            one->sender_life == other->sender_life && one->session == other->session &&
@@ -170,7 +170,7 @@ static bool share_a_stream(const struct message *one, const struct message *othe
 static void audit_order(const struct run *run, const struct message *message)
 {
     for (const struct message *earlier = message; earlier-- != run->messages;) {
-        if (!share_a_stream(earlier, message))
+        if (!are_ordered_together(earlier, message))
             continue;
         if (!earlier->is_matched || earlier->rank > message->rank)
             world_fail("#%u overtook #%u", number_of(run, message), number_of(run, earlier));

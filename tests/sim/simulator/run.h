@@ -30,12 +30,12 @@ enum { MAX_RECEIVES = 2 * MAX_MESSAGES };
     X(stall)        \
     X(famine)       \
     X(full_device)  \
-    X(no_windows)   \
+    X(no_regions)   \
     X(device_reset) \
     X(new_routes)   \
     X(disconnect)   \
     X(crash)        \
-    X(farewell)     \
+    X(close)        \
     X(device_death)
 
 enum fault {
@@ -101,7 +101,7 @@ struct actor {
     uint8_t from, to;
     bool sends;
     unsigned next;
-    uint64_t pace, patience;
+    uint64_t pace, timeout;
 };
 
 struct episode {

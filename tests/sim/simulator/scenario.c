@@ -21,20 +21,20 @@ static struct personality choose_udp(struct run *run)
     return udp;
 }
 
-static void choose_windows(struct run *run, struct personality *adapter)
+static void choose_regions(struct run *run, struct personality *adapter)
 {
-    adapter->caps.window = PICK(run, 16 * KIB, 64 * KIB, 128 * KIB, 256 * KIB);
+    adapter->caps.grant_size = PICK(run, 16 * KIB, 64 * KIB, 128 * KIB, 256 * KIB);
     adapter->checks_flows = !one_in(run, 8);
     adapter->damage_advances = one_in(run, 2);
     adapter->flows = PICK(run, 1, 2, 4, DEVICE_MAX_FLOWS);
     adapter->tids = adapter->checks_flows ? PICK(run, 3, 20, DEVICE_MAX_TIDS) : DEVICE_MAX_TIDS;
     adapter->tid_pages = PICK(run, 1, 4, 32);
-    adapter->window_pages = PICK(run, 3, HAL_WINDOW_TIDS, HAL_WINDOW_TIDS);
+    adapter->region_pages = PICK(run, 3, HAL_REGION_TIDS, HAL_REGION_TIDS);
 }
 
-static struct personality choose_adapter(struct run *run, bool has_windows)
+static struct personality choose_adapter(struct run *run, bool has_regions)
 {
-    struct personality adapter = has_windows ? personality_tids() : personality_adapter();
+    struct personality adapter = has_regions ? personality_tids() : personality_adapter();
 
     adapter.caps.mtu = PICK(run, 2 * KIB, 4 * KIB, 8 * KIB, 10 * KIB);
     adapter.caps.short_mtu = PICK(run, 1 * KIB, 2 * KIB, 10 * KIB);
@@ -51,8 +51,8 @@ static struct personality choose_adapter(struct run *run, bool has_windows)
     adapter.dma_slots = PICK(run, 1, 4, 128);
     adapter.dma_read_delay = pick_scaled(run, MICROSECOND, 400 * MICROSECOND);
     adapter.dma_release_delay = pick_scaled(run, MICROSECOND, 400 * MICROSECOND);
-    if (has_windows)
-        choose_windows(run, &adapter);
+    if (has_regions)
+        choose_regions(run, &adapter);
     return adapter;
 }
 
@@ -74,10 +74,11 @@ static void describe_member(const struct member *member)
     const struct hal_caps *caps = &spec->personality.caps;
 
     trace(member->run, "%c: %s%s%s%s, %u rails, MTU %u, %u-bit PSNs, %d credits, eager to %u",
-          spec->name, caps->kind == HAL_UDP ? "UDP" : "adapter", caps->has_dma ? ", DMA" : "",
-          caps->has_windows ? ", TIDs" : "", spec->personality.checks_flows ? ", TID flows" : "",
-          spec->rails, MIN(caps->mtu, spec->config.mtu), caps->psn_bits,
-          (int)spec->config.flow_credits, spec->config.network_eager_limit);
+          spec->name, personality_is_udp(&spec->personality) ? "UDP" : "adapter",
+          caps->has_dma ? ", DMA" : "", caps->has_regions ? ", TIDs" : "",
+          spec->personality.checks_flows ? ", TID flows" : "", spec->rails,
+          MIN(caps->mtu, spec->config.mtu), caps->psn_bits, (int)spec->config.flow_credits,
+          spec->config.network_eager_limit);
 }
 
 static void choose_member(struct run *run, unsigned index, enum family family)
@@ -92,9 +93,9 @@ static void choose_member(struct run *run, unsigned index, enum family family)
     if (family == FAMILY_UDP) {
         *spec = node_spec_default(index, choose_udp(run));
     } else {
-        bool has_windows = family == FAMILY_TIDS && !one_in(run, 10);
+        bool has_regions = family == FAMILY_TIDS && !one_in(run, 10);
 
-        *spec = node_spec_default(index, choose_adapter(run, has_windows));
+        *spec = node_spec_default(index, choose_adapter(run, has_regions));
         spec->rails = PICK(run, 1, 1, 1, 2, HAL_MAX_RAILS);
     }
     spec->seed = random_next(&run->random);

@@ -4,8 +4,8 @@
 
 enum { BUDGET_PACKETS = 700, MOST_BYTES = 3 * MIB / 2, LONGEST_ACTIVE = 16 * KIB };
 
-#define LEAST_PATIENCE (10 * MICROSECOND)
-#define MOST_PATIENCE (50 * MILLISECOND)
+#define LEAST_TIMEOUT (10 * MICROSECOND)
+#define MOST_TIMEOUT (50 * MILLISECOND)
 
 static uint32_t smallest_mtu(const struct run *run)
 {
@@ -166,10 +166,10 @@ static uint64_t work(struct actor *actor, struct member *member)
             return run->calm;
         if (member->is_leaving ||
             !(actor->sends ? try_send(run, message) : try_receive(run, message))) {
-            actor->patience = MIN(MAX(2 * actor->patience, LEAST_PATIENCE), MOST_PATIENCE);
-            return now + actor->patience;
+            actor->timeout = MIN(MAX(2 * actor->timeout, LEAST_TIMEOUT), MOST_TIMEOUT);
+            return now + actor->timeout;
         }
-        actor->patience = 0;
+        actor->timeout = 0;
         actor->next = next;
         if (one_in(run, 5))
             return now + pick_below(run, actor->pace);

@@ -37,7 +37,7 @@ static bool holds(const struct packet *report, uint32_t bit)
 static void describe_report(struct text *text, const struct packet *report)
 {
     uint32_t ack = shown(report->header.word[WORD_ACK]);
-    const char *separator = " holds ";
+    const char *separator = " buffered ";
 
     text_add(text, " %u", ack);
     if (report->header.opcode == OP_RNR)

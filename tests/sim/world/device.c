@@ -10,19 +10,20 @@
 struct personality personality_udp(void)
 {
     return (struct personality){
-        .caps = { .kind = HAL_UDP,
-                  .mtu = 1408,
+        .locator_form = LOCATOR_IPV4,
+        .caps = { .mtu = 1408,
                   .short_mtu = 1408,
                   .granule = 16,
                   .burst = 60 * KIB,
                   .psn_bits = 31,
-                  .window = 960 * KIB,
+                  .grant_size = 960 * KIB,
                   .queue_bytes = 128 * KIB,
                   .queue_packets = 93,
                   .min_timeout = 200 * MICROSECOND,
                   .timer_scale = 1,
                   .has_cookies = true,
                   .has_costly_sends = true,
+                  .has_bounces = true,
                   .has_firewalls = true,
                   .has_unknown_path = true },
         .padding = 8,
@@ -38,14 +39,14 @@ struct personality personality_udp(void)
 struct personality personality_adapter(void)
 {
     return (struct personality){
-        .caps = { .kind = HAL_GEN1,
-                  .mtu = 8 * KIB,
+        .locator_form = LOCATOR_LID,
+        .caps = { .mtu = 8 * KIB,
                   .short_mtu = 4 * KIB,
                   .granule = 64,
                   .burst = 128 * KIB,
                   .psn_bits = 31,
                   .dma_threshold = 16 * KIB,
-                  .window = 128 * KIB,
+                  .grant_size = 128 * KIB,
                   .queue_bytes = MIB,
                   .queue_packets = 128,
                   .min_timeout = 200 * MICROSECOND,
@@ -68,11 +69,11 @@ struct personality personality_tids(void)
 {
     struct personality personality = personality_adapter();
 
-    personality.caps.has_windows = true;
+    personality.caps.has_regions = true;
     personality.flows = DEVICE_MAX_FLOWS;
     personality.tids = DEVICE_MAX_TIDS;
     personality.tid_pages = 4;
-    personality.window_pages = HAL_WINDOW_TIDS;
+    personality.region_pages = HAL_REGION_TIDS;
     personality.checks_flows = true;
     return personality;
 }
@@ -106,12 +107,12 @@ static bool admit(struct device *device, struct packet *packet)
     if (packet->status == HAL_BAD_HEADER)
         packet->length = 0;
     else if (!has_payload_for_queue(packet))
-        return windows_place(device, packet);
+        return device_regions_place(device, packet);
     if (packet->status == HAL_BAD_TID)
         packet->status = HAL_RECEIVED;
     if (device->queued_bytes + packet->length > personality->receive_room) {
         device->overflows++;
-        if (personality->caps.kind == HAL_UDP || packet->status == HAL_DAMAGED)
+        if (personality_is_udp(personality) || packet->status == HAL_DAMAGED)
             return false;
         packet->status = HAL_PAYLOAD_LOST;
     }
@@ -146,14 +147,14 @@ static struct hal_packet lend(struct device *device, struct packet *packet)
 
     device->queued_packets--;
     device->queued_bytes -= has_payload ? packet->length : 0;
-    list_append(&device->lent, &packet->link);
+    list_append(&device->received, &packet->link);
     return (struct hal_packet){
         .header = &packet->header,
         .payload = has_payload && packet->length ? packet->payload : NULL,
         .length = packet->length,
         .source = packet->from >> 16,
         .status = packet->status,
-        .obstacle = packet->status == HAL_BOUNCED ? OBSTACLE_CLOSED_PORT : OBSTACLE_NONE,
+        .net_error = packet->status == HAL_BOUNCED ? NET_ERROR_CLOSED_PORT : NET_ERROR_NONE,
         .congested = packet->congested,
         .source_port = (uint16_t)packet->from,
     };
@@ -165,7 +166,7 @@ static unsigned device_receive(struct hal *hal, struct hal_packet *packets, unsi
     unsigned count = 0;
 
     device->calls++;
-    packets_free(&device->lent);
+    packets_free(&device->received);
     hal->released = device->finished;
     while (count < max && !list_is_empty(&device->queue))
         packets[count++] = lend(device, packet_at(list_pop(&device->queue)));
@@ -179,7 +180,7 @@ static unsigned device_service(struct hal *hal, uint64_t now)
 
     (void)now;
     device->calls++;
-    packets_free(&device->lent);
+    packets_free(&device->received);
     device->events = 0;
     hal->needs_service = false;
     return events;
@@ -189,7 +190,7 @@ static uint64_t device_prepare_sleep(struct hal *hal)
 {
     struct device *device = device_of(hal);
 
-    packets_free(&device->lent);
+    packets_free(&device->received);
     return list_is_empty(&device->queue) ? NEVER : 0;
 }
 
@@ -204,9 +205,9 @@ static void device_close(struct hal *hal)
     struct device *device = device_of(hal);
 
     transmit_abort_dma(device);
-    windows_fini(device);
+    device_regions_fini(device);
     packets_free(&device->queue);
-    packets_free(&device->lent);
+    packets_free(&device->received);
     map_remove(&device->world->devices, &hal->locator);
     free(device);
 }
@@ -217,7 +218,11 @@ struct device *device_open(struct world *world, const struct personality *person
     struct device *device = memory_take(sizeof(*device));
 
     *device = (struct device){
-        .hal = { .ops = &device->ops, .fd = -1, .locator = locator, .caps = personality->caps },
+        .hal = { .ops = &device->ops,
+                 .fd = -1,
+                 .locator = locator,
+                 .locator_form = personality->locator_form,
+                 .caps = personality->caps },
         .ops = { .close = device_close,
                  .is_from = device_is_from,
                  .receive = device_receive,
@@ -227,10 +232,10 @@ struct device *device_open(struct world *world, const struct personality *person
         .world = world,
     };
     list_init(&device->queue);
-    list_init(&device->lent);
+    list_init(&device->received);
     transmit_init(device);
-    if (personality->caps.has_windows)
-        windows_init(device);
+    if (personality->caps.has_regions)
+        device_regions_init(device);
     if (device_find(world, locator) || !map_add(&world->devices, &device->hal.locator))
         world_fail("cannot add a device at %#lx", locator);
     return device;

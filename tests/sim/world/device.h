@@ -8,13 +8,14 @@ enum { DEVICE_MAX_FLOWS = 32, DEVICE_MAX_TIDS = 1024 };
 
 struct personality {
     struct hal_caps caps;
+    enum hal_locator_form locator_form;
     uint32_t padding;         /* payloads are padded to a multiple of this */
     uint32_t bytes_per_us;    /* of the link */
     uint32_t send_room;       /* bytes that can wait for the link */
     uint32_t receive_room;    /* payload bytes that can wait to be received */
     uint32_t receive_headers; /* and packets */
     uint32_t paths;
-    bool bounces;
+    bool bounces; /* the network delivers those that caps.has_bounces allows */
 
     uint32_t dma_slots;
     uint64_t dma_read_delay;    /* until the packets leave */
@@ -22,17 +23,22 @@ struct personality {
 
     uint32_t flows, tids;
     uint32_t tid_pages;    /* in the longest run */
-    uint32_t window_pages; /* that one window_open() maps at most */
+    uint32_t region_pages; /* that one region_open() maps at most */
     bool checks_flows;     /* generations and sequence; only then are headers suppressed */
     bool damage_advances;  /* a damaged packet counts in its flow's progress */
 };
 
 struct personality personality_udp(void);
 struct personality personality_adapter(void); /* PIO and DMA */
-struct personality personality_tids(void);    /* the same, with windows */
+struct personality personality_tids(void);    /* the same, with regions */
+
+static inline bool personality_is_udp(const struct personality *personality)
+{
+    return personality->locator_form == LOCATOR_IPV4;
+}
 
 struct tid_flow {
-    const void *owner; /* the window's registration, or NULL while parked */
+    const void *owner; /* the region's registration, or NULL while disarmed */
     uint32_t generation, progress;
     bool out_of_sequence;
 };
@@ -42,7 +48,7 @@ struct tid {
     uint32_t bytes;
 };
 
-struct windows {
+struct regions {
     struct tid_flow flows[DEVICE_MAX_FLOWS];
     struct tid tids[DEVICE_MAX_TIDS];
     uint32_t next_tid;
@@ -61,17 +67,17 @@ struct device {
     void *owner;
 
     uint64_t full_until; /* a test sets this to have every send refused until then */
-    bool refuses_windows;
+    bool refuses_regions;
     uint64_t link_free_at;
     struct list transfers; /* by DMA, not yet given back */
     uint64_t last_read, finished;
 
-    struct list queue, lent;
+    struct list queue, received;
     uint32_t queued_bytes, queued_packets;
     uint64_t arrivals; /* packets ever queued */
     unsigned events;   /* for service() */
     bool is_dead;
-    struct windows *windows;
+    struct regions *regions;
 
     uint64_t calls, overflows; /* of its operations; of its receive queue */
 };
@@ -97,9 +103,9 @@ void device_take(struct device *device, struct packet *packet);
 void transmit_init(struct device *device);
 void transmit_abort_dma(struct device *device);
 
-/* windows.c */
-void windows_init(struct device *device);
-void windows_fini(struct device *device);
+/* regions.c */
+void device_regions_init(struct device *device);
+void device_regions_fini(struct device *device);
 
 /* Places an expected packet and sets its status.  False if its header is suppressed. */
-bool windows_place(struct device *device, struct packet *packet);
+bool device_regions_place(struct device *device, struct packet *packet);

@@ -1,7 +1,7 @@
 #include "world/node.h"
 
 #include "base/random.h"
-#include "ptl_ips/engine.h"
+#include "ptl_ips/conn.h"
 
 enum { HOSTS_PER_RAIL = 0x1000 };
 
@@ -84,7 +84,7 @@ static void make_pass(struct event *event)
 
 void node_open(struct node *node, struct world *world, const struct node_spec *spec)
 {
-    enum epid_kind kind = spec->personality.caps.kind == HAL_UDP ? EPID_UDP : EPID_GEN1;
+    enum epid_kind kind = personality_is_udp(&spec->personality) ? EPID_UDP : EPID_GEN1;
     struct hal *rails[HAL_MAX_RAILS];
     uint64_t random = spec->seed;
 
@@ -172,13 +172,15 @@ struct request *node_take_completion(struct node *node)
 void node_check_idle(const struct node *node)
 {
     const struct ips *ips = node->ips;
-    size_t sends = 0, windows = 0;
+    size_t sends = 0, regions = 0;
 
     for (unsigned i = 0; i < SEND_CLASSES; i++)
-        sends += pool_count_used(&ips->send_pools[i]);
+        sends += pool_count_used(&ips->xfer.flow.send_pools[i]);
     for (unsigned rail = 0; rail < node->spec.rails; rail++)
-        windows += node->devices[rail]->windows ? node->devices[rail]->windows->open : 0;
-    if (sends || windows || ips->queued_bytes || ips->granting_conns || ips_is_busy(ips))
-        world_fail("%c is idle, but has %zu sends, %zu windows, %lu bytes queued and grants to %u",
-                   node->spec.name, sends, windows, ips->queued_bytes, ips->granting_conns);
+        regions += node->devices[rail]->regions ? node->devices[rail]->regions->open : 0;
+    if (sends || regions || ips->xfer.flow.queued_bytes || ips->xfer.granting_conns ||
+        ips_is_busy(ips))
+        world_fail("%c is idle, but has %zu sends, %zu regions, %lu bytes queued and grants to %u",
+                   node->spec.name, sends, regions, ips->xfer.flow.queued_bytes,
+                   ips->xfer.granting_conns);
 }

@@ -13,7 +13,7 @@ struct transfer {
     struct event event;
     struct device *device;
     struct list packets;
-    uint64_t ticket;
+    uint64_t dma_number;
     const uint8_t *data;
     uint32_t length;
     uint8_t original[];
@@ -38,6 +38,8 @@ static struct packet *build(struct device *device, uint64_t route, const struct 
     packet->sender = device->name;
     packet->bounces = device->personality.bounces;
     packet->header = *header;
+    if (device->hal.caps.has_unknown_path)
+        packet->header.device[0] &= ~DEVICE_DONT_FRAGMENT;
     if (!device->hal.caps.has_cookies) {
         header_set_cookie(&packet->header, route);
         packet->header.sender = (uint32_t)device->world->now;
@@ -89,9 +91,9 @@ static bool device_send(struct hal *hal, uint64_t route, const struct hal_header
                         const void *payload, uint32_t length)
 {
     struct device *device = device_of(hal);
-    bool is_padded_greeting = hal->caps.has_unknown_path && length <= hal->caps.mtu;
+    bool is_padded_hello = hal->caps.has_unknown_path && length <= hal->caps.mtu;
 
-    if (length > hal->caps.short_mtu && !is_padded_greeting)
+    if (length > hal->caps.short_mtu && !is_padded_hello)
         world_fail("send() of %u bytes, above short_mtu", length);
     if (!has_room(device))
         return false;
@@ -103,7 +105,7 @@ static void end_transfer(struct transfer *transfer)
 {
     struct device *device = transfer->device;
 
-    device->finished = transfer->ticket;
+    device->finished = transfer->dma_number;
     event_set(device->world, &transfer->event, NEVER);
     packets_free(&transfer->packets);
     list_remove(&transfer->link);
@@ -131,7 +133,7 @@ static void start_transfer(struct device *device, struct list *packets, const ui
     struct transfer *transfer = memory_take(sizeof(*transfer) + length);
 
     *transfer = (struct transfer){
-        .device = device, .ticket = ++device->hal.issued, .data = data, .length = length
+        .device = device, .dma_number = ++device->hal.issued, .data = data, .length = length
     };
     if (length)
         memcpy(transfer->original, data, length);
@@ -197,32 +199,32 @@ static bool device_send_bulk(struct hal *hal, uint64_t route, const struct hal_b
     return true;
 }
 
-/* The packet that takes the bytes of @bulk from @at to byte @offset of the window. */
+/* The packet that takes the bytes of @bulk from @at to byte @offset of the region. */
 static struct packet *cut_expected(struct device *device, uint64_t route,
-                                   const struct hal_bulk *bulk, const struct hal_window *window,
+                                   const struct hal_bulk *bulk, const struct hal_region *region,
                                    uint32_t at, uint32_t offset, uint32_t psn)
 {
     uint32_t index = 0;
 
-    for (; index < window->count && offset >= hal_tid_bytes(window->tids[index]); index++)
-        offset -= hal_tid_bytes(window->tids[index]);
-    if (index == window->count || offset % bulk->fragment)
-        world_fail("send_expected() past its window, or from within a packet");
+    for (; index < region->count && offset >= hal_tid_bytes(region->tids[index]); index++)
+        offset -= hal_tid_bytes(region->tids[index]);
+    if (index == region->count || offset % bulk->fragment)
+        world_fail("send_expected() past its region, or from within a packet");
     uint32_t length =
-        MIN(MIN(bulk->fragment, bulk->length - at), hal_tid_bytes(window->tids[index]) - offset);
+        MIN(MIN(bulk->fragment, bulk->length - at), hal_tid_bytes(region->tids[index]) - offset);
     struct packet *packet = cut(device, route, bulk, at, length, psn);
 
     packet->is_expected = true;
     packet->may_suppress = at + length < bulk->length;
-    packet->flow = window->flow;
-    packet->tid = window->tids[index];
+    packet->flow = region->flow;
+    packet->tid = region->tids[index];
     packet->tid_offset = offset;
     packet->header.kdeth = packet->tid | offset / 4;
     return packet;
 }
 
 static uint32_t device_send_expected(struct hal *hal, uint64_t route, const struct hal_bulk *bulk,
-                                     const struct hal_window *window, uint32_t offset)
+                                     const struct hal_region *region, uint32_t offset)
 {
     struct device *device = device_of(hal);
     uint32_t at = 0, psn = header_psn(bulk->header);
@@ -236,7 +238,7 @@ static uint32_t device_send_expected(struct hal *hal, uint64_t route, const stru
         return 0;
     list_init(&packets);
     while (at < bulk->length && (by_dma || has_room(device))) {
-        struct packet *packet = cut_expected(device, route, bulk, window, at, offset + at, psn);
+        struct packet *packet = cut_expected(device, route, bulk, region, at, offset + at, psn);
 
         at += packet->length;
         psn = psn - psn % SEQUENCES + (psn + 1) % SEQUENCES;
@@ -255,6 +257,6 @@ void transmit_init(struct device *device)
     device->ops.route = device_route;
     device->ops.send = device_send;
     device->ops.send_bulk = device_send_bulk;
-    if (device->hal.caps.has_windows)
+    if (device->hal.caps.has_regions)
         device->ops.send_expected = device_send_expected;
 }

@@ -1,0 +1,105 @@
+/* Ending a connection so that the peer learns of it: CLOSE, repeated until RESET answers. */
+#include "ptl_ips/conn.h"
+
+enum { CLOSE_TRIES = 24, QUICK_CLOSE_TRIES = 12 };
+
+#define QUICK_CLOSE_INTERVAL (30 * MILLISECOND)
+
+/* A closing endpoint stays only briefly, and a peer that misses every CLOSE never gets its last
+ * acknowledgement.  So the first tries come quickly, even if the round trip seems long. */
+static uint64_t close_interval(const struct conn *conn, unsigned tries)
+{
+    uint64_t timeout = path_timeout(&conn->xfer.flow.path, tries);
+
+    return tries < QUICK_CLOSE_TRIES ? MIN(timeout, QUICK_CLOSE_INTERVAL) : timeout;
+}
+
+static void send_close(struct conn *conn)
+{
+    struct hal *hal = ips_hal(ips_of(conn));
+    uint32_t acks[WIRE_MAX_FLOWS];
+    struct hal_header header;
+
+    for (unsigned i = 0; i < conn_flow_count(conn); i++)
+        acks[i] = conn_flow(conn, i)->expected;
+    flow_address(conn_flow(conn, 0), &header, OP_CLOSE);
+    header.word[WORD_FOR_GOOD] = ips_of(conn)->closing;
+    header.word[WORD_SENDER_ID] = conn->xfer.flow.id;
+    wire_set64(&header, WORD_EPID, ips_of(conn)->xfer.host->epid);
+    hal->ops->send(hal, conn_flow(conn, 0)->route, &header, acks,
+                   conn_flow_count(conn) * sizeof(acks[0]));
+    timer_set(&ips_of(conn)->timers, &conn->timer,
+              ips_now(ips_of(conn)) + close_interval(conn, conn->silence++));
+}
+
+void conn_close(struct conn *conn, enum loss loss)
+{
+    if (conn->state == CONN_CONNECTING) {
+        conn_destroy(conn, STATUS_CLOSED);
+    } else if (conn->state == CONN_UP) {
+        ptl_up_losing(conn->xfer.peer, loss);
+        conn_detach_peer(conn, STATUS_UNREACHABLE);
+        conn->state = CONN_CLOSING;
+        conn->silence = 0;
+        send_close(conn);
+    }
+}
+
+void close_expire(struct conn *conn)
+{
+    if (conn->silence < CLOSE_TRIES)
+        send_close(conn);
+    else
+        conn_destroy(conn, STATUS_OK);
+}
+
+void close_send_reset(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+{
+    const struct hal_header *asked = packet->header;
+    uint64_t locator = epid_locator(wire_get64(asked, WORD_EPID));
+    struct hal *hal = ips_hal(ips);
+    struct hal_header reset = { .opcode = OP_RESET };
+
+    if (rail == 0 && !hal->ops->is_from(hal, packet, locator))
+        return;
+    header_set_cookie(&reset, header_cookie(asked));
+    reset.word[WORD_CONN] = asked->word[WORD_SENDER_ID];
+    reset.word[WORD_SENDER_ID] = asked->word[WORD_CONN];
+    hal->ops->send(hal, hal->ops->route(hal, locator, ips->xfer.host->service_level, 0), &reset,
+                   NULL, 0);
+}
+
+void close_receive(struct conn *conn, unsigned rail, const struct hal_packet *packet)
+{
+    for (unsigned i = 0;
+         conn->state == CONN_UP && i < MIN(conn_flow_count(conn), packet->length / 4); i++) {
+        uint32_t ack;
+
+        memcpy(&ack, packet->payload + i * sizeof(ack), sizeof(ack));
+        xfer_take_ack(conn_flow(conn, i), ack);
+    }
+    close_send_reset(ips_of(conn), rail, packet);
+    conn_drop(conn, packet->header->word[WORD_FOR_GOOD] ? LOSS_CLOSED : LOSS_RESET);
+}
+
+static void close_on_leaving(struct conn *conn)
+{
+    conn_close(conn, LOSS_LEAVING);
+}
+
+void ips_begin_closing(struct ips *ips, uint64_t now)
+{
+    ips_set_now(ips, now);
+    ips->closing = true;
+    ips_for_each_conn(ips, close_on_leaving);
+}
+
+bool ips_is_closed(const struct ips *ips)
+{
+    return !ips->conns.count;
+}
+
+uint64_t ips_probed_while_closing(const struct ips *ips)
+{
+    return ips->probed_while_closing;
+}

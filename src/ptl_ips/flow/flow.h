@@ -1,0 +1,301 @@
+/* Reliable packets.  A flow delivers the packets of its sends once and in order, and resends those
+ * that the receiver reports missing.
+ *
+ * It knows no message, peer or request.  It makes two calls up: one to deliver a packet, and one to
+ * retire a send. */
+#pragma once
+
+#include "base/pool.h"
+#include "ptl_ips/flow/reorder.h"
+#include "ptl_ips/path/congestion.h"
+#include "ptl_ips/path/path.h"
+
+/* A run of packets that a flow must deliver: one header, and bytes to cut into payloads. */
+struct send {
+    struct list link;
+    struct hal_header header;
+    const uint8_t *data;
+    void *owner; /* of the buffer that `data` is in, for flow_up_retire(); NULL for `copy` */
+    uint64_t dma_number; /* the device may read `data` until its `released` reaches this */
+    uint32_t length;
+    uint32_t capacity; /* of `copy` */
+    uint32_t first;    /* PSN */
+    uint32_t packets;  /* 0 until the first is sent; until then more may be appended */
+    uint8_t rail;
+    alignas(WIRE_RECORD_ALIGN) uint8_t copy[];
+};
+
+enum { SEND_CLASSES = 4 };
+
+/* Both directions of one PSN space.  Flow 0 is for small packets, and 1 + r for bulk on rail r. */
+struct flow {
+    struct chain queue;  /* sends not yet wholly acknowledged */
+    struct send *unsent; /* the first of them with a packet never sent, or NULL */
+    uint64_t route;
+    uint64_t deadline; /* of the next probe; NEVER while the queue is empty */
+    uint32_t acked, sent;
+
+    /* These count packets from `acked`.  A packet before `lost` that the receiver has not buffered
+     * is lost, and has been resent if it is before `repaired`. */
+    uint16_t repaired, lost;
+    uint16_t repair_mark; /* where `sent` was at the last resend */
+
+    struct congestion congestion;
+    uint16_t buffered_by_peer;  /* packets in its reorder buffer, and so no longer in flight */
+    uint16_t fragment;          /* payload bytes in a full packet */
+    uint8_t unasked;            /* packets since an acknowledgement was last asked for */
+    uint8_t epoch;              /* counts resends */
+    uint8_t backoff;            /* timeouts in a row */
+    bool paused : 1;            /* by an RNR, until the deadline */
+    bool owes_probe : 1;        /* the device had no room for one, or for a resend */
+    unsigned marked_in_gap : 4; /* counts packets received out of order with FECN */
+    uint8_t index;
+
+    /* Receiving.  Each packet from `expected` up to `seen` is in `reorder`, or missing. */
+    uint8_t owed;    /* the report to send: OP_ACK, OP_NAK, OP_RNR or 0 */
+    uint16_t resume; /* for the layer above: how far it got in packet `expected` */
+    uint32_t expected, seen;
+    struct reorder_buffer reorder;
+    void *arriving; /* for the layer above: what the next packet continues */
+};
+
+/* This layer's part of a connection.  It ends in the flows, so it is the last member of the part
+ * above. */
+struct flow_conn {
+    struct path path;
+    uint64_t cookie; /* while connecting, our nonce */
+    uint32_t id, remote_id;
+    struct list ready;     /* in flow_engine.ready, if the next pass has something to do for it */
+    uint32_t queued_bytes; /* of memory, in its sends */
+    uint32_t suspected_since; /* when a probe first went unanswered, in us; or 0 */
+    uint16_t mtu;             /* payload bytes in a packet, as both ends have agreed */
+    uint16_t credits;         /* packets that each flow may have unacknowledged */
+    uint8_t flow_count;
+    uint8_t rnr_code;       /* that makes the peer pause long enough, by its timer */
+    bool responded;         /* a packet has come since the last liveness check */
+    bool peer_is_ready : 1; /* one has come since the handshake, so credits may be spent */
+    bool broken : 1;        /* the peer broke a rule; the next pass ends the connection */
+    bool may_coalesce : 1;  /* adding to the last send cannot overtake data on another flow */
+    bool is_corked : 1;     /* until the next pass, small sends wait to share a system call */
+    struct flow flows[];
+};
+
+/* This layer's part of the engine. */
+struct flow_engine {
+    struct path_engine path;
+    const uint64_t *identity; /* ours, which a probe carries so that a RESET can answer it */
+    unsigned flow_count;      /* that a connection has at most */
+    uint32_t credits;         /* that we give each flow of a peer */
+    bool coalesce_acks;
+    struct list ready;
+    struct pool send_pools[SEND_CLASSES];
+    uint64_t queued_bytes;
+    struct list awaiting_dma; /* sends that have ended, but whose data a device may still read */
+};
+
+/* The calls up, which ptl_ips/transfer answers. */
+
+enum flow_delivery {
+    DELIVERED,
+    TOO_EARLY, /* it waits for a packet on another flow: buffer it, and try again after that */
+    NO_ROOM,   /* drop it, and ask the sender to pause */
+};
+
+/* Presents the next packet in sequence. */
+enum flow_delivery flow_up_deliver(struct flow *flow, const struct hal_packet *packet);
+
+/* Neither the flow nor the device needs the @length bytes of a send of @owner's any more. */
+void flow_up_retire(void *owner, uint32_t length);
+
+static inline struct flow_conn *flow_conn_of(struct flow *flow)
+{
+    return container_of(flow - flow->index, struct flow_conn, flows);
+}
+
+static inline struct flow_engine *flow_engine_of(const struct flow_conn *conn)
+{
+    return container_of(conn->path.engine, struct flow_engine, path);
+}
+
+static inline struct ips_counters *flow_counters(struct flow *flow)
+{
+    return &flow_conn_of(flow)->path.engine->counters;
+}
+
+static inline unsigned flow_rail(const struct flow *flow)
+{
+    return flow->index ? flow->index - 1 : 0;
+}
+
+static inline struct hal *flow_hal(struct flow *flow)
+{
+    return flow_conn_of(flow)->path.engine->rails[flow_rail(flow)];
+}
+
+static inline unsigned flow_conn_rail_count(const struct flow_conn *conn)
+{
+    return MAX(conn->flow_count - 1, 1);
+}
+
+/* The route to the peer on the flow's rail, by the path with @number. */
+static inline uint64_t flow_route(struct flow *flow, unsigned number)
+{
+    return path_route(&flow_conn_of(flow)->path, flow_rail(flow), number);
+}
+
+static inline unsigned flow_next_path(struct flow *flow)
+{
+    return path_next_number(flow_conn_of(flow)->path.engine, flow_rail(flow));
+}
+
+/* Sends a packet that has no payload and no PSN of its own.  False if the device had no room. */
+static inline bool flow_send_header(struct flow *flow, const struct hal_header *header)
+{
+    struct hal *hal = flow_hal(flow);
+
+    return hal->ops->send(hal, flow->route, header, NULL, 0);
+}
+
+static inline void flow_conn_mark_ready(struct flow_conn *conn)
+{
+    if (list_is_empty(&conn->ready))
+        list_append(&flow_engine_of(conn)->ready, &conn->ready);
+}
+
+/* Fills in what every packet of a connection has, but for the PSN and the state of the flow. */
+static inline void flow_address(struct flow *flow, struct hal_header *header,
+                                enum wire_opcode opcode)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+
+    *header = (struct hal_header){ .opcode = opcode,
+                                   .kdeth = flow->index << BITS_FLOW_SHIFT,
+                                   .sender = conn->id,
+                                   .word[WORD_CONN] = conn->remote_id };
+    header_set_cookie(header, conn->cookie);
+}
+
+/* Fills in the state of the flow's receiving end, which every packet carries as it leaves. */
+static inline void flow_stamp(struct flow *flow, struct hal_header *header)
+{
+    header->word[WORD_ACK] = flow->expected;
+}
+
+/* flow.c */
+
+/* @engine->path must have been set up. */
+void flow_engine_init(struct flow_engine *engine, const struct config *config,
+                      const uint64_t *identity);
+
+/* The devices must have stopped reading the data of sends. */
+void flow_engine_fini(struct flow_engine *engine);
+
+/* @conn must be followed by room for @engine->flow_count flows. */
+void flow_conn_init(struct flow_conn *conn, struct flow_engine *engine, uint64_t nonce);
+
+/* What the handshake says of the other end. */
+struct flow_parameters {
+    uint64_t cookie;
+    uint32_t id, mtu, credits, psn_bits, flow_count, timer_scale;
+};
+
+/* Readies the flows for sending, but for their routes. */
+void flow_conn_start(struct flow_conn *conn, const struct flow_parameters *theirs);
+void flow_conn_reroute(struct flow_conn *conn);
+
+/* Sends what the flows have queued or owe.  False if the device had no room. */
+bool flow_conn_push(struct flow_conn *conn);
+
+/* In a pass: starts the deadlines that count from it.  Returns the earliest, or @due if sooner. */
+uint64_t flow_conn_schedule(struct flow_conn *conn, uint64_t due);
+
+bool flow_conn_has_unsent(const struct flow_conn *conn);
+bool flow_conn_is_acknowledged(const struct flow_conn *conn);
+
+/* The peer broke a rule of the protocol. */
+void flow_conn_break(struct flow_conn *conn);
+
+/* Before a send is queued: moves a bulk flow to its next path, if that reorders nothing. */
+void flow_vary_path(struct flow *flow);
+
+/* send_queue.c */
+
+void send_pools_init(struct flow_engine *engine);
+void send_pools_fini(struct flow_engine *engine);
+
+/* A send with room for @capacity bytes of copy, and an addressed header.  NULL without memory. */
+struct send *send_create(struct flow *flow, enum wire_opcode opcode, uint32_t capacity);
+
+/* Puts a send from send_create() at the end of the flow's queue. */
+void flow_append(struct flow *flow, struct send *send);
+
+/* Both of those in one. */
+struct send *flow_queue(struct flow *flow, enum wire_opcode opcode, uint32_t capacity);
+
+/* Moves the flow's last send, not yet begun, to where it has room for @capacity bytes; or NULL. */
+struct send *flow_enlarge_last(struct flow *flow, uint32_t capacity);
+
+/* Ends a send that is in no queue.  Its owner is told once the device has finished reading. */
+void send_retire(struct flow_conn *conn, struct send *send);
+
+/* The same for one in the flow's queue. */
+void flow_retire(struct flow *flow, struct send *send);
+
+/* Frees the sends in `awaiting_dma` whose DMA is complete, or with @regardless all of them. */
+void sends_reap(struct flow_engine *engine, bool regardless);
+
+/* Whether the connection's sends take so little memory that more may be queued. */
+bool flow_conn_has_room(const struct flow_conn *conn);
+
+static inline bool send_dma_is_complete(const struct path_engine *engine, const struct send *send)
+{
+    return send->dma_number <= engine->rails[send->rail]->released ||
+           rail_is_dead(engine, send->rail);
+}
+
+static inline struct send *send_at(struct list *link)
+{
+    return container_of(link, struct send, link);
+}
+
+/* send.c */
+
+/* Sets the packet size and the congestion window. */
+void flow_start(struct flow *flow);
+
+/* Sends new packets as far as the window allows.  With @keep_last_open, a last send that has not
+ * begun stays open for more.  False if the device had no room. */
+bool flow_transmit(struct flow *flow, bool keep_last_open);
+
+/* The fast path of that, where flow 0 has one new send unsent: sends it if it is a single packet.
+ * False if it has done nothing. */
+bool flow_transmit_lone(struct flow *flow);
+
+/* Retires the sends before @wire_ack.  False if that acknowledges nothing new. */
+bool flow_take_ack(struct flow *flow, uint32_t wire_ack);
+
+/* An ACK, NAK or RNR, after flow_take_ack(). */
+void flow_take_report(struct flow *flow, const struct hal_packet *packet);
+void flow_take_becn(struct flow *flow, const struct hal_header *becn);
+
+/* Asks for a report.  False if the device had no room, in which case the probe is owed. */
+bool flow_probe(struct flow *flow);
+
+/* The flow's deadline has passed. */
+void flow_expire(struct flow *flow);
+
+/* receive.c */
+
+/* A packet that has a PSN of the flow. */
+void flow_receive(struct flow *flow, const struct hal_packet *packet);
+void flow_note_lost_payload(struct flow *flow, const struct hal_header *header);
+void flow_answer_probe(struct flow *flow, const struct hal_header *probe);
+
+/* Answers a packet that has FECN, before flow_receive(). */
+void flow_answer_congestion(struct flow *flow, const struct hal_header *marked);
+
+/* Has @report, an ACK, NAK or RNR, sent at the end of the pass. */
+void flow_owe(struct flow *flow, enum wire_opcode report);
+
+/* Sends the report that is owed.  False if the device had no room. */
+bool flow_report(struct flow *flow);

@@ -1,0 +1,108 @@
+/* The engine's life, and the calls that start a connection or ask about one. */
+#include "base/random.h"
+#include "ptl_ips/conn.h"
+
+#include <stdlib.h>
+
+struct ips *ips_create(const struct ips_params *params, uint64_t now)
+{
+    const struct config *config = params->config;
+    struct ips *ips = malloc(sizeof(*ips));
+
+    if (!ips)
+        return NULL;
+    struct path_engine *path = &ips->xfer.flow.path;
+
+    *ips = (struct ips){
+        .ops = &ips_ops,
+        .stalled_since = NEVER,
+        .uid = params->uid,
+        .peer_timeout_s = config->peer_timeout_s,
+        .kept_alive_at = now,
+    };
+    if (!path_engine_init(path, params->rails, params->rail_count, config, params->seed, now)) {
+        free(ips);
+        return NULL;
+    }
+    flow_engine_init(&ips->xfer.flow, config, &params->host->epid);
+    xfer_engine_init(&ips->xfer, config, params->host);
+    ips->features = (ips->xfer.region_fragment ? FEATURE_REGIONS : 0) |
+                    (config->checksum ? FEATURE_CHECKSUM : 0);
+    ips->secret = random_next(&path->random);
+    ips->conns.random = random_next(&path->random);
+    ips->first_stamp = ips_next_stamp(ips);
+    ips->padded = calloc(1, path->mtu);
+    if (ips->padded)
+        return ips;
+    ips_destroy(ips);
+    return NULL;
+}
+
+static void drop_on_leaving(struct conn *conn)
+{
+    conn_drop(conn, LOSS_LEAVING);
+}
+
+void ips_stop(struct ips *ips)
+{
+    ips_for_each_conn(ips, drop_on_leaving);
+    path_engine_fini(&ips->xfer.flow.path);
+}
+
+void ips_destroy(struct ips *ips)
+{
+    ips_stop(ips);
+    flow_engine_fini(&ips->xfer.flow);
+    xfer_engine_fini(&ips->xfer);
+    ids_fini(&ips->conns);
+    free(ips->padded);
+    free(ips);
+}
+
+enum status ips_connect(struct ips *ips, struct peer *peer, uint64_t now)
+{
+    if (ips->xfer.flow.path.dead_rails)
+        return STATUS_DEVICE_FAILED;
+    struct conn *conn = conn_create(ips, peer);
+
+    if (!conn)
+        return STATUS_NO_MEMORY;
+    ips_set_now(ips, now);
+    peer_set_connecting(peer, PTL_IPS, &conn->xfer);
+    handshake_call(conn);
+    return STATUS_OK;
+}
+
+void ips_abandon_connect(struct peer *peer)
+{
+    conn_destroy(conn_of_peer(peer), STATUS_TIMED_OUT);
+}
+
+bool ips_has_connections(const struct ips *ips)
+{
+    return ips->conns.count;
+}
+
+const struct ips_counters *ips_counters(const struct ips *ips)
+{
+    return &ips->xfer.flow.path.counters;
+}
+
+struct net_error ips_net_error(const struct peer *peer)
+{
+    const struct conn *conn = conn_of_peer(peer);
+
+    return (struct net_error){ conn->net_error, ips_of(conn)->translated_address };
+}
+
+uint32_t ips_peer_mtu(const struct peer *peer)
+{
+    const struct conn *conn = conn_of_peer(peer);
+
+    return conn->xfer.flow.mtu;
+}
+
+void ips_peer_reroute(struct peer *peer)
+{
+    conn_reroute(conn_of_peer(peer));
+}

@@ -1,0 +1,47 @@
+/* The devices that the engine sends on, and routes over them. */
+#include "ptl_ips/path/filter.h"
+#include "ptl_ips/path/path.h"
+
+/* The fault filter is nearest to the device, so that the checksum sees its faults as real ones. */
+static bool add_rail(struct path_engine *engine, struct hal *device, const struct config *config)
+{
+    unsigned rail = engine->rail_count;
+    struct hal *faulty = faults_are_wanted(config)
+                             ? faults_wrap(device, config, rail, &engine->counters.faults_injected)
+                             : device;
+    struct hal *hal = faulty && config->checksum ? checksum_wrap(faulty) : faulty;
+
+    if (faulty)
+        engine->rails[engine->rail_count++] = hal ? hal : faulty;
+    return hal;
+}
+
+bool path_engine_init(struct path_engine *engine, struct hal *const *devices, unsigned count,
+                      const struct config *config, uint64_t seed, uint64_t now)
+{
+    *engine =
+        (struct path_engine){ .now = now, .random = seed, .mtu = MIN(config->mtu, UINT16_MAX / 2) };
+    for (unsigned rail = 0; rail < count; rail++) {
+        if (!add_rail(engine, devices[rail], config)) {
+            path_engine_fini(engine);
+            return false;
+        }
+        engine->mtu = MIN(engine->mtu, engine->rails[rail]->caps.mtu);
+    }
+    return true;
+}
+
+void path_engine_fini(struct path_engine *engine)
+{
+    for (unsigned rail = 0; rail < engine->rail_count; rail++)
+        filters_close(engine->rails[rail]);
+    engine->rail_count = 0;
+}
+
+uint64_t path_route(const struct path *path, unsigned rail, unsigned number)
+{
+    struct hal *hal = path->engine->rails[rail];
+    struct path_address address = path_up_address(path, rail);
+
+    return hal->ops->route(hal, address.locator, address.service_level, number);
+}

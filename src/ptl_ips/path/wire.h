@@ -1,0 +1,132 @@
+/* The packet header's opcodes, words and bits, which all layers share.  The payloads are laid out
+ * in ptl_ips/transfer/wire.h and ptl_ips/wire.h.  Any change here is a new WIRE_VERSION. */
+#pragma once
+
+#include "hal/hal.h"
+
+enum {
+    WIRE_MAX_WINDOW = 2048, /* packets in flight on a flow, and so bits in a bitmap */
+    WIRE_MAX_FLOWS = 1 + HAL_MAX_RAILS,
+    WIRE_MIN_MTU = 256,
+    WIRE_TINY_BYTES = 8,
+    WIRE_RECORD_ALIGN = 16,
+    WIRE_REGION_GRANULE = 64, /* expected packets are multiples of this */
+};
+
+/* PSNs and message orders start just before their wrap, so that every connection crosses it. */
+#define WIRE_FIRST_PSN ((uint32_t)-64)
+#define WIRE_FIRST_ORDER ((uint16_t)-32)
+
+#define WIRE_OPCODES(X)                                                                   \
+    /* Each takes a PSN of its flow. */                                                   \
+    X(TINY, 0xc0)    /* an eager message that fits the header */                          \
+    X(EAGER, 0xc1)   /* a part of a run of eager messages */                              \
+    X(OFFER, 0xc2)   /* the envelope of a rendezvous */                                   \
+    X(GRANT, 0xc3)   /* asks for a part of its data */                                    \
+    X(DECLINE, 0xc4) /* says that it will never be matched */                             \
+    X(DATA, 0xc5)    /* a part of a grant */                                              \
+    X(REGION, 0xc6)  /* a GRANT of pages that the device fills; see struct wire_region */ \
+    X(FINISH, 0xc7)  /* says how a region ended */                                        \
+    /* These are sent once, and may be lost. */                                           \
+    X(EXPECTED, 0xc8)  /* a part of a region */                                           \
+    X(ACK, 0xd0)       /* the state of a flow's receiving end */                          \
+    X(NAK, 0xd1)       /* the same, prompted by a gap */                                  \
+    X(RNR, 0xd2)       /* the same, with a request to pause */                            \
+    X(PROBE, 0xd3)     /* asks for that state (ERR_CHK) */                                \
+    X(CLOSE, 0xd4)     /* ends the connection; the payload acknowledges every flow */     \
+    X(RESET, 0xd5)     /* answers a PROBE or CLOSE on a connection that does not exist */ \
+    X(RESUME, 0xd6)    /* a region's NAK: asks for its packets from one on */             \
+    X(POLL, 0xd7)      /* a region's PROBE (ERR_CHK_GEN) */                               \
+    X(BECN, 0xd8)      /* says that the packet with this PSN met congestion */            \
+    X(KEEPALIVE, 0xd9) /* keeps firewalls open; it has no answer */                       \
+    /* The handshake, each with a struct wire_hello. */                                   \
+    X(CONNECT, 0xdc)                                                                      \
+    X(CHALLENGE, 0xdd)                                                                    \
+    X(ACCEPT, 0xde)                                                                       \
+    X(REFUSE, 0xdf)
+
+enum wire_opcode {
+#define X(name, value) OP_##name = (value),
+    WIRE_OPCODES(X)
+#undef X
+};
+
+static inline bool opcode_is_sequenced(uint8_t opcode)
+{
+    return opcode >= OP_TINY && opcode <= OP_FINISH;
+}
+
+static inline bool opcode_is_handshake(uint8_t opcode)
+{
+    return opcode >= OP_CONNECT && opcode <= OP_REFUSE;
+}
+
+/* The header's words, by the packets that have them. */
+enum {
+    WORD_CONN = 0, /* the receiver's id for the connection */
+    WORD_ACK = 1,  /* the first PSN not yet delivered, in the other direction of the same flow */
+
+    WORD_TAG = 2,                  /* TINY, EAGER, OFFER: three words */
+    WORD_TINY = 5,                 /* TINY: two words of data */
+    WORD_LENGTH = 5,               /* EAGER: of the run's first message.  OFFER, GRANT */
+    WORD_OFFSET = HAL_OFFSET_WORD, /* EAGER: in the run.  GRANT, DATA: in the message */
+    WORD_OFFER_ID = 6,
+
+    WORD_SEND_ID = 2,    /* GRANT, DECLINE */
+    WORD_RECEIVE_ID = 3, /* GRANT, DATA */
+    WORD_WANTED = 4,     /* GRANT: the bytes that will be granted in all */
+    WORD_END = 5,        /* DATA: the offset at which its grant ends */
+
+    /* REGION has the words of a GRANT, but for this one. */
+    WORD_REGION = 3,     /* REGION, FINISH, EXPECTED, RESUME, POLL: the receiver's id for it */
+    WORD_ROUND = 2,      /* RESUME: counts them.  EXPECTED, POLL: the last that was served */
+    WORD_GENERATION = 4, /* RESUME */
+    WORD_FIRST = 5,      /* RESUME: the packet that has sequence number 0 in that generation */
+    WORD_NEXT = 6,       /* RESUME: the first that is missing */
+    WORD_OUTCOME = 4,    /* FINISH */
+    WORD_REVOKED_ID = 2, /* FINISH: the WORD_RECEIVE_ID for the DATA of a revoked region */
+
+    WORD_EPOCH = 2,     /* PROBE: counts the flow's resends.  Its answer repeats it */
+    WORD_TIME = 3,      /* PROBE, its answer, KEEPALIVE: microseconds by the prober's clock */
+    WORD_SEEN = 4,      /* ACK, NAK, RNR: the PSN after the last that is known to have been sent */
+    WORD_RNR_CODE = 5,  /* RNR */
+    WORD_FOR_GOOD = 2,  /* CLOSE: 1 if the whole endpoint is closing */
+    WORD_SENDER_ID = 4, /* PROBE, CLOSE, RESET: its sender's id for the connection */
+    WORD_EPID = 5,      /* PROBE, CLOSE: two words, its sender's */
+};
+
+/* The engine's bits of hal_header.kdeth. */
+enum {
+    BITS_ORDER = 0xffff, /* TINY, EAGER, OFFER: the order among messages.  GRANT: the data's flow */
+    BITS_FLOW_SHIFT = 16,  /* three bits */
+    BIT_ACTIVE = 1 << 20,  /* TINY, EAGER: the first message is an active one */
+    BIT_ANSWER = 1 << 20,  /* ACK, NAK: it answers a PROBE */
+    BIT_STAGED = 1 << 20,  /* OFFER: reading it may fail, so its last byte must go as DATA */
+    BIT_SPOILED = 1 << 20, /* DATA of the last grant: reading has failed, and so must the receive */
+    BITS_TINY_SHIFT = 21,  /* four bits of length */
+};
+
+static inline unsigned wire_flow(const struct hal_header *header)
+{
+    return header->kdeth >> BITS_FLOW_SHIFT & 7;
+}
+
+static inline uint64_t wire_get64(const struct hal_header *header, unsigned word)
+{
+    return (uint64_t)header->word[word + 1] << 32 | header->word[word];
+}
+
+static inline void wire_set64(struct hal_header *header, unsigned word, uint64_t value)
+{
+    header->word[word] = (uint32_t)value;
+    header->word[word + 1] = (uint32_t)(value >> 32);
+}
+
+/* PSNs are counted in 32 bits, of which the wire keeps the low @bits.  This is the count nearest to
+ * @near that has those. */
+static inline uint32_t psn_expand(uint32_t wire, uint32_t near, unsigned bits)
+{
+    unsigned lost = 32 - bits;
+
+    return near + (uint32_t)((int32_t)((wire - near) << lost) >> lost);
+}

@@ -1,0 +1,83 @@
+/* Which bytes of its rendezvous a receiver asks for next, how, and on which flow. */
+#include "ptl_ips/transfer/parts.h"
+
+enum { LEAST_GRANT_PACKETS = 8, LEAST_REGION = 4 * HAL_PAGE };
+
+/* How many bytes the connection may have granted at once.  Each sender gets an equal share of the
+ * receive queue, so one that has stopped holds up no other. */
+static uint32_t grant_allowance(const struct xfer_conn *conn)
+{
+    const struct xfer_engine *engine = xfer_engine_of(conn);
+    uint32_t senders = engine->granting_conns + !conn->granted_bytes;
+    uint64_t share =
+        (uint64_t)xfer_caps(conn)->queue_bytes * engine->flow.path.rail_count / senders;
+
+    return MAX(MIN(share, 1024 * MIB), 2U * LEAST_GRANT_PACKETS * conn->flow.mtu);
+}
+
+/* Bulk flows take turns, which stripes a message over the rails. */
+static struct flow *choose_data_flow(struct xfer_conn *conn, uint32_t bytes)
+{
+    if (conn->flow.flow_count == 1 || bytes < MIN(xfer_caps(conn)->dma_threshold, conn->flow.mtu))
+        return &conn->flow.flows[0];
+    unsigned rail = path_next_rail(&conn->flow.path, flow_conn_rail_count(&conn->flow));
+
+    return &conn->flow.flows[1 + rail];
+}
+
+static bool queue_grant(struct flow *flow, struct ptl_msg *msg, uint32_t bytes)
+{
+    struct xfer_conn *conn = xfer_conn_of(flow);
+    struct send *send =
+        flow_queue(&conn->flow.flows[0], msg->is_declined ? OP_DECLINE : OP_GRANT, 0);
+
+    if (!send)
+        return false;
+    rendezvous_describe_grant(&send->header, msg, flow, bytes);
+    msg->granted += bytes;
+    rendezvous_count_granted(conn, bytes);
+    return true;
+}
+
+enum step { GRANTED, MUST_WAIT, OUT_OF_MEMORY };
+
+/* Whole pages go in a TID region if one can be opened.  A plain GRANT covers the bytes before the
+ * first page boundary, and whatever else is left. */
+static enum step grant_next(struct xfer_conn *conn, struct ptl_msg *msg)
+{
+    uint32_t allowed = grant_allowance(conn), left = msg->wanted - msg->granted;
+    uint32_t pageable = left - MIN(left, msg->remote_address);
+    uint32_t head = -((uintptr_t)msg->buffer + msg->granted) % HAL_PAGE;
+    bool has_pages = regions_are_usable(conn) && pageable >= head + LEAST_REGION;
+    uint32_t most = MIN(has_pages ? pageable : left, xfer_engine_of(conn)->grant_size);
+    uint32_t bytes = MIN(most, allowed / 2);
+
+    if (has_pages)
+        bytes = head ? head : MAX(bytes / HAL_PAGE, 1) * HAL_PAGE;
+    if ((bytes && conn->granted_bytes + bytes > allowed) ||
+        (has_pages && regions_are_at_limit(conn)))
+        return MUST_WAIT;
+    if (bytes && !msg->id && !ids_assign(&xfer_engine_of(conn)->host->transfers, &msg->id))
+        return OUT_OF_MEMORY;
+    struct flow *flow = choose_data_flow(conn, bytes);
+    uint32_t mapped = has_pages && !head ? region_grant(flow, msg, most) : 0;
+
+    msg->granted += mapped;
+    return mapped || queue_grant(flow, msg, bytes) ? GRANTED : OUT_OF_MEMORY;
+}
+
+bool grants_push(struct xfer_conn *conn)
+{
+    while (conn->granting.first) {
+        struct ptl_msg *msg = ptl_msg_of(conn->granting.first);
+        enum step step = grant_next(conn, msg);
+
+        if (step != GRANTED)
+            return step == MUST_WAIT;
+        if (!msg->wanted)
+            chain_finish(&conn->granting, msg, STATUS_OK);
+        else if (msg->granted == msg->wanted)
+            rendezvous_stop_granting(conn, msg);
+    }
+    return true;
+}

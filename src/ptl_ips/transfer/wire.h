@@ -1,0 +1,35 @@
+/* How messages and TID regions appear in packets.  Any change here is a new WIRE_VERSION. */
+#pragma once
+
+#include "ptl/ptl.h"
+#include "ptl_ips/path/wire.h"
+
+static inline struct envelope wire_envelope(const struct hal_header *header)
+{
+    return (struct envelope){ wire_get64(header, WORD_TAG), header->word[WORD_TAG + 2],
+                              header->word[WORD_LENGTH] };
+}
+
+static inline void wire_set_envelope(struct hal_header *header, struct envelope envelope)
+{
+    wire_set64(header, WORD_TAG, envelope.low);
+    header->word[WORD_TAG + 2] = envelope.high;
+    header->word[WORD_LENGTH] = envelope.length;
+}
+
+/* In a run of eager messages, the first one's envelope is in the header.  Each later one has it in
+ * the payload, at the next multiple of WIRE_RECORD_ALIGN, with this bit in its length if active. */
+#define WIRE_RECORD_ACTIVE (UINT32_C(1) << 31)
+
+static_assert(sizeof(struct envelope) == WIRE_RECORD_ALIGN, "an envelope never straddles packets");
+
+/* The payload of REGION, followed by `count` TIDs of 32 bits. */
+struct wire_region {
+    uint32_t fragment, flow, generation, count;
+};
+
+enum wire_outcome {
+    OUTCOME_PLACED,
+    OUTCOME_REVOKED, /* its bytes are to be sent as DATA */
+    OUTCOME_FAILED,  /* the message fails, and no more of it will be granted */
+};

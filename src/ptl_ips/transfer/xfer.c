@@ -1,0 +1,97 @@
+/* The life of this layer, in the engine and in a connection. */
+#include "ptl_ips/transfer/parts.h"
+
+static uint32_t largest_expected_payload(const struct path_engine *engine)
+{
+    uint32_t fragment = engine->mtu;
+
+    for (unsigned rail = 0; rail < engine->rail_count; rail++) {
+        const struct hal_caps *caps = &engine->rails[rail]->caps;
+
+        if (!caps->has_regions)
+            return 0;
+        fragment = MIN(fragment, caps->has_dma ? caps->mtu : caps->short_mtu);
+    }
+    return fragment;
+}
+
+void xfer_engine_init(struct xfer_engine *engine, const struct config *config,
+                      struct ptl_host *host)
+{
+    const struct path_engine *path = &engine->flow.path;
+
+    engine->host = host;
+    engine->in_pass = false;
+    engine->grant_size = config->rendezvous_window == CONFIG_UNSET ? path->rails[0]->caps.grant_size
+                                                                   : config->rendezvous_window;
+    engine->granting_conns = 0;
+    engine->region_fragment = largest_expected_payload(path);
+    list_init(&engine->unread);
+    list_init(&engine->aborted);
+    regions_init(engine);
+}
+
+void xfer_engine_fini(struct xfer_engine *engine)
+{
+    pool_fini(&engine->region_pool);
+}
+
+void xfer_conn_init(struct xfer_conn *conn, struct peer *peer)
+{
+    *conn = (struct xfer_conn){ .peer = peer,
+                                .order_out = WIRE_FIRST_ORDER,
+                                .order_in = WIRE_FIRST_ORDER };
+}
+
+/* A TID flow's generation fills our PSN, so only a peer whose PSN is as wide can send to it. */
+void xfer_conn_start(struct xfer_conn *conn, uint32_t region_fragment, unsigned psn_bits)
+{
+    uint32_t fragment = MIN(conn->flow.mtu, region_fragment);
+
+    if (xfer_engine_of(conn)->region_fragment && fragment >= WIRE_MIN_MTU &&
+        psn_bits >= xfer_caps(conn)->psn_bits)
+        conn->flow.path.region_granules = MIN(fragment / WIRE_REGION_GRANULE, UINT8_MAX);
+    conn->flow.path.region_limit = regions_most(conn);
+}
+
+static void empty_flow(struct flow *flow)
+{
+    chain_for_each(at, &flow->queue) {
+        struct send *send = send_at(at);
+
+        if (send_msg(send))
+            send_msg(send)->is_declined = true;
+        flow_retire(flow, send);
+    }
+    reorder_clear(&flow->reorder);
+    if (flow->arriving)
+        ptl_up_done(flow->arriving, STATUS_UNREACHABLE);
+}
+
+void xfer_conn_abort(struct xfer_conn *conn)
+{
+    regions_drop(conn);
+    rendezvous_abort_sends(conn);
+    data_drop_unread(conn);
+    chain_fail_all(&conn->moving);
+    chain_fail_all(&conn->granting);
+    rendezvous_count_granted(conn, -(int64_t)conn->granted_bytes);
+    tid_sends_drop(conn);
+    for (unsigned i = 0; i < conn->flow.flow_count; i++)
+        empty_flow(&conn->flow.flows[i]);
+    chain_fail_all(&conn->pending);
+    list_detach(&conn->flow.ready);
+}
+
+NOINLINE uint64_t xfer_schedule(struct xfer_conn *conn, uint64_t due)
+{
+    uint64_t regions_due = regions_schedule(conn), tid_sends_due = tid_sends_schedule(conn);
+
+    return MIN(due, MIN(regions_due, tid_sends_due));
+}
+
+void xfer_expire(struct xfer_conn *conn)
+{
+    regions_expire(conn);
+    tid_sends_expire(conn);
+}
