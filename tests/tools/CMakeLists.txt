@@ -1,7 +1,9 @@
-add_executable(tools-stuck stuck.c)
-target_link_libraries(tools-stuck PRIVATE psm2 Threads::Threads)
-add_executable(tools-subject subject.c)
-target_link_libraries(tools-subject PRIVATE psm2 Threads::Threads)
+add_library(tools-sides OBJECT sides.c)
+target_link_libraries(tools-sides PUBLIC psm2 Threads::Threads)
+foreach(program stuck subject)
+  add_executable(tools-${program} ${program}.c)
+  target_link_libraries(tools-${program} PRIVATE tools-sides)
+endforeach()
 
 # These helpers are loaded into, or stand for, other people's programs.
 add_compile_options(-fno-sanitize=all)

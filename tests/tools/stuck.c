@@ -1,26 +1,13 @@
 /* Gets stuck in the way that its argument names, until a second thread relents after a byte on
  * stdin. */
 #include <err.h>
-#include <psm2.h>
-#include <psm2_mq.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "sides.h"
+
 enum { AWAITED = 0x70, NEAR_MISS = 0x71, FAR_MISS = 0xf0f0f };
-
-static struct {
-    psm2_ep_t ep;
-    psm2_mq_t mq;
-    psm2_epid_t epid;
-    psm2_epaddr_t other;
-} sides[2];
-
-static void check(psm2_error_t error)
-{
-    if (error)
-        errx(1, "%s", psm2_error_get_string(error));
-}
 
 static void *relent(void *unused)
 {
@@ -34,18 +21,7 @@ static void *relent(void *unused)
 
 static void set_up(void)
 {
-    int major = PSM2_VERNO_MAJOR, minor = PSM2_VERNO_MINOR;
-    psm2_error_t error;
-    psm2_uuid_t key;
-
-    check(psm2_init(&major, &minor));
-    psm2_uuid_generate(key);
-    for (int i = 0; i < 2; i++) {
-        check(psm2_ep_open(key, NULL, &sides[i].ep, &sides[i].epid));
-        check(psm2_mq_init(sides[i].ep, 0, NULL, 0, &sides[i].mq));
-    }
-    for (int i = 0; i < 2; i++)
-        check(psm2_ep_connect(sides[i].ep, 1, &sides[!i].epid, NULL, &error, &sides[i].other, 0));
+    open_sides(NULL);
     psm2_epaddr_setlabel(sides[0].other, "rank 1");
     check(psm2_mq_send(sides[1].mq, sides[1].other, 0, FAR_MISS, "far", 3));
     check(psm2_mq_send(sides[1].mq, sides[1].other, 0, NEAR_MISS, "near", 4));

@@ -1,49 +1,23 @@
 /* A process for psm2-info --pid to look at.  Its first endpoint gets into the state that the
  * argument names, towards its second.  It then prints a pid, and goes on at the end of stdin. */
 #include <err.h>
-#include <psm2.h>
 #include <psm2_am.h>
-#include <psm2_mq.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { AWAITED = 0x70, STRAY = 0x71, LARGE = 0x72, FLOOD = 0x73, MILLION = 1000000 };
+#include "sides.h"
 
-static struct {
-    psm2_ep_t ep;
-    psm2_mq_t mq;
-    psm2_epid_t epid;
-    psm2_epaddr_t other;
-} sides[2];
+enum { AWAITED = 0x70, STRAY = 0x71, LARGE = 0x72, FLOOD = 0x73, MILLION = 1000000 };
 
 static char data[1 << 20];
 
-static void check(psm2_error_t error)
-{
-    if (error)
-        errx(1, "%s", psm2_error_get_string(error));
-}
-
 static void set_up(void)
 {
-    int major = PSM2_VERNO_MAJOR, minor = PSM2_VERNO_MINOR;
-    psm2_error_t error;
-    psm2_uuid_t key;
-
-    memset(key, 'K', sizeof(key));
-    check(psm2_init(&major, &minor));
-    for (int i = 0; i < 2; i++) {
-        setenv("PMIX_RANK", i ? "11" : "10", 1);
-        check(psm2_ep_open(key, NULL, &sides[i].ep, &sides[i].epid));
-        check(psm2_mq_init(sides[i].ep, 0, NULL, 0, &sides[i].mq));
-    }
-    for (int i = 0; i < 2; i++)
-        check(psm2_ep_connect(sides[i].ep, 1, &sides[!i].epid, NULL, &error, &sides[i].other, 0));
+    open_sides((const char *const[]){ "10", "11" });
     psm2_epaddr_setlabel(sides[1].other, "a\t\"label\"\nend\n\x9b");
     check(psm2_mq_send(sides[1].mq, sides[1].other, 0, STRAY, "stray", 5));
     while (psm2_mq_iprobe(sides[0].mq, STRAY, ~0ULL, NULL))
