@@ -1,8 +1,11 @@
-"""That the benchmark runs, checks its data and does its sums right. No time is judged."""
+"""That the benchmark runs, checks its data and does its sums right. No speed is judged."""
 
+import json
 import os
 import subprocess
 import sys
+import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -11,12 +14,16 @@ sys.path.insert(0, str(BENCH))
 
 from plan import Library, Measure  # noqa: E402
 from players import Round  # noqa: E402
-from report import Results  # noqa: E402
+from report import Results, cell  # noqa: E402
 
 NEAR, FAR = 0.06e-6, 0.24e-6
 
 
 class Sums(unittest.TestCase):
+    def test_figures_are_in_their_units(self):
+        for kind, figure in ("latency", 4), ("match", 4), ("rate", 0.25), ("bandwidth", 2):
+            self.assertAlmostEqual(Measure(kind, 8000).figure(4e-6), figure)
+
     def test_ratios_compare_medians_within_a_placement(self):
         ours, slow, fast, bare = libraries = [
             Library(name, "", role) for name, role in
@@ -46,12 +53,29 @@ class Runs(unittest.TestCase):
              *options], env={**os.environ, **variables}, timeout=200, text=True,
             capture_output=True)
 
+    def assert_possible(self, measure, figure, elapsed):
+        """No message outlasts the run, takes under 0.1 ns, or moves at over 10 TB/s."""
+        shortest = max(1e-10, measure.size / 1e13)
+        low, high = sorted(map(measure.figure, (shortest, elapsed)))
+        self.assertTrue(low < figure < high, f"{measure.name}: {figure}")
+
     def test_every_measure_gets_a_figure(self):
-        result = self.compare("--libraries", "ours,bare")
+        with tempfile.NamedTemporaryFile("r") as file:
+            start = time.monotonic()
+            result = self.compare("--libraries", "ours,bare", "--json", file.name)
+            elapsed = time.monotonic() - start
+            records = [json.loads(line) for line in file]
         self.assertEqual((result.returncode, result.stderr), (0, ""))
         rows = [line.split() for line in result.stdout.splitlines() if " near " in line]
-        self.assertEqual(len(rows), 9)
-        self.assertTrue(all(float(row[5]) >= 0 for row in rows))
+        self.assertEqual((len(rows), len(records)), (9, 9))
+        for row, record in zip(rows, records):
+            measure, figures = Measure(**record["measure"]), record["figures"]
+            self.assertCountEqual(figures, ["ours"] + ["bare"] * (measure.kind != "match"))
+            for figure in figures.values():
+                self.assert_possible(measure, figure, elapsed)
+            # The table rounds a slow run's figures to 0, so it is held to the record.
+            self.assertEqual([row[0], *row[5:7]], [f"{measure.name},", *(
+                cell(figures.get(name)).strip() for name in ("ours", "bare"))])
 
     def test_wrong_data_ends_the_run(self):
         preload = f"{os.environ.get('LD_PRELOAD', '')} {os.environ['TEST_DAMAGE']}"

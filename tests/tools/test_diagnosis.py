@@ -81,7 +81,12 @@ class Perf(unittest.TestCase):
             sizes = json.loads(result.stdout)["sizes"]
             self.assertEqual([row["bytes"] for row in sizes],
                              [0, 8, 32, 128, 512, 2048, 8192, 32768, 100000])
-            self.assertTrue(all(row["latency_us"] > 0 < row["messages_per_s"] for row in sizes))
+            for row in sizes:
+                self.assertGreater(min(row["latency_us"], row["messages_per_s"]), 0)
+                # The rate is rounded to 1 message, and the bandwidth to 0.1 MB, a second.
+                self.assertAlmostEqual(row["bandwidth_mb_s"],
+                                       row["bytes"] * row["messages_per_s"] / 1e6,
+                                       delta=0.1 + row["bytes"] / 1e6)
 
     def test_notices_wrong_data(self):
         result = call(PERF, "--time", "1", "--max-size", "64", LD_PRELOAD=DAMAGE,

@@ -17,6 +17,11 @@ class Case(unittest.TestCase):
         self.assertEqual((result.returncode, result.stderr), (0, ""))
         header, *rows, verdict = result.stdout.splitlines()
         self.assertEqual([int(row.split()[0]) for row in rows], sizes)
+        for size, trips, latency_us, bandwidth in (map(float, row.split()) for row in rows):
+            self.assertGreater(min(trips, latency_us), 0)
+            # Each of the two figures is rounded.
+            self.assertGreaterEqual(bandwidth, size / (latency_us + 0.001) - 0.1)
+            self.assertLessEqual(bandwidth, size / (latency_us - 0.001) + 0.1)
         self.assertEqual(verdict, "All data verified.")
 
 
