@@ -50,9 +50,11 @@ class Options(ModelTest):
 
     def test_manual_names_every_option(self):
         manual = (Path(__file__).parents[2] / "docs/model.md").read_text()
-        for line in subprocess.check_output([MODEL, "--help"], text=True).splitlines():
-            if line.startswith("  "):
-                self.assertIn(f"`{line.split()[0]}", manual)
+        usage = subprocess.check_output([MODEL, "--help"], text=True)
+        options = [line.split()[0] for line in usage.splitlines() if line.startswith("  ")]
+        self.assertIn("--chaos", options)
+        for option in options:
+            self.assertIn(f"`{option}", manual)
 
 
 class Status(ModelTest):
@@ -96,10 +98,12 @@ class Cleanup(ModelTest):
         self.assertEqual(self.end_with(lambda front, **_: os.kill(front, signal.SIGTERM)), 143)
 
     def test_model_is_killed(self):
-        self.end_with(lambda front, **_: os.kill(front, signal.SIGKILL))
+        self.assertEqual(self.end_with(lambda front, **_: os.kill(front, signal.SIGKILL)),
+                         -signal.SIGKILL)
 
     def test_process_group_is_killed(self):
-        self.end_with(lambda front, **_: os.killpg(front, signal.SIGKILL))
+        self.assertEqual(self.end_with(lambda front, **_: os.killpg(front, signal.SIGKILL)),
+                         -signal.SIGKILL)
 
     def test_engine_is_killed(self):
         self.assertEqual(self.end_with(lambda engine, **_: os.kill(engine, signal.SIGKILL)), 125)

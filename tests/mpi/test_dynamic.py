@@ -1,5 +1,6 @@
 """Open MPI jobs that spawn others, or connect to them, on another host."""
 
+import re
 import shlex
 import time
 import unittest
@@ -16,7 +17,8 @@ class Spawn(Case):
     def assert_spawns(self, launcher, parents, children):
         output = self.output(*launcher, MEET, "spawn", "host-b", str(children), PSM2_IDENTIFY="1")
         self.assert_on_library(output, ["host-a"] * parents + ["host-b"] * children)
-        self.assertEqual(output.count("traded with"), parents + children, output)
+        self.assertCountEqual(map(int, re.findall(r"traded with (\d+)", output)),
+                              [children] * parents + [parents] * children, output)
         self.assertEqual(output.count("will abort"), parents + children, output)
 
     def test_either_job_may_be_on_one_host(self):

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "check.h"
 #include "job.h"
 #include "program.h"
 
@@ -61,6 +62,7 @@ static bool run_seeds(const struct options *options)
 
     for (; seed < options->first + options->count && (!failures || options->keeps_going); seed++) {
         program_generate(seed);
+        CHECK(program.message_count > 0); /* an empty program would pass */
         messages += program.message_count;
         if (job_run(&options->job))
             continue;

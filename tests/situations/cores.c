@@ -48,7 +48,7 @@ CASE(cores_one_serves_two_ranks, 2, BARE)
     confine_to(1);
     join(rank);
     for (int way = 0; way < WAYS; way++) {
-        const int64_t start = now(), used = read_clock(CLOCK_PROCESS_CPUTIME_ID);
+        const int64_t start = read_clock(CLOCK_PROCESS_CPUTIME_ID);
 
         for (int i = 0; i < MESSAGES; i++) {
             if (rank->index == i % 2)
@@ -56,10 +56,11 @@ CASE(cores_one_serves_two_ranks, 2, BARE)
             else
                 receive_by(rank, way, i);
         }
-        if (rank->index == 0)
-            figure("by %s: %.1f us a message", names[way],
-                   (double)(now() - start) / 1e3 / MESSAGES);
-        CHECK(read_clock(CLOCK_PROCESS_CPUTIME_ID) - used < 250 * MICROSECOND * MESSAGES);
+        const int64_t used = read_clock(CLOCK_PROCESS_CPUTIME_ID) - start;
+
+        figure("rank %d, by %s: %.1f us of CPU a message", rank->index, names[way],
+               (double)used / 1e3 / MESSAGES);
+        CHECK(used < 250 * MICROSECOND * MESSAGES);
     }
     leave(rank);
 }
