@@ -102,3 +102,14 @@ build() {
     say "building in $build_dir"
     quietly cmake --build "$build_dir" --parallel "$(nproc)" --target "$@"
 }
+
+# Usage: run_tests [CTEST-OPTION]...
+# A test waits for more than half of its time, so it takes over two of them to keep a CPU busy.
+# Beyond 16 at once, the longest test sets the time.
+run_tests() (
+    local jobs=$((2 * $(nproc) + 1))
+
+    cd "$build_dir" || exit
+    ctest --output-on-failure --no-tests=error \
+        --parallel "${CTEST_PARALLEL_LEVEL:-$((jobs < 16 ? jobs : 16))}" "$@"
+)

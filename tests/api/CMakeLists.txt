@@ -29,7 +29,7 @@ function(add_api_test name)
   endif()
   add_test(NAME ${name} COMMAND ${test_WRAPPER} $<TARGET_FILE:${test_TARGET}> ${test_ARGS})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_ENVIRONMENT}" LABELS "${test_LABELS}"
-    TIMEOUT ${test_TIMEOUT} SKIP_RETURN_CODE 77 PROCESSORS 2)
+    TIMEOUT ${test_TIMEOUT} SKIP_RETURN_CODE 77)
 endfunction()
 
 set(self PSM2_DEVICES=self)
@@ -45,4 +45,5 @@ set(largest --long --deadline 800)
 add_api_test(api-self-long ENVIRONMENT ${self} ARGS --self ${largest} LABELS long)
 add_api_test(api-shm-long ENVIRONMENT ${shm} ARGS ${largest} LABELS long)
 add_api_test(api-udp-long ENVIRONMENT ${udp} ARGS ${largest} LABELS long)
-set_tests_properties(api-self-long api-shm-long api-udp-long PROPERTIES RUN_SERIAL TRUE)
+# Each takes 8 GiB.
+set_tests_properties(api-self-long api-shm-long api-udp-long PROPERTIES RESOURCE_LOCK memory)

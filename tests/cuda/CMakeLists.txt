@@ -38,7 +38,7 @@ if(TARGET gen1-test)
 endif()
 add_api_test(cuda-shm-largest TARGET cuda-suite WRAPPER ${with_driver}
   ARGS --data --long --deadline 800 ENVIRONMENT PSM2_CUDA=1 PSM2_DEVICES=self,shm LABELS cuda long)
-set_tests_properties(cuda-shm-largest PROPERTIES RUN_SERIAL TRUE)
+set_tests_properties(cuda-shm-largest PROPERTIES RESOURCE_LOCK memory)
 
 add_test(NAME cuda-example COMMAND ${with_driver} $<TARGET_FILE:gpu-pingpong> 1048576)
 add_test(NAME cuda-loading COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-loading $<TARGET_FILE:hello>

@@ -16,11 +16,9 @@ foreach(over shm udp)
   add_client_test(fabric.auto.${over} ${pair} --over ${over} exercise auto)
   add_client_test(fabric.scalable.${over} ${pair} --over ${over} exercise scalable)
 
-  add_mpi_test(ofi.netpipe.${over} ${isolated} JOB netpipe --select ofi --over ${over})
-  add_mpi_test(ofi.one_sided.${over} ${isolated}
-    JOB exercise --form inner --select ofi+ofi --over ${over})
-  add_mpi_test(ofi.two_clients.${over} ${isolated}
-    JOB exercise --form inner --select psm2+ofi --over ${over})
+  add_mpi_test(ofi.netpipe.${over} JOB netpipe --select ofi --over ${over})
+  add_mpi_test(ofi.one_sided.${over} JOB exercise --form inner --select ofi+ofi --over ${over})
+  add_mpi_test(ofi.two_clients.${over} JOB exercise --form inner --select psm2+ofi --over ${over})
 
   if(NOT ANYPSM_SANITIZE) # A sanitized library cannot go into these.
     add_client_test(fabric.pingpong.${over} ${pair} --over ${over} pingpong)

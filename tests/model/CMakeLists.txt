@@ -51,34 +51,33 @@ set(paths
   TEST_SCENARIOS=$<TARGET_FILE:model-scenarios>
   TEST_SYSTEM_PSM2=${SYSTEM_PSM2})
 
+# add_model_test(NAME SCRIPT [CLASS] [WRAPPER COMMAND...])
 function(add_model_test name script)
-  add_test(NAME model.${name}
-    COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 2 test "" "" "WRAPPER")
+  add_test(NAME model.${name} COMMAND ${test_WRAPPER}
+    ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${test_UNPARSED_ARGUMENTS})
   set_tests_properties(model.${name} PROPERTIES
     ENVIRONMENT "${paths}" SKIP_RETURN_CODE 77 TIMEOUT 900)
 endfunction()
 
+set(isolated WRAPPER ${PROJECT_SOURCE_DIR}/tests/support/loopback-only)
 add_model_test(command test_command.py)
 add_model_test(nodes test_nodes.py)
 add_model_test(rules test_scenarios.py Rules)
 add_model_test(device test_scenarios.py Device)
 add_model_test(faults test_faults.py)
 add_model_test(intel.pingpong test_intel.py PingPong)
-add_model_test(intel.netpipe test_intel.py NetPipe)
+add_model_test(intel.netpipe test_intel.py NetPipe ${isolated})
 add_model_test(intel.libfabric test_intel.py Libfabric)
 add_model_test(intel.pingpong_matrix test_intel.py PingPongMatrix)
-add_model_test(intel.netpipe_matrix test_intel.py NetPipeMatrix)
-add_model_test(intel.sharing test_intel.py Sharing)
-set_tests_properties(model.intel.pingpong model.intel.netpipe PROPERTIES PROCESSORS 2)
+add_model_test(intel.netpipe_matrix test_intel.py NetPipeMatrix ${isolated})
+add_model_test(intel.sharing test_intel.py Sharing ${isolated})
 set_tests_properties(model.intel.pingpong_matrix model.intel.netpipe_matrix model.intel.sharing
-  PROPERTIES PROCESSORS 2 LABELS long)
+  PROPERTIES LABELS long)
 
 # Without pidfds, the model has another way to see processes end.
 if(NOT ANYPSM_SANITIZE AND NOT CMAKE_CROSSCOMPILING AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   foreach(name command nodes)
-    add_test(NAME model.linux_4_18.${name}
-      COMMAND as-linux-4.18 ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
-    set_tests_properties(model.linux_4_18.${name} PROPERTIES
-      ENVIRONMENT "${paths}" SKIP_RETURN_CODE 77 TIMEOUT 900)
+    add_model_test(linux_4_18.${name} test_${name}.py WRAPPER as-linux-4.18)
   endforeach()
 endif()

@@ -16,9 +16,13 @@ if(MPI_C_FOUND)
 endif()
 
 # add_mpi_test(NAME [LONG] [WRAPPER command...] JOB arguments-of-job.py...)
-# Other directories may call it too, for instance with WRAPPER psm2-model --.
+# The wrapper must give the job a network of its own, and is loopback-only by default. Other
+# directories may call it too.
 function(add_mpi_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "JOB")
+  cmake_parse_arguments(PARSE_ARGV 1 test "LONG" "" "JOB;WRAPPER")
+  if(NOT test_WRAPPER)
+    set(test_WRAPPER ${PROJECT_SOURCE_DIR}/tests/support/loopback-only)
+  endif()
   # A sanitized library loads only into a program that is sanitized itself.
   if(ANYPSM_SANITIZE AND NOT "${test_JOB}" MATCHES "^exercise;.*--form;inner")
     return()
@@ -27,7 +31,10 @@ function(add_mpi_test name)
     list(APPEND test_JOB --program $<TARGET_FILE:mpi-exercise> --pairs $<TARGET_FILE:mpi-pairs>
       --persistent $<TARGET_FILE:mpi-persistent> --module $<TARGET_FILE:mpi-persistent-module>)
   endif()
-  add_client_test(mpi.${name} ${test_UNPARSED_ARGUMENTS}
+  if(test_LONG)
+    set(long LONG)
+  endif()
+  add_client_test(mpi.${name} ${long} WRAPPER ${test_WRAPPER}
     SCRIPT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/job.py ${test_JOB})
 endfunction()
 
@@ -69,7 +76,7 @@ function(add_launch_test name script)
       TEST_EXERCISE=$<TARGET_FILE:mpi-exercise> TEST_INTERLUDE=$<TARGET_FILE:mpi-interlude>)
   endif()
   set_tests_properties(mpi.${name} PROPERTIES
-    ENVIRONMENT "${paths}" SKIP_RETURN_CODE 77 TIMEOUT 300 PROCESSORS 2)
+    ENVIRONMENT "${paths}" SKIP_RETURN_CODE 77 TIMEOUT 300)
 endfunction()
 
 if(NOT ANYPSM_SANITIZE)

@@ -11,7 +11,8 @@ function(add_model_jobs variant)
   endif()
   foreach(workload netpipe hpcc)
     add_mpi_test(${workload}.model${variant} ${long}
-      WRAPPER ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/gen1/on-model
+      WRAPPER ${PROJECT_SOURCE_DIR}/tests/support/loopback-only
+        ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/gen1/on-model
         $<TARGET_FILE:psm2-model> pio_packets>0 ${test_MODEL} -- env PSM2_DEVICES=self,hfi ${test_SET}
       JOB ${workload} --select psm2 --ranks ${test_RANKS})
   endforeach()

@@ -10,7 +10,7 @@ add_package_test(portability.rhel8 test_platforms.py Rhel8)
 add_package_test(portability.musl test_platforms.py Musl)
 add_package_test(portability.aarch64 test_platforms.py Aarch64)
 set_tests_properties(portability.hardening portability.rhel8_build portability.rhel8
-  portability.musl portability.aarch64 PROPERTIES LABELS long PROCESSORS 2 TIMEOUT 2400)
+  portability.musl portability.aarch64 PROPERTIES LABELS long TIMEOUT 2400)
 set_tests_properties(portability.rhel8_build portability.rhel8 PROPERTIES RESOURCE_LOCK conda)
 
 add_executable(as-linux-4.18 as_linux_4_18.c)

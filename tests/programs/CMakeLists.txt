@@ -10,5 +10,5 @@ add_test(NAME programs-udp COMMAND programs --udp 0 50)
 add_test(NAME programs-shm-long COMMAND programs 1000 600)
 add_test(NAME programs-udp-long COMMAND programs --udp 1000 400)
 set_tests_properties(programs-shm programs-udp programs-shm-long programs-udp-long
-  PROPERTIES TIMEOUT 1800 PROCESSORS 2)
+  PROPERTIES TIMEOUT 1800)
 set_tests_properties(programs-shm-long programs-udp-long PROPERTIES LABELS long)

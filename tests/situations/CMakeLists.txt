@@ -13,18 +13,21 @@ add_dependencies(unload psm2)
 set(shm PSM2_DEVICES=self,shm,hfi PSM2_HAL=udp PSM2_UDP_IFACE=lo)
 set(udp PSM2_DEVICES=self,hfi PSM2_HAL=udp PSM2_UDP_IFACE=lo)
 
-# A case whose name starts with a transport's is for that transport alone.
-function(add_situations transport other)
+# A case whose name starts with a transport's is for that transport alone. The cases are dealt out
+# to several tests, which run side by side.
+function(add_situations transport other shards)
   set(name situations-${transport})
   set(common ENVIRONMENT ${${transport}} TARGET situations ARGS --skip ${other}_*)
-  add_api_test(${name} ${common})
-  add_api_test(${name}-long ${common} --long --deadline 600 LABELS long)
-  set_tests_properties(${name}-long PROPERTIES RUN_SERIAL TRUE)
+  foreach(shard RANGE 1 ${shards})
+    add_api_test(${name}-${shard} ${common} --shard ${shard}/${shards})
+    add_api_test(${name}-long-${shard} ${common} --shard ${shard}/${shards} --long --deadline 600
+      LABELS long)
+  endforeach()
   add_api_test(${name}-unload ENVIRONMENT ${${transport}} TARGET unload ARGS $<TARGET_FILE:psm2>)
 endfunction()
 
-add_situations(shm udp)
-add_situations(udp shm)
+add_situations(shm udp 2)
+add_situations(udp shm 3)
 
 # All that a build with ThreadSanitizer needs to run.
 if(ANYPSM_SANITIZE STREQUAL "thread")

@@ -14,7 +14,7 @@ function(add_client_test name)
     env PYTHONPATH=${CMAKE_CURRENT_FUNCTION_LIST_DIR} ${Python3_EXECUTABLE} -B ${test_SCRIPT}
     --psm2-run $<TARGET_FILE:psm2-run> --library $<TARGET_FILE:psm2>
     --tally $<TARGET_FILE:test-tally>)
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 PROCESSORS 2)
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
   if(ANYPSM_SANITIZE) # The clients leak.
     set_tests_properties(${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
   endif()

@@ -58,7 +58,6 @@ add_script_test(settings.job_key test_settings.py JobKey)
 add_script_test(settings.default_site_file test_settings.py DefaultSiteFile)
 add_script_test(diagnosis.one_host test_diagnosis.py Info Perf Reports)
 add_script_test(diagnosis.two_hosts test_diagnosis.py PerfBetweenHosts)
-set_tests_properties(examples.one_host examples.two_hosts bench PROPERTIES PROCESSORS 2)
 include(inspection.cmake)
 
 # psm2-run would preload the library into plain programs, where a sanitized one cannot go.

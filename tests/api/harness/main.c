@@ -24,6 +24,7 @@ static const char usage[] =
     "  --data              run only the cases about the contents of MQ buffers\n"
     "  --long              run only the slow cases, which are otherwise left out\n"
     "  --skip PATTERN      leave out these cases\n"
+    "  --shard I/N         run only every Nth of the chosen cases, from the Ith\n"
     "  --seed N            seed the random traffic (default 1)\n"
     "  --deadline SECONDS  the time that each case may take (default 120)\n"
     "  --list              name the cases, and run none\n";
@@ -36,6 +37,7 @@ struct patterns {
 struct selection {
     struct patterns wanted, unwanted;
     bool only_data, only_long, list;
+    int shard, shards; /* the first shard is 0 */
 };
 
 struct settings settings = { .transport = OVER_SHM, .deadline_s = 120, .seed = 1 };
@@ -91,6 +93,18 @@ static uint64_t parse_number(const char *text)
     return number;
 }
 
+static void parse_shard(const char *text, struct selection *selection)
+{
+    char *end;
+    const long shard = strtol(text, &end, 10);
+    const long shards = *end == '/' ? strtol(end + 1, &end, 10) : 0;
+
+    if (*end || shard < 1 || shard > shards || shards > MAX_CASES)
+        refuse("expected a shard such as 2/3, not", text);
+    selection->shard = (int)shard - 1;
+    selection->shards = (int)shards;
+}
+
 static void parse_arguments(int argc, char **argv, struct selection *selection)
 {
     static const struct option options[] = {
@@ -98,6 +112,7 @@ static void parse_arguments(int argc, char **argv, struct selection *selection)
         { "data", no_argument, NULL, 'd' },
         { "long", no_argument, NULL, 'l' },
         { "skip", required_argument, NULL, 'x' },
+        { "shard", required_argument, NULL, 'p' },
         { "seed", required_argument, NULL, 'r' },
         { "deadline", required_argument, NULL, 't' },
         { "list", no_argument, NULL, 'n' },
@@ -114,6 +129,8 @@ static void parse_arguments(int argc, char **argv, struct selection *selection)
             selection->only_long = true;
         else if (option == 'x')
             add_pattern(&selection->unwanted, optarg);
+        else if (option == 'p')
+            parse_shard(optarg, selection);
         else if (option == 'r')
             settings.seed = parse_number(optarg);
         else if (option == 't')
@@ -163,14 +180,14 @@ int main(int argc, char **argv)
 {
     static struct CMUnitTest tests[MAX_CASES];
     const char *devices = getenv("PSM2_DEVICES");
-    struct selection selection = { 0 };
-    int count = 0;
+    struct selection selection = { .shards = 1 };
+    int chosen = 0, count = 0;
 
     if (devices && !strcasestr(devices, "shm"))
         settings.transport = OVER_NETWORK;
     parse_arguments(argc, argv, &selection);
     for (int i = 0; i < case_count; i++) {
-        if (is_selected(&selection, cases[i]))
+        if (is_selected(&selection, cases[i]) && chosen++ % selection.shards == selection.shard)
             tests[count++] = (struct CMUnitTest){ .name = cases[i]->name,
                                                   .test_func = run_case,
                                                   .initial_state = cases[i] };
