@@ -92,7 +92,8 @@ add_layer(ptl_ips USES ptl_ips_transfer
 set(engine_layers ptl_ips ptl_ips_transfer ptl_ips_flow ptl_ips_path)
 set(engine_layers ${engine_layers} PARENT_SCOPE)
 add_layer(mq USES ptl
-  SOURCES budget.c buffered.c copying.c match.c mq.c quota.c receive.c send.c stage.c throttle.c)
+  SOURCES budget.c buffered.c complete.c delivery.c flow_control.c match.c message.c mq.c offer.c
+    quota.c receive.c request.c send.c stage.c throttle.c transmit.c upcalls.c)
 add_layer(gpu USES mq SOURCES block.c context.c copies.c driver.c gpu.c ipc.c stage.c)
 add_layer(am USES mq SOURCES am.c)
 add_layer(network USES ptl HIDES ptl_ips hal_udp hal_gen1

@@ -40,4 +40,4 @@ enum { COPY_LEAD = 4 * KIB };
 
 /* Copies to a cache-line boundary with stores that bypass the cache, where the CPU has them.  A
  * release store that follows publishes the bytes, as it would after memcpy. */
-void copy_streaming(void *restrict to, const void *restrict from, size_t length);
+void copy_non_temporal(void *restrict to, const void *restrict from, size_t length);

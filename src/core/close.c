@@ -54,12 +54,12 @@ void ep_destroy(struct endpoint *ep)
             transport->ops->close(transport);
         ep->transports[kind] = NULL;
     }
-    while (ep->mq.gpu && !mq_wind_up_copies(&ep->mq))
+    while (ep->gpu && !mq_wind_up_copies(&ep->mq))
         fd_wait(NULL, 0, 100 * MICROSECOND);
     am_fini(&ep->am);
     mq_fini(&ep->mq);
-    if (ep->mq.gpu)
-        gpu_destroy(ep->mq.gpu);
+    if (ep->gpu)
+        gpu_destroy(ep->gpu);
     fd_close(ep->leader_wakeup_fd);
     lock_fini(&ep->lock);
     free(ep);

@@ -75,7 +75,7 @@ static enum status open_parts(struct endpoint *ep, int unit, struct failure *why
     enum status error = open_transports(ep, unit, why);
 
     if (!error && ep->config.cuda)
-        error = gpu_create(&ep->config, &ep->mq.gpu, why);
+        error = gpu_create(&ep->config, &ep->gpu, why);
     return error ? error : background_start(ep, why);
 }
 
@@ -95,7 +95,7 @@ static void identify(const struct endpoint *ep)
     /* In one piece, so that the lines of ranks that share an unbuffered stdout do not mix. */
     printf("anypsm %s (%s) on %s, pid %d: self%s%s%s\n", ANYPSM_VERSION, library.dli_fname,
            host.nodename, (int)getpid(), ep->transports[PTL_SHM] ? ", shm" : "", rails,
-           ep->mq.gpu ? ", CUDA" : "");
+           ep->gpu ? ", CUDA" : "");
     fflush(stdout);
 }
 

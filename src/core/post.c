@@ -7,7 +7,7 @@
 /* Copies of active messages that may wait for room to one peer before their sender must too. */
 enum { MOST_ACTIVE_BACKLOG = 64 };
 
-/* Only a pass goes on with a request whose GPU copy has ended, and the caller may not make one. */
+/* A staged request moves on only in a pass, and its caller may make none. */
 static struct request *watch_copy(struct request *request)
 {
     if (!request || !request->stage || request->state != REQUEST_MOVING)
@@ -25,55 +25,85 @@ static bool publish_and_unlock(struct endpoint *ep, struct request *request, voi
     return request;
 }
 
-bool ep_isend(struct peer *peer, struct envelope envelope, const void *data, bool synchronous,
-              void *context, void *handle)
+/* False if memory has run out. */
+static bool classify_buffer(struct endpoint *ep, struct buffer *buffer, const void *address,
+                            uint64_t length)
 {
-    struct endpoint *ep = ep_of_peer(peer);
-
-    lock_acquire(&ep->lock);
-    return publish_and_unlock(
-        ep,
-        ep->mq.gpu ? watch_copy(gpu_isend(peer, envelope, data, synchronous, context))
-                   : mq_isend(peer, envelope, data, synchronous, context),
-        handle);
+    *buffer = (struct buffer){ (void *)address, length, NULL };
+    return likely(!ep->gpu) || gpu_classify(ep->gpu, buffer);
 }
 
-bool ep_irecv(struct endpoint *ep, struct pattern pattern, void *buffer, uint32_t length,
-              void *context, void *handle)
+bool ep_isend(const struct outgoing *outgoing, const void *data, uint64_t length, void *handle)
 {
+    struct endpoint *ep = ep_of_peer(outgoing->peer);
+    struct request *send = NULL;
+    struct buffer buffer;
+
     lock_acquire(&ep->lock);
-    return publish_and_unlock(ep,
-                              ep->mq.gpu
-                                  ? watch_copy(gpu_irecv(&ep->mq, pattern, buffer, length, context))
-                                  : mq_irecv(&ep->mq, pattern, buffer, length, context),
-                              handle);
+    if (classify_buffer(ep, &buffer, data, length))
+        send = watch_copy(mq_isend(outgoing, buffer));
+    return publish_and_unlock(ep, send, handle);
 }
 
-enum status ep_send(struct peer *peer, struct envelope envelope, const void *data, bool synchronous)
+bool ep_irecv(struct endpoint *ep, struct pattern pattern, void *address, uint64_t length,
+              void *context, void *handle)
 {
-    struct endpoint *ep = ep_of_peer(peer);
-    struct request *pending = NULL;
+    struct request *receive = NULL;
+    struct buffer buffer;
 
     lock_acquire(&ep->lock);
-    enum status error = unlikely(ep->mq.gpu) ? gpu_send(peer, envelope, data, synchronous, &pending)
-                                             : mq_send(peer, envelope, data, synchronous, &pending);
+    if (classify_buffer(ep, &buffer, address, length))
+        receive = watch_copy(mq_irecv(&ep->mq, pattern, buffer, context));
+    return publish_and_unlock(ep, receive, handle);
+}
 
-    if (unlikely(pending)) {
-        ep_wake_others(ep);
-        ep_wait_for_request(ep, pending, false);
-        error = pending->msg.status;
-        mq_free_request(pending);
-    }
+static ALWAYS_INLINE void unlock_after_send(struct endpoint *ep, struct peer *peer)
+{
     if (unlikely(ep->mq.host.deferred))
         burst_complete_send(ep, peer, !ep->am.running);
     ep_unlock(ep);
+}
+
+bool ep_try_send(struct peer *peer, struct envelope envelope, const void *data)
+{
+    struct endpoint *ep = ep_of_peer(peer);
+
+    lock_acquire(&ep->lock);
+    if (unlikely(ep->gpu) || unlikely(!mq_try_send(peer, envelope, data))) {
+        lock_release(&ep->lock);
+        return false;
+    }
+    unlock_after_send(ep, peer);
+    return true;
+}
+
+enum status ep_send(struct outgoing outgoing, const void *data, uint64_t length)
+{
+    struct endpoint *ep = ep_of_peer(outgoing.peer);
+    enum status error = STATUS_NO_MEMORY;
+    struct buffer buffer;
+
+    outgoing.mode = COMPLETION_AWAITED;
+    lock_acquire(&ep->lock);
+    struct request *send =
+        classify_buffer(ep, &buffer, data, length) ? mq_isend(&outgoing, buffer) : NULL;
+
+    if (send && send->state != REQUEST_DEQUEUED) {
+        ep_wake_others(ep);
+        ep_wait_for_request(ep, send, false);
+    }
+    if (send) {
+        error = send->msg.status;
+        mq_free_request(send);
+    }
+    unlock_after_send(ep, outgoing.peer);
     return error;
 }
 
 struct request *ep_probe(struct endpoint *ep, const struct pattern *pattern)
 {
     lock_acquire(&ep->lock);
-    struct request *message = arrival_queue_find(&ep->mq.unexpected, pattern);
+    struct request *message = mq_find_unexpected(&ep->mq, pattern);
 
     if (message)
         return message;
@@ -85,25 +115,26 @@ struct request *ep_probe(struct endpoint *ep, const struct pattern *pattern)
         ep_unlock_idle(ep);
         return NULL;
     }
-    message = arrival_queue_find(&ep->mq.unexpected, pattern);
+    message = mq_find_unexpected(&ep->mq, pattern);
     if (!message)
         ep_unlock(ep);
     return message;
 }
 
-enum status ep_receive_claimed(struct request *message, void *buffer, uint32_t length,
+enum status ep_receive_claimed(struct request *message, void *address, uint64_t length,
                                void *context)
 {
     struct endpoint *ep = ep_of_mq(message->mq);
     enum status error = STATUS_OK;
+    struct buffer buffer;
 
     lock_acquire(&ep->lock);
     if (message->state != REQUEST_PROBED) {
         error = STATUS_INVALID;
-    } else if (ep->mq.gpu && !gpu_prepare_probed(message, buffer, length)) {
+    } else if (!classify_buffer(ep, &buffer, address, length)) {
         error = STATUS_NO_MEMORY;
     } else {
-        mq_receive_probed(message, buffer, length, context);
+        mq_receive_probed(message, buffer, context);
         watch_copy(message);
     }
     ep_unlock(ep);

@@ -111,7 +111,7 @@ NOINLINE FLATTEN unsigned ep_progress(struct endpoint *ep)
         done += housekeep(ep);
     if (network_of(ep) && network_is_due(ep, passes))
         done += poll_network(ep);
-    if (unlikely(mq_has_work(&ep->mq)))
+    if (unlikely(ep->mq.has_work))
         done += control_flow(ep);
     if (unlikely(am_has_work(&ep->am)) && may_run_handlers(ep)) {
         ep_run_handlers(ep);

@@ -80,9 +80,11 @@ static void put_request(struct report *report, const char *kind, const struct re
         put_number(report, "rank", load_relaxed(&msg->peer->rank));
     if (request->state == REQUEST_POSTED)
         put_tag(report, "selector", &msg->selector);
-    put_number(report, "bytes", request->state == REQUEST_POSTED ? msg->capacity : msg->length);
+    put_number(report, "bytes",
+               request->state == REQUEST_POSTED ? request_capacity(request)
+                                                : request_length(request));
     if (request->state == REQUEST_MOVING)
-        put_number(report, "moved", request->msg.moved);
+        put_number(report, "moved", request_moved(request));
 }
 
 /* Shows up to @most of @queue, and returns how many more may be shown. */
@@ -108,7 +110,7 @@ static void put_transfers(struct report *report, const struct ids *transfers)
     for (uint32_t slot = 0; most && slot < MIN(transfers->size, MOST_SLOTS_SCANNED); slot++) {
         if (transfers->slots[slot]) {
             put_request(report, "transfers",
-                        request_of(container_of(transfers->slots[slot], struct ptl_msg, id)));
+                        request_of(transfer_of_id(transfers->slots[slot])->msg));
             most--;
         }
     }
@@ -218,10 +220,14 @@ static void put_endpoint(struct report *report, struct endpoint *ep, const struc
     put_place(report, mq->host.epid, mq->host.rank);
     put_counts(report, mq, census);
     put_blocking_call(report, ep->watchdog.awaited);
-    put_queue(report, "receives", &mq->posted.fresh,
-              put_queue(report, "receives", &mq->posted.indexed, SHOWN));
-    put_queue(report, "unexpected", &mq->unexpected.fresh,
-              put_queue(report, "unexpected", &mq->unexpected.indexed, SHOWN));
+    for (unsigned kind = 0, most = SHOWN; kind < MATCHED_KINDS; kind++) {
+        most = put_queue(report, "receives", &mq->posted[kind].indexed, most);
+        most = put_queue(report, "receives", &mq->posted[kind].fresh, most);
+    }
+    for (unsigned kind = 0, most = SHOWN; kind < MATCHED_KINDS; kind++) {
+        most = put_queue(report, "unexpected", &mq->unexpected[kind].indexed, most);
+        most = put_queue(report, "unexpected", &mq->unexpected[kind].fresh, most);
+    }
     put_transfers(report, &mq->host.transfers);
     put_notable_peers(report, &mq->host, census);
     for (unsigned kind = 0; kind < PTL_KINDS; kind++) {

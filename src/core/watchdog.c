@@ -82,8 +82,8 @@ static void report_unmatched(struct mq *mq, const struct ptl_msg *receive)
     struct nearest nearest = { .receive = receive };
     char name[PEER_NAME_MAX];
 
-    find_nearest(&nearest, &mq->unexpected.indexed);
-    find_nearest(&nearest, &mq->unexpected.fresh);
+    find_nearest(&nearest, &mq->unexpected[receive->kind].indexed);
+    find_nearest(&nearest, &mq->unexpected[receive->kind].fresh);
     if (!nearest.scanned)
         log_warning("  no message is waiting unmatched");
     for (unsigned i = 0; i < MIN(nearest.scanned, NEAREST); i++) {
@@ -105,11 +105,12 @@ static void report_wait(const struct request *request, uint64_t seconds)
                     seconds, TAG_WORDS(msg->tag), TAG_WORDS(msg->selector),
                     name_of(msg->peer, name));
     else
-        log_warning("waiting for %" PRIu64 " s to %s tag " TAG_FORMAT " %s %s: %" PRIu32
-                    " of %" PRIu32 " bytes moved%s",
+        log_warning("waiting for %" PRIu64 " s to %s tag " TAG_FORMAT " %s %s: %" PRIu64
+                    " of %" PRIu64 " bytes moved%s",
                     seconds, msg->is_send ? "send" : "receive", TAG_WORDS(msg->tag),
-                    msg->is_send ? "to" : "from", name_of(msg->peer, name), msg->moved, msg->length,
-                    msg->is_send && msg->is_rendezvous && !msg->moved
+                    msg->is_send ? "to" : "from", name_of(msg->peer, name), request_moved(request),
+                    request_length(request),
+                    msg->is_send && msg->transfer && !msg->transfer->moved
                         ? "; it needs a matching receive"
                         : "");
     if (msg->peer)
@@ -124,14 +125,18 @@ static void report_wait(const struct request *request, uint64_t seconds)
 static struct request *likeliest_awaited(struct mq *mq)
 {
     const struct ids *transfers = &mq->host.transfers;
-    struct list *posted =
-        list_is_empty(&mq->posted.indexed) ? &mq->posted.fresh : &mq->posted.indexed;
 
     for (uint32_t slot = 0; transfers->count && slot < transfers->size; slot++) {
         if (transfers->slots[slot])
-            return request_of(container_of(transfers->slots[slot], struct ptl_msg, id));
+            return request_of(transfer_of_id(transfers->slots[slot])->msg);
     }
-    return list_is_empty(posted) ? NULL : request_at(posted->next);
+    for (struct receive_queue *posted = mq->posted; posted < mq->posted + MATCHED_KINDS; posted++) {
+        if (!list_is_empty(&posted->indexed))
+            return request_at(posted->indexed.next);
+        if (!list_is_empty(&posted->fresh))
+            return request_at(posted->fresh.next);
+    }
+    return NULL;
 }
 
 void watchdog_check(struct endpoint *ep, uint64_t now)

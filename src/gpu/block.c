@@ -63,7 +63,7 @@ static uint8_t *pin(struct gpu *gpu, size_t size)
     return bytes;
 }
 
-struct block *block_get(struct gpu *gpu, uint32_t size)
+struct block *block_get(struct gpu *gpu, uint64_t size)
 {
     size_t rounded = SMALLEST_BLOCK;
 

@@ -4,6 +4,8 @@
 
 #include "mq/stage.h"
 
+struct gpu;
+
 enum gpu_driver {
     GPU_USABLE,
     GPU_ABSENT, /* no driver, a stub, or no device: so the program has no GPU memory either */
@@ -18,13 +20,5 @@ enum gpu_driver gpu_load_driver(struct failure *why);
 enum status gpu_create(const struct config *config, struct gpu **out, struct failure *why);
 void gpu_destroy(struct gpu *gpu);
 
-/* These stand for their namesakes in mq.h, and take any kind of buffer. */
-struct request *gpu_isend(struct peer *peer, struct envelope envelope, const void *data,
-                          bool synchronous, void *context);
-enum status gpu_send(struct peer *peer, struct envelope envelope, const void *data,
-                     bool synchronous, struct request **pending);
-struct request *gpu_irecv(struct mq *mq, struct pattern pattern, void *buffer, uint32_t length,
-                          void *context);
-
-/* Must come before mq_receive_probed().  False if memory has run out. */
-bool gpu_prepare_probed(struct request *message, void *buffer, uint32_t length);
+/* Gives @buffer a stage if it is on a GPU.  False if memory has run out. */
+bool gpu_classify(struct gpu *gpu, struct buffer *buffer);

@@ -13,18 +13,19 @@ struct allocation {
     struct cu_ipc_handle handle;
 };
 
-/* The contents of a ticket.  All zeroes lends nothing. */
-struct loan {
+/* What a struct ptl_export holds.  All zeroes exports nothing. */
+struct exported_buffer {
     cu_address address;
     struct allocation allocation;
 };
 
-static_assert(sizeof(struct loan) == sizeof(struct ptl_export), "a change is a new SHM_VERSION");
+static_assert(sizeof(struct exported_buffer) == sizeof(struct ptl_export),
+              "a change is a new SHM_VERSION");
 
 struct mapping {
     struct allocation allocation;
     cu_address base;  /* here, or 0 if it cannot be mapped */
-    uint32_t users;   /* between ipc_fetch() and ipc_release() */
+    uint32_t users;   /* between ipc_import() and ipc_release() */
     struct list link; /* in no list once it is forgotten, and its last user then frees it */
 };
 
@@ -38,13 +39,13 @@ static bool describe(struct allocation *allocation, cu_address address)
            cu.get_handle(&allocation->handle, allocation->base) == CU_OK;
 }
 
-void ipc_lend(cu_address address, bool needs_handle, struct ptl_export *ticket)
+void ipc_export(cu_address address, bool needs_handle, struct ptl_export *handle)
 {
-    struct loan loan = { address, { .process = cu_process() } };
+    struct exported_buffer exported = { address, { .process = cu_process() } };
 
-    if (!needs_handle || !describe(&loan.allocation, address))
-        loan.allocation.size = 0;
-    memcpy(ticket, &loan, sizeof(loan));
+    if (!needs_handle || !describe(&exported.allocation, address))
+        exported.allocation.size = 0;
+    memcpy(handle, &exported, sizeof(exported));
 }
 
 static struct mapping *mapping_at(struct list *link)
@@ -120,15 +121,15 @@ static struct mapping *map(struct context *context, const struct allocation *all
     return mapping;
 }
 
-/* Where the lent bytes are in this process, or 0. */
-static cu_address locate(struct context *context, const struct loan *loan, uint32_t length,
-                         struct mapping **used)
+/* Where the exported bytes are in this process, or 0. */
+static cu_address locate(struct context *context, const struct exported_buffer *exported,
+                         uint64_t length, struct mapping **used)
 {
-    const struct allocation *allocation = &loan->allocation;
-    uint64_t offset = loan->address - allocation->base;
+    const struct allocation *allocation = &exported->allocation;
+    uint64_t offset = exported->address - allocation->base;
 
     if (allocation->process == cu_process())
-        return loan->address;
+        return exported->address;
     if (!cu.open_handle || !cu.close_handle || offset >= allocation->size ||
         length > allocation->size - offset)
         return 0;
@@ -140,14 +141,14 @@ static cu_address locate(struct context *context, const struct loan *loan, uint3
     return mapping->base ? mapping->base + offset : 0;
 }
 
-bool ipc_fetch(struct context *context, cu_address to, const struct ptl_export *ticket,
-               uint32_t length, struct mapping **used)
+bool ipc_import(struct context *context, cu_address to, const struct ptl_export *handle,
+                uint64_t length, struct mapping **used)
 {
-    struct loan loan;
+    struct exported_buffer exported;
 
     *used = NULL;
-    memcpy(&loan, ticket, sizeof(loan));
-    cu_address from = cu.copy_on_device ? locate(context, &loan, length, used) : 0;
+    memcpy(&exported, handle, sizeof(exported));
+    cu_address from = cu.copy_on_device ? locate(context, &exported, length, used) : 0;
 
     return from && cu.copy_on_device(to, from, length, context->to_device.handle) == CU_OK;
 }

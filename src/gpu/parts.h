@@ -92,7 +92,7 @@ struct block {
 };
 
 /* Pinned if the budget and the driver allow.  NULL if memory has run out. */
-struct block *block_get(struct gpu *gpu, uint32_t size);
+struct block *block_get(struct gpu *gpu, uint64_t size);
 void block_put(struct gpu *gpu, struct block *block);
 
 /* Without @unpin, for when the pinning has ended with its context. */
@@ -102,12 +102,12 @@ void block_free_idle(struct gpu *gpu, bool unpin);
 
 struct mapping;
 
-void ipc_lend(cu_address address, bool needs_handle, struct ptl_export *ticket);
+void ipc_export(cu_address address, bool needs_handle, struct ptl_export *handle);
 
 /* Starts a copy in `to_device`, or returns false.  Either way @used is set to a mapping or to NULL,
  * for ipc_release() once no copy is running. */
-bool ipc_fetch(struct context *context, cu_address to, const struct ptl_export *ticket,
-               uint32_t length, struct mapping **used);
+bool ipc_import(struct context *context, cu_address to, const struct ptl_export *handle,
+                uint64_t length, struct mapping **used);
 void ipc_release(struct gpu *gpu, struct context *context, struct mapping *used);
 
 /* Without @close, for when the mappings have ended with their context. */
@@ -116,9 +116,3 @@ void ipc_forget_all(struct context *context, bool close);
 /* stage.c */
 
 void stage_pool_init(struct pool *pool);
-
-/* Sets @stage to NULL if the CPU may use @buffer.  False if memory has run out. */
-bool stage_create(struct gpu *gpu, const void *buffer, uint32_t length, struct stage **stage);
-
-/* Below this, mapping a peer's buffer would cost more than it saves. */
-enum { LEAST_LENT_BYTES = 32 * KIB };

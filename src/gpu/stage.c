@@ -6,7 +6,10 @@
 
 #include <stdlib.h>
 
-enum { PIECE = 256 * KIB };
+enum {
+    PIECE = 256 * KIB,
+    LEAST_EXPORTED_BYTES = 32 * KIB, /* below this, mapping a buffer costs more than it saves */
+};
 
 struct gpu_stage {
     struct stage stage;
@@ -14,10 +17,10 @@ struct gpu_stage {
     struct context *context;
     struct block *block;
     bool is_managed;
-    uint32_t length;         /* as reserved */
-    uint32_t started, ready; /* of a send: where the copies that have begun, and ended, reach */
+    uint64_t length;         /* as reserved */
+    uint64_t started, ready; /* of a send: where the copies that have begun, and ended, reach */
     uint32_t *piece_bytes;   /* of a receive: how much of each piece has arrived; may be NULL */
-    struct mapping *mapping; /* that a fetch is reading, or NULL */
+    struct mapping *mapping; /* that a import_buffer is reading, or NULL */
     struct copies copies;
     bool is_abandoned; /* with copies running, since their context could not be entered */
 };
@@ -44,7 +47,7 @@ static bool enter(struct gpu_stage *self)
     return require(self, context_enter(self->context));
 }
 
-static void start_copy(struct gpu_stage *self, struct stream *stream, uint32_t from, uint32_t to)
+static void start_copy(struct gpu_stage *self, struct stream *stream, uint64_t from, uint64_t to)
 {
     uint8_t *host = self->stage.host + from;
     cu_address device = address_of(self) + from;
@@ -92,7 +95,7 @@ static bool is_idle(struct stage *stage)
     return have_ended;
 }
 
-static void reserve(struct stage *stage, uint32_t length)
+static void reserve(struct stage *stage, uint64_t length)
 {
     struct gpu_stage *self = own(stage);
 
@@ -115,17 +118,17 @@ static void start_reading(struct gpu_stage *self, uint64_t end)
 }
 
 /* It reads as far ahead as the transport's last step, which its next is likely to equal. */
-static void advance_reading(struct gpu_stage *self, uint32_t end)
+static void advance_reading(struct gpu_stage *self, uint64_t end)
 {
-    uint32_t step = end - self->ready;
+    uint64_t step = end - self->ready;
 
     if (!have_copies_ended(self) || self->stage.error)
         return;
     self->ready = self->started;
-    start_reading(self, end > self->ready ? end : (uint64_t)self->ready + MAX(step, PIECE));
+    start_reading(self, end > self->ready ? end : self->ready + MAX(step, PIECE));
 }
 
-static bool read_up_to(struct stage *stage, uint32_t end)
+static bool read_up_to(struct stage *stage, uint64_t end)
 {
     struct gpu_stage *self = own(stage);
 
@@ -140,7 +143,7 @@ static bool read_up_to(struct stage *stage, uint32_t end)
     return end <= self->ready;
 }
 
-static void stored(struct stage *stage, uint32_t offset, uint32_t length)
+static void stored(struct stage *stage, uint64_t offset, uint64_t length)
 {
     struct gpu_stage *self = own(stage);
 
@@ -149,7 +152,7 @@ static void stored(struct stage *stage, uint32_t offset, uint32_t length)
     if (!self->piece_bytes)
         self->piece_bytes = calloc(self->length / PIECE + 1, sizeof(*self->piece_bytes));
     while (length && self->piece_bytes && !stage->error) {
-        uint32_t piece = offset / PIECE, bytes = MIN(length, PIECE - offset % PIECE);
+        uint64_t piece = offset / PIECE, bytes = MIN(length, PIECE - offset % PIECE);
 
         self->piece_bytes[piece] += bytes;
         if (self->piece_bytes[piece] == PIECE && enter(self)) {
@@ -164,9 +167,9 @@ static void stored(struct stage *stage, uint32_t offset, uint32_t length)
 /* Starts a copy for each run of pieces that stored() has not seen whole. */
 static void write_rest(struct gpu_stage *self)
 {
-    uint32_t from = 0;
+    uint64_t from = 0;
 
-    for (uint32_t piece = 0; self->piece_bytes && piece < self->length / PIECE; piece++) {
+    for (uint64_t piece = 0; self->piece_bytes && piece < self->length / PIECE; piece++) {
         if (self->piece_bytes[piece] == PIECE) {
             start_copy(self, &self->context->to_device, from, piece * PIECE);
             from = (piece + 1) * PIECE;
@@ -175,24 +178,24 @@ static void write_rest(struct gpu_stage *self)
     start_copy(self, &self->context->to_device, from, self->length);
 }
 
-static void lend(struct stage *stage, uint32_t length, bool is_foreign, struct ptl_export *ticket)
+static void export_buffer(struct stage *stage, bool is_foreign, struct ptl_export *handle)
 {
     struct gpu_stage *self = own(stage);
 
-    *ticket = (struct ptl_export){ 0 };
-    if (length < LEAST_LENT_BYTES || stage->host || !context_enter(self->context))
+    *handle = (struct ptl_export){ 0 };
+    if (!stage->is_worth_exporting || stage->host || !context_enter(self->context))
         return;
-    ipc_lend(address_of(self), is_foreign && !self->is_managed, ticket);
+    ipc_export(address_of(self), is_foreign && !self->is_managed, handle);
     context_leave(self->context);
 }
 
-static bool fetch(struct stage *stage, const struct ptl_export *ticket, uint32_t length)
+static bool import_buffer(struct stage *stage, const struct ptl_export *handle, uint64_t length)
 {
     struct gpu_stage *self = own(stage);
 
     if (!enter(self))
         return false;
-    bool has_started = ipc_fetch(self->context, address_of(self), ticket, length, &self->mapping);
+    bool has_started = ipc_import(self->context, address_of(self), handle, length, &self->mapping);
 
     if (has_started)
         copies_add(&self->copies, &self->context->to_device);
@@ -225,8 +228,8 @@ static enum status end(struct stage *stage)
     return error;
 }
 
-static const struct stage_ops ops = { reserve, read_up_to, stored,  lend,
-                                      fetch,   deliver,    is_idle, end };
+static const struct stage_ops ops = { reserve,       read_up_to, stored,  export_buffer,
+                                      import_buffer, deliver,    is_idle, end };
 
 void stage_pool_init(struct pool *pool)
 {
@@ -278,13 +281,13 @@ static bool classify(struct gpu *gpu, const void *buffer, struct stage **stage)
     return true;
 }
 
-bool stage_create(struct gpu *gpu, const void *buffer, uint32_t length, struct stage **stage)
+bool gpu_classify(struct gpu *gpu, struct buffer *buffer)
 {
     int cancel_state = cancel_disable();
-
-    *stage = NULL;
-    bool has_memory = !length || classify(gpu, buffer, stage);
+    bool has_memory = !buffer->length || classify(gpu, buffer->address, &buffer->stage);
 
     cancel_restore(cancel_state);
+    if (buffer->stage)
+        buffer->stage->is_worth_exporting = buffer->length >= LEAST_EXPORTED_BYTES;
     return has_memory;
 }

@@ -1,5 +1,5 @@
 /* The receiver's part in flow control: when a sender gets more quota, and when it may buffer. */
-#include "mq/throttle.h"
+#include "mq/parts.h"
 
 #include "base/timer.h"
 
@@ -17,15 +17,15 @@ void budget_take_ask(struct throttle *throttle, uint64_t ask)
     throttle->waiting_since = NEVER;
 }
 
-/* Past the budget a sender is not made to pay for the messages of others, and gets one window for
+/* Past the budget a sender is not made to pay for the messages of others, and gets one grant for
  * every two that are taken from it. */
 static bool has_room_for(const struct throttle *throttle)
 {
     const struct mq *mq = mq_of(throttle->peer);
-    uint32_t window = mq->host.quota_grant;
+    uint32_t grant_size = mq->host.quota_grant;
 
-    return mq->unexpected_bytes <= mq->unexpected_budget || throttle->peer->backlog < window / 2 ||
-           throttle->taken >= 2 * (uint64_t)window;
+    return mq->unexpected_bytes <= mq->unexpected_budget ||
+           throttle->peer->backlog < grant_size / 2 || throttle->taken >= 2 * (uint64_t)grant_size;
 }
 
 /* A send is held; or a rendezvous has lasted from one tick to the next, and the peer's messages are
@@ -70,7 +70,7 @@ bool budget_serve(struct throttle *throttle, bool caller_is_waiting)
 {
     uint64_t grant = throttle->urgency ? choose_grant(throttle, caller_is_waiting) : 0;
 
-    if (!grant || !throttle_tell(throttle->peer, CONTROL_GRANT, grant))
+    if (!grant || !send_control(throttle->peer, CONTROL_GRANT, grant))
         return false;
     throttle->peer->grants_given++;
     throttle->urgency = ASKED_NOTHING;
@@ -88,8 +88,6 @@ void mq_tick(struct mq *mq, uint64_t now)
     mq->young_sends[1] = mq->young_sends[0];
     mq->young_sends[0] = 0;
     list_for_each(at, &mq->throttles) {
-        if (at == &mq->copying)
-            continue;
         struct throttle *throttle = container_of(at, struct throttle, busy);
 
         throttle->waiting_since = MIN(throttle->waiting_since, now);

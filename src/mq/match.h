@@ -22,6 +22,7 @@ struct pattern {
     struct peer *source; /* NULL for any */
     uint64_t low, low_mask;
     uint32_t high, high_mask;
+    enum message_kind kind; /* tagged or untagged */
 };
 
 struct match_index {

@@ -24,10 +24,10 @@ struct mq_reports {
 struct mq {
     struct list completed;
     struct pool requests;
-    struct gpu *gpu; /* for src/gpu; NULL without PSM2_CUDA or a usable driver */
     uint32_t eager_limit[PTL_KINDS];
     uint32_t wildcards; /* posted receives that name no source */
     bool closing;
+    bool has_work;         /* for mq_progress() */
     bool peer_was_lost;    /* for src/am, which clears it */
     struct list active;    /* active messages that have arrived whole, for src/am */
     struct list throttles; /* those that the next pass must serve */
@@ -35,8 +35,8 @@ struct mq {
     struct traffic sent[PTL_KINDS], received[PTL_KINDS], sent_active[PTL_KINDS];
     struct traffic sent_by_rendezvous, arrived_early;
     struct traffic buffered_early; /* those of the last whose data came too */
-    struct receive_queue posted;
-    struct arrival_queue unexpected;
+    struct receive_queue posted[MATCHED_KINDS];
+    struct arrival_queue unexpected[MATCHED_KINDS];
     struct list probed;
     struct list dequeued; /* complete requests that the user has taken, and not yet freed */
     uint64_t unexpected_bytes, unexpected_budget, active_bytes;
@@ -52,12 +52,11 @@ struct mq {
     struct damage damage; /* of the link that is ending */
     struct mq_reports reports;
 
-    /* Staged requests that wait for a copy; see mq/copying.c. */
+    /* Staged requests that wait for a copy.  Their peers are pinned, as nothing else counts them.
+     */
     struct list postponed; /* receives that have yet to accept their offers */
     struct list ending;    /* those that wait for nothing else, in order */
-    struct list
-        copying;      /* in `throttles` while there are any, so that a pass needs no other test */
-    bool awaits_copy; /* set on finding any copy unfinished, for src/api, which clears it */
+    bool awaits_copy;      /* set on finding any copy unfinished, for src/core, which clears it */
 };
 
 void mq_init(struct mq *mq, const struct config *config, const uuid_t job_key, uint64_t seed);
@@ -73,38 +72,57 @@ static inline struct mq *mq_of(const struct peer *peer)
     return container_of(peer->host, struct mq, host);
 }
 
-/* The calls that return a request return NULL only when memory has run out. */
+/* The user's memory for one message, classified once by whoever posts it. */
+struct buffer {
+    void *address;
+    uint64_t length;
+    struct stage *stage; /* NULL if the CPU may use it.  A post takes it over, even if it fails */
+};
 
-struct request *mq_isend(struct peer *peer, struct envelope envelope, const void *data,
-                         bool synchronous, void *context);
+/* A send, but for its data. */
+struct outgoing {
+    struct peer *peer;
+    uint64_t tag_low;
+    uint32_t tag_high;
+    enum message_kind kind; /* tagged, untagged or RMA */
+    enum completion_level level;
+    enum completion_mode mode; /* queued or awaited */
+    void *context;
+};
 
-/* The same for a request from mq_new_request(). */
+/* Each returns NULL only when memory has run out.  While the peer is connecting, the request waits
+ * for that, and fails if the connect does. */
+struct request *mq_isend(const struct outgoing *outgoing, struct buffer buffer);
+struct request *mq_irecv(struct mq *mq, struct pattern pattern, struct buffer buffer,
+                         void *context);
+
+/* The fast paths of a send, for a tagged message in host memory at LEVEL_COPIED. */
+
+/* Spends the quota on the message if it is eager, and may go now. */
+bool mq_reserve_send(struct peer *peer, uint32_t length);
+
+/* After that, for a request from mq_new_request(). */
 void mq_start_send(struct request *send, struct peer *peer, struct envelope envelope,
-                   const void *data, bool synchronous, void *context);
+                   const void *data, void *context);
 
-/* The start of a blocking send.  If it could not be finished at once, @pending is set to a request
- * that will reach REQUEST_DEQUEUED, and that the caller must then free. */
-enum status mq_send(struct peer *peer, struct envelope envelope, const void *data, bool synchronous,
-                    struct request **pending);
+/* Sends the message without a request, or does nothing and returns false. */
+bool mq_try_send(struct peer *peer, struct envelope envelope, const void *data);
 
 /* Sends a copy of an active message, now or as soon as there is room. */
 enum status mq_send_active(struct peer *peer, struct envelope envelope, const void *data);
 
-struct request *mq_irecv(struct mq *mq, struct pattern pattern, void *buffer, uint32_t length,
-                         void *context);
-
-/* Whether mq_irecv() would do no more than mq_post_receive(). */
+/* Whether mq_irecv() would do no more than mq_post_receive(), for a tagged receive. */
 static ALWAYS_INLINE bool mq_can_just_post(const struct mq *mq, const struct peer *source)
 {
-    return likely(arrival_queue_is_empty(&mq->unexpected)) &&
+    return likely(arrival_queue_is_empty(&mq->unexpected[KIND_TAGGED])) &&
            !(source && unlikely(source->unwatched));
 }
 
-static ALWAYS_INLINE void mq_give_buffer(struct request *receive, void *buffer, uint32_t length,
+static ALWAYS_INLINE void mq_give_buffer(struct request *receive, void *buffer, uint64_t length,
                                          void *context)
 {
     receive->msg.buffer = buffer;
-    receive->msg.capacity = length;
+    request_set_capacity(receive, length);
     receive->msg.context = context;
 }
 
@@ -115,9 +133,15 @@ void mq_post_receive(struct mq *mq, struct request *receive, struct pattern patt
  */
 void mq_pin_named_peers(struct mq *mq);
 
-/* Takes a message that arrival_queue_find() gave out of matching, for mq_receive_probed(). */
+/* The oldest unexpected message that fits @pattern, or NULL. */
+static inline struct request *mq_find_unexpected(struct mq *mq, const struct pattern *pattern)
+{
+    return arrival_queue_find(&mq->unexpected[pattern->kind], pattern);
+}
+
+/* Takes such a message out of matching, for mq_receive_probed(). */
 void mq_claim(struct request *message);
-void mq_receive_probed(struct request *message, void *buffer, uint32_t length, void *context);
+void mq_receive_probed(struct request *message, struct buffer buffer, void *context);
 
 /* Completes a posted receive with @error and no data. */
 void mq_withdraw(struct request *receive, enum status error);
@@ -128,7 +152,8 @@ void mq_withdraw_from(struct peer *peer);
 /* Frees a message that has left the `unexpected`, `probed` or `active` queue. */
 void mq_discard(struct request *message);
 
-/* A request in its free state has no flag or stage, and msg.id, msg.moved and msg.granted at 0. */
+/* A request in its free state is a tagged receive with no flag, stage or transfer, and msg.moved 0.
+ */
 static ALWAYS_INLINE struct request *mq_new_request(struct mq *mq)
 {
     struct request *request = pool_get(&mq->requests);
@@ -142,12 +167,13 @@ static ALWAYS_INLINE void mq_free_request(struct request *request)
 {
     struct mq *mq = request->mq;
 
-    request->msg.is_send = request->msg.is_active = false;
-    request->msg.is_rendezvous = request->msg.is_declined = false;
+    request->msg.kind = KIND_TAGGED;
+    request->msg.level = LEVEL_COPIED;
+    request->msg.is_send = false;
     request->state = REQUEST_FREE;
     request->mode = COMPLETION_QUEUED;
-    request->index = 0;
-    request->is_whole = request->is_handled = request->is_suspect = false;
+    request->index = request->long_members = 0;
+    request->is_whole = request->is_handled = request->is_suspect = request->awaits_payload = false;
     pool_put(&mq->requests, request);
 }
 
@@ -157,22 +183,10 @@ static ALWAYS_INLINE void mq_queue_completion(struct mq *mq, struct request *req
     list_append(&mq->completed, &request->msg.link);
 }
 
-/* Gives @request a buffer of its own, of user.length bytes.  False if memory has run out. */
-bool mq_attach_buffer(struct request *request);
-void mq_release_buffer(struct request *request);
-
-/* The halves of ptl_up_done(). */
-void mq_finish_send(struct request *send, enum status error);
-void mq_finish_receive(struct request *receive, enum status error);
-
 /* Flow control; mq/throttle.h explains it. */
 
-static inline bool mq_has_work(const struct mq *mq)
-{
-    return !list_is_empty(&mq->throttles);
-}
-
-/* Follows each pass over the transports, and returns how much it has sent or completed. */
+/* Follows each pass over the transports, if `has_work`.  Returns how much it has sent or completed.
+ */
 unsigned mq_progress(struct mq *mq, bool caller_is_away);
 
 /* Wanted every 10 to 100 ms, before a pass. */

@@ -1,17 +1,16 @@
 /* The sender's part in flow control: spending the quota, holding sends, and asking for more. */
-#include "mq/throttle.h"
+#include "mq/parts.h"
 
 #include "base/system.h"
-#include "mq/stage.h"
 
 enum {
-    MOST_BUFFERING_WINDOWS = 16,
+    MOST_BUFFERING_GRANTS = 16,
     LONGEST_UNBUFFERED = 256, /* buffering a message this short would save its receiver nothing */
 };
 
 static uint32_t eager_bytes(const struct ptl_msg *msg)
 {
-    return msg->is_rendezvous ? 0 : msg->length;
+    return msg->transfer ? 0 : msg->length;
 }
 
 static uint64_t cost_of(const struct ptl_msg *msg)
@@ -41,9 +40,9 @@ static void send_buffered(struct throttle *throttle, struct request *send)
     const struct ptl_msg *msg = &send->msg;
 
     throttle->buffering -= MIN(throttle->buffering, cost_of(msg));
-    if (eager_bytes(msg) > LONGEST_UNBUFFERED && send_read_stage(send) &&
-        buffered_keep(throttle, send))
-        ptl_up_done(&send->msg, STATUS_OK);
+    if (eager_bytes(msg) > LONGEST_UNBUFFERED && msg->level == LEVEL_COPIED &&
+        send_read_stage(send) && buffered_keep(throttle, send))
+        send_finish(send, STATUS_OK);
     else
         send_transmit(send);
 }
@@ -107,12 +106,12 @@ static unsigned send_held(struct throttle *throttle)
         count_held(throttle, -1);
         if (!has_quota)
             send_buffered(throttle, request_of(msg));
-        else if (msg->is_rendezvous || request_of(msg)->stage)
+        else if (msg->transfer || request_of(msg)->stage)
             send_transmit(request_of(msg));
         else if (has_room)
             has_room = send_transmit(request_of(msg));
         else
-            throttle->peer->ops->send(msg);
+            send_enqueue(request_of(msg));
     }
     return count;
 }
@@ -139,13 +138,13 @@ bool quota_serve(struct throttle *throttle, unsigned *done)
     bool waits = !list_is_empty(&throttle->held) || !list_is_empty(&throttle->buffered);
 
     throttle->is_leaving &= waits;
-    if (waits && peer->unwatched)
+    if ((waits || peer->awaited) && peer->unwatched)
         peer->ops->watch(peer);
     enum urgency urgency = urgency_of(throttle);
 
     if (urgency <= peer->asked)
         return !throttle->awaits_copy;
-    if (!throttle_tell(peer, CONTROL_ASK, urgency | peer->grants_heard << ASK_PARITY_SHIFT))
+    if (!send_control(peer, CONTROL_ASK, urgency | peer->grants_heard << ASK_PARITY_SHIFT))
         return false;
     peer->asked = urgency;
     ++*done;
@@ -164,7 +163,7 @@ static NOINLINE void send_or_begin_holding(struct request *send)
     unsigned done = 0;
 
     /* No quota is needed for oneself, whose receiver is in this very send; nor without memory. */
-    if (peer->kind == PTL_SELF)
+    if (peer->kind == PTL_SELF && peer->state == PEER_UP)
         peer->quota = UINT32_MAX;
     if (throttle_spend(peer, eager_bytes(&send->msg)) || peer->kind == PTL_SELF ||
         peer->state != PEER_UP || !throttle_get(peer)) {
@@ -192,23 +191,35 @@ static NOINLINE void send_or_await_copy(struct request *send)
     unsigned done = 0;
 
     if (peer->state != PEER_UP) {
-        ptl_up_done(&send->msg, STATUS_UNREACHABLE);
+        send_finish(send, STATUS_UNREACHABLE);
     } else if (is_ready_soon(send)) {
         send_or_begin_holding(send);
     } else if (!throttle_get(peer)) {
-        ptl_up_done(&send->msg, STATUS_NO_MEMORY);
+        send_finish(send, STATUS_NO_MEMORY);
     } else {
         hold(peer->throttle, send);
         quota_serve(peer->throttle, &done);
     }
 }
 
-void throttle_send(struct request *send)
+static void hold_until_connected(struct request *send)
 {
-    struct throttle *throttle = send->msg.peer->throttle;
+    struct throttle *throttle = throttle_get(send->msg.peer);
 
-    if (throttle && !list_is_empty(&throttle->held))
+    if (throttle)
         hold(throttle, send);
+    else
+        send_finish(send, STATUS_NO_MEMORY);
+}
+
+void quota_send(struct request *send)
+{
+    struct peer *peer = send->msg.peer;
+
+    if (mq_holds_sends(peer))
+        hold(peer->throttle, send);
+    else if (unlikely(peer_is_connecting(peer)))
+        hold_until_connected(send);
     else if (unlikely(send->stage))
         send_or_await_copy(send);
     else
@@ -220,7 +231,7 @@ void quota_take_grant(struct throttle *throttle, uint64_t grant)
 {
     struct peer *peer = throttle->peer;
     const struct mq_reports *reports = &mq_of(peer)->reports;
-    uint32_t window = peer->host->quota_grant, extra = grant >> GRANT_EXTRA_SHIFT;
+    uint32_t grant_size = peer->host->quota_grant, extra = grant >> GRANT_EXTRA_SHIFT;
 
     peer->grants_heard++;
     peer->asked = ASKED_NOTHING;
@@ -228,7 +239,7 @@ void quota_take_grant(struct throttle *throttle, uint64_t grant)
     throttle->extra = extra;
     throttle->last_buffering =
         grant & GRANT_BUFFERING
-            ? MIN(MAX(2 * throttle->last_buffering, window), MOST_BUFFERING_WINDOWS * window)
+            ? MIN(MAX(2 * throttle->last_buffering, grant_size), MOST_BUFFERING_GRANTS * grant_size)
             : 0;
     throttle->buffering = throttle->last_buffering;
     if (extra && !list_is_empty(&throttle->held) && reports->held_for_long)
@@ -245,5 +256,5 @@ void mq_fail_held(struct peer *peer)
     struct list *held = peer->throttle ? &peer->throttle->held : NULL;
 
     for (; held && !list_is_empty(held); count_held(peer->throttle, -1))
-        ptl_finish(ptl_first(held), STATUS_UNREACHABLE);
+        send_finish(request_at(list_pop(held)), STATUS_UNREACHABLE);
 }

@@ -1,23 +1,24 @@
-#include "mq/stage.h"
+/* The calls that reach the stage of a request. */
+#include "mq/parts.h"
 
-static bool reserve(struct request *request)
+static bool reserve_host_memory(struct stage *stage, uint64_t length)
 {
-    struct stage *stage = request->stage;
-
     if (!stage->host && !stage->error)
-        stage->ops->reserve(stage, request->msg.wanted);
-    request->msg.buffer = stage->host;
+        stage->ops->reserve(stage, length);
     return stage->host != NULL;
 }
 
-enum ptl_read ptl_up_read(struct ptl_msg *send, uint32_t end)
+enum ptl_read ptl_up_read(struct ptl_msg *send, uint64_t end)
 {
     struct request *request = request_of(send);
     struct stage *stage = request->stage;
 
     if (likely(!stage) || !end)
         return PTL_READ;
-    if (reserve(request) && !stage->ops->read(stage, end)) {
+    bool has_memory = reserve_host_memory(stage, request_wanted(request));
+
+    send->buffer = stage->host;
+    if (has_memory && !stage->ops->read(stage, end)) {
         request->mq->awaits_copy = true;
         return PTL_READING;
     }
@@ -29,14 +30,14 @@ bool ptl_up_is_staged(struct ptl_msg *send)
     return request_of(send)->stage != NULL;
 }
 
-void ptl_up_export(struct ptl_msg *send, struct ptl_export *ticket)
+void ptl_up_export(struct ptl_msg *send, struct ptl_export *handle)
 {
     struct stage *stage = request_of(send)->stage;
 
-    stage->ops->lend(stage, send->length, send->peer->kind != PTL_SELF, ticket);
+    stage->ops->export_buffer(stage, send->peer->kind != PTL_SELF, handle);
 }
 
-void ptl_up_stored(struct ptl_msg *receive, uint32_t offset, uint32_t length)
+void ptl_up_stored(struct ptl_msg *receive, uint64_t offset, uint64_t length)
 {
     struct stage *stage = request_of(receive)->stage;
 
@@ -44,36 +45,16 @@ void ptl_up_stored(struct ptl_msg *receive, uint32_t offset, uint32_t length)
         stage->ops->stored(stage, offset, length);
 }
 
-struct request *mq_irecv_staged(struct mq *mq, struct pattern pattern, struct stage *stage,
-                                uint32_t length, void *context)
+/* A receive that imports its data, or has nowhere to put it, wants none from the transport. */
+COLD uint64_t stage_prepare_receive(struct request *receive, uint64_t wanted,
+                                    const struct ptl_export *handle)
 {
-    struct request *message = arrival_queue_find(&mq->unexpected, &pattern);
-
-    if (message)
-        message->stage = stage;
-    struct request *receive = mq_irecv(mq, pattern, stage->buffer, length, context);
-
-    if (message)
-        return receive;
-    if (receive && receive->state == REQUEST_POSTED)
-        receive->stage = stage;
-    else
-        stage->ops->end(stage);
-    return receive;
-}
-
-/* A receive that has its data already, or has nowhere to put it, wants none from the transport. */
-COLD void mq_stage_receive(struct request *receive, const struct ptl_export *ticket)
-{
-    struct ptl_msg *msg = &receive->msg;
+    const struct ptl_msg *msg = &receive->msg;
     struct stage *stage = receive->stage;
+    bool may_import = handle && msg->peer->state == PEER_UP &&
+                      msg->transfer->session == msg->peer->session && !stage->error;
 
-    if (!msg->wanted)
-        return;
-    bool is_linked = msg->peer->state == PEER_UP && receive->msg.session == msg->peer->session;
-
-    if (ticket && is_linked && !stage->error && stage->ops->fetch(stage, ticket, msg->wanted))
-        stage->fetched = msg->wanted;
-    if (stage->fetched || !reserve(receive))
-        msg->wanted = 0;
+    if (!wanted || (may_import && stage->ops->import_buffer(stage, handle, wanted)))
+        return 0;
+    return reserve_host_memory(stage, wanted) ? wanted : 0;
 }

@@ -19,8 +19,18 @@ static ALWAYS_INLINE struct envelope envelope_of(const psm2_mq_tag_t *tag, uint3
 static ALWAYS_INLINE struct pattern pattern_of(psm2_epaddr_t source, const psm2_mq_tag_t *tag,
                                                const psm2_mq_tag_t *mask)
 {
-    return (struct pattern){ from_epaddr(source), read_tag_low(tag), read_tag_low(mask), tag->tag2,
-                             mask->tag2 };
+    return (struct pattern){ from_epaddr(source), read_tag_low(tag), read_tag_low(mask),
+                             tag->tag2,           mask->tag2,        KIND_TAGGED };
+}
+
+static struct outgoing outgoing_of(psm2_epaddr_t peer, uint32_t flags, struct envelope envelope,
+                                   void *context)
+{
+    return (struct outgoing){ .peer = from_epaddr(peer),
+                              .tag_low = envelope.low,
+                              .tag_high = envelope.high,
+                              .level = flags & PSM2_MQ_FLAG_SENDSYNC ? LEVEL_MATCHED : LEVEL_COPIED,
+                              .context = context };
 }
 
 static COLD psm2_error_t bad_post(psm2_mq_t mq)
@@ -58,10 +68,9 @@ static NOINLINE psm2_error_t isend_slow(psm2_mq_t mq, psm2_epaddr_t peer, uint32
 {
     if (!is_valid_send(mq, peer, data, length) || !tag || !handle)
         return bad_post(mq);
-    return ep_isend(from_epaddr(peer), envelope_of(tag, length), data,
-                    flags & PSM2_MQ_FLAG_SENDSYNC, context, handle)
-               ? PSM2_OK
-               : no_memory(mq);
+    struct outgoing outgoing = outgoing_of(peer, flags, envelope_of(tag, length), context);
+
+    return ep_isend(&outgoing, data, length, handle) ? PSM2_OK : no_memory(mq);
 }
 
 FLATTEN psm2_error_t psm2_mq_isend2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags,
@@ -69,12 +78,13 @@ FLATTEN psm2_error_t psm2_mq_isend2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t f
                                     void *context, psm2_mq_req_t *req)
 {
     if (unlikely(!is_valid_send(mq, dest, buf, len) || !stag || !req ||
-                 flags & PSM2_MQ_FLAG_SENDSYNC || !ep_enter_to_post(ep_of_mq(from_mq(mq)))))
+                 flags & PSM2_MQ_FLAG_SENDSYNC ||
+                 !ep_enter_to_send(ep_of_mq(from_mq(mq)), from_epaddr(dest), len)))
         return isend_slow(mq, dest, flags, stag, buf, len, context, req);
     struct request *send = mq_new_request(from_mq(mq));
 
     *req = to_req(send);
-    mq_start_send(send, from_epaddr(dest), envelope_of(stag, len), buf, false, context);
+    mq_start_send(send, from_epaddr(dest), envelope_of(stag, len), buf, context);
     ep_unlock_fast(ep_of_mq(from_mq(mq)));
     return PSM2_OK;
 }
@@ -100,14 +110,23 @@ static COLD psm2_error_t send_failed(const struct peer *peer, enum status error)
                        peer_name(peer, name), status_text(error));
 }
 
+static NOINLINE psm2_error_t send_slow(psm2_epaddr_t peer, uint32_t flags, struct envelope envelope,
+                                       const void *data)
+{
+    enum status error = ep_send(outgoing_of(peer, flags, envelope, NULL), data, envelope.length);
+
+    return likely(!error) ? PSM2_OK : send_failed(from_epaddr(peer), error);
+}
+
 static ALWAYS_INLINE psm2_error_t send_blocking(psm2_mq_t mq, psm2_epaddr_t peer, uint32_t flags,
                                                 struct envelope envelope, const void *data)
 {
     if (unlikely(!is_valid_send(mq, peer, data, envelope.length)))
         return bad_post(mq);
-    enum status error = ep_send(from_epaddr(peer), envelope, data, flags & PSM2_MQ_FLAG_SENDSYNC);
-
-    return likely(!error) ? PSM2_OK : send_failed(from_epaddr(peer), error);
+    if (likely(!(flags & PSM2_MQ_FLAG_SENDSYNC)) &&
+        likely(ep_try_send(from_epaddr(peer), envelope, data)))
+        return PSM2_OK;
+    return send_slow(peer, flags, envelope, data);
 }
 
 FLATTEN psm2_error_t psm2_mq_send(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t flags, uint64_t stag,

@@ -111,7 +111,7 @@ static psm2_error_t query_peer_locked(psm2_info_query_t query, void *out,
     switch (query) {
     case PSM2_INFO_QUERY_CONFIG:
         return put_number(out, describe_transport(peer, &route) |
-                                   (mq_of(peer)->gpu ? PSM2_INFO_QUERY_CONFIG_CUDA : 0));
+                                   (ep_of_peer(peer)->gpu ? PSM2_INFO_QUERY_CONFIG_CUDA : 0));
     case PSM2_INFO_QUERY_THRESH:
         return query_threshold(args[2].mstq, out, peer, &route);
     case PSM2_INFO_QUERY_DEVICE_NAME:

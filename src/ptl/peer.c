@@ -3,21 +3,26 @@
 #include <string.h>
 
 static bool absent_try_send(struct peer *peer, struct envelope envelope, const void *data,
-                            bool active)
+                            enum message_kind kind)
 {
-    (void)peer, (void)envelope, (void)data, (void)active;
+    (void)peer, (void)envelope, (void)data, (void)kind;
     return false;
 }
 
-static void absent_fail(struct ptl_msg *msg)
+static void absent_send(struct ptl_msg *msg)
 {
     ptl_up_done(msg, STATUS_UNREACHABLE);
 }
 
+static void absent_accept(struct transfer *transfer)
+{
+    absent_send(transfer->msg);
+}
+
 static const struct ptl_ops absent_ops = {
     .try_send = absent_try_send,
-    .send = absent_fail,
-    .accept = absent_fail,
+    .send = absent_send,
+    .accept = absent_accept,
 };
 
 void ptl_host_init(struct ptl_host *host, const uuid_t job_key, uint64_t seed)
@@ -25,6 +30,7 @@ void ptl_host_init(struct ptl_host *host, const uuid_t job_key, uint64_t seed)
     *host = (struct ptl_host){ .transfers.random = seed, .rank = RANK_UNKNOWN };
     memcpy(host->job_key, job_key, sizeof(host->job_key));
     pool_init(&host->peer_pool, sizeof(struct peer));
+    pool_init(&host->transfer_pool, sizeof(struct transfer));
 }
 
 void ptl_host_fini(struct ptl_host *host)
@@ -32,6 +38,7 @@ void ptl_host_fini(struct ptl_host *host)
     ids_fini(&host->transfers);
     map_fini(&host->peers);
     pool_fini(&host->peer_pool);
+    pool_fini(&host->transfer_pool);
 }
 
 static struct peer *peer_of(uint64_t *epid)
@@ -122,6 +129,7 @@ void peer_set_up(struct peer *peer, enum ptl_kind kind, const struct ptl_ops *op
     peer->quota = peer->host->quota_grant;
     peer->has_reserve = true;
     peer->asked = peer->grants_heard = peer->grants_given = 0;
+    ptl_up_connected(peer);
 }
 
 void peer_set_down(struct peer *peer, enum status error)
@@ -133,6 +141,9 @@ void peer_set_down(struct peer *peer, enum status error)
     peer->ops = &absent_ops;
     peer->link = NULL;
     peer->unwatched = true;
+    peer->quota = 0;
     if (was_up)
         ptl_up_peer_lost(peer);
+    else
+        ptl_up_connect_failed(peer);
 }

@@ -63,7 +63,7 @@ struct peer {
     unsigned asked : 2;        /* enum urgency, since its last grant */
     unsigned grants_heard : 1; /* these two count modulo 2 */
     unsigned grants_given : 1;
-    unsigned burst_length : 4; /* for api/burst.c: its flushes in the burst of this number */
+    unsigned burst_length : 4; /* for core/burst.c: its flushes in the burst of this number */
     unsigned burst_number : 23;
     struct throttle *throttle; /* NULL while flow control has nothing more to remember */
 
@@ -72,7 +72,7 @@ struct peer {
     epid_t epid;
     _Atomic(void *) context; /* the user sets and reads these two without the lock */
     _Atomic(const char *) label;
-    _Atomic uint32_t rank; /* from its greeting, or RANK_UNKNOWN; read without the lock too */
+    _Atomic uint32_t rank; /* from its hello, or RANK_UNKNOWN; read without the lock too */
 };
 
 struct ptl_host {
@@ -81,9 +81,9 @@ struct ptl_host {
     bool deferred;
     epid_t epid;
     uuid_t job_key;
-    struct ids transfers; /* rendezvous messages, by ptl_msg.id */
+    struct ids transfers; /* those that have an id */
     struct map peers;
-    struct pool peer_pool;
+    struct pool peer_pool, transfer_pool;
     uint8_t service_level; /* for new peers */
     uint32_t quota_grant;  /* what a new link may send, and each grant adds */
     uint32_t rank;         /* of this process, or RANK_UNKNOWN */
@@ -97,6 +97,12 @@ struct peer *peer_find(const struct ptl_host *host, epid_t epid);
 /* Finds the peer, or makes it in PEER_IDLE.  NULL when memory has run out. */
 struct peer *peer_get(struct ptl_host *host, epid_t epid);
 
+/* Whether a connect is under way, so that requests wait for its result. */
+static inline bool peer_is_connecting(const struct peer *peer)
+{
+    return peer->state == PEER_CONNECTING || (peer->state == PEER_IDLE && peer->callers);
+}
+
 /* The user has connected, and keeps the address until a disconnect. */
 void peer_hand_out(struct peer *peer);
 
@@ -106,7 +112,7 @@ void peer_collect(struct peer *peer);
 /* Walks the peers: start @cursor at 0, and stop at NULL.  Peers must not come or go meanwhile. */
 struct peer *peer_next(const struct ptl_host *host, uint32_t *cursor);
 
-/* A transport's word on how its handshake or link stands. */
+/* A transport reports the state of its handshake or link. */
 void peer_set_connecting(struct peer *peer, enum ptl_kind kind, void *link);
 void peer_set_idle(struct peer *peer);
 void peer_set_up(struct peer *peer, enum ptl_kind kind, const struct ptl_ops *ops, void *link);

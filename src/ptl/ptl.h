@@ -1,91 +1,29 @@
 /* The interface between the message queue and the transports.  Callers hold the endpoint's lock.
  *
  * A transport carries messages to a peer reliably and in order, in one of two ways.  An eager
- * message takes its data along.  A rendezvous message is offered, and its data moves only once the
- * receiver has accepted it.  An active message is an eager one with a flag: it bypasses matching.
- */
+ * message takes its data along.  A rendezvous is offered, and its transfer moves the data once the
+ * receiver has accepted it. */
 #pragma once
 
 #include "base/copy.h"
-#include "base/list.h"
 #include "base/timer.h"
-#include "ptl/peer.h"
-
-/* A message's 96-bit tag and length, in two registers. */
-struct envelope {
-    uint64_t low;
-    uint32_t high;
-    uint32_t length;
-};
-
-/* An active message with the first bit in envelope.high is the message queue's own; see
- * mq/throttle.h.  Only with the second does it carry any of the user's data. */
-#define PTL_CONTROL (UINT32_C(1) << 31)
-#define PTL_CONTROL_WITH_DATA (UINT32_C(1) << 30)
-
-static inline bool ptl_has_user_data(struct envelope envelope, bool active)
-{
-    return !active || (envelope.high & (PTL_CONTROL | PTL_CONTROL_WITH_DATA)) != PTL_CONTROL;
-}
-
-struct traffic {
-    uint64_t messages, bytes;
-};
-
-static inline void traffic_add(struct traffic *traffic, uint32_t bytes)
-{
-    traffic->messages++;
-    traffic->bytes += bytes;
-}
-
-struct tag {
-    alignas(16) uint64_t low;
-    uint32_t high;
-    uint32_t unused;
-};
-
-/* A message, as a transport and the message queue share it.  PSM2's clients read the members up to
- * `scratch` in place, so their offsets are fixed. */
-struct ptl_msg {
-    struct peer *peer;
-    struct tag tag;
-    struct tag selector; /* the bits of the tag that a receive compares */
-    uint8_t *buffer;
-    uint32_t capacity; /* of the buffer */
-    uint32_t status;   /* enum status */
-    uint32_t wanted;   /* the bytes that the receiver takes */
-    uint32_t length;   /* as sent */
-    void *context;
-    uint64_t scratch[4]; /* the user's while the request is; until then, a buffer for a few bytes */
-
-    struct list link; /* the transport's, from send() or accept() until ptl_up_done() */
-    bool is_send;
-    bool is_active;
-    bool is_rendezvous;
-    bool is_declined; /* an offer that will never be matched: its send fails */
-    uint32_t id;      /* in ptl_host.transfers, or 0 */
-    uint32_t remote_id;
-    uint32_t moved, granted; /* the transport's; 0 at first */
-    uint32_t session;        /* the peer's, when the message arrived */
-    uint64_t remote_address; /* as given to ptl_up_offer() */
-};
-
-/* Tells a receiver on the same host how to reach a staged buffer.  Transports only carry it. */
-struct ptl_export {
-    uint64_t words[13];
-};
+#include "ptl/transfer.h"
 
 #define PTL_TIME_TO_CONFIRM_DEATH (3 * SECOND)
 
 struct ptl_ops {
     /* Sends an eager message and is done with @data, or does nothing and returns false. */
-    bool (*try_send)(struct peer *peer, struct envelope envelope, const void *data, bool active);
+    bool (*try_send)(struct peer *peer, struct envelope envelope, const void *data,
+                     enum message_kind kind);
 
-    /* Queues a message.  It is done when its buffer is no longer needed. */
+    /* Queues a message, which is a rendezvous if it has a transfer.  It is done at its level. */
     void (*send)(struct ptl_msg *msg);
 
     /* Fetches the wanted bytes of an offered message, or declines it. */
-    void (*accept)(struct ptl_msg *msg);
+    void (*accept)(struct transfer *transfer);
+
+    /* Whether try_send() falls short of LEVEL_ACKNOWLEDGED. */
+    bool needs_acknowledgements;
 
     /* Optional: something now depends on the peer.  If it was watched already, it is asked now. */
     void (*watch)(struct peer *peer);
@@ -114,26 +52,22 @@ struct ptl_ops {
 };
 
 /* Calls from a transport, which src/mq answers.  None runs a user's code, and none calls back but
- * the offers, which may call accept().  False or NULL means that there is no room for the
+ * ptl_up_offer(), which may call accept().  False or NULL means that there is no room for the
  * message, and that it must be presented again later. */
 
 /* An eager message, whole. */
-bool ptl_up_message(struct peer *peer, struct envelope envelope, const void *data, bool active);
+bool ptl_up_message(struct peer *peer, struct envelope envelope, const void *data,
+                    enum message_kind kind);
 
 /* An eager message whose data will follow, by ptl_append(). */
-struct ptl_msg *ptl_up_begin(struct peer *peer, struct envelope envelope, bool active);
+struct ptl_msg *ptl_up_begin(struct peer *peer, struct envelope envelope, enum message_kind kind);
 
-bool ptl_up_offer(struct peer *peer, struct envelope envelope, uint32_t remote_id,
-                  uint64_t remote_address);
+bool ptl_up_offer(struct peer *peer, const struct offer *offer);
 
-/* The same with a ticket, which may let the receive accept none of the bytes and still get all. */
-bool ptl_up_lent_offer(struct peer *peer, struct envelope envelope, uint32_t remote_id,
-                       uint64_t remote_address, const struct ptl_export *ticket);
-
-/* A staged message's user.buffer is host memory that stands in for the user's; see mq/stage.h.  Of
- * a staged rendezvous send, only the bytes that ptl_up_read() has covered are there. */
+/* A staged message's buffer is host memory that stands in for the user's; see mq/stage.h.  Of a
+ * staged rendezvous send, only the bytes that ptl_up_read() has covered are there. */
 bool ptl_up_is_staged(struct ptl_msg *send);
-void ptl_up_export(struct ptl_msg *staged_send, struct ptl_export *ticket);
+void ptl_up_export(struct ptl_msg *staged_send, struct ptl_export *handle);
 
 enum ptl_read {
     PTL_READ,
@@ -141,17 +75,17 @@ enum ptl_read {
     PTL_UNREADABLE, /* the send will fail however it ends, and the receiver must be told */
 };
 
-/* Readies a rendezvous send's user.buffer up to @end, without waiting.  On the network, bytes that
+/* Readies a rendezvous send's buffer up to @end, without waiting.  On the network, bytes that
  * are PTL_UNREADABLE may be sent all the same. */
-enum ptl_read ptl_up_read(struct ptl_msg *send, uint32_t end);
+enum ptl_read ptl_up_read(struct ptl_msg *send, uint64_t end);
 
 /* Gives back a receive that accept() cannot serve yet.  The next pass presents it again. */
 void ptl_up_postpone(struct ptl_msg *receive);
 
-/* These bytes of a rendezvous receive are final.  It need not be told, and never twice. */
-void ptl_up_stored(struct ptl_msg *receive, uint32_t offset, uint32_t length);
+/* Optional: these bytes of a rendezvous receive are final.  No byte may be named twice. */
+void ptl_up_stored(struct ptl_msg *receive, uint64_t offset, uint64_t length);
 
-/* Ends the transport's part in @msg, which must be in none of its lists. */
+/* Ends the transport's part in @msg and its transfer, which must be in none of its lists. */
 void ptl_up_done(struct ptl_msg *msg, enum status error);
 
 /* A peer that something depends on has not answered for another second. */
@@ -160,29 +94,13 @@ void ptl_up_silent(struct peer *peer, unsigned seconds);
 /* Whether the peer has been told that it may stop reading.  No send can succeed after that. */
 bool ptl_up_has_said_break(const struct peer *peer);
 
+/* A connect has ended, and the peer is up or down. */
+void ptl_up_connected(struct peer *peer);
+void ptl_up_connect_failed(struct peer *peer);
+
 /* A link that is up is about to end: before its messages are failed, and then after. */
 void ptl_up_losing(struct peer *peer, enum loss loss);
 void ptl_up_peer_lost(struct peer *peer);
-
-static inline struct ptl_msg *ptl_msg_of(struct list *link)
-{
-    return container_of(link, struct ptl_msg, link);
-}
-
-/* The first message of @list, or NULL. */
-static inline struct ptl_msg *ptl_first(struct list *list)
-{
-    return list_is_empty(list) ? NULL : ptl_msg_of(list->next);
-}
-
-/* The rendezvous that @peer may refer to by @id, or NULL. */
-static inline struct ptl_msg *ptl_find(const struct peer *peer, uint32_t id, bool is_send)
-{
-    uint32_t *found = ids_find(&peer->host->transfers, id);
-    struct ptl_msg *msg = found ? container_of(found, struct ptl_msg, id) : NULL;
-
-    return msg && msg->peer == peer && msg->is_send == is_send ? msg : NULL;
-}
 
 /* Takes @msg out of the transport's list, and ends the transport's part in it. */
 static inline void ptl_finish(struct ptl_msg *msg, enum status error)
@@ -197,20 +115,20 @@ static inline void ptl_fail_all(struct list *list)
         ptl_finish(ptl_msg_of(at), STATUS_UNREACHABLE);
 }
 
-static inline void tag_set(struct tag *tag, uint64_t low, uint32_t high)
+/* The same two for transfers. */
+static inline void transfer_finish(struct transfer *transfer, enum status error)
 {
-    uint64_t padded_high = high; /* one store, for two members */
-
-    tag->low = low;
-    memcpy((char *)tag + offsetof(struct tag, high), &padded_high, sizeof(padded_high));
+    list_remove(&transfer->link);
+    ptl_up_done(transfer->msg, error);
 }
 
-static inline struct envelope ptl_envelope(const struct ptl_msg *msg)
+static inline void transfer_fail_all(struct list *list)
 {
-    return (struct envelope){ msg->tag.low, msg->tag.high, msg->length };
+    list_for_each_safe(at, list)
+        transfer_finish(transfer_at(at), STATUS_UNREACHABLE);
 }
 
-/* Stores a part of an arriving message, as far as the receiver wants it. */
+/* Stores a part of an arriving eager message, as far as the receiver wants it. */
 static inline void ptl_store(struct ptl_msg *msg, uint32_t offset, const void *data,
                              uint32_t length)
 {

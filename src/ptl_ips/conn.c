@@ -108,6 +108,14 @@ void conn_destroy(struct conn *conn, enum status error)
     free(conn);
 }
 
+void conn_give_way(struct conn *conn)
+{
+    xfer_conn_abort(&conn->xfer);
+    peer_set_idle(conn->xfer.peer);
+    conn->xfer.peer = NULL;
+    conn_destroy(conn, STATUS_OK);
+}
+
 void conn_drop(struct conn *conn, enum loss loss)
 {
     if (conn->state == CONN_UP)

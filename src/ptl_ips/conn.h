@@ -163,6 +163,10 @@ void conn_detach_peer(struct conn *conn, enum status error);
 /* Frees a connection that is not up.  If it is connecting, its peer goes down with @error. */
 void conn_destroy(struct conn *conn, enum status error);
 
+/* Frees our call for one from the peer that has crossed it.  What waits for the peer goes on doing
+ * so. */
+void conn_give_way(struct conn *conn);
+
 /* Ends any connection without telling the peer.  What depends on it fails. */
 void conn_drop(struct conn *conn, enum loss loss);
 

@@ -165,7 +165,9 @@ static void accept_call(struct ips *ips, const struct wire_hello *call)
 
     if (conn) {
         peer->callers++;
-        if (peer->link)
+        if (peer->state == PEER_CONNECTING)
+            conn_give_way(conn_of_peer(peer));
+        else if (peer->link)
             conn_drop(conn_of_peer(peer), LOSS_RESET);
         peer->callers--;
         conn_bring_up(conn, call, cookie_of_call(conn, call));

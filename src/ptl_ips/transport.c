@@ -2,9 +2,9 @@
 #include "ptl_ips/conn.h"
 
 static FLATTEN bool ips_try_send(struct peer *peer, struct envelope envelope, const void *data,
-                                 bool active)
+                                 enum message_kind kind)
 {
-    return xfer_try_send(peer->link, envelope, data, active);
+    return xfer_try_send(peer->link, envelope, data, kind);
 }
 
 static void ips_send(struct ptl_msg *msg)
@@ -12,9 +12,9 @@ static void ips_send(struct ptl_msg *msg)
     xfer_send(msg->peer->link, msg);
 }
 
-static void ips_accept(struct ptl_msg *msg)
+static void ips_accept(struct transfer *transfer)
 {
-    xfer_accept(msg->peer->link, msg);
+    xfer_accept(transfer->msg->peer->link, transfer);
 }
 
 static void ips_watch(struct peer *peer)
@@ -61,6 +61,7 @@ const struct ptl_ops ips_ops = {
     .try_send = ips_try_send,
     .send = ips_send,
     .accept = ips_accept,
+    .needs_acknowledgements = true,
     .watch = ips_watch,
     .is_flushed = ips_is_flushed,
     .unacknowledged = ips_unacknowledged,

@@ -5,7 +5,7 @@
 #include "ptl_ips/path/wire.h"
 #include "ptl_ips/transfer/wire.h"
 
-enum { WIRE_VERSION = 2 };
+enum { WIRE_VERSION = 3 };
 
 enum {
     FEATURE_REGIONS = 1,  /* its sender can send to regions, and may grant them */
@@ -15,6 +15,13 @@ enum {
 /* The error in a REFUSE for a CONNECT that came from an address other than its sender's.  `mtu`
  * then has that address, and the caller goes on trying. */
 #define REFUSAL_TRANSLATED STATUS_NETWORK_ERROR
+
+/* Reserved for a sender's further addresses, of either family. */
+struct wire_address {
+    uint8_t ip[16];
+    uint16_t port;
+    uint16_t link_gbps;
+};
 
 /* The members up to `to` are the same in every version, and so is REFUSE. */
 struct wire_hello {
@@ -37,8 +44,16 @@ struct wire_hello {
     uint16_t flows;
     uint64_t locators[HAL_MAX_RAILS];
     uint32_t rank; /* its sender's, or RANK_UNKNOWN */
-    uint32_t unused;
+
+    /* Reserved: each is sent as 0, and ignored but for the proof. */
+    uint32_t address_count;
+    struct wire_address addresses[HAL_MAX_RAILS];
+    uint64_t identity;                               /* apart from any address */
+    uint64_t caller_nonce_high, listener_nonce_high; /* for nonces of 128 bits */
+    uint8_t sealed_proof[32];                        /* of a secret key */
+
     uint64_t proof; /* of the job key, over all that is before it; 0 in REFUSE */
 };
 
-static_assert(sizeof(struct wire_hello) == 120, "it has no padding");
+static_assert(sizeof(struct wire_hello) == 256, "it has no padding");
+static_assert(sizeof(struct wire_hello) <= WIRE_MIN_MTU, "it fits any path");

@@ -1,31 +1,39 @@
 #include "ptl_self/self.h"
 
-/* A message that is synchronous, or too large to buffer, is offered by its own address. */
+/* Only a rendezvous comes here. */
 static void self_send(struct ptl_msg *msg)
 {
-    struct ptl_export ticket;
+    struct ptl_export handle;
     bool is_staged = ptl_up_is_staged(msg);
+    bool has_id = transfer_assign_id(msg->transfer);
+    struct offer offer = { .tag_low = msg->tag.low,
+                           .tag_high = msg->tag.high,
+                           .kind = msg->kind,
+                           .length = msg->transfer->length,
+                           .id = msg->transfer->id,
+                           .is_staged = is_staged,
+                           .handle = is_staged ? &handle : NULL };
 
     if (is_staged)
-        ptl_up_export(msg, &ticket);
-    if (!ptl_up_lent_offer(msg->peer, ptl_envelope(msg), 0, (uintptr_t)msg,
-                           is_staged ? &ticket : NULL))
+        ptl_up_export(msg, &handle);
+    if (!has_id || !ptl_up_offer(msg->peer, &offer))
         ptl_up_done(msg, STATUS_NO_MEMORY);
 }
 
-static void self_accept(struct ptl_msg *receive)
+static void self_accept(struct transfer *transfer)
 {
-    struct ptl_msg *send = (struct ptl_msg *)(uintptr_t)receive->remote_address;
-    enum ptl_read read = ptl_up_read(send, receive->wanted);
+    struct ptl_msg *receive = transfer->msg;
+    struct ptl_msg *send = transfer_find(receive->peer, transfer->remote_id, true)->msg;
+    enum ptl_read read = ptl_up_read(send, transfer->wanted);
     bool has_data = read == PTL_READ;
 
     if (read == PTL_READING) {
         ptl_up_postpone(receive);
         return;
     }
-    if (has_data)
-        ptl_store(receive, 0, send->buffer, send->length);
-    ptl_up_done(send, receive->is_declined ? STATUS_UNREACHABLE : STATUS_OK);
+    if (has_data && transfer->wanted)
+        copy_long(receive->buffer, send->buffer, transfer->wanted);
+    ptl_up_done(send, transfer->is_declined ? STATUS_UNREACHABLE : STATUS_OK);
     ptl_up_done(receive, has_data ? STATUS_OK : STATUS_DEVICE_FAILED);
 }
 

@@ -60,9 +60,9 @@ static ALWAYS_INLINE void write_tiny(struct shm_link *link, struct envelope enve
 }
 
 static bool write_inline(struct shm_link *link, struct envelope envelope, const void *data,
-                         bool active)
+                         enum message_kind kind)
 {
-    unsigned type = SLOT_INLINE | (active ? SLOT_ACTIVE : 0);
+    unsigned type = type_with_kind(SLOT_INLINE, kind);
     bool is_tiny = envelope.length <= SHM_HALF_BYTES;
 
     if (!(is_tiny && link->open_half) && !has_slots(link, 1))
@@ -88,7 +88,7 @@ NOINLINE void link_copy_to_pool(struct shm_link *link, uint32_t pool_offset, con
     uint64_t start = timed ? clock_now() : 0;
 
     if (uses_non_temporal(link, bytes))
-        copy_streaming(to, from, bytes);
+        copy_non_temporal(to, from, bytes);
     else
         copy_long(to, from, bytes);
     if (timed) {
@@ -114,7 +114,7 @@ static ALWAYS_INLINE int32_t reserve_eager(struct shm_link *link, uint32_t bytes
 }
 
 static bool write_short(struct shm_link *link, struct envelope envelope, const void *data,
-                        bool active)
+                        enum message_kind kind)
 {
     int32_t pool_offset = reserve_eager(link, envelope.length, 1, true);
 
@@ -132,16 +132,16 @@ static bool write_short(struct shm_link *link, struct envelope envelope, const v
     slot->tag_low = envelope.low;
     slot->tag_high = envelope.high;
     slot->pool_offset = pool_offset;
-    publish_slot(link, slot, SLOT_SHORT | (active ? SLOT_ACTIVE : 0), envelope.length);
+    publish_slot(link, slot, type_with_kind(SLOT_SHORT, kind), envelope.length);
     return true;
 }
 
 /* Writes up to a block of an eager message.  Returns the bytes written, 0 if there is no room. */
 static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, const uint8_t *data,
-                             uint32_t offset, bool active)
+                             uint32_t offset, enum message_kind kind)
 {
     if (envelope.length < STORE_LEAST_BYTES)
-        return write_short(link, envelope, data, active) ? envelope.length : 0;
+        return write_short(link, envelope, data, kind) ? envelope.length : 0;
     uint32_t length = MIN(envelope.length - offset, SHM_BLOCK_BYTES);
     uint32_t fragment = fragment_size(link, envelope.length);
     bool is_burst = link_wrote_last(link);
@@ -158,8 +158,8 @@ static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, co
         slot->tag_high = envelope.high;
         slot->pool_offset = pool_offset + done;
         slot->length = envelope.length;
-        publish_slot(link, slot,
-                     offset + done ? SLOT_MORE : SLOT_EAGER | (active ? SLOT_ACTIVE : 0), bytes);
+        publish_slot(link, slot, offset + done ? SLOT_MORE : type_with_kind(SLOT_EAGER, kind),
+                     bytes);
     }
     if (is_burst && !uses_non_temporal(link, length))
         prefetch_lines_for_write((uintptr_t)link->shm->segment->pool + pool_offset +
@@ -185,22 +185,23 @@ NOINLINE void link_prefetch_pool(struct shm_link *link)
 }
 
 static NOINLINE FLATTEN bool shm_try_send_slow(struct shm_link *link, struct envelope envelope,
-                                               const void *data, bool active)
+                                               const void *data, enum message_kind kind)
 {
     if (!list_is_empty(&link->queue))
         return false;
     if (envelope.length <= SHM_INLINE_BYTES)
-        return write_inline(link, envelope, data, active);
-    return envelope.length <= SHM_BLOCK_BYTES && write_pooled(link, envelope, data, 0, active);
+        return write_inline(link, envelope, data, kind);
+    return envelope.length <= SHM_BLOCK_BYTES && write_pooled(link, envelope, data, 0, kind);
 }
 
-bool shm_try_send(struct peer *peer, struct envelope envelope, const void *data, bool active)
+bool shm_try_send(struct peer *peer, struct envelope envelope, const void *data,
+                  enum message_kind kind)
 {
     struct shm_link *link = peer->link;
 
-    if (unlikely(envelope.length > SHM_HALF_BYTES) || unlikely(active) ||
+    if (unlikely(envelope.length > SHM_HALF_BYTES) || unlikely(kind != KIND_TAGGED) ||
         unlikely(!list_is_empty(&link->queue)) || unlikely(link->written == link->writable))
-        return shm_try_send_slow(link, envelope, data, active);
+        return shm_try_send_slow(link, envelope, data, kind);
     write_tiny(link, envelope, data, SLOT_INLINE);
     return true;
 }
@@ -210,12 +211,12 @@ bool link_write_eager(struct shm_link *link, struct ptl_msg *msg)
     struct envelope envelope = ptl_envelope(msg);
 
     if (envelope.length > SHM_INLINE_BYTES) {
-        uint32_t bytes = write_pooled(link, envelope, msg->buffer, msg->moved, msg->is_active);
+        uint32_t bytes = write_pooled(link, envelope, msg->buffer, msg->moved, msg->kind);
 
         msg->moved += bytes;
         if (msg->moved < envelope.length)
             return bytes != 0;
-    } else if (!write_inline(link, envelope, msg->buffer, msg->is_active)) {
+    } else if (!write_inline(link, envelope, msg->buffer, msg->kind)) {
         return false;
     }
     ptl_finish(msg, STATUS_OK);

@@ -8,11 +8,12 @@
 
 #include "base/compiler.h"
 #include "base/platform.h"
+#include "ptl/message.h"
 
 #include <pthread.h>
 
 enum {
-    SHM_VERSION = 4 | LIBC_FAMILY << 16, /* a segment holds a mutex */
+    SHM_VERSION = 5 | LIBC_FAMILY << 16, /* a segment holds a mutex */
     SHM_MAX_LINKS = 64 * 64,
     SHM_SLOTS = 256,
     SHM_INLINE_BYTES = 48,
@@ -40,11 +41,11 @@ enum slot_type {
 };
 
 enum {
-    SLOT_TYPE_MASK = 0x3f,
+    SLOT_TYPE_MASK = 0xf,
     /* On SLOT_INLINE: the next slot is the second half of this line, and is SLOT_INLINE too or else
      * SLOT_PADDING.  In a burst this halves the lines that move between the caches. */
-    SLOT_HALF = 0x40,
-    SLOT_ACTIVE = 0x80, /* on SLOT_INLINE, SLOT_SHORT and SLOT_EAGER */
+    SLOT_HALF = 0x10,
+    SLOT_KIND_SHIFT = 5, /* enum message_kind, on a slot that starts a message */
 };
 
 struct shm_slot {
@@ -57,9 +58,9 @@ struct shm_slot {
         uint8_t bytes[SHM_INLINE_BYTES];
         struct {
             uint32_t pool_offset; /* of the payload, in the writer's pool */
-            uint32_t length;
             uint32_t id;
-            uint32_t offset;
+            uint64_t length;
+            uint64_t offset;
             uint64_t address;
         };
     };
@@ -94,10 +95,19 @@ static ALWAYS_INLINE enum slot_type control_type(uint32_t control)
     return control_type_and_flags(control) & SLOT_TYPE_MASK;
 }
 
-/* @flag is SLOT_HALF or SLOT_ACTIVE. */
-static ALWAYS_INLINE bool control_has_flag(uint32_t control, unsigned flag)
+static ALWAYS_INLINE bool control_is_half(uint32_t control)
 {
-    return control & flag << 8;
+    return control & SLOT_HALF << 8;
+}
+
+static ALWAYS_INLINE enum message_kind control_kind(uint32_t control)
+{
+    return control_type_and_flags(control) >> SLOT_KIND_SHIFT;
+}
+
+static ALWAYS_INLINE unsigned type_with_kind(enum slot_type type, enum message_kind kind)
+{
+    return type | kind << SLOT_KIND_SHIFT;
 }
 
 static ALWAYS_INLINE uint32_t control_bytes(uint32_t control)
@@ -116,12 +126,29 @@ static inline struct shm_slot *slot_second_half(struct shm_slot *slot)
     return (struct shm_slot *)(void *)&slot->bytes[SHM_HALF_BYTES];
 }
 
+/* How far a reader has come: the number of its current transfer, and the bytes of that, which are
+ * rounded down to a page. */
+static inline uint64_t fetched_word(uint32_t number, uint64_t bytes)
+{
+    return (uint64_t)number << 32 | MIN(bytes / (4 * KIB), UINT32_MAX);
+}
+
+static inline uint32_t fetched_number(uint64_t word)
+{
+    return word >> 32;
+}
+
+static inline uint64_t fetched_bytes(uint64_t word)
+{
+    return (word & UINT32_MAX) * (4 * KIB);
+}
+
 struct shm_ring {
     /* Written by the reader, often. */
     alignas(SHM_APART) _Atomic uint32_t consumed; /* frees earlier slots and their blocks */
     _Atomic uint32_t read_cost;                   /* see struct store_choice */
     _Atomic uint8_t next_slot; /* low byte of the next slot's address: shows a half-read line */
-    _Atomic uint64_t fetched;  /* bits 63:32 the current transfer, 31:0 its bytes so far */
+    _Atomic uint64_t fetched;  /* see fetched_word() */
 
     /* Written by the reader, seldom. */
     alignas(SHM_APART) _Atomic bool polled; /* the writer need not set the doorbell */

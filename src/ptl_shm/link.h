@@ -45,9 +45,9 @@ struct shm_link {
     uint32_t prefetched, to_prefetch; /* bytes of the pool, for the next lone payload */
     struct ptl_msg *arriving;         /* the eager message that SLOT_MORE continues */
 
-    /* Rendezvous.  A send is `offered` until the peer accepts it, and then `chunking`.  A receive
-     * is `accepting` until its acceptance is written, and then `fetching`.  Accepted transfers are
-     * numbered in the order of their acceptance, and move in that order. */
+    /* Transfers.  A send's is `offered` until the peer accepts it, and then `chunking`.  A
+     * receive's is `accepting` until its acceptance is written, and then `fetching`.  Accepted
+     * transfers are numbered in the order of their acceptance, and move in that order. */
     struct list offered, chunking;
     struct list accepting, fetching;
     uint32_t chunked, fetched; /* the number of the first in `chunking` and in `fetching` */
@@ -134,13 +134,13 @@ void link_alert_reader(struct shm_link *link);
 /* send.c */
 
 void shm_send(struct ptl_msg *msg);
-void shm_accept(struct ptl_msg *msg);
+void shm_accept(struct transfer *transfer);
 
 /* Writes acceptances, queued sends and chunks as far as there is room.  Returns how many. */
 unsigned link_write_pending(struct shm_link *link);
 
-/* Completes the transfers that the peer has pulled by itself. */
-unsigned link_retire_pulled(struct shm_link *link);
+/* Completes the transfers of which the peer has all, though their sends are not yet complete. */
+unsigned link_retire_fetched(struct shm_link *link);
 
 /* eager.c */
 
@@ -162,8 +162,9 @@ unsigned link_drain(struct shm_link *link);
  * miss. */
 unsigned link_read_one(struct shm_link *link);
 
-/* Records that @msg, the first in `fetching`, has arrived up to @end, and finishes it if whole. */
-void link_advance_fetch(struct shm_link *link, struct ptl_msg *msg, uint32_t end);
+/* Records that @transfer, the first in `fetching`, has arrived up to @end, and finishes it if
+ * whole. */
+void link_advance_fetch(struct shm_link *link, struct transfer *transfer, uint64_t end);
 
 static ALWAYS_INLINE bool link_has_arrivals(const struct shm_link *link)
 {

@@ -8,10 +8,9 @@ static void count_unread(struct shm_link *link, const struct shm_slot *slot, uin
 {
     uint32_t control = load_relaxed(&slot->control);
     enum slot_type type = control_type(control);
-    struct envelope envelope = { .high = slot->tag_high };
 
     if (type <= SLOT_EAGER) {
-        unread->messages += ptl_has_user_data(envelope, control_has_flag(control, SLOT_ACTIVE));
+        unread->messages += kind_has_user_data(control_kind(control));
     } else if (type == SLOT_CHUNK && !serial_before(slot->id, *transfer) &&
                serial_before(slot->id, link->chunked)) {
         unread->messages++;
@@ -29,7 +28,7 @@ static struct traffic shm_unacknowledged(const struct peer *peer)
     if (link->state == LINK_UP && !load_acquire(&link->in->closed))
         return unread;
     uint32_t count = MIN(link->written - load_acquire(&link->out->consumed), SHM_SLOTS);
-    uint32_t transfer = load_relaxed(&link->out->fetched) >> 32;
+    uint32_t transfer = fetched_number(load_relaxed(&link->out->fetched));
     bool is_half_read = load_relaxed(&link->out->next_slot) % CACHE_LINE;
 
     for (uint32_t number = link->written - count; number != link->written; number++) {
@@ -38,7 +37,7 @@ static struct traffic shm_unacknowledged(const struct peer *peer)
         if (!is_half_read)
             count_unread(link, slot, &transfer, &unread);
         is_half_read = false;
-        if (control_has_flag(load_relaxed(&slot->control), SLOT_HALF))
+        if (control_is_half(load_relaxed(&slot->control)))
             count_unread(link, slot_second_half(slot), &transfer, &unread);
     }
     return unread;

@@ -179,7 +179,7 @@ uint64_t shm_prepare_sleep(struct transport *transport, struct pollfd *fds, unsi
         if (waits_for_room(link))
             unsettled |= !atomic_exchange(&link->out->wants_room, true);
         may_pull |= link->process.pid && !list_is_empty(&link->fetching) &&
-                    ptl_first(&link->fetching)->remote_address;
+                    transfer_first(&link->fetching)->remote_address;
     }
     unsettled |= !atomic_exchange(&shm->segment->asleep, true);
     fds[(*count)++] = (struct pollfd){ .fd = shm->wakeup_fd, .events = POLLIN };

@@ -54,31 +54,31 @@ static bool verify_process(struct shm_process *process)
  * overwrite it. */
 unsigned link_pull(struct shm_link *link)
 {
-    struct ptl_msg *msg = ptl_first(&link->fetching);
+    struct transfer *transfer = transfer_first(&link->fetching);
 
-    if (!msg)
+    if (!transfer)
         link->stalled_since = 0;
-    if (!msg || !msg->remote_address || !link->process.pid || !fetch_has_stalled(link) ||
+    if (!transfer || !transfer->remote_address || !link->process.pid || !fetch_has_stalled(link) ||
         !sender_holds_buffer(link) || !verify_process(&link->process))
         return 0;
-    ssize_t got = read_process_memory(&link->process, msg->buffer + msg->moved,
-                                      msg->remote_address + msg->moved,
-                                      MIN(msg->wanted - msg->moved, PULL_BYTES));
+    ssize_t got = read_process_memory(&link->process, transfer_data(transfer, transfer->moved),
+                                      transfer->remote_address + transfer->moved,
+                                      MIN(transfer->wanted - transfer->moved, PULL_BYTES));
 
     atomic_thread_fence(memory_order_acquire);
     if (!sender_holds_buffer(link))
         return 0;
     if (got <= 0 && (errno == EFAULT || errno == ENOMEM)) {
-        msg->remote_address = 0; /* leave this transfer to chunks; later ones may be pulled */
+        transfer->remote_address = 0; /* leave this transfer to chunks; later ones may be pulled */
         return 0;
     }
     if (got <= 0 || !link_peer_is_alive(link)) {
         link->process.pid = 0;
         return 0;
     }
-    if (msg->moved + got < msg->wanted)
-        store_release(&link->in->fetched, (uint64_t)link->fetched << 32 | (msg->moved + got));
-    link_advance_fetch(link, msg, msg->moved + got);
+    if (transfer->moved + got < transfer->wanted)
+        store_release(&link->in->fetched, fetched_word(link->fetched, transfer->moved + got));
+    link_advance_fetch(link, transfer, transfer->moved + got);
     link_set_doorbell(link);
     link_wake_peer(link);
     return 1;

@@ -35,15 +35,15 @@ static const uint8_t *payload_of(const struct shm_link *link, const struct shm_s
 }
 
 static bool read_eager(struct shm_link *link, const struct shm_slot *slot, uint32_t bytes,
-                       bool active)
+                       enum message_kind kind)
 {
     struct envelope envelope = { slot->tag_low, slot->tag_high, slot->length };
 
-    if (unlikely(bytes > envelope.length || link->arriving))
+    if (unlikely(slot->length > UINT32_MAX || bytes > envelope.length || link->arriving))
         return link_mark_corrupt(link);
     if (bytes == envelope.length)
-        return ptl_up_message(link->peer, envelope, payload_of(link, slot), active);
-    link->arriving = ptl_up_begin(link->peer, envelope, active);
+        return ptl_up_message(link->peer, envelope, payload_of(link, slot), kind);
+    link->arriving = ptl_up_begin(link->peer, envelope, kind);
     if (!link->arriving)
         return false;
     ptl_append(&link->arriving, payload_of(link, slot), bytes);
@@ -58,92 +58,111 @@ static bool read_more(struct shm_link *link, const struct shm_slot *slot, uint32
     return true;
 }
 
-static COLD bool read_gpu_offer(struct shm_link *link, const struct shm_slot *slot,
-                                struct envelope envelope)
+static struct offer offer_in(const struct shm_slot *slot, enum message_kind kind)
 {
+    return (struct offer){ .tag_low = slot->tag_low,
+                           .tag_high = slot->tag_high,
+                           .kind = kind,
+                           .length = slot->length,
+                           .id = slot->id };
+}
+
+static bool read_offer(struct shm_link *link, const struct shm_slot *slot, enum message_kind kind)
+{
+    struct offer offer = offer_in(slot, kind);
+
+    offer.address = slot->address;
+    return ptl_up_offer(link->peer, &offer);
+}
+
+static COLD bool read_gpu_offer(struct shm_link *link, const struct shm_slot *slot,
+                                enum message_kind kind)
+{
+    struct offer offer = offer_in(slot, kind);
     struct ptl_export handle;
 
     if (!is_in_pool(link, slot->pool_offset, sizeof(handle)))
         return link_mark_corrupt(link);
     memcpy(&handle, payload_of(link, slot), sizeof(handle));
-    return ptl_up_lent_offer(link->peer, envelope, slot->id, 0, &handle);
+    offer.is_staged = true;
+    offer.handle = &handle;
+    return ptl_up_offer(link->peer, &offer);
 }
 
 /* A send's `granted` is 0 until it has been accepted. */
 static bool read_accept_or_decline(struct shm_link *link, const struct shm_slot *slot,
                                    bool declined)
 {
-    struct ptl_msg *msg = ptl_find(link->peer, slot->id, true);
+    struct transfer *transfer = transfer_find(link->peer, slot->id, true);
 
-    if (unlikely(!msg || msg->granted || slot->length > msg->length))
+    if (unlikely(!transfer || transfer->granted || slot->length > transfer->length))
         return link_mark_corrupt(link);
     if (declined || !slot->length) {
-        ptl_finish(msg, declined ? STATUS_UNREACHABLE : STATUS_OK);
+        transfer_finish(transfer, declined ? STATUS_UNREACHABLE : STATUS_OK);
         return true;
     }
-    msg->granted = msg->wanted = slot->length;
-    list_move(&link->chunking, &msg->link);
+    transfer->granted = transfer->wanted = slot->length;
+    list_move(&link->chunking, &transfer->link);
     link_mark_busy(link);
     return true;
 }
 
-static void finish_fetch(struct shm_link *link, struct ptl_msg *msg, enum status error)
+static void finish_fetch(struct shm_link *link, struct transfer *transfer, enum status error)
 {
-    store_release(&link->in->fetched, (uint64_t)++link->fetched << 32);
-    ptl_finish(msg, error);
+    store_release(&link->in->fetched, fetched_word(++link->fetched, 0));
+    transfer_finish(transfer, error);
 }
 
-void link_advance_fetch(struct shm_link *link, struct ptl_msg *msg, uint32_t end)
+void link_advance_fetch(struct shm_link *link, struct transfer *transfer, uint64_t end)
 {
-    if (end >= msg->wanted) {
-        finish_fetch(link, msg, STATUS_OK);
-    } else if (end > msg->moved) {
-        ptl_up_stored(msg, msg->moved, end - msg->moved);
-        msg->moved = end;
+    if (end >= transfer->wanted) {
+        finish_fetch(link, transfer, STATUS_OK);
+    } else if (end > transfer->moved) {
+        ptl_up_stored(transfer->msg, transfer->moved, end - transfer->moved);
+        transfer->moved = end;
     }
 }
 
 static bool read_chunk(struct shm_link *link, const struct shm_slot *slot, uint32_t bytes)
 {
-    struct ptl_msg *msg = ptl_first(&link->fetching);
-    uint64_t end = (uint64_t)slot->offset + bytes;
+    struct transfer *transfer = transfer_first(&link->fetching);
+    uint64_t end = slot->offset + bytes;
 
     link->stalled_since = 0;
     if (serial_before(slot->id, link->fetched))
         return true; /* it was pulled meanwhile */
-    if (unlikely(!msg || slot->id != link->fetched))
+    if (unlikely(!transfer || slot->id != link->fetched))
         return link_mark_corrupt(link);
     if (unlikely(!bytes)) {
-        finish_fetch(link, msg, STATUS_DEVICE_FAILED);
-    } else if (unlikely(slot->offset > msg->moved || end > msg->wanted)) {
+        finish_fetch(link, transfer, STATUS_DEVICE_FAILED);
+    } else if (unlikely(slot->offset > transfer->moved || end > transfer->wanted)) {
         return link_mark_corrupt(link);
-    } else if (end > msg->moved) {
-        ptl_store(msg, slot->offset, payload_of(link, slot), bytes);
-        link_advance_fetch(link, msg, end);
+    } else if (end > transfer->moved) {
+        copy_long(transfer_data(transfer, slot->offset), payload_of(link, slot), bytes);
+        link_advance_fetch(link, transfer, end);
     }
     return true;
 }
 
 /* Reads a slot that describes a payload or a rendezvous.  @slot is a private copy. */
 static unsigned read_descriptor(struct shm_link *link, const struct shm_slot *slot,
-                                enum slot_type type, uint32_t bytes, bool active)
+                                enum slot_type type, uint32_t bytes, enum message_kind kind)
 {
-    struct envelope envelope = { slot->tag_low, slot->tag_high, slot->length };
+    struct envelope whole = { slot->tag_low, slot->tag_high, bytes };
 
     if (unlikely(bytes && !is_in_pool(link, slot->pool_offset, bytes)))
         return link_mark_corrupt(link);
     switch (type) {
     case SLOT_SHORT:
-        envelope.length = bytes;
-        return ptl_up_message(link->peer, envelope, payload_of(link, slot), active);
+        return ptl_up_message(link->peer, whole, payload_of(link, slot), kind);
     case SLOT_EAGER:
-        return read_eager(link, slot, bytes, active);
+        return read_eager(link, slot, bytes, kind);
     case SLOT_MORE:
         return read_more(link, slot, bytes);
     case SLOT_OFFER:
-        return ptl_up_offer(link->peer, envelope, slot->id, slot->address);
+        return read_offer(link, slot, kind);
     case SLOT_GPU_OFFER:
-        return read_gpu_offer(link, slot, envelope);
+        return read_gpu_offer(link, slot, kind);
     case SLOT_ACCEPT:
     case SLOT_DECLINE:
         return read_accept_or_decline(link, slot, type == SLOT_DECLINE);
@@ -160,7 +179,7 @@ static unsigned read_by_type(struct shm_link *link, const struct shm_slot *slot,
 {
     enum slot_type type = control_type(control);
     uint32_t bytes = control_bytes(control);
-    bool active = control_has_flag(control, SLOT_ACTIVE);
+    enum message_kind kind = control_kind(control);
     struct shm_slot copy;
 
     if (type == SLOT_PADDING)
@@ -169,10 +188,10 @@ static unsigned read_by_type(struct shm_link *link, const struct shm_slot *slot,
         return link_mark_corrupt(link);
     if (type == SLOT_INLINE)
         return ptl_up_message(link->peer, (struct envelope){ slot->tag_low, slot->tag_high, bytes },
-                              slot->bytes, active);
+                              slot->bytes, kind);
     memcpy(&copy, slot, sizeof(copy));
     atomic_signal_fence(memory_order_seq_cst); /* or the compiler may read the original again */
-    return read_descriptor(link, &copy, type, bytes, active);
+    return read_descriptor(link, &copy, type, bytes, kind);
 }
 
 static NOINLINE unsigned read_slot_slow(struct shm_link *link, const struct shm_slot *slot,
@@ -201,7 +220,7 @@ static void wake_writer(struct shm_link *link)
 /* Moves past the slot just read.  Returns false if the next is the second half of the same line. */
 static ALWAYS_INLINE bool advance_read_slot(struct shm_link *link, uint32_t control)
 {
-    if (control_has_flag(control, SLOT_HALF) && (uintptr_t)link->reading % CACHE_LINE == 0) {
+    if (control_is_half(control) && (uintptr_t)link->reading % CACHE_LINE == 0) {
         link->reading = slot_second_half(link->reading);
         return false;
     }
@@ -260,7 +279,7 @@ static ALWAYS_INLINE unsigned read_slot(struct shm_link *link, const struct shm_
     }
     struct envelope envelope = { slot->tag_low, slot->tag_high, bytes };
 
-    return ptl_up_message(link->peer, envelope, data, false);
+    return ptl_up_message(link->peer, envelope, data, KIND_TAGGED);
 }
 
 static ALWAYS_INLINE void release_slots(struct shm_link *link)

@@ -19,7 +19,7 @@ static COLD int32_t write_gpu_handle(struct shm_link *link, struct ptl_msg *msg)
 
 static bool write_offer(struct shm_link *link, struct ptl_msg *msg)
 {
-    if (!has_slots(link, 1) || (!msg->id && !ids_assign(&link->shm->host->transfers, &msg->id)))
+    if (!has_slots(link, 1) || !transfer_assign_id(msg->transfer))
         return false;
     bool is_staged = ptl_up_is_staged(msg);
     int32_t pool_offset = is_staged ? write_gpu_handle(link, msg) : 0;
@@ -31,11 +31,12 @@ static bool write_offer(struct shm_link *link, struct ptl_msg *msg)
     slot->pool_offset = pool_offset;
     slot->tag_low = msg->tag.low;
     slot->tag_high = msg->tag.high;
-    slot->length = msg->length;
-    slot->id = msg->id;
+    slot->length = msg->transfer->length;
+    slot->id = msg->transfer->id;
     slot->address = (uintptr_t)msg->buffer;
-    publish_slot(link, slot, is_staged ? SLOT_GPU_OFFER : SLOT_OFFER, 0);
-    list_move(&link->offered, &msg->link);
+    publish_slot(link, slot, type_with_kind(is_staged ? SLOT_GPU_OFFER : SLOT_OFFER, msg->kind), 0);
+    list_remove(&msg->link);
+    list_append(&link->offered, &msg->transfer->link);
     return true;
 }
 
@@ -45,7 +46,7 @@ static unsigned write_queued(struct shm_link *link)
     unsigned count = 0;
 
     for (; count < SHM_SLOTS && (msg = ptl_first(&link->queue)); count++) {
-        if (!(msg->is_rendezvous ? write_offer(link, msg) : link_write_eager(link, msg)))
+        if (!(msg->transfer ? write_offer(link, msg) : link_write_eager(link, msg)))
             break;
     }
     return count;
@@ -53,96 +54,100 @@ static unsigned write_queued(struct shm_link *link)
 
 static unsigned write_acceptances(struct shm_link *link)
 {
-    struct ptl_msg *msg;
+    struct transfer *transfer;
     unsigned count = 0;
 
-    for (; (msg = ptl_first(&link->accepting)) && has_slots(link, 1); count++) {
+    for (; (transfer = transfer_first(&link->accepting)) && has_slots(link, 1); count++) {
         struct shm_slot *slot = next_slot(link);
 
-        slot->id = msg->remote_id;
-        slot->length = msg->wanted;
-        publish_slot(link, slot, msg->is_declined ? SLOT_DECLINE : SLOT_ACCEPT, 0);
-        if (msg->wanted)
-            list_move(&link->fetching, &msg->link);
+        slot->id = transfer->remote_id;
+        slot->length = transfer->wanted;
+        publish_slot(link, slot, transfer->is_declined ? SLOT_DECLINE : SLOT_ACCEPT, 0);
+        if (transfer->wanted)
+            list_move(&link->fetching, &transfer->link);
         else
-            ptl_finish(msg, STATUS_OK);
+            transfer_finish(transfer, STATUS_OK);
     }
     return count;
 }
 
 /* The fence orders the user's next write to the buffer after the store to `chunked`; see
  * link_pull().  A release fence would not hold back the non-temporal stores of a large memcpy. */
-static void finish_chunking(struct shm_link *link, struct ptl_msg *msg)
+static void finish_chunking(struct shm_link *link, struct transfer *transfer)
 {
     store_release(&link->out->chunked, ++link->chunked);
     atomic_thread_fence(memory_order_seq_cst);
-    ptl_finish(msg, STATUS_OK);
+    transfer_finish(transfer, STATUS_OK);
 }
 
-unsigned link_retire_pulled(struct shm_link *link)
+unsigned link_retire_fetched(struct shm_link *link)
 {
-    struct ptl_msg *msg;
+    struct transfer *transfer;
     unsigned count = 0;
 
-    for (; (msg = ptl_first(&link->chunking)); count++) {
+    for (; (transfer = transfer_first(&link->chunking)); count++) {
         uint64_t fetched = load_acquire(&link->out->fetched);
 
-        if (fetched >> 32 == link->chunked)
-            msg->moved = MAX(msg->moved, MIN((uint32_t)fetched, msg->wanted - 1));
-        if (!serial_before(link->chunked, fetched >> 32))
+        if (fetched_number(fetched) == link->chunked)
+            transfer->moved =
+                MAX(transfer->moved, MIN(fetched_bytes(fetched), transfer->wanted - 1));
+        if (!serial_before(link->chunked, fetched_number(fetched)))
             break;
-        finish_chunking(link, msg);
+        finish_chunking(link, transfer);
     }
     return count;
 }
 
-static COLD bool abort_chunking(struct shm_link *link, struct ptl_msg *msg)
+static COLD bool abort_chunking(struct shm_link *link, struct transfer *transfer)
 {
     struct shm_slot *slot = next_slot(link);
 
     slot->id = link->chunked;
     publish_slot(link, slot, SLOT_CHUNK, 0);
-    finish_chunking(link, msg);
+    finish_chunking(link, transfer);
     return true;
 }
 
-static bool write_chunk(struct shm_link *link, struct ptl_msg *msg)
+static bool write_chunk(struct shm_link *link, struct transfer *transfer)
 {
-    uint32_t wanted = msg->wanted;
-    uint32_t bytes = MIN(fragment_size(link, wanted), wanted - msg->moved);
+    uint64_t wanted = transfer->wanted;
+    uint32_t bytes = MIN(fragment_size(link, wanted), wanted - transfer->moved);
 
+    if (!bytes)
+        return false; /* it waits to be delivered, which link_retire_fetched() will see */
     /* No chunks once the peer has been told that it may stop reading: the last one would complete a
      * send whose data may be lost. */
     if (!has_slots(link, 1) || unlikely(ptl_up_has_said_break(link->peer)))
         return false;
-    enum ptl_read read = ptl_up_read(msg, msg->moved + bytes);
+    enum ptl_read read = ptl_up_read(transfer->msg, transfer->moved + bytes);
 
     if (unlikely(read != PTL_READ))
-        return read == PTL_UNREADABLE && abort_chunking(link, msg);
+        return read == PTL_UNREADABLE && abort_chunking(link, transfer);
     int32_t pool_offset =
         blocks_reserve(&link->shm->pool, &link->blocks, bytes, BLOCK_BOTTOM, link->written + 1);
     struct shm_slot *slot = next_slot(link);
 
     if (pool_offset == BLOCKS_NO_ROOM)
         return false;
-    link_copy_to_pool(link, pool_offset, msg->buffer + msg->moved, bytes);
+    link_copy_to_pool(link, pool_offset, transfer_data(transfer, transfer->moved), bytes);
     slot->pool_offset = pool_offset;
     slot->id = link->chunked;
-    slot->offset = msg->moved;
+    slot->offset = transfer->moved;
     publish_slot(link, slot, SLOT_CHUNK, bytes);
-    msg->moved += bytes;
-    plan_pool_prefetch(link, msg->moved == wanted ? MIN(wanted, SHM_BLOCK_BYTES) : 0);
-    if (msg->moved == wanted)
-        finish_chunking(link, msg);
+    transfer->moved += bytes;
+    plan_pool_prefetch(link, transfer->moved == wanted ? MIN(wanted, SHM_BLOCK_BYTES) : 0);
+    if (transfer->moved == wanted && transfer->msg->level != LEVEL_DELIVERED)
+        finish_chunking(link, transfer);
     return true;
 }
 
 static unsigned write_chunks(struct shm_link *link)
 {
-    unsigned retired = link_retire_pulled(link), count = 0;
-    struct ptl_msg *msg;
+    unsigned retired = link_retire_fetched(link), count = 0;
+    struct transfer *transfer;
 
-    while (count < CHUNKS_PER_PUSH && (msg = ptl_first(&link->chunking)) && write_chunk(link, msg))
+    while (count < CHUNKS_PER_PUSH && (transfer = transfer_first(&link->chunking)) &&
+           write_chunk(link, transfer))
         count++;
     return retired + count;
 }
@@ -169,15 +174,15 @@ void shm_send(struct ptl_msg *msg)
 
 /* Data copied through a GPU handle is valid only if the sender still exports the buffer afterwards,
  * so such a receive fails if the sender has closed the link. */
-void shm_accept(struct ptl_msg *msg)
+void shm_accept(struct transfer *transfer)
 {
-    struct shm_link *link = msg->peer->link;
+    struct shm_link *link = transfer->msg->peer->link;
 
-    if (unlikely(!msg->remote_address) && msg->length && atomic_load(&link->in->closed)) {
-        ptl_up_done(msg, STATUS_UNREACHABLE);
+    if (unlikely(transfer->sender_is_staged) && atomic_load(&link->in->closed)) {
+        ptl_up_done(transfer->msg, STATUS_UNREACHABLE);
         return;
     }
-    list_append(&link->accepting, &msg->link);
+    list_append(&link->accepting, &transfer->link);
     write_acceptances(link);
     link_mark_busy(link);
 }

@@ -47,14 +47,14 @@ void link_break(struct shm_link *link, enum loss loss)
     ptl_up_losing(link->peer, loss);
     announce_close(link);
     stop_polling(link);
-    link_retire_pulled(link);
+    link_retire_fetched(link);
     if (link->arriving)
         ptl_up_done(link->arriving, STATUS_UNREACHABLE);
-    ptl_fail_all(&link->chunking);
-    ptl_fail_all(&link->offered);
+    transfer_fail_all(&link->chunking);
+    transfer_fail_all(&link->offered);
     ptl_fail_all(&link->queue);
-    ptl_fail_all(&link->fetching);
-    ptl_fail_all(&link->accepting);
+    transfer_fail_all(&link->fetching);
+    transfer_fail_all(&link->accepting);
     link->state = LINK_BROKEN;
     peer_set_down(link->peer, STATUS_UNREACHABLE);
     link->peer = NULL;

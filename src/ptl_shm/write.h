@@ -46,7 +46,7 @@ static ALWAYS_INLINE void publish_slot(struct shm_link *link, struct shm_slot *s
 }
 
 /* Fragments are small enough that the reader copies one while the writer copies the next. */
-static inline uint32_t fragment_size(const struct shm_link *link, uint32_t length)
+static inline uint32_t fragment_size(const struct shm_link *link, uint64_t length)
 {
     uint32_t size = SMALLEST_FRAGMENT
                     << link->stores.non_temporal; /* which end in a costly fence */
@@ -71,7 +71,8 @@ static ALWAYS_INLINE void plan_pool_prefetch(struct shm_link *link, uint32_t byt
 
 /* eager.c */
 
-bool shm_try_send(struct peer *peer, struct envelope envelope, const void *data, bool active);
+bool shm_try_send(struct peer *peer, struct envelope envelope, const void *data,
+                  enum message_kind kind);
 
 /* Writes the next part of a queued message, and finishes it after the last.  False without room. */
 bool link_write_eager(struct shm_link *link, struct ptl_msg *msg);

@@ -188,7 +188,7 @@ void act_send(struct stage *stage, const struct step *step)
 
     if (step->what % 4 == 3)
         mq_send_active(peer, envelope, buffer);
-    else if (mq_isend(peer, envelope, buffer, step->what % 4 == 2, block))
+    else if (send_tagged(peer, envelope, buffer, step->what % 4 == 2, block))
         return;
     free(block);
 }
@@ -199,7 +199,7 @@ void act_receive(struct stage *stage, const struct step *step)
     struct mq *mq = &node_of(stage, step)->mq;
     uint8_t *block, *buffer = make_buffer(step, &block);
 
-    if (mq->closing || !mq_irecv(mq, pattern, buffer, length_of(step), block))
+    if (mq->closing || !receive_tagged(mq, pattern, buffer, length_of(step), block))
         free(block);
 }
 

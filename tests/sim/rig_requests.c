@@ -82,8 +82,8 @@ static struct rig_request *post_send(struct rig *rig, enum side side, uint32_t l
     send->key = rig->next_key++;
     memcpy(send->buffer, pattern_for(send->key), length);
     return posted(&rig->nodes[side], send,
-                  mq_isend(rig_peer(rig, side), (struct envelope){ send->key, 0, length },
-                           send->buffer, synchronous, send));
+                  send_tagged(rig_peer(rig, side), (struct envelope){ send->key, 0, length },
+                              send->buffer, synchronous, send));
 }
 
 struct rig_request *rig_send(struct rig *rig, enum side side, uint32_t length)
@@ -100,7 +100,7 @@ static struct rig_request *post_receive(struct node *node, struct rig_request *r
                                         struct pattern pattern)
 {
     return posted(node, receive,
-                  mq_irecv(&node->mq, pattern, receive->buffer, receive->length, receive));
+                  receive_tagged(&node->mq, pattern, receive->buffer, receive->length, receive));
 }
 
 struct rig_request *rig_receive_at(struct rig *rig, enum side side, uint32_t length,

@@ -77,7 +77,7 @@ static void copy_piece__at_every_size_and_alignment(void **state)
 static void copy_streaming__at_every_size_and_source_alignment(void **state)
 {
     (void)state;
-    check_all_sources(copy_streaming, 0);
+    check_all_sources(copy_non_temporal, 0);
 }
 
 int main(void)

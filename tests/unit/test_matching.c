@@ -124,9 +124,11 @@ static struct pattern random_pattern(bool aimed)
     if (aimed && !below(50))
         selector = (struct selector){ .by_source = below(2) };
     return (struct pattern){ selector.by_source ? like.source : NULL,
-                             like.envelope.low ^ (noise & ~selector.low), selector.low,
+                             like.envelope.low ^ (noise & ~selector.low),
+                             selector.low,
                              like.envelope.high ^ ((uint32_t)noise & ~selector.high),
-                             selector.high };
+                             selector.high,
+                             KIND_TAGGED };
 }
 
 static void aim_at(struct message *message, const struct pattern *pattern)
@@ -175,7 +177,7 @@ static void arrive(bool aimed)
 
     if (at == model.receive_count && model.message_count == DEEPEST)
         return;
-    assert_true(ptl_up_message(message.source, message.envelope, &message.serial, false));
+    assert_true(ptl_up_message(message.source, message.envelope, &message.serial, KIND_TAGGED));
     if (at < model.receive_count)
         expect_match(take_receive(at), message);
     else
@@ -190,7 +192,8 @@ static void post(bool aimed)
     if (at == model.message_count && model.receive_count == DEEPEST)
         return;
     receive.buffer = new_buffer();
-    receive.request = mq_irecv(&rig.mq, receive.pattern, receive.buffer, sizeof(uint64_t), NULL);
+    receive.request =
+        receive_tagged(&rig.mq, receive.pattern, receive.buffer, sizeof(uint64_t), NULL);
     if (at < model.message_count)
         expect_match(receive, take_message(at));
     else
@@ -200,7 +203,7 @@ static void post(bool aimed)
 static void probe(bool aimed, bool claim)
 {
     struct pattern pattern = random_pattern(aimed);
-    struct request *found = arrival_queue_find(&rig.mq.unexpected, &pattern);
+    struct request *found = mq_find_unexpected(&rig.mq, &pattern);
     unsigned at = find_message(&pattern);
 
     assert_int_equal(found != NULL, at < model.message_count);
@@ -213,8 +216,8 @@ static void probe(bool aimed, bool claim)
     struct message message = take_message(at);
 
     mq_claim(found);
-    assert_ptr_not_equal(arrival_queue_find(&rig.mq.unexpected, &pattern), found);
-    mq_receive_probed(found, receive.buffer, sizeof(uint64_t), NULL);
+    assert_ptr_not_equal(mq_find_unexpected(&rig.mq, &pattern), found);
+    mq_receive_probed(found, (struct buffer){ receive.buffer, sizeof(uint64_t), NULL }, NULL);
     expect_match(receive, message);
 }
 
@@ -262,7 +265,7 @@ static void act(unsigned phase)
 
 static void step(unsigned phase)
 {
-    const struct arrival_queue *arrivals = &rig.mq.unexpected;
+    const struct arrival_queue *arrivals = &rig.mq.unexpected[KIND_TAGGED];
     bool was_full = arrivals->indexes_used == MATCH_ARRIVAL_INDEXES;
     uint64_t scanned = arrivals->steps_scanned;
 
@@ -270,7 +273,7 @@ static void step(unsigned phase)
     act(phase);
     model.refusals += memory_restore();
     assert_true(list_is_empty(&rig.mq.completed));
-    model.saw_overflow |= !list_is_empty(&rig.mq.posted.others);
+    model.saw_overflow |= !list_is_empty(&rig.mq.posted[KIND_TAGGED].others);
     model.saw_eviction |= was_full && arrivals->steps_scanned < scanned;
 }
 

@@ -33,6 +33,19 @@ static struct envelope tagged(uint64_t tag, uint32_t length)
     return (struct envelope){ tag, 5, length };
 }
 
+static bool offer(struct envelope envelope, enum message_kind kind)
+{
+    return ptl_up_offer(peer, &(struct offer){ envelope.low, envelope.high, kind, envelope.length,
+                                               .id = 77, .address = 88 });
+}
+
+/* Leaves the request for the caller to free. */
+static struct request *start_blocking_send(uint64_t tag, uint32_t length)
+{
+    return mq_isend(&(struct outgoing){ peer, tag, 5, .mode = COMPLETION_AWAITED },
+                    (struct buffer){ rig_data, length, NULL });
+}
+
 static struct pattern exactly(struct peer *source, uint64_t tag)
 {
     return (struct pattern){ .source = source, .low = tag, .low_mask = UINT64_MAX };
@@ -41,13 +54,13 @@ static struct pattern exactly(struct peer *source, uint64_t tag)
 static struct request *post(struct peer *source, uint64_t tag, uint32_t room)
 {
     memset(buffer, 0, sizeof(buffer));
-    return mq_irecv(mq, exactly(source, tag), room ? buffer : NULL, room, buffer);
+    return receive_tagged(mq, exactly(source, tag), room ? buffer : NULL, room, buffer);
 }
 
 static struct request *claim(uint64_t tag)
 {
     struct pattern pattern = exactly(NULL, tag);
-    struct request *message = arrival_queue_find(&mq->unexpected, &pattern);
+    struct request *message = mq_find_unexpected(mq, &pattern);
 
     assert_non_null(message);
     mq_claim(message);
@@ -97,9 +110,9 @@ static void check_whole(uint32_t length, uint32_t room)
 {
     struct request *receive = post(peer, 1, room);
 
-    assert_true(ptl_up_message(peer, tagged(1, length), rig_data, false));
+    assert_true(ptl_up_message(peer, tagged(1, length), rig_data, KIND_TAGGED));
     expect_received(receive, length, room);
-    assert_true(ptl_up_message(peer, tagged(1, length), rig_data, false));
+    assert_true(ptl_up_message(peer, tagged(1, length), rig_data, KIND_TAGGED));
     expect_received(post(NULL, 1, room), length, room);
 }
 
@@ -114,11 +127,11 @@ static void check_offered(uint32_t length, uint32_t room)
     for (unsigned posted_first = 0; posted_first < 2; posted_first++) {
         struct request *receive = posted_first ? post(NULL, 1, room) : NULL;
 
-        assert_true(ptl_up_offer(peer, tagged(1, length), 77, 88));
+        assert_true(offer(tagged(1, length), KIND_TAGGED));
         assert_int_equal(list_is_empty(&peer_link->accepted), !posted_first);
         receive = receive ? receive : post(NULL, 1, room);
-        assert_int_equal(receive->msg.remote_id, 77);
-        assert_int_equal(receive->msg.remote_address, 88);
+        assert_int_equal(receive->msg.transfer->remote_id, 77);
+        assert_int_equal(receive->msg.transfer->remote_address, 88);
         assert_int_equal(receive->state, REQUEST_MOVING);
         rig_fetch(&rig, 0, rig_data);
         expect_received(receive, length, room);
@@ -136,7 +149,7 @@ static void check_in_parts(uint32_t length, uint32_t room)
 {
     for (unsigned moment = 0; length >= 3 && moment < 5; moment++) {
         struct request *receive = moment ? NULL : post(NULL, 1, room);
-        struct ptl_msg *arriving = ptl_up_begin(peer, tagged(1, length), false);
+        struct ptl_msg *arriving = ptl_up_begin(peer, tagged(1, length), KIND_TAGGED);
 
         for (unsigned part = 0; part < 3; part++) {
             uint32_t from = length * part / 3, to = length * (part + 1) / 3;
@@ -161,13 +174,13 @@ static void receive__may_come_at_any_point_of_an_arrival(void **state)
 
 static void receive__a_claimed_message_goes_on_arriving(void **state)
 {
-    struct ptl_msg *arriving = ptl_up_begin(peer, tagged(1, 300), false);
+    struct ptl_msg *arriving = ptl_up_begin(peer, tagged(1, 300), KIND_TAGGED);
     struct request *message = claim(1), *other = post(NULL, 1, 300);
 
     (void)state;
     ptl_append(&arriving, rig_data, 300);
     assert_true(list_is_empty(&mq->completed));
-    mq_receive_probed(message, buffer, 300, buffer);
+    mq_receive_probed(message, (struct buffer){ buffer, 300, NULL }, buffer);
     expect_received(message, 300, 300);
     assert_int_equal(other->state, REQUEST_POSTED);
 }
@@ -176,12 +189,12 @@ static void send__is_eager_up_to_the_limit_unless_synchronous(void **state)
 {
     (void)state;
     peer_link->has_room = true;
-    rig_reap(&rig, mq_isend(peer, tagged(1, RIG_EAGER_LIMIT), rig_data, false, NULL));
+    rig_reap(&rig, send_tagged(peer, tagged(1, RIG_EAGER_LIMIT), rig_data, false, NULL));
     for (unsigned synchronous = 0; synchronous < 2; synchronous++) {
         uint32_t length = synchronous ? 0 : LARGE;
-        struct request *send = mq_isend(peer, tagged(1, length), rig_data, synchronous, &rig);
+        struct request *send = send_tagged(peer, tagged(1, length), rig_data, synchronous, &rig);
 
-        assert_true(send->msg.is_rendezvous);
+        assert_non_null(send->msg.transfer);
         assert_true(list_is_empty(&mq->completed));
         send->msg.wanted = 0; /* the receiver wanted none of it */
         finish_send(STATUS_OK);
@@ -196,14 +209,16 @@ static void send__is_eager_up_to_the_limit_unless_synchronous(void **state)
 
 static void send__blocking_never_shows_a_completion(void **state)
 {
-    struct request *pending = NULL;
-
     (void)state;
     peer_link->has_room = true;
-    assert_int_equal(mq_send(peer, tagged(1, 8), rig_data, false, &pending), STATUS_OK);
-    assert_null(pending);
+    assert_true(mq_try_send(peer, tagged(1, 8), rig_data));
     peer_link->has_room = false;
-    assert_int_equal(mq_send(peer, tagged(1, 8), rig_data, false, &pending), STATUS_OK);
+    uint32_t quota = peer->quota;
+
+    assert_false(mq_try_send(peer, tagged(1, 8), rig_data));
+    assert_int_equal(peer->quota, quota);
+    struct request *pending = start_blocking_send(1, 8);
+
     finish_send(STATUS_OK);
     assert_int_equal(pending->state, REQUEST_DEQUEUED);
     assert_true(list_is_empty(&mq->completed));
@@ -216,24 +231,24 @@ static void active__bypass_matching_and_are_refused_past_a_budget(void **state)
     unsigned held = 0;
 
     (void)state;
-    while (ptl_up_message(peer, tagged(1, 8192), rig_data, true))
+    while (ptl_up_message(peer, tagged(1, 8192), rig_data, KIND_ACTIVE))
         assert_true(++held < 100000);
     assert_int_equal(receive->state, REQUEST_POSTED);
     assert_int_equal(mq->unexpected_bytes, 0);
     assert_memory_equal(request_at(mq->active.next)->msg.buffer, rig_data, 8192);
     mq_discard(request_at(list_pop(&mq->active)));
-    assert_true(ptl_up_message(peer, tagged(1, 8192), rig_data, true));
+    assert_true(ptl_up_message(peer, tagged(1, 8192), rig_data, KIND_ACTIVE));
 }
 
 static void lost_peer__fails_what_depends_on_it_and_nothing_else(void **state)
 {
     struct request *named = post(peer, 1, 8), *any = post(NULL, 1, 8);
     struct request *other = post(rig.peers[1], 1, 8), *fetching = post(peer, 2, 8);
-    struct request *send = mq_isend(peer, tagged(1, LARGE), rig_data, false, NULL);
+    struct request *send = send_tagged(peer, tagged(1, LARGE), rig_data, false, NULL);
 
     (void)state;
     assert_int_equal(peer_link->watches, 1);
-    assert_true(ptl_up_offer(peer, tagged(2, 8), 0, 0));
+    assert_true(offer(tagged(2, 8), KIND_TAGGED));
     assert_int_equal(mq_send_active(peer, tagged(1, 100), rig_data), STATUS_OK);
     rig_lose(&rig, 0);
     expect_failed(send, STATUS_UNREACHABLE);
@@ -243,18 +258,19 @@ static void lost_peer__fails_what_depends_on_it_and_nothing_else(void **state)
     assert_int_equal(other->state, REQUEST_POSTED);
 
     expect_failed(post(peer, 3, 8), STATUS_UNREACHABLE);
-    expect_failed(mq_isend(peer, tagged(1, 8), rig_data, false, NULL), STATUS_UNREACHABLE);
+    expect_failed(send_tagged(peer, tagged(1, 8), rig_data, false, NULL), STATUS_UNREACHABLE);
     assert_int_equal(mq_send_active(peer, tagged(1, 8), rig_data), STATUS_UNREACHABLE);
 }
 
 static void lost_peer__leaves_its_whole_messages_only(void **state)
 {
     (void)state;
-    assert_true(ptl_up_message(peer, tagged(1, 100), rig_data, false));
-    assert_true(ptl_up_offer(peer, tagged(2, 100), 0, 0));
-    assert_true(ptl_up_offer(peer, tagged(3, 100), 0, 0));
+    assert_true(ptl_up_message(peer, tagged(1, 100), rig_data, KIND_TAGGED));
+    assert_true(offer(tagged(2, 100), KIND_TAGGED));
+    assert_true(offer(tagged(3, 100), KIND_TAGGED));
     for (unsigned active = 0; active < 2; active++) {
-        struct ptl_msg *arriving = ptl_up_begin(peer, tagged(4, 100), active);
+        struct ptl_msg *arriving =
+            ptl_up_begin(peer, tagged(4, 100), active ? KIND_ACTIVE : KIND_TAGGED);
 
         ptl_append(&arriving, rig_data, 50);
         ptl_up_done(arriving, STATUS_UNREACHABLE);
@@ -275,7 +291,7 @@ static void peer_collect__waits_until_nothing_names_the_peer(void **state)
 
     (void)state;
     peer_set_up(guest, PTL_SHM, peer->ops, peer->link);
-    assert_true(ptl_up_message(guest, tagged(1, 8), rig_data, false));
+    assert_true(ptl_up_message(guest, tagged(1, 8), rig_data, KIND_TAGGED));
     peer_set_down(guest, STATUS_UNREACHABLE);
     guest->released = true;
     peer_collect(guest);
@@ -296,23 +312,23 @@ static void peer_collect__waits_until_nothing_names_the_peer(void **state)
 static void closing__ends_receives_and_declines_offers(void **state)
 {
     struct request *receive = post(peer, 9, 8);
-    struct ptl_msg *arriving = ptl_up_begin(peer, tagged(1, 100), false);
+    struct ptl_msg *arriving = ptl_up_begin(peer, tagged(1, 100), KIND_TAGGED);
     unsigned declined = 0;
 
     (void)state;
-    assert_true(ptl_up_message(peer, tagged(2, 100), rig_data, false));
-    assert_true(ptl_up_offer(peer, tagged(3, 100), 0, 0));
-    assert_true(ptl_up_offer(peer, tagged(4, 100), 0, 0));
+    assert_true(ptl_up_message(peer, tagged(2, 100), rig_data, KIND_TAGGED));
+    assert_true(offer(tagged(3, 100), KIND_TAGGED));
+    assert_true(offer(tagged(4, 100), KIND_TAGGED));
     claim(4);
     mq_begin_closing(mq);
     expect_failed(receive, STATUS_CLOSED);
 
     ptl_append(&arriving, rig_data, 100);
-    assert_true(ptl_up_message(peer, tagged(5, 100), rig_data, false));
-    assert_true(ptl_up_offer(peer, tagged(6, 100), 0, 0));
+    assert_true(ptl_up_message(peer, tagged(5, 100), rig_data, KIND_TAGGED));
+    assert_true(offer(tagged(6, 100), KIND_TAGGED));
     list_for_each_safe(at, &peer_link->accepted) {
-        declined += ptl_msg_of(at)->is_declined && !ptl_msg_of(at)->wanted;
-        ptl_finish(ptl_msg_of(at), STATUS_OK);
+        declined += transfer_at(at)->is_declined && !transfer_at(at)->wanted;
+        transfer_finish(transfer_at(at), STATUS_OK);
     }
     assert_int_equal(declined, 3);
     assert_int_equal(pool_count_used(&mq->requests), 0);
@@ -323,14 +339,14 @@ static void self__a_synchronous_send_waits_for_its_match_or_the_close(void **sta
     (void)state;
     mq->host.epid = peer->epid;
     self_transport.ops->connect(&self_transport, peer, NULL);
-    struct request *send = mq_isend(peer, tagged(1, 100), rig_data, true, NULL);
+    struct request *send = send_tagged(peer, tagged(1, 100), rig_data, true, NULL);
 
     assert_int_equal(send->state, REQUEST_MOVING);
     struct request *receive = post(peer, 1, 60);
 
     assert_int_equal(rig_reap(&rig, send).status, STATUS_OK);
     expect_received(receive, 100, 60);
-    send = mq_isend(peer, tagged(1, 100), rig_data, true, NULL);
+    send = send_tagged(peer, tagged(1, 100), rig_data, true, NULL);
     mq_begin_closing(mq);
     expect_failed(send, STATUS_UNREACHABLE);
 }
@@ -338,11 +354,11 @@ static void self__a_synchronous_send_waits_for_its_match_or_the_close(void **sta
 static void stats__count_each_message_once(void **state)
 {
     (void)state;
-    mq_isend(peer, tagged(1, 1000), rig_data, false, NULL);
-    mq_isend(peer, tagged(1, LARGE), rig_data, false, NULL);
+    send_tagged(peer, tagged(1, 1000), rig_data, false, NULL);
+    send_tagged(peer, tagged(1, LARGE), rig_data, false, NULL);
     post(NULL, 1, 100);
-    ptl_up_message(peer, tagged(1, 10), rig_data, false);
-    ptl_up_message(peer, tagged(1, 20), rig_data, false);
+    ptl_up_message(peer, tagged(1, 10), rig_data, KIND_TAGGED);
+    ptl_up_message(peer, tagged(1, 20), rig_data, KIND_TAGGED);
     post(NULL, 1, 100);
     assert_int_equal(mq->sent[PTL_SHM].messages, 2);
     assert_int_equal(mq->sent[PTL_SHM].bytes, 1000 + LARGE);
@@ -362,25 +378,26 @@ static bool attempt(unsigned call, uint64_t tag)
 
     switch (call) {
     case 0:
-        return ptl_up_message(peer, tagged(tag, 100), rig_data, false);
+        return ptl_up_message(peer, tagged(tag, 100), rig_data, KIND_TAGGED);
     case 1:
-        arriving = ptl_up_begin(peer, tagged(tag, 100), false);
+        arriving = ptl_up_begin(peer, tagged(tag, 100), KIND_TAGGED);
         if (!arriving)
             return false;
         ptl_append(&arriving, rig_data, 100);
         return true;
     case 2:
-        return ptl_up_offer(peer, tagged(tag, 100), 0, 0);
+        return offer(tagged(tag, 100), KIND_TAGGED);
     case 3:
-        return ptl_up_message(peer, tagged(tag, 100), rig_data, true);
+        return ptl_up_message(peer, tagged(tag, 100), rig_data, KIND_ACTIVE);
     case 4:
         return post(peer, ~tag, 8);
     case 5:
-        return mq_isend(peer, tagged(tag, 100), rig_data, false, NULL);
+        return send_tagged(peer, tagged(tag, 100), rig_data, false, NULL);
     case 6:
         return mq_send_active(peer, tagged(tag, 100), rig_data) == STATUS_OK;
     default:
-        if (mq_send(peer, tagged(tag, 100), rig_data, false, &pending))
+        pending = start_blocking_send(tag, 100);
+        if (!pending)
             return false;
         ptl_finish(&pending->msg, STATUS_OK);
         mq_free_request(pending);
@@ -409,7 +426,7 @@ static unsigned run_with_refusal(unsigned allowed)
         if (receive)
             expect_received(receive, 100, 100);
     }
-    assert_true(arrival_queue_is_empty(&mq->unexpected));
+    assert_true(arrival_queue_is_empty(&mq->unexpected[KIND_TAGGED]));
     assert_int_equal(peer->awaited, ROUNDS);
     assert_int_equal(peer->sends, ROUNDS);
     assert_int_equal(peer->active_backlog, ROUNDS);

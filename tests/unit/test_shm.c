@@ -1,8 +1,8 @@
 /* Endpoints of the shared memory transport in one thread, so that the test owns the schedule. */
 #include "support/unit.h"
 
+#include "../support/tagged.h"
 #include "base/system.h"
-#include "mq/mq.h"
 #include "ptl_shm/write.h"
 
 #include <errno.h>
@@ -113,7 +113,8 @@ static void start_send(struct node *node)
     uint8_t *buffer = malloc(length + 1);
 
     memcpy(buffer, data_of(number), length);
-    mq_isend(node->peer, (struct envelope){ number, TAG_HIGH, length }, buffer, !below(30), buffer);
+    send_tagged(node->peer, (struct envelope){ number, TAG_HIGH, length }, buffer, !below(30),
+                buffer);
     node->sending++;
 }
 
@@ -123,8 +124,8 @@ static void start_receive(struct node *node)
     uint32_t number = node->posted++;
     uint32_t room = below(10) ? length_of(number) : below(length_of(number) + 1);
 
-    mq_irecv(&node->mq, (struct pattern){ .source = node->peer }, calloc(room + 1, 1), room,
-             (void *)(uintptr_t)number);
+    receive_tagged(&node->mq, (struct pattern){ .source = node->peer }, calloc(room + 1, 1), room,
+                   (void *)(uintptr_t)number);
     node->receiving++;
 }
 
@@ -288,9 +289,9 @@ static void shm__a_break_that_both_agree_on_drops_no_completed_send(void **state
     for (unsigned round = 0; round < 200; round++) {
         void *buffer = calloc(LENGTH, 1);
 
-        mq_irecv(&nodes[1].mq, (struct pattern){ .source = nodes[1].peer }, malloc(LENGTH), LENGTH,
-                 NULL);
-        mq_isend(nodes[0].peer, (struct envelope){ .length = LENGTH }, buffer, false, buffer);
+        receive_tagged(&nodes[1].mq, (struct pattern){ .source = nodes[1].peer }, malloc(LENGTH),
+                       LENGTH, NULL);
+        send_tagged(nodes[0].peer, (struct envelope){ .length = LENGTH }, buffer, false, buffer);
         mq_begin_breaking(nodes[0].peer);
         mq_progress(&nodes[0].mq, false);
         while (nodes[0].peer->state == PEER_UP || nodes[1].peer->state == PEER_UP) {
@@ -338,7 +339,7 @@ static void send_empty(struct node *node)
 {
     void *buffer = malloc(1);
 
-    mq_isend(node->peer, (struct envelope){ 0 }, buffer, false, buffer);
+    send_tagged(node->peer, (struct envelope){ 0 }, buffer, false, buffer);
     node->sending++;
 }
 
@@ -400,16 +401,17 @@ static void shm__wakes_a_sleeper_though_wakeups_to_stopped_peers_fill_the_socket
 static bool is_pulled(void)
 {
     static uint8_t buffer[LONGEST];
-    struct request *receive = mq_irecv(&nodes[1].mq, (struct pattern){ 0 }, buffer, LONGEST, NULL);
+    struct request *receive =
+        receive_tagged(&nodes[1].mq, (struct pattern){ 0 }, buffer, LONGEST, NULL);
     struct request *send =
-        mq_isend(nodes[0].peer, (struct envelope){ .length = LONGEST }, source, false, NULL);
+        send_tagged(nodes[0].peer, (struct envelope){ .length = LONGEST }, source, false, NULL);
     const struct shm_link *link = nodes[1].peer->link;
 
     while (receive->state != REQUEST_COMPLETE && link->process.pid)
         shm_progress(nodes[1].shm);
     bool was_pulled = receive->state == REQUEST_COMPLETE;
 
-    assert_true(was_pulled || !receive->msg.moved);
+    assert_true(was_pulled || !request_moved(receive));
     while (receive->state != REQUEST_COMPLETE || send->state != REQUEST_COMPLETE) {
         make_pass(&nodes[0]);
         make_pass(&nodes[1]);
@@ -455,7 +457,8 @@ static void shm__pulls_from_no_process_but_the_peer(void **state)
 
 struct invalid_slot {
     unsigned type;
-    uint32_t bytes, pool_offset, length, id, offset;
+    uint32_t bytes, pool_offset, id;
+    uint64_t length, offset;
 };
 
 /* Node 1 is fetching its first transfer, and has a receive for anything. */
@@ -465,12 +468,13 @@ static void write_invalid_slot(struct invalid_slot invalid)
 
     open_pair(7, KASSIST_NONE, true);
     struct request *receives[] = {
-        mq_irecv(&nodes[1].mq, (struct pattern){ 0 }, buffer, LONGEST, NULL),
-        mq_irecv(&nodes[1].mq, (struct pattern){ .source = nodes[1].peer }, buffer, LONGEST, NULL),
+        receive_tagged(&nodes[1].mq, (struct pattern){ 0 }, buffer, LONGEST, NULL),
+        receive_tagged(&nodes[1].mq, (struct pattern){ .source = nodes[1].peer }, buffer, LONGEST,
+                       NULL),
     };
     struct shm_link *link = nodes[0].peer->link;
 
-    mq_isend(nodes[0].peer, (struct envelope){ .length = LONGEST }, source, false, NULL);
+    send_tagged(nodes[0].peer, (struct envelope){ .length = LONGEST }, source, false, NULL);
     struct shm_slot *slot = next_slot(link);
 
     slot->pool_offset = invalid.pool_offset;
@@ -497,17 +501,20 @@ static void shm__an_invalid_slot_ends_the_link(void **state)
     enum { POOL = SHM_MOST_BLOCKS * SHM_BLOCK_BYTES };
     static const struct invalid_slot slots[] = {
         { SLOT_INLINE, .bytes = SHM_INLINE_BYTES + 1 },
-        { SLOT_INLINE | SLOT_ACTIVE, .bytes = UINT16_MAX },
+        { SLOT_INLINE | KIND_ACTIVE << SLOT_KIND_SHIFT, .bytes = UINT16_MAX },
         { SLOT_SHORT, .bytes = 100, .pool_offset = POOL - 99 },
-        { SLOT_SHORT | SLOT_ACTIVE, .bytes = 100, .pool_offset = UINT32_MAX - 10 },
+        { SLOT_SHORT | KIND_ACTIVE << SLOT_KIND_SHIFT, .bytes = 100,
+          .pool_offset = UINT32_MAX - 10 },
         { SLOT_EAGER, .bytes = 100, .pool_offset = POOL, .length = 100 },
         { SLOT_EAGER, .bytes = 100, .length = 99 },
+        { SLOT_EAGER, .bytes = 100, .length = (UINT64_C(1) << 32) + 100 },
         { SLOT_MORE, .bytes = 100 },
         { SLOT_GPU_OFFER, .pool_offset = POOL - 1 },
         { SLOT_ACCEPT, .id = 1 },
         { SLOT_CHUNK, .bytes = 100, .pool_offset = POOL },
         { SLOT_CHUNK, .bytes = 100, .offset = 1 },
         { SLOT_CHUNK, .bytes = 100, .offset = UINT32_MAX },
+        { SLOT_CHUNK, .bytes = 100, .offset = UINT64_MAX - 10 },
         { SLOT_CHUNK, .bytes = 100, .id = 1 },
         { SLOT_TYPE_MASK, .bytes = 0 },
     };

@@ -6,7 +6,7 @@ void copy_piece(void *restrict to, const void *restrict from, size_t length, uin
     memcpy(to, from, length);
 }
 
-void copy_streaming(void *restrict to, const void *restrict from, size_t length)
+void copy_non_temporal(void *restrict to, const void *restrict from, size_t length)
 {
     memcpy(to, from, length);
 }

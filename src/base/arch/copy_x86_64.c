@@ -91,7 +91,7 @@ void copy_piece(void *restrict to, const void *restrict from, size_t length, uin
         memcpy(to, from, length);
 }
 
-void copy_streaming(void *restrict to, const void *restrict from, size_t length)
+void copy_non_temporal(void *restrict to, const void *restrict from, size_t length)
 {
     size_t done = __builtin_cpu_supports("avx2") ? stream_avx2(to, from, length) : 0;
 

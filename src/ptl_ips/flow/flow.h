@@ -15,7 +15,7 @@ struct send {
     struct list link;
     struct hal_header header;
     const uint8_t *data;
-    void *owner; /* of the buffer that `data` is in, for flow_up_retire(); NULL for `copy` */
+    void *owner;         /* what waits for its acknowledgement, for flow_up_retire(); or NULL */
     uint64_t dma_number; /* the device may read `data` until its `released` reaches this */
     uint32_t length;
     uint32_t capacity; /* of `copy` */
@@ -104,8 +104,8 @@ enum flow_delivery {
 /* Presents the next packet in sequence. */
 enum flow_delivery flow_up_deliver(struct flow *flow, const struct hal_packet *packet);
 
-/* Neither the flow nor the device needs the @length bytes of a send of @owner's any more. */
-void flow_up_retire(void *owner, uint32_t length);
+/* Neither the flow nor the device needs a send that has an owner any more. */
+void flow_up_retire(const struct send *send);
 
 static inline struct flow_conn *flow_conn_of(struct flow *flow)
 {

@@ -169,7 +169,7 @@ NOINLINE bool flow_report(struct flow *flow)
 
     flow_address(flow, &header, flow->owed);
     if (flow->owed == OP_RNR)
-        header.word[WORD_RNR_CODE] = flow_conn_of(flow)->rnr_code;
+        header.kdeth |= flow_conn_of(flow)->rnr_code;
     if (!send_report(flow, &header))
         return false;
     flow->owed = 0;

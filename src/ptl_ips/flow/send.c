@@ -255,7 +255,7 @@ NOINLINE void flow_take_report(struct flow *flow, const struct hal_packet *packe
     flow_conn_mark_ready(conn);
     if (header->opcode == OP_RNR) {
         flow->paused = true;
-        flow->deadline = conn->path.engine->now + rnr_code_time(header->word[WORD_RNR_CODE] & 31) /
+        flow->deadline = conn->path.engine->now + rnr_code_time(header->kdeth & BITS_RNR_CODE) /
                                                       flow_hal(flow)->caps.timer_scale;
     }
     /* A resent packet is lost again if a packet or probe that left after it has arrived. */

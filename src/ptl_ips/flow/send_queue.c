@@ -68,7 +68,7 @@ static void send_destroy(struct flow_engine *engine, struct send *send)
     unsigned size_class = class_for(send->capacity);
 
     if (send->owner)
-        flow_up_retire(send->owner, send->length);
+        flow_up_retire(send);
     if (size_class < SEND_CLASSES)
         pool_put(&engine->send_pools[size_class], send);
     else

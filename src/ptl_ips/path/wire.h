@@ -66,16 +66,20 @@ enum {
     WORD_CONN = 0, /* the receiver's id for the connection */
     WORD_ACK = 1,  /* the first PSN not yet delivered, in the other direction of the same flow */
 
-    WORD_TAG = 2,                  /* TINY, EAGER, OFFER: three words */
-    WORD_TINY = 5,                 /* TINY: two words of data */
-    WORD_LENGTH = 5,               /* EAGER: of the run's first message.  OFFER, GRANT */
-    WORD_OFFSET = HAL_OFFSET_WORD, /* EAGER: in the run.  GRANT, DATA: in the message */
+    WORD_TAG = 2,  /* TINY, EAGER, OFFER: three words */
+    WORD_TINY = 5, /* TINY: two words of data */
+    WORD_LENGTH =
+        5, /* EAGER: of the run's first message.  OFFER: if UINT32_MAX, the payload has it */
+    WORD_OFFSET = HAL_OFFSET_WORD, /* EAGER: in the run.  DATA: in the grant */
     WORD_OFFER_ID = 6,
 
-    WORD_SEND_ID = 2,    /* GRANT, DECLINE */
-    WORD_RECEIVE_ID = 3, /* GRANT, DATA */
-    WORD_WANTED = 4,     /* GRANT: the bytes that will be granted in all */
-    WORD_END = 5,        /* DATA: the offset at which its grant ends */
+    /* Each grant starts where the last one for its transfer has ended. */
+    WORD_SEND_ID = 2,      /* GRANT, DECLINE */
+    WORD_RECEIVE_ID = 3,   /* GRANT, DATA */
+    WORD_WANTED = 4,       /* GRANT: two words, the bytes that will be granted in all */
+    WORD_GRANTED = 6,      /* GRANT: its own bytes */
+    WORD_GRANT_LENGTH = 2, /* DATA: those of its grant */
+    WORD_GRANT_START = 4,  /* DATA: two words, where in the message that starts */
 
     /* REGION has the words of a GRANT, but for this one. */
     WORD_REGION = 3,     /* REGION, FINISH, EXPECTED, RESUME, POLL: the receiver's id for it */
@@ -89,7 +93,8 @@ enum {
     WORD_EPOCH = 2,     /* PROBE: counts the flow's resends.  Its answer repeats it */
     WORD_TIME = 3,      /* PROBE, its answer, KEEPALIVE: microseconds by the prober's clock */
     WORD_SEEN = 4,      /* ACK, NAK, RNR: the PSN after the last that is known to have been sent */
-    WORD_RNR_CODE = 5,  /* RNR */
+    WORD_MARKS = 5,     /* ACK, NAK, RNR: reserved to count ECN marks; 0 */
+    WORD_HELD_FOR = 6,  /* ACK, NAK, RNR: reserved for how long the receiver delayed it; 0 */
     WORD_FOR_GOOD = 2,  /* CLOSE: 1 if the whole endpoint is closing */
     WORD_SENDER_ID = 4, /* PROBE, CLOSE, RESET: its sender's id for the connection */
     WORD_EPID = 5,      /* PROBE, CLOSE: two words, its sender's */
@@ -97,13 +102,15 @@ enum {
 
 /* The engine's bits of hal_header.kdeth. */
 enum {
-    BITS_ORDER = 0xffff, /* TINY, EAGER, OFFER: the order among messages.  GRANT: the data's flow */
+    BITS_ORDER = 0xffff,   /* TINY, EAGER, OFFER: the order among messages */
+    BITS_DATA_FLOW = 0x7,  /* GRANT, REGION: the flow for the data */
+    BITS_RNR_CODE = 0x1f,  /* RNR */
     BITS_FLOW_SHIFT = 16,  /* three bits */
-    BIT_ACTIVE = 1 << 20,  /* TINY, EAGER: the first message is an active one */
-    BIT_ANSWER = 1 << 20,  /* ACK, NAK: it answers a PROBE */
-    BIT_STAGED = 1 << 20,  /* OFFER: reading it may fail, so its last byte must go as DATA */
-    BIT_SPOILED = 1 << 20, /* DATA of the last grant: reading has failed, and so must the receive */
-    BITS_TINY_SHIFT = 21,  /* four bits of length */
+    BITS_KIND_SHIFT = 19,  /* TINY, EAGER, OFFER: three bits, the first message's kind */
+    BITS_TINY_SHIFT = 22,  /* TINY: four bits of length */
+    BIT_ANSWER = 1 << 22,  /* ACK, NAK: it answers a PROBE */
+    BIT_STAGED = 1 << 22,  /* OFFER: reading it may fail, so its last byte must go as DATA */
+    BIT_SPOILED = 1 << 22, /* DATA of the last grant: reading has failed, and so must the receive */
 };
 
 static inline unsigned wire_flow(const struct hal_header *header)

@@ -7,20 +7,20 @@ static void append_data(struct flow *flow, struct send *send)
     flow_append(flow, send);
 }
 
-struct send *data_queue(struct flow *flow, struct ptl_msg *msg, uint32_t receive_id,
-                        uint32_t offset, uint32_t bytes)
+struct send *data_queue(struct flow *flow, struct transfer *transfer, uint32_t receive_id,
+                        uint64_t start, uint32_t bytes)
 {
     struct send *send = send_create(flow, OP_DATA, 0);
 
     if (!send)
         return NULL;
-    send->owner = msg;
-    send->data = msg->buffer + offset;
+    send->owner = transfer;
+    send->data = transfer_data(transfer, start);
     send->length = bytes;
     send->header.word[WORD_RECEIVE_ID] = receive_id;
-    send->header.word[WORD_OFFSET] = offset;
-    send->header.word[WORD_END] = offset + bytes;
-    if (ptl_up_is_staged(msg))
+    send->header.word[WORD_GRANT_LENGTH] = bytes;
+    wire_set64(&send->header, WORD_GRANT_START, start);
+    if (ptl_up_is_staged(transfer->msg))
         list_append(&xfer_engine_of(xfer_conn_of(flow))->unread, &send->link);
     else
         append_data(flow, send);
@@ -33,17 +33,18 @@ bool data_queue_read(struct xfer_conn *conn)
 
     list_for_each_safe(at, &xfer_engine_of(conn)->unread) {
         struct send *send = send_at(at);
-        uint32_t end = send->header.word[WORD_END];
+        struct ptl_msg *msg = send_transfer(send)->msg;
+        uint64_t end = wire_get64(&send->header, WORD_GRANT_START) + send->length;
 
-        if (send_msg(send)->peer != conn->peer || send_msg(send) == reading)
+        if (msg->peer != conn->peer || msg == reading)
             continue;
-        enum ptl_read read = ptl_up_read(send_msg(send), end);
+        enum ptl_read read = ptl_up_read(msg, end);
 
         if (read == PTL_READING) {
-            reading = send_msg(send);
+            reading = msg;
             continue;
         }
-        if (read == PTL_UNREADABLE && end == send_msg(send)->wanted)
+        if (read == PTL_UNREADABLE && end == msg->transfer->wanted)
             send->header.kdeth |= BIT_SPOILED;
         list_remove(at);
         append_data(&conn->flow.flows[wire_flow(&send->header)], send);
@@ -56,8 +57,8 @@ void data_drop_unread(struct xfer_conn *conn)
     list_for_each_safe(at, &xfer_engine_of(conn)->unread) {
         struct send *send = send_at(at);
 
-        if (send_msg(send)->peer == conn->peer) {
-            send_msg(send)->is_declined = true;
+        if (send_transfer(send)->msg->peer == conn->peer) {
+            send_transfer(send)->has_failed = true;
             list_remove(at);
             send_retire(&conn->flow, send);
         }

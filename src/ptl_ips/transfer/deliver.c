@@ -21,7 +21,7 @@ static enum flow_delivery deliver_message(struct flow *flow, const struct hal_pa
     else if (header->opcode == OP_EAGER)
         result = eager_receive(flow, packet);
     else
-        result = rendezvous_receive_offer(conn, header);
+        result = rendezvous_receive_offer(conn, packet);
     conn->order_in += result == DELIVERED || flow->resume;
     return result;
 }

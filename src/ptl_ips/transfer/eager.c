@@ -9,13 +9,15 @@
 
 enum { LONGEST_RUN = 64 * KIB };
 
-/* Active messages keep to flow 0, since their handlers run in the order in which they are whole. */
-static struct flow *choose_eager_flow(struct xfer_conn *conn, uint32_t length, bool active)
+/* Messages that are not matched keep to flow 0, since they take effect in the order in which they
+ * are whole. */
+static struct flow *choose_eager_flow(struct xfer_conn *conn, uint32_t length,
+                                      enum message_kind kind)
 {
     const struct hal_caps *caps = xfer_caps(conn);
 
     if (likely(length < caps->dma_threshold || !caps->has_dma || conn->flow.flow_count == 1 ||
-               active))
+               !kind_is_matched(kind)))
         return &conn->flow.flows[0];
     flow_vary_path(&conn->flow.flows[1]);
     return &conn->flow.flows[1];
@@ -35,12 +37,12 @@ static void convert_tiny_to_eager(struct send *send)
 
 /* Adds the message to the run that ends the queue, if that is still open and has room. */
 static NOINLINE bool append_to_run(struct flow *flow, struct envelope envelope, const void *data,
-                                   bool active)
+                                   enum message_kind kind)
 {
     struct send *run = send_at(chain_last(&flow->queue));
     uint32_t length = envelope.length;
 
-    if (run->packets || run->header.opcode > OP_EAGER)
+    if (run->packets || run->owner || !send_is_eager(run))
         return false;
     if (run->header.opcode == OP_TINY)
         convert_tiny_to_eager(run);
@@ -53,7 +55,7 @@ static NOINLINE bool append_to_run(struct flow *flow, struct envelope envelope, 
         run = flow_enlarge_last(flow, end);
     if (!run)
         return false;
-    envelope.length |= active ? WIRE_RECORD_ACTIVE : 0;
+    envelope.length |= (uint32_t)kind << WIRE_RECORD_KIND_SHIFT;
     for (uint32_t gap = run->length; gap < start; gap++)
         run->copy[gap] = 0;
     memcpy(run->copy + start, &envelope.low, sizeof(envelope.low));
@@ -66,19 +68,22 @@ static NOINLINE bool append_to_run(struct flow *flow, struct envelope envelope, 
     return true;
 }
 
-bool eager_queue(struct xfer_conn *conn, struct envelope envelope, const void *data, bool active)
+bool eager_queue(struct xfer_conn *conn, struct envelope envelope, const void *data,
+                 enum message_kind kind, struct ptl_msg *owner)
 {
-    struct flow *flow = choose_eager_flow(conn, envelope.length, active);
+    struct flow *flow = choose_eager_flow(conn, envelope.length, kind);
     bool is_tiny = envelope.length <= WIRE_TINY_BYTES;
 
-    if (flow->unsent && conn->flow.may_coalesce && append_to_run(flow, envelope, data, active))
+    if (flow->unsent && conn->flow.may_coalesce && !owner &&
+        append_to_run(flow, envelope, data, kind))
         return true;
     struct send *send = flow_queue(flow, is_tiny ? OP_TINY : OP_EAGER, envelope.length);
 
     if (unlikely(!send))
         return false;
+    send->owner = owner;
     wire_set_envelope(&send->header, envelope);
-    send->header.kdeth |= conn->order_out++ | (active ? BIT_ACTIVE : 0);
+    send->header.kdeth |= conn->order_out++ | kind << BITS_KIND_SHIFT;
     if (is_tiny) {
         send->header.kdeth |= envelope.length << BITS_TINY_SHIFT;
         copy_bytes(&send->header.word[WORD_TINY], data, envelope.length);
@@ -89,32 +94,30 @@ bool eager_queue(struct xfer_conn *conn, struct envelope envelope, const void *d
     return true;
 }
 
-/* Adds to @total the user's messages in @send, and their unacknowledged bytes. */
+/* Adds to @total the completed sends in @send, and their unacknowledged bytes. */
 static void count_unacknowledged(const struct flow *flow, const struct send *send,
                                  struct traffic *total)
 {
     const struct hal_header *header = &send->header;
 
-    if (header->opcode > OP_EAGER)
+    if (!send_is_eager(send) || send->owner)
         return;
     bool is_begun = send->packets && serial_before(send->first, flow->acked);
     uint64_t acked = is_begun ? (uint64_t)(flow->acked - send->first) * flow->fragment : 0;
     struct envelope envelope = wire_envelope(header);
-    bool active = header->kdeth & BIT_ACTIVE;
+    enum message_kind kind = wire_kind(header);
 
     if (header->opcode == OP_TINY)
         envelope.length = header->kdeth >> BITS_TINY_SHIFT & 15;
     for (uint64_t start = 0;; start += sizeof(envelope)) {
         uint64_t end = start + envelope.length;
 
-        if (ptl_has_user_data(envelope, active) && (!is_begun || end > acked))
+        if (kind_has_user_data(kind) && (!is_begun || end > acked))
             traffic_add(total, end - MAX(start, acked));
         start = ALIGN_UP(end, WIRE_RECORD_ALIGN);
         if (start >= send->length)
             return;
-        memcpy(&envelope, send->copy + start, sizeof(envelope));
-        active = envelope.length & WIRE_RECORD_ACTIVE;
-        envelope.length &= ~WIRE_RECORD_ACTIVE;
+        kind = wire_read_record(send->copy + start, &envelope);
     }
 }
 
@@ -124,7 +127,7 @@ enum flow_delivery eager_receive_tiny(struct flow *flow, const struct hal_header
 
     envelope.length = MIN(header->kdeth >> BITS_TINY_SHIFT & 15, WIRE_TINY_BYTES);
     return ptl_up_message(xfer_conn_of(flow)->peer, envelope, &header->word[WORD_TINY],
-                          header->kdeth & BIT_ACTIVE)
+                          wire_kind(header))
                ? DELIVERED
                : NO_ROOM;
 }
@@ -144,7 +147,7 @@ static uint32_t continue_message(struct flow *flow, const struct hal_packet *pac
 
 /* Takes a message whose data starts at @at, and moves @at past it.  False if there is no room. */
 static bool start_message(struct flow *flow, const struct hal_packet *packet, uint32_t *at,
-                          struct envelope envelope, bool active)
+                          struct envelope envelope, enum message_kind kind)
 {
     struct xfer_conn *conn = xfer_conn_of(flow);
 
@@ -152,9 +155,9 @@ static bool start_message(struct flow *flow, const struct hal_packet *packet, ui
         const uint8_t *data = envelope.length ? packet->payload + *at : NULL;
 
         *at = ALIGN_UP(*at + envelope.length, WIRE_RECORD_ALIGN);
-        return ptl_up_message(conn->peer, envelope, data, active);
+        return ptl_up_message(conn->peer, envelope, data, kind);
     }
-    flow->arriving = ptl_up_begin(conn->peer, envelope, active);
+    flow->arriving = ptl_up_begin(conn->peer, envelope, kind);
     if (!flow->arriving)
         return false;
     xfer_up_watch(conn);
@@ -172,18 +175,15 @@ NOINLINE enum flow_delivery eager_receive(struct flow *flow, const struct hal_pa
     else if (flow->arriving)
         at = continue_message(flow, packet, 0);
     else if (!header->word[WORD_OFFSET] &&
-             !start_message(flow, packet, &at, wire_envelope(header), header->kdeth & BIT_ACTIVE))
+             !start_message(flow, packet, &at, wire_envelope(header), wire_kind(header)))
         return NO_ROOM;
     while (at + sizeof(struct envelope) <= packet->length && !flow->arriving) {
         uint32_t record = at;
         struct envelope envelope;
+        enum message_kind kind = wire_read_record(packet->payload + at, &envelope);
 
-        memcpy(&envelope, packet->payload + at, sizeof(envelope));
-        bool active = envelope.length & WIRE_RECORD_ACTIVE;
-
-        envelope.length &= ~WIRE_RECORD_ACTIVE;
         at += sizeof(envelope);
-        if (!start_message(flow, packet, &at, envelope, active)) {
+        if (!start_message(flow, packet, &at, envelope, kind)) {
             flow->resume = record + 1;
             return NO_ROOM;
         }

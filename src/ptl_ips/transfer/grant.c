@@ -25,16 +25,16 @@ static struct flow *choose_data_flow(struct xfer_conn *conn, uint32_t bytes)
     return &conn->flow.flows[1 + rail];
 }
 
-static bool queue_grant(struct flow *flow, struct ptl_msg *msg, uint32_t bytes)
+static bool queue_grant(struct flow *flow, struct transfer *transfer, uint32_t bytes)
 {
     struct xfer_conn *conn = xfer_conn_of(flow);
     struct send *send =
-        flow_queue(&conn->flow.flows[0], msg->is_declined ? OP_DECLINE : OP_GRANT, 0);
+        flow_queue(&conn->flow.flows[0], transfer->is_declined ? OP_DECLINE : OP_GRANT, 0);
 
     if (!send)
         return false;
-    rendezvous_describe_grant(&send->header, msg, flow, bytes);
-    msg->granted += bytes;
+    rendezvous_describe_grant(&send->header, transfer, flow, bytes);
+    transfer->granted += bytes;
     rendezvous_count_granted(conn, bytes);
     return true;
 }
@@ -43,11 +43,12 @@ enum step { GRANTED, MUST_WAIT, OUT_OF_MEMORY };
 
 /* Whole pages go in a TID region if one can be opened.  A plain GRANT covers the bytes before the
  * first page boundary, and whatever else is left. */
-static enum step grant_next(struct xfer_conn *conn, struct ptl_msg *msg)
+static enum step grant_next(struct xfer_conn *conn, struct transfer *transfer)
 {
-    uint32_t allowed = grant_allowance(conn), left = msg->wanted - msg->granted;
-    uint32_t pageable = left - MIN(left, msg->remote_address);
-    uint32_t head = -((uintptr_t)msg->buffer + msg->granted) % HAL_PAGE;
+    uint32_t allowed = grant_allowance(conn);
+    uint64_t left = transfer->wanted - transfer->granted;
+    uint64_t pageable = left - (left && transfer->sender_is_staged); /* see BIT_STAGED */
+    uint32_t head = -((uintptr_t)transfer->msg->buffer + transfer->granted) % HAL_PAGE;
     bool has_pages = regions_are_usable(conn) && pageable >= head + LEAST_REGION;
     uint32_t most = MIN(has_pages ? pageable : left, xfer_engine_of(conn)->grant_size);
     uint32_t bytes = MIN(most, allowed / 2);
@@ -57,27 +58,27 @@ static enum step grant_next(struct xfer_conn *conn, struct ptl_msg *msg)
     if ((bytes && conn->granted_bytes + bytes > allowed) ||
         (has_pages && regions_are_at_limit(conn)))
         return MUST_WAIT;
-    if (bytes && !msg->id && !ids_assign(&xfer_engine_of(conn)->host->transfers, &msg->id))
+    if (bytes && !transfer_assign_id(transfer))
         return OUT_OF_MEMORY;
     struct flow *flow = choose_data_flow(conn, bytes);
-    uint32_t mapped = has_pages && !head ? region_grant(flow, msg, most) : 0;
+    uint32_t mapped = has_pages && !head ? region_grant(flow, transfer, most) : 0;
 
-    msg->granted += mapped;
-    return mapped || queue_grant(flow, msg, bytes) ? GRANTED : OUT_OF_MEMORY;
+    transfer->granted += mapped;
+    return mapped || queue_grant(flow, transfer, bytes) ? GRANTED : OUT_OF_MEMORY;
 }
 
 bool grants_push(struct xfer_conn *conn)
 {
     while (conn->granting.first) {
-        struct ptl_msg *msg = ptl_msg_of(conn->granting.first);
-        enum step step = grant_next(conn, msg);
+        struct transfer *transfer = transfer_at(conn->granting.first);
+        enum step step = grant_next(conn, transfer);
 
         if (step != GRANTED)
             return step == MUST_WAIT;
-        if (!msg->wanted)
-            chain_finish(&conn->granting, msg, STATUS_OK);
-        else if (msg->granted == msg->wanted)
-            rendezvous_stop_granting(conn, msg);
+        if (!transfer->wanted)
+            chain_finish_transfer(&conn->granting, transfer, STATUS_OK);
+        else if (transfer->granted == transfer->wanted)
+            rendezvous_stop_granting(conn, transfer);
     }
     return true;
 }

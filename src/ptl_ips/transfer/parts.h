@@ -19,29 +19,31 @@ static inline const struct hal_caps *xfer_caps(const struct xfer_conn *conn)
     return &conn->flow.path.engine->rails[0]->caps;
 }
 
-/* The message whose buffer @send reads, or NULL. */
-static inline struct ptl_msg *send_msg(const struct send *send)
+/* The owner of an eager send is a struct ptl_msg, and that of any other a transfer. */
+static inline bool send_is_eager(const struct send *send)
+{
+    return send->header.opcode <= OP_EAGER;
+}
+
+static inline struct transfer *send_transfer(const struct send *send)
 {
     return send->owner;
 }
 
-/* Takes @msg out of @chain, and ends the engine's part in it. */
-static inline void chain_finish(struct chain *chain, struct ptl_msg *msg, enum status error)
+/* Takes @transfer out of @chain, and ends the engine's part in its message. */
+static inline void chain_finish_transfer(struct chain *chain, struct transfer *transfer,
+                                         enum status error)
 {
-    chain_remove(chain, &msg->link);
-    ptl_up_done(msg, error);
-}
-
-static inline void chain_fail_all(struct chain *chain)
-{
-    chain_for_each(at, chain)
-        chain_finish(chain, ptl_msg_of(at), STATUS_UNREACHABLE);
+    chain_remove(chain, &transfer->link);
+    ptl_up_done(transfer->msg, error);
 }
 
 /* eager.c */
 
-/* Queues a copy of the message.  False without memory. */
-bool eager_queue(struct xfer_conn *conn, struct envelope envelope, const void *data, bool active);
+/* Queues a copy of the message.  An @owner is done once that is acknowledged.  False without
+ * memory. */
+bool eager_queue(struct xfer_conn *conn, struct envelope envelope, const void *data,
+                 enum message_kind kind, struct ptl_msg *owner);
 
 enum flow_delivery eager_receive_tiny(struct flow *flow, const struct hal_header *header);
 enum flow_delivery eager_receive(struct flow *flow, const struct hal_packet *packet);
@@ -50,7 +52,7 @@ enum flow_delivery eager_receive(struct flow *flow, const struct hal_packet *pac
 
 /* @bytes of a receive have arrived, or those of a send are no longer needed.  Completes it if they
  * were the last. */
-void rendezvous_advance(struct ptl_msg *msg, uint32_t bytes);
+void rendezvous_advance(struct transfer *transfer, uint32_t bytes);
 
 /* Detaches the offered sends from a connection that is ending.  Each completes once no flow or
  * device needs its data. */
@@ -58,9 +60,9 @@ void rendezvous_abort_sends(struct xfer_conn *conn);
 
 /* data.c */
 
-/* Queues the DATA for a grant of @bytes at @offset.  NULL without memory. */
-struct send *data_queue(struct flow *flow, struct ptl_msg *msg, uint32_t receive_id,
-                        uint32_t offset, uint32_t bytes);
+/* Queues the DATA for a grant of @bytes at @start.  NULL without memory. */
+struct send *data_queue(struct flow *flow, struct transfer *transfer, uint32_t receive_id,
+                        uint64_t start, uint32_t bytes);
 
 /* Moves what has been read from xfer_engine.unread to the flows.  False if more is to come. */
 bool data_queue_read(struct xfer_conn *conn);
@@ -68,9 +70,9 @@ void data_drop_unread(struct xfer_conn *conn);
 
 /* tid_send.c */
 
-/* Starts on a REGION that asks for the next bytes of @msg.  False without memory, or if it is
+/* Starts on a REGION that asks for the next bytes of @transfer.  False without memory, or if it is
  * invalid. */
-bool tid_send_start(struct flow *flow, struct ptl_msg *msg, const struct hal_packet *packet);
+bool tid_send_start(struct flow *flow, struct transfer *transfer, const struct hal_packet *packet);
 enum flow_delivery tid_send_finish(struct xfer_conn *conn, const struct hal_header *finish);
 
 /* The parts of xfer_push(), xfer_schedule(), xfer_expire() and xfer_conn_abort(). */
@@ -91,17 +93,17 @@ enum flow_delivery rendezvous_receive_answer(struct xfer_conn *conn,
 /* rendezvous_receive.c */
 
 enum flow_delivery rendezvous_receive_offer(struct xfer_conn *conn,
-                                            const struct hal_header *header);
+                                            const struct hal_packet *packet);
 enum flow_delivery rendezvous_receive_data(struct xfer_conn *conn, const struct hal_packet *packet);
 
-/* Fills in the words that ask for the next @bytes of @msg, on @flow. */
-void rendezvous_describe_grant(struct hal_header *header, const struct ptl_msg *msg,
+/* Fills in the words that ask for the next @bytes of @transfer, on @flow. */
+void rendezvous_describe_grant(struct hal_header *header, const struct transfer *transfer,
                                const struct flow *flow, uint32_t bytes);
 
 /* Adds @bytes, which may be negative, to the DATA that the connection awaits. */
 void rendezvous_count_granted(struct xfer_conn *conn, int64_t bytes);
-void rendezvous_stop_granting(struct xfer_conn *conn, struct ptl_msg *msg);
-void rendezvous_end_region(struct xfer_conn *conn, struct ptl_msg *msg, uint32_t bytes,
+void rendezvous_stop_granting(struct xfer_conn *conn, struct transfer *transfer);
+void rendezvous_end_region(struct xfer_conn *conn, struct transfer *transfer, uint32_t bytes,
                            enum wire_outcome outcome);
 
 /* tid_region.c */
@@ -115,9 +117,9 @@ unsigned regions_most(const struct xfer_conn *conn);
 bool regions_are_usable(const struct xfer_conn *conn);
 bool regions_are_at_limit(const struct xfer_conn *conn);
 
-/* Grants the whole pages that come next in @msg, up to @length bytes, to be sent on @flow's rail.
- * Returns how many bytes, which is 0 if the device or memory has no room. */
-uint32_t region_grant(struct flow *flow, struct ptl_msg *msg, uint32_t length);
+/* Grants the whole pages that come next in @transfer, up to @length bytes, to be sent on @flow's
+ * rail. Returns how many bytes, which is 0 if the device or memory has no room. */
+uint32_t region_grant(struct flow *flow, struct transfer *transfer, uint32_t length);
 
 /* The parts of xfer_push(), xfer_schedule(), xfer_expire() and xfer_conn_abort(). */
 bool regions_push(struct xfer_conn *conn);

@@ -4,20 +4,26 @@
 /* A message up to this size may wait to share a system call with the next. */
 enum { COALESCED_BYTES = 16 * KIB };
 
+static bool admit_eager(struct xfer_conn *conn, struct ptl_msg *msg)
+{
+    bool awaits_ack = msg->level == LEVEL_ACKNOWLEDGED;
+
+    if (!eager_queue(conn, ptl_envelope(msg), msg->buffer, msg->kind, awaits_ack ? msg : NULL))
+        return false;
+    chain_remove(&conn->pending, &msg->link);
+    if (!awaits_ack)
+        ptl_up_done(msg, STATUS_OK);
+    return true;
+}
+
 /* Moves pending messages to the flows, as far as they have room.  False without memory. */
 static NOINLINE bool admit_pending(struct xfer_conn *conn)
 {
     while (conn->pending.first && flow_conn_has_room(&conn->flow)) {
         struct ptl_msg *msg = ptl_msg_of(conn->pending.first);
 
-        if (msg->is_rendezvous) {
-            if (!rendezvous_offer(conn, msg))
-                return false;
-        } else {
-            if (!eager_queue(conn, ptl_envelope(msg), msg->buffer, msg->is_active))
-                return false;
-            chain_finish(&conn->pending, msg, STATUS_OK);
-        }
+        if (!(msg->transfer ? rendezvous_offer(conn, msg) : admit_eager(conn, msg)))
+            return false;
     }
     return true;
 }
@@ -56,12 +62,13 @@ NOINLINE void xfer_push_soon(struct xfer_conn *conn)
 
 /* Where sends are costly, the first small message of a pass leaves at once and corks the
  * connection.  Later ones join a run, which leaves when it is full or at the next pass. */
-bool xfer_try_send(struct xfer_conn *conn, struct envelope envelope, const void *data, bool active)
+bool xfer_try_send(struct xfer_conn *conn, struct envelope envelope, const void *data,
+                   enum message_kind kind)
 {
     bool was_behind = conn->flow.flows[0].unsent;
 
     if (unlikely(conn->pending.first || !flow_conn_has_room(&conn->flow) ||
-                 !eager_queue(conn, envelope, data, active)))
+                 !eager_queue(conn, envelope, data, kind, NULL)))
         return false;
     if (conn->flow.is_corked && envelope.length <= COALESCED_BYTES) {
         struct flow *flow = &conn->flow.flows[0];
@@ -86,9 +93,9 @@ void xfer_send(struct xfer_conn *conn, struct ptl_msg *msg)
     xfer_push_soon(conn);
 }
 
-void xfer_accept(struct xfer_conn *conn, struct ptl_msg *msg)
+void xfer_accept(struct xfer_conn *conn, struct transfer *transfer)
 {
-    chain_append(&conn->granting, &msg->link);
+    chain_append(&conn->granting, &transfer->link);
     xfer_up_watch(conn);
     xfer_push_soon(conn);
 }

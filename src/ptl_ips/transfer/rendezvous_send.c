@@ -3,64 +3,71 @@
 
 bool rendezvous_offer(struct xfer_conn *conn, struct ptl_msg *msg)
 {
-    if (!msg->id && !ids_assign(&xfer_engine_of(conn)->host->transfers, &msg->id))
-        return false;
-    struct send *send = flow_queue(&conn->flow.flows[0], OP_OFFER, 0);
+    struct transfer *transfer = msg->transfer;
+    struct send *send = transfer_assign_id(transfer)
+                            ? flow_queue(&conn->flow.flows[0], OP_OFFER, sizeof(transfer->length))
+                            : NULL;
 
     if (!send)
         return false;
     wire_set_envelope(&send->header, ptl_envelope(msg));
-    send->header.kdeth |= conn->order_out++ | (ptl_up_is_staged(msg) ? BIT_STAGED : 0);
-    send->header.word[WORD_OFFER_ID] = msg->id;
+    send->header.kdeth |=
+        conn->order_out++ | msg->kind << BITS_KIND_SHIFT | (ptl_up_is_staged(msg) ? BIT_STAGED : 0);
+    send->header.word[WORD_OFFER_ID] = transfer->id;
+    if (unlikely(msg->length == UINT32_MAX)) {
+        send->length = sizeof(transfer->length);
+        memcpy(send->copy, &transfer->length, send->length);
+    }
     chain_remove(&conn->pending, &msg->link);
-    chain_append(&conn->moving, &msg->link);
+    chain_append(&conn->moving, &transfer->link);
     xfer_up_watch(conn);
     return true;
 }
 
-static bool is_next_grant(const struct xfer_conn *conn, const struct ptl_msg *msg,
+static bool is_next_grant(const struct xfer_conn *conn, const struct transfer *transfer,
                           const struct hal_header *grant)
 {
-    uint32_t wanted = grant->word[WORD_WANTED], bytes = grant->word[WORD_LENGTH];
-    bool is_consistent = msg->granted ? wanted == msg->wanted : wanted <= msg->length;
+    uint64_t wanted = wire_get64(grant, WORD_WANTED), bytes = grant->word[WORD_GRANTED];
+    bool is_consistent =
+        transfer->granted ? wanted == transfer->wanted : wanted <= transfer->length;
 
-    return is_consistent && grant->word[WORD_OFFSET] == msg->granted && (bytes || !wanted) &&
-           bytes <= wanted - msg->granted && (grant->kdeth & BITS_ORDER) < conn->flow.flow_count;
+    return is_consistent && (bytes || !wanted) && bytes <= wanted - transfer->granted &&
+           (grant->kdeth & BITS_DATA_FLOW) < conn->flow.flow_count;
 }
 
-static bool serve_grant(struct xfer_conn *conn, struct ptl_msg *msg,
+static bool serve_grant(struct xfer_conn *conn, struct transfer *transfer,
                         const struct hal_packet *packet)
 {
     const struct hal_header *header = packet->header;
-    struct flow *flow = &conn->flow.flows[header->kdeth & BITS_ORDER];
+    struct flow *flow = &conn->flow.flows[header->kdeth & BITS_DATA_FLOW];
 
     if (header->opcode == OP_REGION)
-        return tid_send_start(flow, msg, packet);
-    return data_queue(flow, msg, header->word[WORD_RECEIVE_ID], msg->granted,
-                      header->word[WORD_LENGTH]);
+        return tid_send_start(flow, transfer, packet);
+    return data_queue(flow, transfer, header->word[WORD_RECEIVE_ID], transfer->granted,
+                      header->word[WORD_GRANTED]);
 }
 
 NOINLINE enum flow_delivery rendezvous_receive_answer(struct xfer_conn *conn,
                                                       const struct hal_packet *packet)
 {
     const struct hal_header *header = packet->header;
-    struct ptl_msg *msg = ptl_find(conn->peer, header->word[WORD_SEND_ID], true);
-    uint32_t bytes = header->word[WORD_LENGTH];
+    struct transfer *transfer = transfer_find(conn->peer, header->word[WORD_SEND_ID], true);
+    uint32_t bytes = header->word[WORD_GRANTED];
 
-    if (!msg || !is_next_grant(conn, msg, header) ||
+    if (!transfer || !is_next_grant(conn, transfer, header) ||
         header->opcode == (bytes ? OP_DECLINE : OP_REGION)) {
         flow_conn_break(&conn->flow);
         return DELIVERED;
     }
     if (!bytes) {
-        chain_finish(&conn->moving, msg,
-                     header->opcode == OP_DECLINE ? STATUS_UNREACHABLE : STATUS_OK);
+        chain_finish_transfer(&conn->moving, transfer,
+                              header->opcode == OP_DECLINE ? STATUS_UNREACHABLE : STATUS_OK);
         return DELIVERED;
     }
-    if (!serve_grant(conn, msg, packet))
+    if (!serve_grant(conn, transfer, packet))
         return NO_ROOM;
-    msg->wanted = header->word[WORD_WANTED];
-    msg->granted += bytes;
+    transfer->wanted = wire_get64(header, WORD_WANTED);
+    transfer->granted += bytes;
     flow_conn_mark_ready(&conn->flow);
     return DELIVERED;
 }

@@ -59,7 +59,7 @@ static bool announce_region(struct tid_region *region)
 
     if (!send)
         return false;
-    rendezvous_describe_grant(&send->header, region->msg, region->flow, pages->length);
+    rendezvous_describe_grant(&send->header, region->transfer, region->flow, pages->length);
     send->header.word[WORD_REGION] = region->id;
     memcpy(send->copy, &parameters, sizeof(parameters));
     memcpy(send->copy + sizeof(parameters), pages->tids, tid_bytes);
@@ -76,7 +76,7 @@ static uint32_t longest_region(struct flow *flow)
     return MIN(MIN(tids, HAL_REGION_TIDS) * HAL_PAGE, flow_hal(flow)->caps.grant_size);
 }
 
-uint32_t region_grant(struct flow *flow, struct ptl_msg *msg, uint32_t length)
+uint32_t region_grant(struct flow *flow, struct transfer *transfer, uint32_t length)
 {
     struct xfer_conn *conn = xfer_conn_of(flow);
     struct xfer_engine *engine = xfer_engine_of(conn);
@@ -86,11 +86,11 @@ uint32_t region_grant(struct flow *flow, struct ptl_msg *msg, uint32_t length)
     if (!region)
         return 0;
     *region = (struct tid_region){ .flow = flow,
-                                   .msg = msg,
+                                   .transfer = transfer,
                                    .deadline = NEVER,
                                    .id = engine->next_region++,
-                                   .offset = msg->granted };
-    if (hal->ops->region_open(hal, msg->buffer + msg->granted,
+                                   .offset = transfer->granted };
+    if (hal->ops->region_open(hal, transfer_data(transfer, transfer->granted),
                               MIN(length, longest_region(flow)) / HAL_PAGE * HAL_PAGE,
                               &region->pages)) {
         if (announce_region(region)) {
@@ -189,7 +189,7 @@ static bool place_by_copy(struct tid_region *region, const struct hal_packet *pa
 
     if (packet->length < bytes)
         return false;
-    ptl_store(region->msg, region->offset + start, packet->payload, bytes);
+    copy_long(transfer_data(region->transfer, region->offset + start), packet->payload, bytes);
     return true;
 }
 
@@ -320,7 +320,7 @@ static bool finish_region(struct tid_region *region)
 {
     struct xfer_conn *conn = conn_of_region(region);
     struct hal *hal = flow_hal(region->flow);
-    struct ptl_msg *msg = region->msg;
+    struct transfer *transfer = region->transfer;
     uint32_t length = region->pages.length;
     enum wire_outcome outcome = region->outcome;
 
@@ -332,14 +332,14 @@ static bool finish_region(struct tid_region *region)
         return false;
     send->header.word[WORD_REGION] = region->id;
     send->header.word[WORD_OUTCOME] = outcome;
-    send->header.word[WORD_REVOKED_ID] = msg->id;
+    send->header.word[WORD_REVOKED_ID] = transfer->id;
     xfer_counters(conn)->windows_revoked += outcome == OUTCOME_REVOKED;
     conn->flow.path.region_limit = congestion_region_limit(
         conn->flow.path.region_limit, regions_most(conn), region->is_congested);
     if (outcome == OUTCOME_PLACED)
-        ptl_up_stored(msg, region->offset, length);
+        ptl_up_stored(transfer->msg, region->offset, length);
     destroy_region(region);
-    rendezvous_end_region(conn, msg, length, outcome);
+    rendezvous_end_region(conn, transfer, length, outcome);
     return true;
 }
 

@@ -14,10 +14,10 @@ struct tid_region {
     struct list link;    /* in xfer_conn.regions */
     struct list on_rail; /* in xfer_engine.regions */
     struct flow *flow;
-    struct ptl_msg *msg;
+    struct transfer *transfer;
     uint64_t deadline; /* at which RESUME is repeated */
+    uint64_t offset;   /* in the message */
     uint32_t id;
-    uint32_t offset; /* in the message */
     uint16_t packets;
     uint16_t first; /* of this generation */
     uint16_t next;  /* the first that is missing */
@@ -36,10 +36,10 @@ static inline struct tid_region *region_at(struct list *link)
     return container_of(link, struct tid_region, link);
 }
 
-static inline bool regions_refer_to(const struct xfer_conn *conn, const struct ptl_msg *msg)
+static inline bool regions_refer_to(const struct xfer_conn *conn, const struct transfer *transfer)
 {
     chain_for_each(at, &conn->regions) {
-        if (region_at(at)->msg == msg)
+        if (region_at(at)->transfer == transfer)
             return true;
     }
     return false;

@@ -8,7 +8,7 @@
 struct tid_send {
     struct flow *flow;
     uint64_t deadline; /* of the next POLL; NEVER while there is more to send */
-    uint32_t offset;   /* in the message */
+    uint64_t offset;   /* in the message */
     uint32_t fragment;
     uint32_t first;  /* the first packet of this generation */
     uint32_t cursor; /* the next byte to send */
@@ -59,7 +59,7 @@ static bool read_parameters(struct tid_send *tid, const struct hal_packet *packe
         parameters.fragment > xfer_engine_of(conn)->region_fragment)
         return false;
     tid->fragment = parameters.fragment;
-    pages->length = packet->header->word[WORD_LENGTH];
+    pages->length = packet->header->word[WORD_GRANTED];
     pages->flow = parameters.flow;
     pages->generation = parameters.generation;
     pages->count = parameters.count;
@@ -68,7 +68,7 @@ static bool read_parameters(struct tid_send *tid, const struct hal_packet *packe
            packets_before(pages, parameters.fragment, pages->length) <= SEQUENCE_MASK;
 }
 
-bool tid_send_start(struct flow *flow, struct ptl_msg *msg, const struct hal_packet *packet)
+bool tid_send_start(struct flow *flow, struct transfer *transfer, const struct hal_packet *packet)
 {
     struct xfer_conn *conn = xfer_conn_of(flow);
     struct send *send = send_create(flow, OP_EXPECTED, sizeof(struct tid_send));
@@ -78,15 +78,15 @@ bool tid_send_start(struct flow *flow, struct ptl_msg *msg, const struct hal_pac
     struct tid_send *tid = tid_send_of(send);
 
     *tid = (struct tid_send){
-        .flow = flow, .deadline = NEVER, .offset = msg->granted, .path = flow_next_path(flow)
+        .flow = flow, .deadline = NEVER, .offset = transfer->granted, .path = flow_next_path(flow)
     };
     if (!read_parameters(tid, packet) || find_tid_send(conn, packet->header)) {
         send_retire(&conn->flow, send);
         flow_conn_break(&conn->flow);
         return false;
     }
-    send->owner = msg;
-    send->data = msg->buffer + msg->granted;
+    send->owner = transfer;
+    send->data = transfer_data(transfer, transfer->granted);
     send->length = tid->pages.length;
     send->header.word[WORD_REGION] = packet->header->word[WORD_REGION];
     chain_append(&conn->tid_sends, &send->link);
@@ -104,7 +104,7 @@ static bool send_as_data(struct send *send, uint32_t receive_id)
 {
     const struct tid_send *tid = tid_send_of(send);
     struct send *data =
-        data_queue(tid->flow, send_msg(send), receive_id, tid->offset, send->length);
+        data_queue(tid->flow, send_transfer(send), receive_id, tid->offset, send->length);
 
     if (!data)
         return false;
@@ -125,7 +125,7 @@ NOINLINE enum flow_delivery tid_send_finish(struct xfer_conn *conn, const struct
     if (outcome == OUTCOME_REVOKED && !send_as_data(send, finish->word[WORD_REVOKED_ID]))
         return NO_ROOM;
     if (outcome == OUTCOME_FAILED)
-        send_msg(send)->is_declined = true;
+        send_transfer(send)->has_failed = true;
     retire_tid_send(conn, send);
     flow_conn_mark_ready(&conn->flow);
     return DELIVERED;
@@ -197,7 +197,8 @@ bool tid_sends_push(struct xfer_conn *conn)
 
         if (tid_send_of(send)->cursor == send->length || full_rails >> send->rail & 1)
             continue;
-        if (ptl_up_read(send_msg(send), tid_send_of(send)->offset + send->length) == PTL_READING)
+        if (ptl_up_read(send_transfer(send)->msg, tid_send_of(send)->offset + send->length) ==
+            PTL_READING)
             is_reading = true;
         else if (!transmit_expected(send))
             full_rails |= 1U << send->rail;
@@ -248,7 +249,7 @@ void tid_sends_expire(struct xfer_conn *conn)
 void tid_sends_drop(struct xfer_conn *conn)
 {
     chain_for_each(at, &conn->tid_sends) {
-        send_msg(send_at(at))->is_declined = true;
+        send_transfer(send_at(at))->has_failed = true;
         retire_tid_send(conn, send_at(at));
     }
 }

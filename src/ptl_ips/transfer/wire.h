@@ -10,6 +10,11 @@ static inline struct envelope wire_envelope(const struct hal_header *header)
                               header->word[WORD_LENGTH] };
 }
 
+static inline enum message_kind wire_kind(const struct hal_header *header)
+{
+    return header->kdeth >> BITS_KIND_SHIFT & KIND_MASK;
+}
+
 static inline void wire_set_envelope(struct hal_header *header, struct envelope envelope)
 {
     wire_set64(header, WORD_TAG, envelope.low);
@@ -18,8 +23,19 @@ static inline void wire_set_envelope(struct hal_header *header, struct envelope 
 }
 
 /* In a run of eager messages, the first one's envelope is in the header.  Each later one has it in
- * the payload, at the next multiple of WIRE_RECORD_ALIGN, with this bit in its length if active. */
-#define WIRE_RECORD_ACTIVE (UINT32_C(1) << 31)
+ * the payload, at the next multiple of WIRE_RECORD_ALIGN, with its kind in the top of its length.
+ */
+enum { WIRE_RECORD_KIND_SHIFT = 32 - KIND_BITS };
+
+/* Reads the envelope at @record, and returns the kind of its message. */
+static inline enum message_kind wire_read_record(const uint8_t *record, struct envelope *envelope)
+{
+    memcpy(envelope, record, sizeof(*envelope));
+    enum message_kind kind = envelope->length >> WIRE_RECORD_KIND_SHIFT;
+
+    envelope->length &= (1U << WIRE_RECORD_KIND_SHIFT) - 1;
+    return kind;
+}
 
 static_assert(sizeof(struct envelope) == WIRE_RECORD_ALIGN, "an envelope never straddles packets");
 

@@ -54,13 +54,39 @@ void xfer_conn_start(struct xfer_conn *conn, uint32_t region_fragment, unsigned 
     conn->flow.path.region_limit = regions_most(conn);
 }
 
+void flow_up_retire(const struct send *send)
+{
+    struct ptl_msg *msg = send->owner;
+
+    if (send_is_eager(send))
+        ptl_up_done(msg, msg->status);
+    else
+        rendezvous_advance(send_transfer(send), send->length);
+}
+
+static void fail_transfers(struct chain *chain)
+{
+    chain_for_each(at, chain)
+        chain_finish_transfer(chain, transfer_at(at), STATUS_UNREACHABLE);
+}
+
+static void fail_pending(struct xfer_conn *conn)
+{
+    chain_for_each(at, &conn->pending) {
+        chain_remove(&conn->pending, at);
+        ptl_up_done(ptl_msg_of(at), STATUS_UNREACHABLE);
+    }
+}
+
 static void empty_flow(struct flow *flow)
 {
     chain_for_each(at, &flow->queue) {
         struct send *send = send_at(at);
 
-        if (send_msg(send))
-            send_msg(send)->is_declined = true;
+        if (send->owner && send_is_eager(send))
+            ((struct ptl_msg *)send->owner)->status = STATUS_UNREACHABLE;
+        else if (send->owner)
+            send_transfer(send)->has_failed = true;
         flow_retire(flow, send);
     }
     reorder_clear(&flow->reorder);
@@ -73,13 +99,13 @@ void xfer_conn_abort(struct xfer_conn *conn)
     regions_drop(conn);
     rendezvous_abort_sends(conn);
     data_drop_unread(conn);
-    chain_fail_all(&conn->moving);
-    chain_fail_all(&conn->granting);
+    fail_transfers(&conn->moving);
+    fail_transfers(&conn->granting);
     rendezvous_count_granted(conn, -(int64_t)conn->granted_bytes);
     tid_sends_drop(conn);
     for (unsigned i = 0; i < conn->flow.flow_count; i++)
         empty_flow(&conn->flow.flows[i]);
-    chain_fail_all(&conn->pending);
+    fail_pending(conn);
     list_detach(&conn->flow.ready);
 }
 

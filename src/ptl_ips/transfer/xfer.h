@@ -11,8 +11,8 @@
 struct xfer_conn {
     struct peer *peer;            /* NULL once closing */
     struct chain pending;         /* messages that wait for room in a flow's queue */
-    struct chain granting;        /* rendezvous receives not yet wholly granted */
-    struct chain moving;          /* those that are, and rendezvous sends that have been offered */
+    struct chain granting;        /* transfers to us that are not yet wholly granted */
+    struct chain moving;          /* those that are, and ours that have been offered */
     struct chain regions;         /* TID regions that are granted to the peer */
     struct chain tid_sends;       /* and those that it has granted to us */
     uint32_t granted_bytes;       /* asked for as DATA, and not yet arrived */
@@ -28,7 +28,7 @@ struct xfer_engine {
     uint32_t grant_size;
     uint32_t granting_conns; /* with granted_bytes above 0 */
     struct list unread;  /* DATA of staged sends that is in no flow yet, since it is being read */
-    struct list aborted; /* sends of ended connections, whose data a device may still read */
+    struct list aborted; /* transfers of ended connections, whose data a device may still read */
 
     struct list regions[HAL_MAX_RAILS];
     struct pool region_pool;
@@ -85,9 +85,10 @@ void xfer_expire(struct xfer_conn *conn);
 /* push.c */
 
 /* As ptl_ops.try_send, send and accept. */
-bool xfer_try_send(struct xfer_conn *conn, struct envelope envelope, const void *data, bool active);
+bool xfer_try_send(struct xfer_conn *conn, struct envelope envelope, const void *data,
+                   enum message_kind kind);
 void xfer_send(struct xfer_conn *conn, struct ptl_msg *msg);
-void xfer_accept(struct xfer_conn *conn, struct ptl_msg *msg);
+void xfer_accept(struct xfer_conn *conn, struct transfer *transfer);
 
 /* Sends what can be sent.  False if something must wait for the device or for memory. */
 bool xfer_push(struct xfer_conn *conn);

@@ -64,8 +64,7 @@ static void assert_closed_for_breaking_a_rule(struct rig *rig, const char *conve
 
 static void move_past_the_grant(struct packet *packet)
 {
-    packet->header.word[WORD_OFFSET] += 100;
-    packet->header.word[WORD_END] += 100;
+    packet->header.word[WORD_GRANT_START] += 100;
 }
 
 static void dispatch__closes_on_data_that_was_not_granted(void **state)
@@ -84,7 +83,7 @@ static void dispatch__closes_on_data_that_was_not_granted(void **state)
 static void ask_for_more(struct packet *packet)
 {
     packet->header.word[WORD_WANTED]++;
-    packet->header.word[WORD_LENGTH]++;
+    packet->header.word[WORD_GRANTED]++;
 }
 
 static void dispatch__closes_on_a_grant_past_the_message(void **state)
@@ -111,7 +110,7 @@ static void dispatch__closes_on_a_new_packet_with_a_past_message(void **state)
     rig_edit_once(rig, "a TINY", make_older);
     rig_send(rig, A, 8);
     assert_closed_for_breaking_a_rule(rig, "a TINY 0; b CLOSE; a RESET");
-    assert_true(arrival_queue_is_empty(&rig->nodes[B].mq.unexpected));
+    assert_true(arrival_queue_is_empty(&rig->nodes[B].mq.unexpected[KIND_TAGGED]));
 }
 
 static void begin_closing(struct rig *rig, enum side side)

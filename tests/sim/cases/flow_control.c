@@ -1,7 +1,7 @@
 /* What a flood from a costs b, and when b's budget gives way. */
 #include "rig.h"
 
-#include "mq/throttle.h"
+#include "mq/parts.h"
 
 enum {
     WINDOW = 16 * KIB,
@@ -388,10 +388,10 @@ static void undelivered__counts_the_users_messages_in_a_run(void **state)
 
     rig_connect(rig);
     rig_script(rig, "a", FATE_LOST, RIG_ALWAYS);
-    assert_true(throttle_tell(rig_peer(rig, A), CONTROL_FETCH, 0));
+    assert_true(send_control(rig_peer(rig, A), CONTROL_FETCH, 0));
     assert_int_equal(mq_undelivered(rig_peer(rig, A)).messages, 0);
     rig_send(rig, A, 0);
-    assert_true(throttle_tell(rig_peer(rig, A), CONTROL_FETCH, 0));
+    assert_true(send_control(rig_peer(rig, A), CONTROL_FETCH, 0));
     rig_send(rig, A, 5);
     rig_send(rig, A, 3000);
     assert_int_equal(mq_undelivered(rig_peer(rig, A)).messages, 3);

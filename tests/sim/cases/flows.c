@@ -190,7 +190,7 @@ static void nak_once__a_duplicate_is_dropped(void **state)
     rig_transfer(rig, 8);
     rig_assert_conversation(rig, "a TINY 0 doubled; a PROBE 1; b ACK 1");
     assert_int_equal(rig_counters(rig, B)->duplicates, 1);
-    assert_true(arrival_queue_is_empty(&rig->nodes[B].mq.unexpected));
+    assert_true(arrival_queue_is_empty(&rig->nodes[B].mq.unexpected[KIND_TAGGED]));
 }
 
 static void nak_once__a_nak_acknowledges_what_is_before_it(void **state)

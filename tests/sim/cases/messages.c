@@ -83,7 +83,7 @@ static void rendezvous__grants_no_more_than_the_receive_queue_holds(void **state
     rig_transfer(rig, MIB);
     rig_run(rig, 150 * MICROSECOND);
     for (unsigned i = 0; i < rig_count(rig, "b GRANT"); i++)
-        granted += word_of(rig, "b GRANT", i, WORD_LENGTH);
+        granted += word_of(rig, "b GRANT", i, WORD_GRANTED);
     assert_int_equal(granted, rig->specs[B].personality.caps.queue_bytes);
     rig_end_script(rig);
     rig_run_until_idle(rig);

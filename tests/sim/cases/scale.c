@@ -12,15 +12,15 @@ enum { MANY = 100000, AT_ONCE = 50, SENDERS = 8 };
 /* A node without a rig: a message's tag is the key of its pattern. */
 static void send_message(struct node *node, epid_t to, uint32_t key, uint32_t length)
 {
-    assert_non_null(mq_isend(node_peer(node, to), (struct envelope){ key, 0, length },
-                             pattern_for(key), false, NULL));
+    assert_non_null(send_tagged(node_peer(node, to), (struct envelope){ key, 0, length },
+                                pattern_for(key), false, NULL));
     node_reschedule(node);
 }
 
 static void take_message(struct node *node, uint32_t key, uint32_t length)
 {
     uint8_t buffer[64];
-    struct request *receive = mq_irecv(
+    struct request *receive = receive_tagged(
         &node->mq, (struct pattern){ .low = key, .low_mask = UINT64_MAX }, buffer, length, NULL);
 
     assert_int_equal(receive->state, REQUEST_COMPLETE);
@@ -181,8 +181,8 @@ static void run_incast(struct rig *rig, uint32_t length, unsigned count)
         unsigned sender = i % SENDERS;
 
         incast.awaited[sender]++;
-        mq_irecv(&receiver->mq, (struct pattern){ .low = sender, .low_mask = UINT64_MAX },
-                 buffers + sender * length, length, NULL);
+        receive_tagged(&receiver->mq, (struct pattern){ .low = sender, .low_mask = UINT64_MAX },
+                       buffers + sender * length, length, NULL);
         send_message(&senders[sender], node_epid(receiver), sender, length);
     }
     rig_run_until_idle(rig);

@@ -4,7 +4,7 @@
 
 static uint32_t granted_bytes(struct rig *rig, const char *pattern, unsigned index)
 {
-    return rig_packet(rig, pattern, index)->header.word[WORD_LENGTH];
+    return rig_packet(rig, pattern, index)->header.word[WORD_GRANTED];
 }
 
 static void transfer(struct rig *rig, uint32_t length)

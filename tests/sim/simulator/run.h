@@ -70,7 +70,7 @@ struct member {
     uint32_t handled; /* active messages */
 };
 
-enum message_kind { MESSAGE_PLAIN, MESSAGE_SYNCHRONOUS, MESSAGE_ACTIVE };
+enum send_style { MESSAGE_PLAIN, MESSAGE_SYNCHRONOUS, MESSAGE_ACTIVE };
 
 struct message {
     uint8_t from, to, kind;

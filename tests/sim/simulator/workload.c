@@ -86,8 +86,8 @@ static bool try_send(struct run *run, struct message *message)
           (const char *[]){ "", ", synchronous", ", active" }[message->kind]);
     if (message->kind == MESSAGE_ACTIVE
             ? mq_send_active(peer, envelope, message->buffer) != STATUS_OK
-            : !mq_isend(peer, envelope, message->buffer, message->kind == MESSAGE_SYNCHRONOUS,
-                        message))
+            : !send_tagged(peer, envelope, message->buffer, message->kind == MESSAGE_SYNCHRONOUS,
+                           message))
         return false;
     message->sender_life = sender->life;
     message->receiver_life = receiver->life;
@@ -107,7 +107,7 @@ static bool post_receive(struct member *member, struct pattern pattern, uint32_t
     trace(run, "%c posts receive %u: %u bytes", member->spec.name, run->receive_count, length);
     receive->length = length;
     receive->buffer = ledger_take_buffer(run, length);
-    receive->request = mq_irecv(&member->node.mq, pattern, receive->buffer, length, receive);
+    receive->request = receive_tagged(&member->node.mq, pattern, receive->buffer, length, receive);
     if (receive->request)
         run->receive_count++;
     else
@@ -222,7 +222,7 @@ static void receive_leftovers(struct member *member)
     const struct pattern anything = { 0 };
     const struct request *message;
 
-    while ((message = arrival_queue_find(&member->node.mq.unexpected, &anything)))
+    while ((message = mq_find_unexpected(&member->node.mq, &anything)))
         post_receive(member, anything, message->msg.length);
 }
 

@@ -41,7 +41,7 @@ static void describe_report(struct text *text, const struct packet *report)
 
     text_add(text, " %u", ack);
     if (report->header.opcode == OP_RNR)
-        text_add(text, " code %u", report->header.word[WORD_RNR_CODE]);
+        text_add(text, " code %u", report->header.kdeth & BITS_RNR_CODE);
     for (uint32_t bit = 0; bit < 8 * report->length; bit++) {
         if (!holds(report, bit))
             continue;

@@ -44,7 +44,7 @@ static void wake(void *owner)
 void node_reschedule(struct node *node)
 {
     wake_by(node, ips_deadline(node->ips));
-    if (mq_has_work(&node->mq))
+    if (node->mq.has_work)
         wake_by(node, node->world->now + TICK);
     for (unsigned rail = 0; rail < node->spec.rails; rail++) {
         struct hal *hal = &node->devices[rail]->hal;
@@ -116,11 +116,11 @@ void node_open(struct node *node, struct world *world, const struct node_spec *s
 static void check_nothing_is_left(const struct node *node)
 {
     size_t requests = pool_count_used(&node->mq.requests);
+    size_t transfers = pool_count_used(&node->mq.host.transfer_pool);
 
-    if (requests || node->mq.host.transfers.count || node->mq.unexpected_bytes)
-        world_fail("%c leaked %zu requests, %u transfer ids and %lu unexpected bytes",
-                   node->spec.name, requests, node->mq.host.transfers.count,
-                   node->mq.unexpected_bytes);
+    if (requests || transfers || node->mq.unexpected_bytes)
+        world_fail("%c leaked %zu requests, %zu transfers and %lu unexpected bytes",
+                   node->spec.name, requests, transfers, node->mq.unexpected_bytes);
 }
 
 void node_close(struct node *node)

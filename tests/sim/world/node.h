@@ -2,7 +2,7 @@
  * process, it makes a pass only when a packet comes or the engine's deadline does. */
 #pragma once
 
-#include "mq/mq.h"
+#include "../../support/tagged.h"
 #include "ptl_ips/ips.h"
 #include "world/device.h"
 

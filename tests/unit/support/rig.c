@@ -7,9 +7,10 @@ static struct rig_link *link_of(const struct peer *peer)
     return peer->link;
 }
 
-static bool try_send(struct peer *peer, struct envelope envelope, const void *data, bool active)
+static bool try_send(struct peer *peer, struct envelope envelope, const void *data,
+                     enum message_kind kind)
 {
-    (void)envelope, (void)data, (void)active;
+    (void)envelope, (void)data, (void)kind;
     link_of(peer)->sent_at_once += link_of(peer)->has_room;
     return link_of(peer)->has_room;
 }
@@ -19,9 +20,9 @@ static void queue_send(struct ptl_msg *msg)
     list_append(&link_of(msg->peer)->sending, &msg->link);
 }
 
-static void queue_acceptance(struct ptl_msg *msg)
+static void queue_acceptance(struct transfer *transfer)
 {
-    list_append(&link_of(msg->peer)->accepted, &msg->link);
+    list_append(&link_of(transfer->msg->peer)->accepted, &transfer->link);
 }
 
 static void watch(struct peer *peer)
@@ -50,7 +51,7 @@ void rig_connect(struct rig *rig, unsigned peer)
 void rig_lose(struct rig *rig, unsigned peer)
 {
     ptl_fail_all(&rig->links[peer].sending);
-    ptl_fail_all(&rig->links[peer].accepted);
+    transfer_fail_all(&rig->links[peer].accepted);
     peer_set_down(rig->peers[peer], STATUS_UNREACHABLE);
 }
 
@@ -95,7 +96,7 @@ void rig_close(struct rig *rig)
     assert_int_equal(mq->unexpected_bytes | mq->active_bytes | mq->rendezvous_sends |
                          mq->held_sends | mq->wildcards,
                      0);
-    assert_int_equal(mq->host.transfers.count, 0);
+    assert_int_equal(pool_count_used(&mq->host.transfer_pool), 0);
     assert_int_equal(pool_count_used(&mq->requests), 0);
     mq_fini(mq);
 }
@@ -103,10 +104,10 @@ void rig_close(struct rig *rig)
 void rig_fetch(struct rig *rig, unsigned peer, const void *data)
 {
     assert_false(list_is_empty(&rig->links[peer].accepted));
-    struct ptl_msg *msg = ptl_msg_of(rig->links[peer].accepted.next);
+    struct transfer *transfer = transfer_first(&rig->links[peer].accepted);
 
-    ptl_store(msg, 0, data, msg->length);
-    ptl_finish(msg, STATUS_OK);
+    copy_bytes(transfer->msg->buffer, data, transfer->wanted);
+    transfer_finish(transfer, STATUS_OK);
 }
 
 struct ptl_msg rig_reap(struct rig *rig, struct request *request)

@@ -3,7 +3,7 @@
 
 #include "support/unit.h"
 
-#include "mq/mq.h"
+#include "../../support/tagged.h"
 
 enum { RIG_PEERS = 4, RIG_EAGER_LIMIT = 4096, RIG_BUDGET = MIB, RIG_DATA_BYTES = 2 * MIB };
 
