@@ -22,7 +22,7 @@ static ALWAYS_INLINE bool ep_enter_to_send(struct endpoint *ep, struct peer *pee
 {
     if (!ep_enter_to_post(ep))
         return false;
-    if (likely(mq_reserve_send(peer, length)))
+    if (likely(mq_reserve_send(&ep->mq, peer, length)))
         return true;
     lock_leave_fast(&ep->lock);
     return false;

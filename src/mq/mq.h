@@ -99,10 +99,10 @@ struct request *mq_irecv(struct mq *mq, struct pattern pattern, struct buffer bu
 /* The fast paths of a send, for a tagged message in host memory at LEVEL_COPIED. */
 
 /* Spends the quota on the message if it is eager, and may go now. */
-bool mq_reserve_send(struct peer *peer, uint32_t length);
+bool mq_reserve_send(const struct mq *mq, struct peer *peer, uint32_t length);
 
 /* After that, for a request from mq_new_request(). */
-void mq_start_send(struct request *send, struct peer *peer, struct envelope envelope,
+void mq_start_send(struct mq *mq, struct request *send, struct peer *peer, struct envelope envelope,
                    const void *data, void *context);
 
 /* Sends the message without a request, or does nothing and returns false. */
@@ -111,11 +111,11 @@ bool mq_try_send(struct peer *peer, struct envelope envelope, const void *data);
 /* Sends a copy of an active message, now or as soon as there is room. */
 enum status mq_send_active(struct peer *peer, struct envelope envelope, const void *data);
 
-/* Whether mq_irecv() would do no more than mq_post_receive(), for a tagged receive. */
+/* True only if mq_irecv() would do no more than mq_post_receive().  Every unexpected message has a
+ * cost, so one test stands for all their queues. */
 static ALWAYS_INLINE bool mq_can_just_post(const struct mq *mq, const struct peer *source)
 {
-    return likely(arrival_queue_is_empty(&mq->unexpected[KIND_TAGGED])) &&
-           !(source && unlikely(source->unwatched));
+    return likely(!mq->unexpected_bytes) && !(source && unlikely(source->unwatched));
 }
 
 static ALWAYS_INLINE void mq_give_buffer(struct request *receive, void *buffer, uint64_t length,

@@ -1,14 +1,15 @@
 /* Posting sends.  The fast path is an eager message within the quota. */
 #include "mq/parts.h"
 
-static ALWAYS_INLINE bool is_within_eager_limit(const struct peer *peer, uint64_t length)
+static ALWAYS_INLINE bool is_within_eager_limit(const struct mq *mq, const struct peer *peer,
+                                                uint64_t length)
 {
-    return length <= mq_of(peer)->eager_limit[peer->kind];
+    return length <= mq->eager_limit[peer->kind];
 }
 
-bool mq_reserve_send(struct peer *peer, uint32_t length)
+bool mq_reserve_send(const struct mq *mq, struct peer *peer, uint32_t length)
 {
-    return likely(is_within_eager_limit(peer, length)) && likely(throttle_spend(peer, length));
+    return likely(is_within_eager_limit(mq, peer, length)) && likely(throttle_spend(peer, length));
 }
 
 /* For a send of the fast path, for which the transport had no room. */
@@ -19,26 +20,28 @@ static NOINLINE void queue_reserved_send(struct request *send)
     send_enqueue(send);
 }
 
-void mq_start_send(struct request *send, struct peer *peer, struct envelope envelope,
+void mq_start_send(struct mq *mq, struct request *send, struct peer *peer, struct envelope envelope,
                    const void *data, void *context)
 {
     send_describe(send, peer, envelope, data, context);
-    traffic_add(&send->mq->sent[peer->kind], envelope.length);
+    traffic_add(&mq->sent[peer->kind], envelope.length);
     if (likely(peer->ops->try_send(peer, envelope, data, KIND_TAGGED)))
-        mq_queue_completion(send->mq, send);
+        mq_queue_completion(mq, send);
     else
         queue_reserved_send(send);
 }
 
 bool mq_try_send(struct peer *peer, struct envelope envelope, const void *data)
 {
-    if (!mq_reserve_send(peer, envelope.length))
+    struct mq *mq = mq_of(peer);
+
+    if (!mq_reserve_send(mq, peer, envelope.length))
         return false;
     if (unlikely(!peer->ops->try_send(peer, envelope, data, KIND_TAGGED))) {
         peer->quota += throttle_cost(envelope.length);
         return false;
     }
-    traffic_add(&mq_of(peer)->sent[peer->kind], envelope.length);
+    traffic_add(&mq->sent[peer->kind], envelope.length);
     return true;
 }
 
@@ -58,7 +61,8 @@ static bool can_be_eager(const struct request *send)
     const struct ptl_msg *msg = &send->msg;
 
     return msg->level < LEVEL_MATCHED && kind_is_matched(msg->kind) &&
-           is_within_eager_limit(msg->peer, request_length(send)) && !gains_by_export(send);
+           is_within_eager_limit(send->mq, msg->peer, request_length(send)) &&
+           !gains_by_export(send);
 }
 
 static void count_send(const struct request *send)
@@ -115,10 +119,11 @@ struct request *mq_isend(const struct outgoing *outgoing, struct buffer buffer)
     struct peer *peer = outgoing->peer;
     struct request *send = mq_new_request(mq_of(peer));
 
-    if (send && suits_fast_path(outgoing, buffer) && mq_reserve_send(peer, buffer.length)) {
+    if (send && suits_fast_path(outgoing, buffer) &&
+        mq_reserve_send(send->mq, peer, buffer.length)) {
         struct envelope envelope = { outgoing->tag_low, outgoing->tag_high, buffer.length };
 
-        mq_start_send(send, peer, envelope, buffer.address, outgoing->context);
+        mq_start_send(send->mq, send, peer, envelope, buffer.address, outgoing->context);
         return send;
     }
     if (send && start_send_slow(send, outgoing, buffer))

@@ -45,7 +45,8 @@ static struct request *begin_eager(struct peer *peer, struct envelope envelope,
     return receive;
 }
 
-struct ptl_msg *ptl_up_begin(struct peer *peer, struct envelope envelope, enum message_kind kind)
+NOINLINE struct ptl_msg *ptl_up_begin(struct peer *peer, struct envelope envelope,
+                                      enum message_kind kind)
 {
     struct request *request = begin_eager(peer, envelope, kind);
 
@@ -60,7 +61,7 @@ static void finish_arrival(struct request *request, enum status error)
         receive_finish(request, error);
 }
 
-void ptl_up_done(struct ptl_msg *msg, enum status error)
+NOINLINE void ptl_up_done(struct ptl_msg *msg, enum status error)
 {
     if (msg->is_send)
         send_finish(request_of(msg), error);
@@ -127,7 +128,7 @@ static void accept_matched(struct request *receive, const struct offer *offer)
     offer_accept(receive);
 }
 
-bool ptl_up_offer(struct peer *peer, const struct offer *offer)
+NOINLINE bool ptl_up_offer(struct peer *peer, const struct offer *offer)
 {
     struct envelope envelope = { offer->tag_low, offer->tag_high, length_saturate(offer->length) };
     struct transfer *transfer = transfer_create(peer->host, offer->length);

@@ -84,7 +84,7 @@ FLATTEN psm2_error_t psm2_mq_isend2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t f
     struct request *send = mq_new_request(from_mq(mq));
 
     *req = to_req(send);
-    mq_start_send(send, from_epaddr(dest), envelope_of(stag, len), buf, context);
+    mq_start_send(from_mq(mq), send, from_epaddr(dest), envelope_of(stag, len), buf, context);
     ep_unlock_fast(ep_of_mq(from_mq(mq)));
     return PSM2_OK;
 }

@@ -18,5 +18,6 @@ if(TARGET psm2-model)
   add_test(NAME cost.beside_intel
     COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/beside_intel.py
       $<TARGET_FILE:psm2-model> $<TARGET_FILE:cost-round-trips> $<TARGET_FILE:psm2>)
-  set_tests_properties(cost.beside_intel PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 240)
+  set_tests_properties(cost.beside_intel PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 240
+    RUN_SERIAL TRUE) # Beside other tests, most rounds would meet a timer.
 endif()

@@ -54,7 +54,7 @@ void xfer_conn_start(struct xfer_conn *conn, uint32_t region_fragment, unsigned 
     conn->flow.path.region_limit = regions_most(conn);
 }
 
-void flow_up_retire(const struct send *send)
+NOINLINE void flow_up_retire(const struct send *send)
 {
     struct ptl_msg *msg = send->owner;
 
