@@ -18,17 +18,18 @@ static ALWAYS_INLINE bool ep_enter_to_post(struct endpoint *ep)
 }
 
 /* The same if, besides, the send needs only mq_start_send(). */
-static ALWAYS_INLINE bool ep_enter_to_send(struct endpoint *ep, struct peer *peer, uint32_t length)
+static ALWAYS_INLINE bool ep_enter_to_send(struct endpoint *ep, const struct peer *peer,
+                                           uint32_t length)
 {
     if (!ep_enter_to_post(ep))
         return false;
-    if (likely(mq_reserve_send(&ep->mq, peer, length)))
+    if (mq_is_eager_length(&ep->mq, peer, length))
         return true;
     lock_leave_fast(&ep->lock);
     return false;
 }
 
-/* The same if a receive from @source needs only mq_post_receive(). */
+/* The same if, besides, a receive from @source needs only mq_post_receive(). */
 static ALWAYS_INLINE bool ep_enter_to_receive(struct endpoint *ep, const struct peer *source)
 {
     if (!ep_enter_to_post(ep))

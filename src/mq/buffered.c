@@ -80,7 +80,7 @@ struct request *buffered_begin_envelope(struct throttle *throttle, struct envelo
     return message_create_control(throttle->peer, control);
 }
 
-void buffered_take_envelope(struct request *control)
+NOINLINE void buffered_take_envelope(struct request *control)
 {
     struct peer *peer = control->msg.peer;
     struct throttle *throttle = throttle_get(peer);

@@ -96,12 +96,15 @@ struct request *mq_isend(const struct outgoing *outgoing, struct buffer buffer);
 struct request *mq_irecv(struct mq *mq, struct pattern pattern, struct buffer buffer,
                          void *context);
 
+static ALWAYS_INLINE bool mq_is_eager_length(const struct mq *mq, const struct peer *peer,
+                                             uint64_t length)
+{
+    return likely(length <= mq->eager_limit[peer->kind]);
+}
+
 /* The fast paths of a send, for a tagged message in host memory at LEVEL_COPIED. */
 
-/* Spends the quota on the message if it is eager, and may go now. */
-bool mq_reserve_send(const struct mq *mq, struct peer *peer, uint32_t length);
-
-/* After that, for a request from mq_new_request(). */
+/* For a message of an eager length, and a request from mq_new_request(). */
 void mq_start_send(struct mq *mq, struct request *send, struct peer *peer, struct envelope envelope,
                    const void *data, void *context);
 

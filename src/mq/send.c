@@ -1,50 +1,6 @@
 /* Posting sends.  The fast path is an eager message within the quota. */
 #include "mq/parts.h"
 
-static ALWAYS_INLINE bool is_within_eager_limit(const struct mq *mq, const struct peer *peer,
-                                                uint64_t length)
-{
-    return length <= mq->eager_limit[peer->kind];
-}
-
-bool mq_reserve_send(const struct mq *mq, struct peer *peer, uint32_t length)
-{
-    return likely(is_within_eager_limit(mq, peer, length)) && likely(throttle_spend(peer, length));
-}
-
-/* For a send of the fast path, for which the transport had no room. */
-static NOINLINE void queue_reserved_send(struct request *send)
-{
-    send->state = REQUEST_MOVING;
-    send->msg.peer->sends++;
-    send_enqueue(send);
-}
-
-void mq_start_send(struct mq *mq, struct request *send, struct peer *peer, struct envelope envelope,
-                   const void *data, void *context)
-{
-    send_describe(send, peer, envelope, data, context);
-    traffic_add(&mq->sent[peer->kind], envelope.length);
-    if (likely(peer->ops->try_send(peer, envelope, data, KIND_TAGGED)))
-        mq_queue_completion(mq, send);
-    else
-        queue_reserved_send(send);
-}
-
-bool mq_try_send(struct peer *peer, struct envelope envelope, const void *data)
-{
-    struct mq *mq = mq_of(peer);
-
-    if (!mq_reserve_send(mq, peer, envelope.length))
-        return false;
-    if (unlikely(!peer->ops->try_send(peer, envelope, data, KIND_TAGGED))) {
-        peer->quota += throttle_cost(envelope.length);
-        return false;
-    }
-    traffic_add(&mq->sent[peer->kind], envelope.length);
-    return true;
-}
-
 /* An eager message from a GPU to oneself would cross the bus twice, so it is offered if its receive
  * is posted.  That receive may be meant for an earlier send, if any is still held. */
 static bool gains_by_export(const struct request *send)
@@ -61,8 +17,7 @@ static bool can_be_eager(const struct request *send)
     const struct ptl_msg *msg = &send->msg;
 
     return msg->level < LEVEL_MATCHED && kind_is_matched(msg->kind) &&
-           is_within_eager_limit(send->mq, msg->peer, request_length(send)) &&
-           !gains_by_export(send);
+           mq_is_eager_length(send->mq, msg->peer, request_length(send)) && !gains_by_export(send);
 }
 
 static void count_send(const struct request *send)
@@ -81,25 +36,13 @@ void send_note_connected(struct request *send)
 
 /* The eager limit depends on the transport.  Until that is known a send has a transfer in any case,
  * so that it cannot fail later for want of one.  False when memory has run out. */
-static bool start_send_slow(struct request *send, const struct outgoing *outgoing,
-                            struct buffer buffer)
+static bool start_send_slow(struct request *send, bool is_eager)
 {
-    struct peer *peer = outgoing->peer;
-    struct envelope envelope = { outgoing->tag_low, outgoing->tag_high,
-                                 length_saturate(buffer.length) };
+    struct peer *peer = send->msg.peer;
     bool is_connecting = peer_is_connecting(peer);
 
-    send_describe(send, peer, envelope, buffer.stage ? NULL : buffer.address, outgoing->context);
-    request_set_capacity(send, buffer.length);
-    request_set_length(send, buffer.length);
-    send->msg.kind = outgoing->kind;
-    send->msg.level = outgoing->level;
-    send->mode = outgoing->mode;
-    send->stage = buffer.stage;
-    if ((is_connecting || !can_be_eager(send)) && !request_begin_rendezvous(send)) {
-        send->stage = NULL;
+    if ((is_connecting || !is_eager) && !request_begin_rendezvous(send))
         return false;
-    }
     if (!is_connecting)
         count_send(send);
     send->state = REQUEST_MOVING;
@@ -108,28 +51,86 @@ static bool start_send_slow(struct request *send, const struct outgoing *outgoin
     return true;
 }
 
+static NOINLINE FLATTEN void send_without_quota(struct request *send)
+{
+    if (!start_send_slow(send, true))
+        request_complete(send, STATUS_NO_MEMORY);
+}
+
+static NOINLINE void send_without_room(struct request *send)
+{
+    send->state = REQUEST_MOVING;
+    send->msg.peer->sends++;
+    send_enqueue(send);
+}
+
+void mq_start_send(struct mq *mq, struct request *send, struct peer *peer, struct envelope envelope,
+                   const void *data, void *context)
+{
+    send_describe(send, peer, envelope, data, context);
+    if (unlikely(!throttle_spend(peer, envelope.length))) {
+        send_without_quota(send);
+        return;
+    }
+    traffic_add(&mq->sent[peer->kind], envelope.length);
+    if (likely(peer->ops->try_send(peer, envelope, data, KIND_TAGGED)))
+        mq_queue_completion(mq, send);
+    else
+        send_without_room(send);
+}
+
+bool mq_try_send(struct peer *peer, struct envelope envelope, const void *data)
+{
+    struct mq *mq = mq_of(peer);
+
+    if (!mq_is_eager_length(mq, peer, envelope.length) || !throttle_spend(peer, envelope.length))
+        return false;
+    if (unlikely(!peer->ops->try_send(peer, envelope, data, KIND_TAGGED))) {
+        peer->quota += throttle_cost(envelope.length);
+        return false;
+    }
+    traffic_add(&mq->sent[peer->kind], envelope.length);
+    return true;
+}
+
 static bool suits_fast_path(const struct outgoing *outgoing, struct buffer buffer)
 {
     return outgoing->kind == KIND_TAGGED && outgoing->level == LEVEL_COPIED &&
-           outgoing->mode == COMPLETION_QUEUED && !buffer.stage && buffer.length <= UINT32_MAX;
+           outgoing->mode == COMPLETION_QUEUED && !buffer.stage &&
+           mq_is_eager_length(mq_of(outgoing->peer), outgoing->peer, buffer.length);
+}
+
+static bool start_any_send(struct request *send, const struct outgoing *outgoing,
+                           struct buffer buffer)
+{
+    struct peer *peer = outgoing->peer;
+    struct envelope envelope = { outgoing->tag_low, outgoing->tag_high,
+                                 length_saturate(buffer.length) };
+
+    if (suits_fast_path(outgoing, buffer)) {
+        mq_start_send(send->mq, send, peer, envelope, buffer.address, outgoing->context);
+        return true;
+    }
+    send_describe(send, peer, envelope, buffer.stage ? NULL : buffer.address, outgoing->context);
+    request_set_capacity(send, buffer.length);
+    request_set_length(send, buffer.length);
+    send->msg.kind = outgoing->kind;
+    send->msg.level = outgoing->level;
+    send->mode = outgoing->mode;
+    send->stage = buffer.stage;
+    return start_send_slow(send, can_be_eager(send));
 }
 
 struct request *mq_isend(const struct outgoing *outgoing, struct buffer buffer)
 {
-    struct peer *peer = outgoing->peer;
-    struct request *send = mq_new_request(mq_of(peer));
+    struct request *send = mq_new_request(mq_of(outgoing->peer));
 
-    if (send && suits_fast_path(outgoing, buffer) &&
-        mq_reserve_send(send->mq, peer, buffer.length)) {
-        struct envelope envelope = { outgoing->tag_low, outgoing->tag_high, buffer.length };
-
-        mq_start_send(send->mq, send, peer, envelope, buffer.address, outgoing->context);
+    if (likely(send) && likely(start_any_send(send, outgoing, buffer)))
         return send;
-    }
-    if (send && start_send_slow(send, outgoing, buffer))
-        return send;
-    if (send)
+    if (send) {
+        send->stage = NULL;
         mq_free_request(send);
+    }
     if (buffer.stage)
         buffer.stage->ops->end(buffer.stage);
     return NULL;

@@ -32,15 +32,14 @@ static struct request *begin_unmatched(struct peer *peer, struct envelope envelo
     }
 }
 
-static struct request *begin_eager(struct peer *peer, struct envelope envelope,
+/* The posted receive that an eager message is for, ready for its data; or NULL. */
+static struct request *match_eager(struct peer *peer, struct envelope envelope,
                                    enum message_kind kind)
 {
     struct request *receive =
         kind_is_matched(kind) ? message_match(peer, envelope, kind, envelope.length) : NULL;
 
-    if (!receive)
-        return begin_unmatched(peer, envelope, kind);
-    if (unlikely(receive->stage))
+    if (receive && unlikely(receive->stage))
         message_stage_eager(receive);
     return receive;
 }
@@ -48,8 +47,10 @@ static struct request *begin_eager(struct peer *peer, struct envelope envelope,
 NOINLINE struct ptl_msg *ptl_up_begin(struct peer *peer, struct envelope envelope,
                                       enum message_kind kind)
 {
-    struct request *request = begin_eager(peer, envelope, kind);
+    struct request *request = match_eager(peer, envelope, kind);
 
+    if (!request)
+        request = begin_unmatched(peer, envelope, kind);
     return request ? &request->msg : NULL;
 }
 
@@ -61,7 +62,7 @@ static void finish_arrival(struct request *request, enum status error)
         receive_finish(request, error);
 }
 
-NOINLINE void ptl_up_done(struct ptl_msg *msg, enum status error)
+NOINLINE FLATTEN void ptl_up_done(struct ptl_msg *msg, enum status error)
 {
     if (msg->is_send)
         send_finish(request_of(msg), error);
@@ -69,17 +70,29 @@ NOINLINE void ptl_up_done(struct ptl_msg *msg, enum status error)
         finish_arrival(request_of(msg), error);
 }
 
-static NOINLINE FLATTEN bool deliver_slow(struct peer *peer, struct envelope envelope,
-                                          const void *data, enum message_kind kind)
+static NOINLINE FLATTEN bool deliver_unmatched(struct peer *peer, struct envelope envelope,
+                                               const void *data, enum message_kind kind)
 {
     if (unlikely(kind == KIND_CONTROL) && !envelope.length)
         return flow_control_receive(peer, envelope);
-    struct request *request = begin_eager(peer, envelope, kind);
+    struct request *request = begin_unmatched(peer, envelope, kind);
 
     if (!request)
         return false;
     copy_bytes(request->msg.buffer, data, request->msg.wanted);
     finish_arrival(request, STATUS_OK);
+    return true;
+}
+
+static NOINLINE FLATTEN bool deliver_slow(struct peer *peer, struct envelope envelope,
+                                          const void *data, enum message_kind kind)
+{
+    struct request *receive = match_eager(peer, envelope, kind);
+
+    if (!receive)
+        return deliver_unmatched(peer, envelope, data, kind);
+    copy_bytes(receive->msg.buffer, data, receive->msg.wanted);
+    request_complete(receive, STATUS_OK);
     return true;
 }
 

@@ -115,6 +115,16 @@ static ALWAYS_INLINE uint32_t control_bytes(uint32_t control)
     return control >> 16;
 }
 
+/* The bytes of a tagged SLOT_INLINE, and for any other slot a number too large for that.  So one
+ * comparison tests the type, the kind and the length. */
+static ALWAYS_INLINE uint32_t control_inline_bytes(uint32_t control)
+{
+    uint32_t rest = control & ~(UINT8_MAX | SLOT_HALF << 8);
+
+    static_assert(SLOT_INLINE == 0 && KIND_TAGGED == 0, "they leave no bit set");
+    return rest >> 16 | rest << 16;
+}
+
 /* Tests the lap of slot @number, the type and the flags in one comparison. */
 static ALWAYS_INLINE bool control_matches(uint32_t control, uint32_t number, unsigned type)
 {

@@ -56,6 +56,7 @@ struct shm_link {
     struct copy_cost write_cost, read_cost;
 
     uint32_t read_at_housekeeping;
+    uint32_t queued;  /* counts the sends that joined `queue` behind others */
     struct list busy; /* in shm.busy, if there is work that no arrival will announce */
     struct list all;
     enum link_state state;

@@ -265,13 +265,14 @@ static ALWAYS_INLINE void guess_next_payload(struct shm_link *link, uint32_t poo
 static ALWAYS_INLINE unsigned read_slot(struct shm_link *link, const struct shm_slot *slot,
                                         uint32_t control)
 {
-    uint8_t type = control_type_and_flags(control) & ~SLOT_HALF;
-    uint32_t bytes = control_bytes(control);
+    uint32_t bytes = control_inline_bytes(control);
     const uint8_t *data = slot->bytes;
 
-    if (unlikely(type != SLOT_INLINE) || unlikely(!is_in_line(slot, bytes))) {
+    if (unlikely(!is_in_line(slot, bytes))) {
+        uint8_t type = control_type_and_flags(control) & ~SLOT_HALF;
         uint32_t pool_offset = *(const volatile uint32_t *)&slot->pool_offset;
 
+        bytes = control_bytes(control);
         if (type != SLOT_SHORT || unlikely(!is_in_pool(link, pool_offset, bytes)))
             return read_slot_slow(link, slot, control);
         data = link->peer_segment->pool + pool_offset;

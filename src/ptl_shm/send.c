@@ -1,7 +1,7 @@
 /* The queues of a ring's writing end, and the steps of a rendezvous. */
 #include "ptl_shm/write.h"
 
-enum { CHUNKS_PER_PUSH = 8 };
+enum { CHUNKS_PER_PUSH = 8, SENDS_PER_RETRY = 64 };
 
 /* Exports a GPU buffer and puts its handle in the pool.  Returns the offset, or BLOCKS_NO_ROOM. */
 static COLD int32_t write_gpu_handle(struct shm_link *link, struct ptl_msg *msg)
@@ -160,13 +160,15 @@ unsigned link_write_pending(struct shm_link *link)
     return count + write_chunks(link);
 }
 
+/* A full ring is tried again now and then, so that the reader works while a long burst is posted.
+ */
 void shm_send(struct ptl_msg *msg)
 {
     struct shm_link *link = msg->peer->link;
     bool is_next = list_is_empty(&link->queue);
 
     list_append(&link->queue, &msg->link);
-    if (is_next)
+    if (is_next || ++link->queued % SENDS_PER_RETRY == 0)
         write_queued(link);
     if (!list_is_empty(&link->queue))
         link_mark_busy(link);
