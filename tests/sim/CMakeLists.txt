@@ -15,8 +15,9 @@ function(add_world_program name)
 endfunction()
 
 add_world_program(engine-tests rig.c rig_main.c rig_requests.c
-  cases/congestion.c cases/endings.c cases/filters.c cases/flow_control.c cases/flows.c
-  cases/handshake.c cases/messages.c cases/net_errors.c cases/scale.c cases/tid_grants.c cases/tid_recovery.c)
+  cases/completion.c cases/congestion.c cases/endings.c cases/filters.c cases/flow_control.c
+  cases/flows.c cases/handshake.c cases/messages.c cases/net_errors.c cases/scale.c
+  cases/tid_grants.c cases/tid_recovery.c)
 target_link_libraries(engine-tests PRIVATE PkgConfig::CMOCKA)
 add_test(NAME engine COMMAND engine-tests)
 add_test(NAME engine-long COMMAND engine-tests long_*)

@@ -115,6 +115,8 @@ void rig_replay(struct rig *rig, const struct packet *packet);
 /* A receive takes any message.  Large buffers start on a page, plus rig_receive_at()'s @offset. */
 struct rig_request *rig_send(struct rig *rig, enum side side, uint32_t length);
 struct rig_request *rig_send_synchronously(struct rig *rig, enum side side, uint32_t length);
+struct rig_request *rig_send_at(struct rig *rig, enum side side, uint32_t length,
+                                enum completion_level level);
 struct rig_request *rig_receive(struct rig *rig, enum side side, uint32_t length);
 struct rig_request *rig_receive_at(struct rig *rig, enum side side, uint32_t length,
                                    uint32_t offset);

@@ -72,8 +72,8 @@ static struct rig_request *posted(struct node *node, struct rig_request *request
     return request;
 }
 
-static struct rig_request *post_send(struct rig *rig, enum side side, uint32_t length,
-                                     bool synchronous)
+struct rig_request *rig_send_at(struct rig *rig, enum side side, uint32_t length,
+                                enum completion_level level)
 {
     struct rig_request *send = new_request(rig, length, 0);
 
@@ -81,19 +81,20 @@ static struct rig_request *post_send(struct rig *rig, enum side side, uint32_t l
     send->is_send = true;
     send->key = rig->next_key++;
     memcpy(send->buffer, pattern_for(send->key), length);
+    struct outgoing outgoing = { rig_peer(rig, side), send->key, .level = level, .context = send };
+
     return posted(&rig->nodes[side], send,
-                  send_tagged(rig_peer(rig, side), (struct envelope){ send->key, 0, length },
-                              send->buffer, synchronous, send));
+                  mq_isend(&outgoing, (struct buffer){ send->buffer, length, NULL }));
 }
 
 struct rig_request *rig_send(struct rig *rig, enum side side, uint32_t length)
 {
-    return post_send(rig, side, length, false);
+    return rig_send_at(rig, side, length, LEVEL_COPIED);
 }
 
 struct rig_request *rig_send_synchronously(struct rig *rig, enum side side, uint32_t length)
 {
-    return post_send(rig, side, length, true);
+    return rig_send_at(rig, side, length, LEVEL_MATCHED);
 }
 
 static struct rig_request *post_receive(struct node *node, struct rig_request *receive,

@@ -46,3 +46,12 @@ add_unit_test(mq LAYERS mq ptl ptl_self SOURCES support/rig.c)
 add_unit_test(matching LAYERS mq ptl SOURCES support/rig.c)
 set(core_layers core network am gpu mq ptl_self ptl_shm ${engine_layers} ptl hal_udp hal_gen1)
 add_unit_test(snapshot LAYERS ${core_layers} WRAP ppoll)
+
+add_unit_test(core LAYERS ${core_layers})
+add_test(NAME unit-core-udp COMMAND unit-core)
+add_test(NAME unit-core-long COMMAND unit-core long)
+add_test(NAME unit-core-udp-long COMMAND unit-core long)
+set_tests_properties(unit-core unit-core-long PROPERTIES ENVIRONMENT PSM2_DEVICES=self,shm)
+set_tests_properties(unit-core-udp unit-core-udp-long PROPERTIES TIMEOUT 300
+  ENVIRONMENT "PSM2_DEVICES=self,hfi;PSM2_HAL=udp;PSM2_UDP_IFACE=lo")
+set_tests_properties(unit-core-long unit-core-udp-long PROPERTIES LABELS long TIMEOUT 900)

@@ -422,6 +422,33 @@ static bool is_pulled(void)
     return was_pulled;
 }
 
+static void shm__a_send_to_be_delivered_waits_for_its_last_chunk_to_be_read(void **state)
+{
+    static uint8_t buffer[EAGER_LIMIT];
+
+    (void)state;
+    open_pair(8, KASSIST_NONE, false);
+    for (enum completion_level level = LEVEL_MATCHED; level <= LEVEL_DELIVERED; level++) {
+        struct request *receive =
+            receive_tagged(&nodes[1].mq, (struct pattern){ 0 }, buffer, sizeof(buffer), NULL);
+        struct request *send = mq_isend(&(struct outgoing){ nodes[0].peer, .level = level },
+                                        (struct buffer){ source, sizeof(buffer), NULL });
+
+        make_pass(&nodes[1]);
+        for (unsigned passes = 0; passes < 10; passes++)
+            make_pass(&nodes[0]);
+        assert_int_equal(send->state, level == LEVEL_DELIVERED ? REQUEST_MOVING : REQUEST_COMPLETE);
+        while (receive->state != REQUEST_COMPLETE)
+            make_pass(&nodes[1]);
+        make_pass(&nodes[0]);
+        assert_int_equal(send->state, REQUEST_COMPLETE);
+        assert_memory_equal(buffer, source, sizeof(buffer));
+        for (unsigned i = 0; i < 2; i++)
+            mq_free_request(request_at(list_pop(&nodes[i].mq.completed)));
+    }
+    close_pair();
+}
+
 /* The child has the sender's addresses, and other data there. */
 static void shm__pulls_from_no_process_but_the_peer(void **state)
 {
@@ -554,6 +581,7 @@ int main(void)
         cmocka_unit_test(shm__wakes_a_sleeper_though_wakeups_to_stopped_peers_fill_the_socket),
         cmocka_unit_test(shm__pulls_from_no_process_but_the_peer),
         cmocka_unit_test(shm__an_invalid_slot_ends_the_link),
+        cmocka_unit_test(shm__a_send_to_be_delivered_waits_for_its_last_chunk_to_be_read),
         cmocka_unit_test(shm_is_local__stays_right_however_often_it_is_asked),
     };
 

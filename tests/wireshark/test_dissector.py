@@ -73,18 +73,18 @@ def header(opcode):
 
 class Opcodes(unittest.TestCase):
     def test_those_of_the_wire_are_known_and_no_other(self):
-        datagrams = decode(capture_of(header(value) + bytes(120) for value in range(256)))
+        datagrams = decode(capture_of(header(value) + bytes(256) for value in range(256)))
         known = {packets[0]["opcode"]: value for value, packets in enumerate(datagrams) if packets}
         self.assertIn("TINY", OPCODES)
         self.assertEqual(known, OPCODES)
 
     def test_short_packets_do_not_upset_it(self):
-        sizes = range(1, 56 + 120)
+        sizes = range(1, 56 + 256)
         datagrams = decode(capture_of(
-            (header(OPCODES[name]) + b"\1\0" + bytes(118))[:size]
-            for name in ("TINY", "REGION", "CLOSE", "CONNECT") for size in sizes))
+            (header(OPCODES[name]) + b"\3\0" + bytes(254))[:size]
+            for name in ("TINY", "OFFER", "REGION", "CLOSE", "CONNECT") for size in sizes))
         self.assertEqual([bool(packets) for packets in datagrams],
-                         4 * [size >= 56 and size % 8 == 0 for size in sizes])
+                         5 * [size >= 56 and size % 8 == 0 for size in sizes])
 
 
 class Capture(unittest.TestCase):
@@ -150,7 +150,7 @@ class Traffic(Capture):
 
     def test_every_size_is_seen_under_its_tag(self):
         lengths = {packet["length"] for packet in self.packets("TINY", "EAGER", "OFFER")
-                   if (packet["tag"], packet["tag2"]) == (TAG_DATA, 0)}
+                   if (packet["tag"], packet["tag2"]) == (TAG_DATA, 0) and packet["kind"] == 0}
         self.assertLessEqual({0, 1, 4, 16, 4096, 65536, LARGEST}, lengths)
         for packet in self.packets("TINY"):
             self.assertEqual(len(packet.get("data", b"")), packet["length"])
@@ -173,6 +173,8 @@ class Traffic(Capture):
         data = {(data["port"], data["flow"], data["psn"]): len(data["payload"])
                 for data in self.packets("DATA")}
         self.assertEqual(sum(data.values()), sum(grants.values()))
+        self.assertEqual(max(data["grant_start"] + data["offset"] + len(data["payload"])
+                             for data in self.packets("DATA")), LARGEST)
 
     def test_a_nak_names_what_was_lost_and_what_is_buffered(self):
         sendings = Counter((packet["conn"], packet["flow"], count_of(packet["psn"]))

@@ -6,12 +6,12 @@
 
 local anypsm = Proto("anypsm", "anypsm (PSM2 messages)")
 
-local HEADER_BYTES, HELLO_BYTES, ALIGN = 56, 120, 8
+local HEADER_BYTES, HELLO_BYTES, ALIGN = 56, 256, 8
 local AT_DLID, AT_SLID, AT_CONTEXT = 2, 6, 15
 local AT_OPCODE, AT_PSN, AT_BITS, AT_SENDER, AT_WORDS = 8, 16, 20, 24, 28
 local PSN_MASK = 0x7fffffff
 local ERF_OMNI_PATH, ICRC_BYTES = 29, 4
-local VERSION = 2
+local VERSION = 3
 
 local fields, names = {}, {}
 
@@ -29,10 +29,11 @@ define("uint16", "order", "Order among messages")
 define("uint16", "data_flow", "Flow for the data")
 define("uint32", "flow", "Flow", base.DEC, nil, 0x70000)
 define("uint32", "for_good", "The whole endpoint is closing")
-define("bool", "active", "Active message", 32, nil, 0x100000)
-define("bool", "answer", "Answers a probe", 32, nil, 0x100000)
-define("bool", "staged", "Read in stages, which may fail", 32, nil, 0x100000)
-define("bool", "spoiled", "Reading has failed", 32, nil, 0x100000)
+define("uint32", "kind", "Kind", base.DEC,
+       { [0] = "tagged", "untagged", "active", "RMA", "control", "payload" }, 0x380000)
+define("bool", "answer", "Answers a probe", 32, nil, 0x400000)
+define("bool", "staged", "Read in stages, which may fail", 32, nil, 0x400000)
+define("bool", "spoiled", "Reading has failed", 32, nil, 0x400000)
 define("uint32", "sender", "Sender's connection", base.HEX)
 define("uint32", "unknown", "Connection that does not exist", base.HEX)
 define("uint32", "conn", "Receiver's connection", base.HEX)
@@ -43,8 +44,10 @@ define("uint32", "length", "Length")
 define("uint32", "offset", "Offset")
 define("uint32", "send_id", "Send", base.HEX)
 define("uint32", "receive_id", "Receive", base.HEX)
-define("uint32", "wanted", "Bytes wanted in all")
-define("uint32", "grant_end", "End of the grant")
+define("uint64", "wanted", "Bytes wanted in all")
+define("uint64", "grant_start", "Start of the grant")
+define("uint32", "grant_length", "Length of the grant")
+define("uint64", "long_length", "Length, from 4 GiB - 1 up")
 define("uint32", "region", "Region")
 define("uint32", "round", "Round")
 define("uint32", "generation", "Generation")
@@ -107,13 +110,13 @@ local function report(...)
 end
 
 local function grant(target)
-    return { bits("data_flow", 2), word("send_id", 2), word(target, 3), word("wanted", 4),
-             word("length", 5), word("offset", 6) }
+    return { bits("data_flow", 2), word("send_id", 2), word(target, 3), word("wanted", 4, 2),
+             word("length", 6) }
 end
 
 local ON_A_FLOW = { bits("flow"), word("conn", 0), word("ack", 1) }
 local REGION_PARAMETERS = { { "fragment", 0, 4 }, { "tid_flow", 4, 4 }, { "generation", 8, 4 },
-                       { "tid_count", 12, 4 } }
+                            { "tid_count", 12, 4 } }
 local IN_EVERY_VERSION = { { "version", 0, 2 }, { "error", 3, 1 }, { "mtu", 4, 4 },
                            { "caller_nonce", 8, 8 }, { "from", 16, 8 }, { "to", 24, 8 } }
 local PARAMETERS = {
@@ -121,7 +124,7 @@ local PARAMETERS = {
     { "features", 56, 2 }, { "region_fragment", 58, 2 }, { "timer_scale", 60, 4 },
     { "credits", 64, 4 }, { "psn_bits", 68, 2 }, { "flows", 70, 2 }, { "locator", 72, 8 },
     { "locator", 80, 8 }, { "locator", 88, 8 }, { "locator", 96, 8 }, { "rank", 104, 4 },
-    { "proof", 112, 8 },
+    { "proof", 248, 8 },
 }
 
 local function as_psn(number)
@@ -165,12 +168,18 @@ local function add_hello(tree, packet, summary)
 end
 
 local function add_tiny_data(tree, packet, summary)
-    local length = math.floor(packet:range(AT_BITS, 4):le_uint() / 2 ^ 21) % 16
+    local length = math.floor(packet:range(AT_BITS, 4):le_uint() / 2 ^ 22) % 16
 
     tree:add(fields.length, packet:range(AT_BITS, 4), length)
     table.insert(summary, "length=" .. length)
     if length > 0 then
         tree:add(fields.data, packet:range(AT_WORDS + 4 * 5, math.min(length, 8)))
+    end
+end
+
+local function add_long_length(tree, packet)
+    if packet:len() >= HEADER_BYTES + 8 then
+        tree:add_le(fields.long_length, packet:range(HEADER_BYTES, 8))
     end
 end
 
@@ -213,19 +222,20 @@ end
 
 -- { name, the header's layout if the packet is on a flow, what adds the rest }
 local OPCODES = {
-    [0xc0] = { "TINY", message(bits("active")), add_tiny_data },
-    [0xc1] = { "EAGER", message(bits("active"), word("length", 5), word("offset", 6)) },
-    [0xc2] = { "OFFER", message(bits("staged"), word("length", 5), word("send_id", 6)) },
+    [0xc0] = { "TINY", message(bits("kind")), add_tiny_data },
+    [0xc1] = { "EAGER", message(bits("kind"), word("length", 5), word("offset", 6)) },
+    [0xc2] = { "OFFER", message(bits("kind"), bits("staged"), word("length", 5),
+                                word("send_id", 6)), add_long_length },
     [0xc3] = { "GRANT", grant("receive_id") },
     [0xc4] = { "DECLINE", { word("send_id", 2) } },
-    [0xc5] = { "DATA", { bits("spoiled"), word("receive_id", 3), word("grant_end", 5),
-                         word("offset", 6) } },
+    [0xc5] = { "DATA", { bits("spoiled"), word("grant_length", 2), word("receive_id", 3),
+                         word("grant_start", 4, 2), word("offset", 6) } },
     [0xc6] = { "REGION", grant("region"), add_region_parameters },
     [0xc7] = { "FINISH", { word("receive_id", 2), word("region", 3), word("outcome", 4) } },
     [0xc8] = { "EXPECTED", nil, add_expected },
     [0xd0] = { "ACK", report(), payload_as("buffered") },
     [0xd1] = { "NAK", report(), payload_as("buffered") },
-    [0xd2] = { "RNR", report(word("pause", 5)), payload_as("buffered") },
+    [0xd2] = { "RNR", report(bits("pause", 1)), payload_as("buffered") },
     [0xd3] = { "PROBE", { word("epoch", 2), word("time", 3), word("epid", 5, 2) } },
     [0xd4] = { "CLOSE", { word("for_good", 2), word("epid", 5, 2) }, add_flow_acks },
     [0xd5] = { "RESET", { word("unknown", 4) } },

@@ -1,0 +1,4 @@
+get_directory_property(layers DIRECTORY ${PROJECT_SOURCE_DIR}/src DEFINITION layers)
+list(TRANSFORM layers REPLACE .+ "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
+add_test(NAME structure.calls COMMAND ${Python3_EXECUTABLE} -B
+  ${CMAKE_CURRENT_SOURCE_DIR}/test_calls.py ${CMAKE_NM} ${objects} COMMAND_EXPAND_LISTS)
