@@ -33,7 +33,7 @@ void connector_start(struct connect *connect)
         struct peer *peer =
             target->is_wanted ? peer_get(&connect->ep->mq.host, target->epid) : NULL;
 
-        if (peer && !peer->callers++ && peer->state == PEER_DOWN)
+        if (peer && !peer->connects++ && peer->state == PEER_DOWN)
             peer_set_idle(peer);
         target->peer = peer;
     }
@@ -187,11 +187,11 @@ static void release_target(struct connect_target *target, bool hands_out)
         target->peer = NULL;
     else if (hands_out)
         peer_hand_out(peer);
-    if (peer->callers == 1 && peer->state == PEER_CONNECTING)
+    if (peer->connects == 1 && peer->state == PEER_CONNECTING)
         transport_of(peer)->ops->abandon_connect(peer);
-    else if (peer->callers == 1 && peer->state == PEER_IDLE)
+    else if (peer->connects == 1 && peer->state == PEER_IDLE)
         peer_set_down(peer, STATUS_TIMED_OUT);
-    peer->callers--;
+    peer->connects--;
     peer_collect(peer);
 }
 

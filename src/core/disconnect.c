@@ -93,7 +93,6 @@ enum status disconnect_await(struct disconnect *call, struct peer *peer)
 
 void disconnect_end(struct peer *peer)
 {
-    if (!--peer->callers && peer->state == PEER_IDLE)
-        peer_set_down(peer, STATUS_TIMED_OUT); /* a connect has given up meanwhile */
+    peer->callers--;
     peer_collect(peer);
 }

@@ -81,12 +81,16 @@ enum status ep_send(struct outgoing outgoing, const void *data, uint64_t length)
 {
     struct endpoint *ep = ep_of_peer(outgoing.peer);
     enum status error = STATUS_NO_MEMORY;
+    struct request *send = NULL;
     struct buffer buffer;
 
     outgoing.mode = COMPLETION_AWAITED;
     lock_acquire(&ep->lock);
-    struct request *send =
-        classify_buffer(ep, &buffer, data, length) ? mq_isend(&outgoing, buffer) : NULL;
+    /* A handler may be running within the very connect that the send would wait for. */
+    if (ep->am.running && peer_is_connecting(outgoing.peer))
+        error = STATUS_UNREACHABLE;
+    else if (classify_buffer(ep, &buffer, data, length))
+        send = mq_isend(&outgoing, buffer);
 
     if (send && send->state != REQUEST_DEQUEUED) {
         ep_wake_others(ep);

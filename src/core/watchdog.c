@@ -110,7 +110,7 @@ static void report_wait(const struct request *request, uint64_t seconds)
                     seconds, msg->is_send ? "send" : "receive", TAG_WORDS(msg->tag),
                     msg->is_send ? "to" : "from", name_of(msg->peer, name), request_moved(request),
                     request_length(request),
-                    msg->is_send && msg->transfer && !msg->transfer->moved
+                    msg->is_send && msg->transfer && msg->transfer->id && !msg->transfer->moved
                         ? "; it needs a matching receive"
                         : "");
     if (msg->peer)

@@ -34,12 +34,15 @@ static bool spend(struct peer *peer, uint64_t cost)
     return true;
 }
 
-/* Without memory for a copy, the receiver has to hold the message after all. */
+/* A send that waits for an acknowledgement cannot complete in a copy, and is offered instead.
+ * Without memory for either, the receiver has to hold the message after all. */
 static void send_buffered(struct throttle *throttle, struct request *send)
 {
     const struct ptl_msg *msg = &send->msg;
 
     throttle->buffering -= MIN(throttle->buffering, cost_of(msg));
+    if (eager_bytes(msg) > LONGEST_UNBUFFERED && msg->level != LEVEL_COPIED)
+        request_begin_rendezvous(send);
     if (eager_bytes(msg) > LONGEST_UNBUFFERED && msg->level == LEVEL_COPIED &&
         send_read_stage(send) && buffered_keep(throttle, send))
         send_finish(send, STATUS_OK);

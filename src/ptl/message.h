@@ -32,9 +32,9 @@ static inline bool kind_has_user_data(unsigned kind)
 /* How far a message has come when its send completes.  Each level includes those before it. */
 enum completion_level {
     LEVEL_COPIED,       /* its buffer may be reused */
-    LEVEL_ACKNOWLEDGED, /* it will reach the peer even if this process is killed */
+    LEVEL_ACKNOWLEDGED, /* the peer can read it even if this process is killed */
     LEVEL_MATCHED,      /* a receive has taken it */
-    LEVEL_DELIVERED,    /* its data is in that receive's buffer, or in the stage of a GPU's */
+    LEVEL_DELIVERED,    /* its data is in that receive's buffer, if that is host memory */
 };
 
 /* An eager message's 96-bit tag and length, in two registers. */

@@ -82,7 +82,8 @@ void peer_hand_out(struct peer *peer)
 
 void peer_collect(struct peer *peer)
 {
-    bool in_use = peer->callers || peer->awaited || peer->unexpected || peer->sends || peer->copies;
+    bool in_use = peer->connects || peer->callers || peer->awaited || peer->unexpected ||
+                  peer->sends || peer->copies;
     bool unlinked = peer->state == PEER_IDLE || peer->state == PEER_DOWN;
 
     if (in_use || !unlinked || peer->pinned || peer->connected ||

@@ -47,7 +47,7 @@ struct peer {
     bool connected : 1;        /* by a connect of the user's, since the last disconnect */
     bool pinned : 1;           /* a status may name it after the last disconnect */
     bool takes_no_replies : 1; /* for src/am */
-    uint32_t callers;          /* threads that are connecting to it or disconnecting from it */
+    uint32_t callers;          /* that keep it from being freed, such as a disconnect */
 
     uint32_t awaited;        /* posted receives that name it, and completions that it owes */
     uint32_t unexpected;     /* its messages that wait for a receive or a handler */
@@ -73,6 +73,7 @@ struct peer {
     _Atomic(void *) context; /* the user sets and reads these two without the lock */
     _Atomic(const char *) label;
     _Atomic uint32_t rank; /* from its hello, or RANK_UNKNOWN; read without the lock too */
+    uint32_t connects;     /* that are under way */
 };
 
 struct ptl_host {
@@ -100,7 +101,7 @@ struct peer *peer_get(struct ptl_host *host, epid_t epid);
 /* Whether a connect is under way, so that requests wait for its result. */
 static inline bool peer_is_connecting(const struct peer *peer)
 {
-    return peer->state == PEER_CONNECTING || (peer->state == PEER_IDLE && peer->callers);
+    return peer->state == PEER_CONNECTING || (peer->state == PEER_IDLE && peer->connects);
 }
 
 /* The user has connected, and keeps the address until a disconnect. */

@@ -66,6 +66,12 @@ static inline bool transfer_assign_id(struct transfer *transfer)
     return transfer->id || ids_assign(&transfer->msg->peer->host->transfers, &transfer->id);
 }
 
+/* The peer may not refer to it: it could not be offered after all, or its link has ended. */
+static inline void transfer_release_id(struct transfer *transfer)
+{
+    ids_release(&transfer->msg->peer->host->transfers, &transfer->id);
+}
+
 static inline struct transfer *transfer_of_id(uint32_t *id)
 {
     return container_of(id, struct transfer, id);

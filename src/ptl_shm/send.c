@@ -24,8 +24,10 @@ static bool write_offer(struct shm_link *link, struct ptl_msg *msg)
     bool is_staged = ptl_up_is_staged(msg);
     int32_t pool_offset = is_staged ? write_gpu_handle(link, msg) : 0;
 
-    if (pool_offset == BLOCKS_NO_ROOM)
+    if (pool_offset == BLOCKS_NO_ROOM) {
+        transfer_release_id(msg->transfer);
         return false;
+    }
     struct shm_slot *slot = next_slot(link);
 
     slot->pool_offset = pool_offset;

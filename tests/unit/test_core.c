@@ -5,6 +5,7 @@
 #include "core/close.h"
 #include "core/completion.h"
 #include "core/connect.h"
+#include "core/disconnect.h"
 #include "core/open.h"
 #include "core/post.h"
 #include "core/runtime.h"
@@ -171,6 +172,27 @@ static void connect__that_fails_fails_what_has_waited(void **state)
     assert_int_equal(peer->error, STATUS_OTHER_KEY);
 }
 
+static void connect__times_out_though_a_disconnect_is_waiting(void **state)
+{
+    (void)state;
+    lock_acquire(&receiver->lock);
+    struct peer *peer =
+        ep_start_connect(sender, receiver->mq.host.epid, clock_now() + 200 * MILLISECOND);
+    struct request *send = post_send((struct outgoing){ .peer = peer }, sent, SHORT);
+
+    lock_acquire(&sender->lock);
+    disconnect_begin(peer);
+    assert_int_equal(
+        disconnect_await(&(struct disconnect){ .moved_at = clock_now(), .timeout = 60 * SECOND },
+                         peer),
+        STATUS_OK);
+    mq_pin_named_peers(&sender->mq);
+    disconnect_end(peer);
+    ep_unlock(sender);
+    lock_release(&receiver->lock);
+    assert_int_equal(finish(send).status, STATUS_UNREACHABLE);
+}
+
 static void kinds__tagged_and_untagged_never_match_each_other(void **state)
 {
     struct peer *peer = start_connect(sender, receiver);
@@ -222,6 +244,33 @@ static void kinds__survive_flow_control(void **state)
             post_receive(receiver, (struct pattern){ .kind = KIND_UNTAGGED }, received[1], LARGE),
             received[1], i, LENGTH);
     }
+    for (unsigned i = 0; i < COUNT; i++)
+        assert_int_equal(finish(sends[i]).status, STATUS_OK);
+}
+
+static void acknowledged__sends_keep_within_the_receivers_budget(void **state)
+{
+    enum { COUNT = 2000, LENGTH = 8 * KIB };
+    static struct request *sends[COUNT];
+    struct peer *peer = start_connect(sender, receiver);
+
+    (void)state;
+    lock_acquire(&receiver->lock);
+    receiver->mq.unexpected_budget = 0;
+    lock_release(&receiver->lock);
+    struct request *last = post_receive(
+        receiver, (struct pattern){ .low = COUNT - 1, .low_mask = UINT64_MAX }, received[0], LARGE);
+
+    for (unsigned i = 0; i < COUNT; i++)
+        sends[i] =
+            post_send((struct outgoing){ peer, i, .level = LEVEL_ACKNOWLEDGED }, sent, LENGTH);
+    expect_message(last, received[0], COUNT - 1, LENGTH);
+    lock_acquire(&receiver->lock);
+    assert_in_range(receiver->mq.unexpected_bytes, 1, 4 * MIB);
+    lock_release(&receiver->lock);
+    for (unsigned i = 0; i < COUNT - 1; i++)
+        expect_message(post_receive(receiver, (struct pattern){ 0 }, received[1], LARGE),
+                       received[1], i, LENGTH);
     for (unsigned i = 0; i < COUNT; i++)
         assert_int_equal(finish(sends[i]).status, STATUS_OK);
 }
@@ -310,8 +359,10 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         pair_test(connect__what_is_posted_meanwhile_arrives_in_order),
         pair_test(connect__that_fails_fails_what_has_waited),
+        pair_test(connect__times_out_though_a_disconnect_is_waiting),
         pair_test(kinds__tagged_and_untagged_never_match_each_other),
         pair_test(kinds__survive_flow_control),
+        pair_test(acknowledged__sends_keep_within_the_receivers_budget),
         pair_test(kinds__rma_without_registered_memory_fails_its_send),
         pair_test(length__beyond_4_gib_is_known_to_a_short_receive),
     };

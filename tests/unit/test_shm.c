@@ -77,7 +77,7 @@ static void connect_nodes(void)
 
     for (unsigned i = 0; i < 2; i++) {
         nodes[i].peer = peer_get(&nodes[i].mq.host, nodes[!i].mq.host.epid);
-        nodes[i].peer->callers = 1;
+        nodes[i].peer->connects = 1;
         peer_set_idle(nodes[i].peer);
     }
     for (unsigned step = 0; nodes[0].peer->state != PEER_UP || nodes[1].peer->state != PEER_UP;

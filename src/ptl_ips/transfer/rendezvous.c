@@ -25,7 +25,7 @@ NOINLINE void rendezvous_advance(struct transfer *transfer, uint32_t bytes)
 static void abort_send(struct xfer_conn *conn, struct transfer *send)
 {
     send->has_failed |= !send->granted || send->granted < send->wanted;
-    ids_release(&xfer_engine_of(conn)->host->transfers, &send->id);
+    transfer_release_id(send);
     chain_remove(&conn->moving, &send->link);
     list_append(&xfer_engine_of(conn)->aborted, &send->link);
     rendezvous_advance(send, 0);

@@ -8,8 +8,10 @@ bool rendezvous_offer(struct xfer_conn *conn, struct ptl_msg *msg)
                             ? flow_queue(&conn->flow.flows[0], OP_OFFER, sizeof(transfer->length))
                             : NULL;
 
-    if (!send)
+    if (!send) {
+        transfer_release_id(transfer);
         return false;
+    }
     wire_set_envelope(&send->header, ptl_envelope(msg));
     send->header.kdeth |=
         conn->order_out++ | msg->kind << BITS_KIND_SHIFT | (ptl_up_is_staged(msg) ? BIT_STAGED : 0);
