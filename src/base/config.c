@@ -16,7 +16,7 @@ struct reading {
     struct failure why;
 };
 
-static void refuse(struct reading *reading, const struct failure *why)
+static void record_error(struct reading *reading, const struct failure *why)
 {
     if (reading->error)
         return;
@@ -53,8 +53,8 @@ static void name_line(const struct site_file *file, const struct site_line *line
     fail(why, STATUS_INVALID, "%.200s, line %u: %s", file->path, line->number, cause.text);
 }
 
-static bool apply(const struct setting *setting, const char *value, struct config *config,
-                  struct failure *why)
+static bool apply_value(const struct setting *setting, const char *value, struct config *config,
+                        struct failure *why)
 {
     char allowed[160];
 
@@ -74,7 +74,7 @@ static bool apply_line(const struct site_line *line, struct config *config, stru
     const char *meant;
 
     if (setting && line->value)
-        return apply(setting, line->value, config, why);
+        return apply_value(setting, line->value, config, why);
     if (setting_is_ignored(line->name))
         return true;
     if (setting)
@@ -91,7 +91,7 @@ static bool apply_line(const struct site_line *line, struct config *config, stru
 }
 
 /* Whether @line has the last word on a strict setting. */
-static bool is_vital(const struct site_file *file, const struct site_line *line)
+static bool decides_strict_setting(const struct site_file *file, const struct site_line *line)
 {
     const struct setting *setting = setting_named(line->name);
 
@@ -112,8 +112,8 @@ static void apply_site_file(const struct site_file *file, struct reading *readin
         if (apply_line(line, reading->config, &why))
             continue;
         name_line(file, line, &why);
-        if (is_vital(file, line))
-            refuse(reading, &why);
+        if (decides_strict_setting(file, line))
+            record_error(reading, &why);
         else if (warns && ++ignored <= MOST_LINE_WARNINGS)
             log_warning("%s; ignoring it", why.text);
     }
@@ -129,10 +129,10 @@ static void apply_environment(struct reading *reading)
         const char *value = environment_value(setting->name);
         struct failure why;
 
-        if (!value || apply(setting, value, reading->config, &why))
+        if (!value || apply_value(setting, value, reading->config, &why))
             continue;
         if (setting->strict)
-            refuse(reading, &why);
+            record_error(reading, &why);
         else if (reading->warns && !atomic_exchange(&warned[setting - settings], true))
             log_warning("%s; ignoring it", why.text);
     }

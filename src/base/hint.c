@@ -114,7 +114,7 @@ static unsigned word_distance(const char *name, const char *known)
 }
 
 /* Likeness in words counts before likeness in letters. */
-static unsigned distance(const char *name, const char *known)
+static unsigned name_distance(const char *name, const char *known)
 {
     size_t length = strlen(name);
     unsigned letters = edit_distance(name, length, known);
@@ -127,11 +127,11 @@ const char *hint_for(const char *name)
 {
     if (strlen(name) > NAME_MAX_LENGTH)
         return NULL;
-    unsigned least = distance(name, SITE_FILE_VARIABLE);
+    unsigned least = name_distance(name, SITE_FILE_VARIABLE);
     const char *nearest = least < FAR ? SITE_FILE_VARIABLE : NULL;
 
     for (const struct setting *setting = settings; setting->name; setting++) {
-        unsigned apart = distance(name, setting->name);
+        unsigned apart = name_distance(name, setting->name);
 
         if (apart < least) {
             least = apart;

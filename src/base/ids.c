@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-static bool grow(struct ids *ids)
+static bool ids_grow(struct ids *ids)
 {
     uint32_t size = MAX(2 * ids->size, 16);
     uint32_t **slots = calloc(size, sizeof(*slots));
@@ -29,7 +29,7 @@ void ids_fini(struct ids *ids)
 
 bool ids_assign(struct ids *ids, uint32_t *id)
 {
-    if (2 * ids->count >= ids->size && !grow(ids))
+    if (2 * ids->count >= ids->size && !ids_grow(ids))
         return false;
     do
         *id = (uint32_t)random_next(&ids->random);

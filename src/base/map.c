@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* The slot that holds @key, or the empty one where it belongs. */
-static uint64_t **probe(const struct map *map, uint64_t key)
+static uint64_t **find_slot(const struct map *map, uint64_t key)
 {
     uint32_t mask = map->size - 1;
     uint32_t at = mix64(key) & mask;
@@ -15,7 +15,7 @@ static uint64_t **probe(const struct map *map, uint64_t key)
     return &map->slots[at];
 }
 
-static bool grow(struct map *map)
+static bool map_grow(struct map *map)
 {
     struct map grown = { .size = MAX(2 * map->size, 16), .count = map->count };
 
@@ -24,7 +24,7 @@ static bool grow(struct map *map)
         return false;
     for (uint32_t i = 0; i < map->size; i++) {
         if (map->slots[i])
-            *probe(&grown, *map->slots[i]) = map->slots[i];
+            *find_slot(&grown, *map->slots[i]) = map->slots[i];
     }
     free(map->slots);
     *map = grown;
@@ -39,19 +39,19 @@ void map_fini(struct map *map)
 
 uint64_t *map_find(const struct map *map, uint64_t key)
 {
-    return map->size ? *probe(map, key) : NULL;
+    return map->size ? *find_slot(map, key) : NULL;
 }
 
 bool map_reserve(struct map *map)
 {
-    return 2 * map->count < map->size || grow(map);
+    return 2 * map->count < map->size || map_grow(map);
 }
 
 bool map_add(struct map *map, uint64_t *key)
 {
     if (!map_reserve(map))
         return false;
-    *probe(map, *key) = key;
+    *find_slot(map, *key) = key;
     map->count++;
     return true;
 }
@@ -59,7 +59,7 @@ bool map_add(struct map *map, uint64_t *key)
 void map_remove(struct map *map, const uint64_t *key)
 {
     uint32_t mask = map->size - 1;
-    uint32_t at = probe(map, *key) - map->slots;
+    uint32_t at = find_slot(map, *key) - map->slots;
 
     map->slots[at] = NULL;
     map->count--;
@@ -68,6 +68,6 @@ void map_remove(struct map *map, const uint64_t *key)
         uint64_t *moved = map->slots[at];
 
         map->slots[at] = NULL;
-        *probe(map, *moved) = moved;
+        *find_slot(map, *moved) = moved;
     }
 }

@@ -90,7 +90,7 @@ static const char *refusal_of_text(const char *text, size_t size)
 }
 
 /* Reads one byte past the limit at most, and returns the size; -1 on failure. */
-static ssize_t read_text(struct site_file *file)
+static ssize_t read_whole_file(struct site_file *file)
 {
     ssize_t size = 0, part;
 
@@ -127,7 +127,7 @@ bool site_file_read(struct site_file *file)
                                                    : "it is a device or socket, not a regular file";
         return false;
     }
-    ssize_t size = read_text(file);
+    ssize_t size = read_whole_file(file);
 
     if (size < 0)
         return false;

@@ -42,7 +42,7 @@ static struct timer *meld_row(struct timer *row)
     return root;
 }
 
-static void add(struct timers *timers, struct timer *heap)
+static void add_heap(struct timers *timers, struct timer *heap)
 {
     attach(&timers->first, meld(timers->first, heap));
     if (timers->first)
@@ -53,11 +53,11 @@ void timer_set(struct timers *timers, struct timer *timer, uint64_t due)
 {
     if (timer->due != NEVER) {
         attach(timer->owner, timer->sibling);
-        add(timers, meld_row(timer->child));
+        add_heap(timers, meld_row(timer->child));
     }
     timer->due = due;
     if (due != NEVER) {
         timer->child = NULL;
-        add(timers, timer);
+        add_heap(timers, timer);
     }
 }

@@ -168,7 +168,7 @@ static bool parse_key(const char *text, struct config_key *key)
     return !uuid_parse(usual, key->uuid);
 }
 
-static bool parse(const struct setting *setting, const char *text, struct config *config)
+static bool parse_value(const struct setting *setting, const char *text, struct config *config)
 {
     void *value = (char *)config + setting->at;
 
@@ -193,7 +193,7 @@ static bool parse(const struct setting *setting, const char *text, struct config
 
 void value_preset(const struct setting *setting, struct config *config)
 {
-    parse(setting, setting->preset ? setting->preset : "-1", config);
+    parse_value(setting, setting->preset ? setting->preset : "-1", config);
 }
 
 bool value_apply(const struct setting *setting, const char *value, struct config *config)
@@ -213,7 +213,7 @@ bool value_apply(const struct setting *setting, const char *value, struct config
     trimmed[length] = '\0';
     if (!length)
         value_preset(setting, &changed);
-    else if (!parse(setting, trimmed, &changed))
+    else if (!parse_value(setting, trimmed, &changed))
         return false;
     *config = changed;
     return true;

@@ -18,7 +18,7 @@ static enum concern concern_of(const struct peer *peer)
     return peer->sends || peer->copies || peer->awaited || peer->unexpected ? IS_BUSY : IS_IDLE;
 }
 
-static void consider(struct census *census, const struct peer *peer)
+static void rank_notable(struct census *census, const struct peer *peer)
 {
     uint64_t order = (uint64_t)concern_of(peer) << 32 | load_relaxed(&peer->rank);
     unsigned place = census->notable_count;
@@ -29,7 +29,7 @@ static void consider(struct census *census, const struct peer *peer)
     census->notable_count += census->notable_count < CENSUS_NOTABLE;
 }
 
-static void count(struct census *census, const struct peer *peer)
+static void count_peer(struct census *census, const struct peer *peer)
 {
     census->receives += peer->awaited - (peer->throttle ? peer->throttle->fetching : 0);
     census->sends += peer->sends;
@@ -45,8 +45,8 @@ void census_take(struct endpoint *ep, struct census *census)
 
     *census = (struct census){ 0 };
     for (uint32_t cursor = 0, seen = 1; (peer = peer_next(&ep->mq.host, &cursor)); seen++) {
-        count(census, peer);
-        consider(census, peer);
+        count_peer(census, peer);
+        rank_notable(census, peer);
         if (seen % PEERS_AT_ONCE == 0) {
             lock_release(&ep->lock);
             fd_wait(NULL, 0, PAUSE);

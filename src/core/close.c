@@ -29,7 +29,7 @@ static bool drain_sends(struct endpoint *ep, struct closing *closing)
     return delivery_await(ep, NULL, OWED_MESSAGES, &closing->moved_at, closing->timeout);
 }
 
-static void depart(struct endpoint *ep, const struct closing *closing)
+static void depart_from_peers(struct endpoint *ep, const struct closing *closing)
 {
     uint64_t spent = MIN(clock_now() - closing->moved_at, closing->timeout);
 
@@ -79,7 +79,7 @@ enum status ep_close(struct endpoint *ep, struct closing *closing)
     if (may_go)
         ep_wait(ep, &(struct wait){ imports_nothing, &ep->mq, NEVER, .visiting = true });
     if (may_go)
-        depart(ep, closing);
+        depart_from_peers(ep, closing);
     if (may_go && ep->config.print_counters)
         counters_print(ep);
     ep_unlock(ep);

@@ -15,7 +15,7 @@ uint64_t connect_deadline(const struct endpoint *ep, int64_t timeout)
 }
 
 /* Reads what has arrived, so that a link which its peer has broken does not count as up. */
-static void catch_up(struct endpoint *ep)
+static void drain_arrivals(struct endpoint *ep)
 {
     for (unsigned passes = 0; passes < MOST_PASSES_TO_CATCH_UP; passes++) {
         if (!ep_progress_thoroughly(ep))
@@ -46,7 +46,7 @@ enum status ep_connect(struct connect *connect)
     };
 
     lock_visit(&ep->lock);
-    catch_up(ep);
+    drain_arrivals(ep);
     connector_start(connect);
     ep_wait(ep, &waiting.wait);
     enum status result = connector_finish(connect);

@@ -35,7 +35,7 @@ const char *trouble_explain_silence(const struct peer *peer, char text[SILENCE_T
 }
 
 /* One cause usually silences many peers, so a process speaks of one, and then keeps quiet. */
-static bool may_speak(_Atomic uint64_t *quiet_until)
+static bool may_report(_Atomic uint64_t *quiet_until)
 {
     uint64_t now = clock_now(), until = atomic_load(quiet_until);
 
@@ -48,7 +48,7 @@ void trouble_report_connect(const struct peer *peer, int others, unsigned second
     const struct endpoint *ep = ep_of_peer(peer);
     char name[PEER_NAME_MAX], cause[SILENCE_TEXT_MAX], more[48] = "";
 
-    if (ep->config.quiet_errors || !may_speak(&quiet_until))
+    if (ep->config.quiet_errors || !may_report(&quiet_until))
         return;
     if (others)
         snprintf(more, sizeof(more), " and %d more", others);
@@ -63,7 +63,7 @@ static void report_silence(struct peer *peer, unsigned seconds)
     char name[PEER_NAME_MAX], cause[SILENCE_TEXT_MAX];
 
     if (seconds < (trouble_classify_silence(peer) ? EXPLAINED_SILENCE_S : UNEXPLAINED_SILENCE_S) ||
-        !may_speak(&quiet_until))
+        !may_report(&quiet_until))
         return;
     log_warning("no answer for %u s from %s, still trying (see PSM2_PEER_TIMEOUT): %s", seconds,
                 peer_name(peer, name), trouble_explain_silence(peer, cause));

@@ -8,7 +8,7 @@
 
 enum { NEAREST = 3, MOST_SCANNED = 100000, TEXT_MAX = 640 };
 
-static const char *name_of(const struct peer *peer, char text[PEER_NAME_MAX])
+static const char *label_or_name(const struct peer *peer, char text[PEER_NAME_MAX])
 {
     if (!peer)
         return "anyone";
@@ -23,7 +23,7 @@ static void report_link(const struct peer *peer)
 
     if (peer->ops->describe)
         peer->ops->describe(peer, state, sizeof(state));
-    log_warning("  %s, by %s: %s%s", name_of(peer, name), ptl_names[peer->kind], state,
+    log_warning("  %s, by %s: %s%s", label_or_name(peer, name), ptl_names[peer->kind], state,
                 mq_describe_flow_control(peer));
 }
 
@@ -50,7 +50,7 @@ static void report_some_links(const struct ptl_host *host)
 }
 
 /* The selected bits in which the tags differ, and one more for another source. */
-static unsigned distance(const struct ptl_msg *receive, const struct ptl_msg *message)
+static unsigned match_distance(const struct ptl_msg *receive, const struct ptl_msg *message)
 {
     return (receive->peer && receive->peer != message->peer) +
            __builtin_popcountll((receive->tag.low ^ message->tag.low) & receive->selector.low) +
@@ -68,9 +68,11 @@ static void find_nearest(struct nearest *nearest, struct list *queue)
     for (struct list *at = queue->next; at != queue && nearest->scanned < MOST_SCANNED;
          at = at->next) {
         const struct ptl_msg *message = ptl_msg_of(at);
-        unsigned place = MIN(nearest->scanned, NEAREST), away = distance(nearest->receive, message);
+        unsigned place = MIN(nearest->scanned, NEAREST),
+                 away = match_distance(nearest->receive, message);
 
-        for (; place && away < distance(nearest->receive, nearest->messages[place - 1]); place--)
+        for (; place && away < match_distance(nearest->receive, nearest->messages[place - 1]);
+             place--)
             nearest->messages[place] = nearest->messages[place - 1];
         nearest->messages[place] = message;
         nearest->scanned++;
@@ -90,7 +92,7 @@ static void report_unmatched(struct mq *mq, const struct ptl_msg *receive)
         const struct ptl_msg *message = nearest.messages[i];
 
         log_warning("  unmatched: tag " TAG_FORMAT ", %" PRIu32 " bytes, from %s",
-                    TAG_WORDS(message->tag), message->length, name_of(message->peer, name));
+                    TAG_WORDS(message->tag), message->length, label_or_name(message->peer, name));
     }
 }
 
@@ -103,13 +105,13 @@ static void report_wait(const struct request *request, uint64_t seconds)
         log_warning("waiting for %" PRIu64 " s to receive tag " TAG_FORMAT ", selector " TAG_FORMAT
                     ", from %s",
                     seconds, TAG_WORDS(msg->tag), TAG_WORDS(msg->selector),
-                    name_of(msg->peer, name));
+                    label_or_name(msg->peer, name));
     else
         log_warning("waiting for %" PRIu64 " s to %s tag " TAG_FORMAT " %s %s: %" PRIu64
                     " of %" PRIu64 " bytes moved%s",
                     seconds, msg->is_send ? "send" : "receive", TAG_WORDS(msg->tag),
-                    msg->is_send ? "to" : "from", name_of(msg->peer, name), request_moved(request),
-                    request_length(request),
+                    msg->is_send ? "to" : "from", label_or_name(msg->peer, name),
+                    request_moved(request), request_length(request),
                     msg->is_send && msg->transfer && msg->transfer->id && !msg->transfer->moved
                         ? "; it needs a matching receive"
                         : "");

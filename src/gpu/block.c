@@ -31,7 +31,7 @@ void block_free_idle(struct gpu *gpu, bool unpin)
         free_oldest(gpu, unpin);
 }
 
-static struct block *reuse(struct gpu *gpu, size_t size)
+static struct block *take_idle_block(struct gpu *gpu, size_t size)
 {
     for (struct list *at = gpu->idle_blocks.prev; at != &gpu->idle_blocks; at = at->prev) {
         if (block_at(at)->pinned_size == size) {
@@ -43,7 +43,7 @@ static struct block *reuse(struct gpu *gpu, size_t size)
     return NULL;
 }
 
-static uint8_t *pin(struct gpu *gpu, size_t size)
+static uint8_t *allocate_pinned(struct gpu *gpu, size_t size)
 {
     if (!cu.pin || !cu.unpin || gpu->pinned_bytes - gpu->idle_bytes + size > gpu->pinned_budget)
         return NULL;
@@ -69,14 +69,14 @@ struct block *block_get(struct gpu *gpu, uint64_t size)
 
     while (rounded < size)
         rounded *= 2;
-    struct block *block = reuse(gpu, rounded);
+    struct block *block = take_idle_block(gpu, rounded);
 
     if (block)
         return block;
     block = malloc(sizeof(*block));
     if (!block)
         return NULL;
-    block->bytes = pin(gpu, rounded);
+    block->bytes = allocate_pinned(gpu, rounded);
     block->pinned_size = block->bytes ? rounded : 0;
     if (!block->bytes)
         block->bytes = malloc(size);

@@ -17,7 +17,7 @@ static struct {
     uint64_t nonce;
 } driver = { .mutex = PTHREAD_MUTEX_INITIALIZER };
 
-static const char *name_of(cu_result result)
+static const char *result_name(cu_result result)
 {
     const char *name = NULL;
 
@@ -31,7 +31,7 @@ bool cu_check(cu_result result, const char *what)
     static _Atomic uint64_t warnings;
 
     if (result != CU_OK && atomic_fetch_add(&warnings, 1) < MOST_WARNINGS)
-        log_warning("CUDA cannot %s: %s (%u)", what, name_of(result), result);
+        log_warning("CUDA cannot %s: %s (%u)", what, result_name(result), result);
     return result == CU_OK;
 }
 
@@ -56,7 +56,7 @@ static const char *find_calls(void *library)
 }
 
 /* The driver starts threads of its own, so it is never unloaded. */
-static enum gpu_driver load(struct failure *why)
+static enum gpu_driver open_libcuda(struct failure *why)
 {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
 
@@ -68,7 +68,7 @@ static enum gpu_driver load(struct failure *why)
     cu_result result = cu.init ? cu.init(0) : CU_OK;
 
     if (result != CU_OK) {
-        fail(why, STATUS_INTERNAL, "cuInit in libcuda.so.1 fails: %s (%u)", name_of(result),
+        fail(why, STATUS_INTERNAL, "cuInit in libcuda.so.1 fails: %s (%u)", result_name(result),
              result);
         return result == CU_NO_DEVICE || result == CU_STUB_LIBRARY ? GPU_ABSENT : GPU_FAULTY;
     }
@@ -85,7 +85,7 @@ enum gpu_driver gpu_load_driver(struct failure *why)
     int cancel_state = cancel_disable();
 
     pthread_mutex_lock(&driver.mutex);
-    enum gpu_driver state = driver.is_loaded ? GPU_USABLE : load(why);
+    enum gpu_driver state = driver.is_loaded ? GPU_USABLE : open_libcuda(why);
 
     driver.is_loaded = state == GPU_USABLE;
     pthread_mutex_unlock(&driver.mutex);

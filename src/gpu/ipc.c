@@ -29,7 +29,7 @@ struct mapping {
     struct list link; /* in no list once it is forgotten, and its last user then frees it */
 };
 
-static bool describe(struct allocation *allocation, cu_address address)
+static bool describe_allocation(struct allocation *allocation, cu_address address)
 {
     unsigned attribute = CU_ATTRIBUTE_BUFFER_ID;
 
@@ -43,7 +43,7 @@ void ipc_export(cu_address address, bool needs_handle, struct ptl_export *handle
 {
     struct exported_buffer exported = { address, { .process = cu_process() } };
 
-    if (!needs_handle || !describe(&exported.allocation, address))
+    if (!needs_handle || !describe_allocation(&exported.allocation, address))
         exported.allocation.size = 0;
     memcpy(handle, &exported, sizeof(exported));
 }
@@ -53,7 +53,7 @@ static struct mapping *mapping_at(struct list *link)
     return container_of(link, struct mapping, link);
 }
 
-static void forget(struct context *context, struct mapping *mapping, bool close)
+static void forget_mapping(struct context *context, struct mapping *mapping, bool close)
 {
     if (close && mapping->users)
         stream_wait(&context->to_device);
@@ -68,25 +68,25 @@ static void forget(struct context *context, struct mapping *mapping, bool close)
 void ipc_forget_all(struct context *context, bool close)
 {
     list_for_each_safe(at, &context->mappings)
-        forget(context, mapping_at(at), close);
+        forget_mapping(context, mapping_at(at), close);
 }
 
-static bool overlap(const struct allocation *a, const struct allocation *b)
+static bool allocations_overlap(const struct allocation *a, const struct allocation *b)
 {
     return a->process == b->process && a->base < b->base + b->size && b->base < a->base + a->size;
 }
 
 /* Whatever else lay at its addresses has been freed, and must be closed before it can be opened. */
-static struct mapping *look_up(struct context *context, const struct allocation *allocation)
+static struct mapping *find_mapping_of(struct context *context, const struct allocation *allocation)
 {
     list_for_each_safe(at, &context->mappings) {
         struct mapping *mapping = mapping_at(at);
 
-        if (!overlap(&mapping->allocation, allocation))
+        if (!allocations_overlap(&mapping->allocation, allocation))
             continue;
         if (!memcmp(&mapping->allocation, allocation, sizeof(*allocation)))
             return mapping;
-        forget(context, mapping, true);
+        forget_mapping(context, mapping, true);
     }
     return NULL;
 }
@@ -104,9 +104,9 @@ static cu_address open_handle(struct context *context, const struct allocation *
 }
 
 /* NULL if memory has run out. */
-static struct mapping *map(struct context *context, const struct allocation *allocation)
+static struct mapping *get_mapping(struct context *context, const struct allocation *allocation)
 {
-    struct mapping *mapping = look_up(context, allocation);
+    struct mapping *mapping = find_mapping_of(context, allocation);
 
     if (mapping) {
         list_move(&context->mappings, &mapping->link);
@@ -122,8 +122,8 @@ static struct mapping *map(struct context *context, const struct allocation *all
 }
 
 /* Where the exported bytes are in this process, or 0. */
-static cu_address locate(struct context *context, const struct exported_buffer *exported,
-                         uint64_t length, struct mapping **used)
+static cu_address locate_export(struct context *context, const struct exported_buffer *exported,
+                                uint64_t length, struct mapping **used)
 {
     const struct allocation *allocation = &exported->allocation;
     uint64_t offset = exported->address - allocation->base;
@@ -133,7 +133,7 @@ static cu_address locate(struct context *context, const struct exported_buffer *
     if (!cu.open_handle || !cu.close_handle || offset >= allocation->size ||
         length > allocation->size - offset)
         return 0;
-    struct mapping *mapping = *used = map(context, allocation);
+    struct mapping *mapping = *used = get_mapping(context, allocation);
 
     if (!mapping)
         return 0;
@@ -148,7 +148,7 @@ bool ipc_import(struct context *context, cu_address to, const struct ptl_export 
 
     *used = NULL;
     memcpy(&exported, handle, sizeof(exported));
-    cu_address from = cu.copy_on_device ? locate(context, &exported, length, used) : 0;
+    cu_address from = cu.copy_on_device ? locate_export(context, &exported, length, used) : 0;
 
     return from && cu.copy_on_device(to, from, length, context->to_device.handle) == CU_OK;
 }
@@ -163,6 +163,6 @@ void ipc_release(struct gpu *gpu, struct context *context, struct mapping *used)
         if (context->mapping_count <= gpu->mapping_limit)
             break;
         if (!mapping_at(at)->users)
-            forget(context, mapping_at(at), true);
+            forget_mapping(context, mapping_at(at), true);
     }
 }

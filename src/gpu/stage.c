@@ -25,40 +25,40 @@ struct gpu_stage {
     bool is_abandoned; /* with copies running, since their context could not be entered */
 };
 
-static struct gpu_stage *own(struct stage *stage)
+static struct gpu_stage *gpu_stage_of(struct stage *stage)
 {
     return container_of(stage, struct gpu_stage, stage);
 }
 
-static cu_address address_of(const struct gpu_stage *self)
+static cu_address device_address(const struct gpu_stage *self)
 {
     return (uintptr_t)self->stage.buffer;
 }
 
-static bool require(struct gpu_stage *self, bool success)
+static bool fail_unless(struct gpu_stage *self, bool success)
 {
     if (!success && !self->stage.error)
         self->stage.error = STATUS_DEVICE_FAILED;
     return success;
 }
 
-static bool enter(struct gpu_stage *self)
+static bool enter_context(struct gpu_stage *self)
 {
-    return require(self, context_enter(self->context));
+    return fail_unless(self, context_enter(self->context));
 }
 
 static void start_copy(struct gpu_stage *self, struct stream *stream, uint64_t from, uint64_t to)
 {
     uint8_t *host = self->stage.host + from;
-    cu_address device = address_of(self) + from;
+    cu_address device = device_address(self) + from;
 
     if (self->stage.error || from >= to)
         return;
-    if (require(self, stream == &self->context->to_host
-                          ? cu_check(cu.copy_to_host(host, device, to - from, stream->handle),
-                                     "copy from a send buffer")
-                          : cu_check(cu.copy_to_device(device, host, to - from, stream->handle),
-                                     "copy to a receive buffer")))
+    if (fail_unless(self, stream == &self->context->to_host
+                              ? cu_check(cu.copy_to_host(host, device, to - from, stream->handle),
+                                         "copy from a send buffer")
+                              : cu_check(cu.copy_to_device(device, host, to - from, stream->handle),
+                                         "copy to a receive buffer")))
         copies_add(&self->copies, stream);
 }
 
@@ -74,19 +74,19 @@ static bool have_copies_ended(struct gpu_stage *self)
 
     if (state == COPIES_RUNNING)
         return false;
-    require(self, state == COPIES_DONE);
+    fail_unless(self, state == COPIES_DONE);
     release_mapping(self);
     return true;
 }
 
 /* The second try keeps one refusal from ending a request whose copy is still running. */
-static bool is_idle(struct stage *stage)
+static bool stage_is_idle(struct stage *stage)
 {
-    struct gpu_stage *self = own(stage);
+    struct gpu_stage *self = gpu_stage_of(stage);
 
     if (!self->copies.stream || self->is_abandoned)
         return true;
-    self->is_abandoned = !enter(self) && !context_enter(self->context);
+    self->is_abandoned = !enter_context(self) && !context_enter(self->context);
     if (self->is_abandoned)
         return true;
     bool have_ended = have_copies_ended(self);
@@ -95,11 +95,11 @@ static bool is_idle(struct stage *stage)
     return have_ended;
 }
 
-static void reserve(struct stage *stage, uint64_t length)
+static void stage_reserve(struct stage *stage, uint64_t length)
 {
-    struct gpu_stage *self = own(stage);
+    struct gpu_stage *self = gpu_stage_of(stage);
 
-    if (!enter(self))
+    if (!enter_context(self))
         return;
     self->block = block_get(self->gpu, length);
     context_leave(self->context);
@@ -128,24 +128,24 @@ static void advance_reading(struct gpu_stage *self, uint64_t end)
     start_reading(self, end > self->ready ? end : self->ready + MAX(step, PIECE));
 }
 
-static bool read_up_to(struct stage *stage, uint64_t end)
+static bool stage_read_up_to(struct stage *stage, uint64_t end)
 {
-    struct gpu_stage *self = own(stage);
+    struct gpu_stage *self = gpu_stage_of(stage);
 
-    if (end > self->ready && !stage->error && enter(self)) {
+    if (end > self->ready && !stage->error && enter_context(self)) {
         advance_reading(self, end);
         context_leave(self->context);
     }
-    if (end > self->ready && stage->error && is_idle(stage)) {
+    if (end > self->ready && stage->error && stage_is_idle(stage)) {
         memset(stage->host + self->ready, 0, end - self->ready);
         self->ready = end;
     }
     return end <= self->ready;
 }
 
-static void stored(struct stage *stage, uint64_t offset, uint64_t length)
+static void stage_stored(struct stage *stage, uint64_t offset, uint64_t length)
 {
-    struct gpu_stage *self = own(stage);
+    struct gpu_stage *self = gpu_stage_of(stage);
 
     if (self->length <= PIECE)
         return;
@@ -155,7 +155,7 @@ static void stored(struct stage *stage, uint64_t offset, uint64_t length)
         uint64_t piece = offset / PIECE, bytes = MIN(length, PIECE - offset % PIECE);
 
         self->piece_bytes[piece] += bytes;
-        if (self->piece_bytes[piece] == PIECE && enter(self)) {
+        if (self->piece_bytes[piece] == PIECE && enter_context(self)) {
             start_copy(self, &self->context->to_device, piece * PIECE, (piece + 1) * PIECE);
             context_leave(self->context);
         }
@@ -178,24 +178,25 @@ static void write_rest(struct gpu_stage *self)
     start_copy(self, &self->context->to_device, from, self->length);
 }
 
-static void export_buffer(struct stage *stage, bool is_foreign, struct ptl_export *handle)
+static void stage_export(struct stage *stage, bool is_foreign, struct ptl_export *handle)
 {
-    struct gpu_stage *self = own(stage);
+    struct gpu_stage *self = gpu_stage_of(stage);
 
     *handle = (struct ptl_export){ 0 };
     if (!stage->is_worth_exporting || stage->host || !context_enter(self->context))
         return;
-    ipc_export(address_of(self), is_foreign && !self->is_managed, handle);
+    ipc_export(device_address(self), is_foreign && !self->is_managed, handle);
     context_leave(self->context);
 }
 
-static bool import_buffer(struct stage *stage, const struct ptl_export *handle, uint64_t length)
+static bool stage_import(struct stage *stage, const struct ptl_export *handle, uint64_t length)
 {
-    struct gpu_stage *self = own(stage);
+    struct gpu_stage *self = gpu_stage_of(stage);
 
-    if (!enter(self))
+    if (!enter_context(self))
         return false;
-    bool has_started = ipc_import(self->context, address_of(self), handle, length, &self->mapping);
+    bool has_started =
+        ipc_import(self->context, device_address(self), handle, length, &self->mapping);
 
     if (has_started)
         copies_add(&self->copies, &self->context->to_device);
@@ -205,19 +206,19 @@ static bool import_buffer(struct stage *stage, const struct ptl_export *handle, 
     return has_started;
 }
 
-static void deliver(struct stage *stage)
+static void stage_deliver(struct stage *stage)
 {
-    struct gpu_stage *self = own(stage);
+    struct gpu_stage *self = gpu_stage_of(stage);
 
-    if (enter(self)) {
+    if (enter_context(self)) {
         write_rest(self);
         context_leave(self->context);
     }
 }
 
-static enum status end(struct stage *stage)
+static enum status stage_end(struct stage *stage)
 {
-    struct gpu_stage *self = own(stage);
+    struct gpu_stage *self = gpu_stage_of(stage);
     enum status error = stage->error;
 
     /* A block that a copy may yet write to is never used again. */
@@ -228,8 +229,8 @@ static enum status end(struct stage *stage)
     return error;
 }
 
-static const struct stage_ops ops = { reserve,       read_up_to, stored,  export_buffer,
-                                      import_buffer, deliver,    is_idle, end };
+static const struct stage_ops ops = { stage_reserve, stage_read_up_to, stage_stored,  stage_export,
+                                      stage_import,  stage_deliver,    stage_is_idle, stage_end };
 
 void stage_pool_init(struct pool *pool)
 {
@@ -248,13 +249,13 @@ static void make_users_copies_synchronous(cu_address address)
 }
 
 /* Each of these says that the address is none of the driver's. */
-static bool is_disowned(cu_result result)
+static bool is_unknown_address(cu_result result)
 {
     return result == CU_INVALID_VALUE || result == CU_INVALID_CONTEXT ||
            result == CU_NOT_INITIALIZED || result == CU_DEINITIALIZED;
 }
 
-static bool classify(struct gpu *gpu, const void *buffer, struct stage **stage)
+static bool create_stage_if_on_gpu(struct gpu *gpu, const void *buffer, struct stage **stage)
 {
     unsigned attributes[] = { CU_ATTRIBUTE_MEMORY_TYPE, CU_ATTRIBUTE_IS_MANAGED,
                               CU_ATTRIBUTE_CONTEXT };
@@ -263,7 +264,7 @@ static bool classify(struct gpu *gpu, const void *buffer, struct stage **stage)
     void *values[] = { &type, &is_managed, (void *)&context };
     cu_result result = cu.get_attributes(ARRAY_SIZE(values), attributes, values, (uintptr_t)buffer);
 
-    if (result == CU_OK ? type <= CU_MEMORY_HOST && !is_managed : is_disowned(result))
+    if (result == CU_OK ? type <= CU_MEMORY_HOST && !is_managed : is_unknown_address(result))
         return true;
     struct gpu_stage *self = pool_get(&gpu->stages);
 
@@ -273,9 +274,9 @@ static bool classify(struct gpu *gpu, const void *buffer, struct stage **stage)
         (struct gpu_stage){ { &ops, .buffer = (uint8_t *)buffer }, gpu, .is_managed = is_managed };
     *stage = &self->stage;
     if (cu_check(result, "tell what memory a buffer is in"))
-        self->context = context_find(gpu, context, address_of(self));
-    if (require(self, self->context) && enter(self)) {
-        make_users_copies_synchronous(address_of(self));
+        self->context = context_find(gpu, context, device_address(self));
+    if (fail_unless(self, self->context) && enter_context(self)) {
+        make_users_copies_synchronous(device_address(self));
         context_leave(self->context);
     }
     return true;
@@ -284,7 +285,8 @@ static bool classify(struct gpu *gpu, const void *buffer, struct stage **stage)
 bool gpu_classify(struct gpu *gpu, struct buffer *buffer)
 {
     int cancel_state = cancel_disable();
-    bool has_memory = !buffer->length || classify(gpu, buffer->address, &buffer->stage);
+    bool has_memory =
+        !buffer->length || create_stage_if_on_gpu(gpu, buffer->address, &buffer->stage);
 
     cancel_restore(cancel_state);
     if (buffer->stage)

@@ -54,7 +54,7 @@ static bool has_unsent_packets(struct gen1 *gen1, uint64_t written)
 }
 
 /* Closing discards what the adapter has not sent, such as a peer's last acknowledgement. */
-static void drain_sends(struct gen1 *gen1)
+static void drain_adapter(struct gen1 *gen1)
 {
     uint64_t written = gen1_pio_written(gen1), deadline = clock_now() + DRAIN_TIME;
 
@@ -67,7 +67,7 @@ static void close_context(struct hal *hal)
 {
     struct gen1 *gen1 = gen1_of(hal);
 
-    drain_sends(gen1);
+    drain_adapter(gen1);
     if (gen1->watch.stalls)
         log_warning("%s reported %u stalls in sending, and its context was reset %u times",
                     hal->name, gen1->watch.stalls, gen1->watch.resets);

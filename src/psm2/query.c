@@ -28,13 +28,13 @@ psm2_error_t psm2_ep_num_devunits(uint32_t *num_units)
     return PSM2_OK;
 }
 
-static psm2_error_t put_number(void *out, uint32_t value)
+static psm2_error_t return_number(void *out, uint32_t value)
 {
     memcpy(out, &value, sizeof(value));
     return PSM2_OK;
 }
 
-static psm2_error_t put_text(void *out, size_t room, const char *text)
+static psm2_error_t return_text(void *out, size_t room, const char *text)
 {
     if (!room)
         return PSM2_PARAM_ERR;
@@ -51,13 +51,13 @@ static psm2_error_t query_unit(psm2_info_query_t query, void *out,
         info = (struct unit_info){ 0 };
     switch (query) {
     case PSM2_INFO_QUERY_UNIT_STATUS:
-        return put_number(out, info.active);
+        return return_number(out, info.active);
     case PSM2_INFO_QUERY_UNIT_PORT_STATUS:
-        return put_number(out, info.active && args[1].port == 1);
+        return return_number(out, info.active && args[1].port == 1);
     case PSM2_INFO_QUERY_NUM_FREE_CONTEXTS:
-        return put_number(out, info.free_contexts);
+        return return_number(out, info.free_contexts);
     default:
-        return put_number(out, info.contexts);
+        return return_number(out, info.contexts);
     }
 }
 
@@ -78,19 +78,19 @@ static psm2_error_t query_threshold(enum psm2_info_query_thresh_et which, void *
         bool is_own = which == (peer->kind == PTL_SHM ? PSM2_INFO_QUERY_THRESH_AMSH_START
                                                       : PSM2_INFO_QUERY_THRESH_SELF_START);
 
-        return is_own ? put_number(out, eager_limit) : PSM2_IQ_INVALID_QUERY;
+        return is_own ? return_number(out, eager_limit) : PSM2_IQ_INVALID_QUERY;
     }
     switch (which) {
     case PSM2_INFO_QUERY_THRESH_IPS_PIO_DMA:
-        return put_number(out, route->has_dma ? route->dma_threshold : UINT32_MAX);
+        return return_number(out, route->has_dma ? route->dma_threshold : UINT32_MAX);
     case PSM2_INFO_QUERY_THRESH_IPS_TINY:
-        return put_number(out, route->tiny_bytes);
+        return return_number(out, route->tiny_bytes);
     case PSM2_INFO_QUERY_THRESH_IPS_PIO_FRAG_SIZE:
-        return put_number(out, route->short_mtu);
+        return return_number(out, route->short_mtu);
     case PSM2_INFO_QUERY_THRESH_IPS_DMA_FRAG_SIZE:
-        return put_number(out, route->mtu);
+        return return_number(out, route->mtu);
     case PSM2_INFO_QUERY_THRESH_IPS_RNDV:
-        return put_number(out, eager_limit);
+        return return_number(out, eager_limit);
     default:
         return PSM2_IQ_INVALID_QUERY;
     }
@@ -110,16 +110,16 @@ static psm2_error_t query_peer_locked(psm2_info_query_t query, void *out,
         transport->ops->describe_route(transport, peer, &route);
     switch (query) {
     case PSM2_INFO_QUERY_CONFIG:
-        return put_number(out, describe_transport(peer, &route) |
-                                   (ep_of_peer(peer)->gpu ? PSM2_INFO_QUERY_CONFIG_CUDA : 0));
+        return return_number(out, describe_transport(peer, &route) |
+                                      (ep_of_peer(peer)->gpu ? PSM2_INFO_QUERY_CONFIG_CUDA : 0));
     case PSM2_INFO_QUERY_THRESH:
         return query_threshold(args[2].mstq, out, peer, &route);
     case PSM2_INFO_QUERY_DEVICE_NAME:
-        return put_text(out, args[2].length, route.device);
+        return return_text(out, args[2].length, route.device);
     case PSM2_INFO_QUERY_MTU:
-        return put_number(out, route.mtu);
+        return return_number(out, route.mtu);
     default:
-        return put_number(out, route.link_gbps);
+        return return_number(out, route.link_gbps);
     }
 }
 
@@ -147,13 +147,13 @@ psm2_error_t psm2_info_query(psm2_info_query_t query, void *out, size_t nargs,
         return BAD_ARGUMENT(NULL, "the result is NULL, or the query takes other arguments");
     switch (query) {
     case PSM2_INFO_QUERY_NUM_UNITS:
-        return put_number(out, network_count_units());
+        return return_number(out, network_count_units());
     case PSM2_INFO_QUERY_NUM_PORTS:
-        return put_number(out, 1);
+        return return_number(out, 1);
     case PSM2_INFO_QUERY_FEATURE_MASK:
-        return put_number(out, PSM2_INFO_QUERY_FEATURE_CUDA);
+        return return_number(out, PSM2_INFO_QUERY_FEATURE_CUDA);
     case PSM2_INFO_QUERY_NETWORK_TYPE:
-        return put_text(out, args[0].length, network_uses_adapter() ? "Omni-Path" : "UDP");
+        return return_text(out, args[0].length, network_uses_adapter() ? "Omni-Path" : "UDP");
     case PSM2_INFO_QUERY_UNIT_STATUS:
     case PSM2_INFO_QUERY_UNIT_PORT_STATUS:
     case PSM2_INFO_QUERY_NUM_FREE_CONTEXTS:

@@ -4,7 +4,7 @@
 
 #include <immintrin.h>
 
-enum { VECTOR = sizeof(__m256i), STRIDE = 4 * VECTOR, CLAIM_AHEAD = KIB };
+enum { VECTOR = sizeof(__m256i), STRIDE = 4 * VECTOR, PREFETCH_AHEAD = KIB };
 
 #define AVX2 __attribute__((target("avx2")))
 
@@ -13,23 +13,23 @@ static AVX2 ALWAYS_INLINE __m256i load(const uint8_t *from)
     return _mm256_loadu_si256((const __m256i_u *)from);
 }
 
-static AVX2 ALWAYS_INLINE void store(uint8_t *to, __m256i value, bool streaming)
+static AVX2 ALWAYS_INLINE void store(uint8_t *to, __m256i value, bool non_temporal)
 {
-    if (streaming)
+    if (non_temporal)
         _mm256_stream_si256((void *)to, value);
     else
         _mm256_storeu_si256((__m256i_u *)to, value);
 }
 
-static AVX2 ALWAYS_INLINE void copy_stride(uint8_t *to, const uint8_t *from, bool streaming)
+static AVX2 ALWAYS_INLINE void copy_stride(uint8_t *to, const uint8_t *from, bool non_temporal)
 {
     __m256i a = load(from), b = load(from + VECTOR);
     __m256i c = load(from + 2 * VECTOR), d = load(from + 3 * VECTOR);
 
-    store(to, a, streaming);
-    store(to + VECTOR, b, streaming);
-    store(to + 2 * VECTOR, c, streaming);
-    store(to + 3 * VECTOR, d, streaming);
+    store(to, a, non_temporal);
+    store(to + VECTOR, b, non_temporal);
+    store(to + 2 * VECTOR, c, non_temporal);
+    store(to + 3 * VECTOR, d, non_temporal);
 }
 
 /* The lines to be written are claimed ahead, since few CPUs overlap the misses of stores well. */
@@ -39,9 +39,9 @@ static AVX2 void copy_avx2(uint8_t *to, const uint8_t *from, size_t length)
 
     if (at)
         store(to, load(from), false);
-    for (; at + CLAIM_AHEAD + STRIDE <= length; at += STRIDE) {
-        prefetch_for_write(to + at + CLAIM_AHEAD);
-        prefetch_for_write(to + at + CLAIM_AHEAD + CACHE_LINE);
+    for (; at + PREFETCH_AHEAD + STRIDE <= length; at += STRIDE) {
+        prefetch_for_write(to + at + PREFETCH_AHEAD);
+        prefetch_for_write(to + at + PREFETCH_AHEAD + CACHE_LINE);
         copy_stride(to + at, from + at, false);
     }
     for (; at + STRIDE < length; at += STRIDE)
@@ -65,7 +65,7 @@ static AVX2 void copy_piece_avx2(uint8_t *to, const uint8_t *from, size_t length
     copy_stride(to + length - STRIDE, from + length - STRIDE, false);
 }
 
-static AVX2 size_t stream_avx2(uint8_t *to, const uint8_t *from, size_t length)
+static AVX2 size_t copy_non_temporal_avx2(uint8_t *to, const uint8_t *from, size_t length)
 {
     size_t at = 0;
 
@@ -93,7 +93,7 @@ void copy_piece(void *restrict to, const void *restrict from, size_t length, uin
 
 void copy_non_temporal(void *restrict to, const void *restrict from, size_t length)
 {
-    size_t done = __builtin_cpu_supports("avx2") ? stream_avx2(to, from, length) : 0;
+    size_t done = __builtin_cpu_supports("avx2") ? copy_non_temporal_avx2(to, from, length) : 0;
 
     memcpy((uint8_t *)to + done, (const uint8_t *)from + done, length - done);
 }

@@ -94,7 +94,7 @@ enum {
     WORD_TIME = 3,      /* PROBE, its answer, KEEPALIVE: microseconds by the prober's clock */
     WORD_SEEN = 4,      /* ACK, NAK, RNR: the PSN after the last that is known to have been sent */
     WORD_MARKS = 5,     /* ACK, NAK, RNR: reserved to count ECN marks; 0 */
-    WORD_HELD_FOR = 6,  /* ACK, NAK, RNR: reserved for how long the receiver delayed it; 0 */
+    WORD_ACK_DELAY = 6, /* ACK, NAK, RNR: reserved for how long the receiver delayed it; 0 */
     WORD_FOR_GOOD = 2,  /* CLOSE: 1 if the whole endpoint is closing */
     WORD_SENDER_ID = 4, /* PROBE, CLOSE, RESET: its sender's id for the connection */
     WORD_EPID = 5,      /* PROBE, CLOSE: two words, its sender's */
