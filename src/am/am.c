@@ -2,7 +2,8 @@
 
 #include "base/system.h"
 
-/* A bound on one run, which handlers that send to themselves could otherwise prolong for ever. */
+/* The most messages in one am_run(): handlers that send to their own endpoint could otherwise
+ * prolong it for ever. */
 enum { RUN_LIMIT = 64 * KIB };
 
 enum { MOST_WAITING_REPLIES = 256, TICKS_TO_WAIT_FOR_REPLIES = 10 };
@@ -25,7 +26,7 @@ struct completion {
     struct list link;
     void (*function)(void *context);
     void *context;
-    struct peer *peer; /* counted in its `awaited`, which keeps it, and keeps it watched */
+    struct peer *peer; /* its `awaited` counts this, so it is not freed and stays watched */
     uint32_t session;
     uint32_t id;
 };
@@ -183,8 +184,9 @@ static void run_handler(struct am *am, const struct ptl_msg *message, struct am_
     am->may_reply = false;
 }
 
-/* A reply is never refused, so requests wait while many replies to their sender do.  If those stand
- * still the sender is stopped, or waits for us in the same way, and then the requests must run. */
+/* A reply is never refused, so a message waits while many replies to its sender are queued.  If
+ * that backlog lasts, the sender is stopped or is waiting for us in the same way; its messages are
+ * then handled anyway, to avoid a deadlock. */
 static bool waits_for_replies(struct am *am, struct peer *peer)
 {
     bool has_backlog = peer->active_backlog >= MOST_WAITING_REPLIES;
@@ -198,7 +200,8 @@ static bool waits_for_replies(struct am *am, struct peer *peer)
     return am->is_waiting;
 }
 
-/* False if it must be tried again: it waits, or the notice that it was handled found no memory. */
+/* False if @message must be tried again: it waits for replies to leave, or there was no memory for
+ * its AM_HANDLED. */
 static bool dispatch_active(struct am *am, struct request *message)
 {
     struct ptl_msg *msg = &message->msg;
@@ -221,7 +224,7 @@ static bool dispatch_active(struct am *am, struct request *message)
     return !header.completion || send_header(msg->peer, header, NULL, 0) != STATUS_NO_MEMORY;
 }
 
-/* No notice will come from a lost peer, and the sender's buffers are free all the same. */
+/* A lost peer will send no AM_HANDLED, so its completion functions are run without one. */
 static void complete_for_lost_peers(struct am *am)
 {
     am->mq->peer_was_lost = false;

@@ -37,14 +37,14 @@ struct am_call {
     void *completion_context;
 };
 
-/* The token that handlers are given is the address of this. */
+/* A handler's token is the address of this struct. */
 struct am {
     struct mq *mq;
     struct peer *source; /* of the message whose handler is running, or NULL */
     bool may_reply;
     bool running;
     bool is_in_user_code;   /* a handler or a completion function */
-    bool is_waiting;        /* the next message, for replies to its sender to leave */
+    bool is_waiting;        /* the next message waits for replies to its sender to leave */
     uint64_t waiting_since; /* in mq.ticks */
     struct list completions;
     struct ids completion_ids;

@@ -16,7 +16,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
-/* Inlines all that a function calls, but for what is NOINLINE or COLD. */
+/* Inlines all that a function calls, except what is NOINLINE or COLD. */
 #define FLATTEN __attribute__((flatten))
 #define COLD __attribute__((cold, noinline))
 #define PRINTF_LIKE(fmt, first) __attribute__((format(printf, fmt, first)))

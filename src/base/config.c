@@ -90,7 +90,7 @@ static bool apply_line(const struct site_line *line, struct config *config, stru
     return false;
 }
 
-/* Whether @line has the last word on a strict setting. */
+/* Whether @line sets a strict setting, and no later line or variable overrides it. */
 static bool decides_strict_setting(const struct site_file *file, const struct site_line *line)
 {
     const struct setting *setting = setting_named(line->name);

@@ -141,8 +141,9 @@ const char *hint_for(const char *name)
     return nearest;
 }
 
-/* PSM_ belongs to an older library, for which a site may have set it.  So only the exact twin of a
- * setting draws a hint, and only if the environment lacks that.  Not PSM3_: Intel MPI sets some. */
+/* PSM_ belongs to an older library, for which a site may have set it.  So a PSM_ name draws a hint
+ * only if the same name with PSM2_ is a setting, and is unset.  PSM3_ names draw none, because
+ * Intel MPI sets some. */
 static const char *hint_for_twin(const char *name)
 {
     char twin[NAME_MAX_LENGTH + 8];

@@ -8,8 +8,9 @@
 
 #include "base/compiler.h"
 
-/* A socket's name starts so, with the pid as the process itself sees it.  A serial number follows,
- * which sorts endpoints by age, and then a random one, so that nobody can take the name first. */
+/* The prefix of a socket's name, with the pid as the process itself sees it.  A serial number
+ * follows, which sorts endpoints by age, and then a random one, so that nobody can take the name
+ * first. */
 #define INQUIRY_PREFIX "anypsm/inquiry/%d/"
 
 #define INQUIRY_END "end\n"

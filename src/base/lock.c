@@ -32,7 +32,8 @@ void lock_fini(struct lock *lock)
 static void bar_owner(struct lock *lock)
 {
     atomic_store(&lock->barred, true);
-    /* A sandbox set up after lock_init() may refuse the call.  No store lingers this long. */
+    /* A sandbox set up after lock_init() may refuse the call.  Waiting then serves as the barrier:
+     * the owner's store is visible well within a millisecond. */
     if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
         fd_wait(NULL, 0, MILLISECOND);
     for (unsigned tries = 0; load_acquire(&lock->depth); tries++) {

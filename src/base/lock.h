@@ -23,7 +23,8 @@ struct lock {
 /* Its address names the calling thread. */
 extern _Thread_local char lock_thread __attribute__((tls_model("initial-exec")));
 
-/* Call it before starting threads that will use the lock: it is much slower in their presence. */
+/* Call it before starting threads that will use the lock: registering for membarrier(2) is much
+ * slower once a process has threads. */
 void lock_init(struct lock *lock);
 void lock_fini(struct lock *lock);
 
@@ -50,7 +51,7 @@ static ALWAYS_INLINE void lock_acquire(struct lock *lock)
         lock_acquire_slow(lock, false);
 }
 
-/* For rare calls: neither claims the lock nor takes it from its owner. */
+/* Acquires the lock for a rare call, without becoming its owner or ending the owner's fast path. */
 static inline void lock_visit(struct lock *lock)
 {
     if (!lock_enter_as_owner(lock))
@@ -65,8 +66,8 @@ static ALWAYS_INLINE void lock_release(struct lock *lock)
         store_release(&lock->depth, load_relaxed(&lock->depth) - 1);
 }
 
-/* Lets in only the owner, and only from outside, so that leaving has nothing to find out.
- * lock_release() may stand in for lock_leave_fast(). */
+/* The fast path: succeeds only for the owner, and only if it does not hold the lock yet, so that
+ * lock_leave_fast() needs no test.  lock_release() may stand in for lock_leave_fast(). */
 static ALWAYS_INLINE bool lock_enter_fast(struct lock *lock)
 {
     if (unlikely(load_relaxed(&lock->owner) != &lock_thread) ||

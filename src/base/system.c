@@ -20,7 +20,7 @@ static struct {
     size_t size, count;
 } adopted = { .mutex = PTHREAD_MUTEX_INITIALIZER, .once = PTHREAD_ONCE_INIT };
 
-/* Not libuuid's, which reseeds the program's random(). */
+/* libuuid's generator is avoided, because it reseeds the program's random(). */
 uint64_t system_random(void)
 {
     static _Atomic uint64_t calls;
@@ -28,8 +28,8 @@ uint64_t system_random(void)
 
     if (syscall(SYS_getrandom, &number, sizeof(number), GRND_NONBLOCK) == sizeof(number))
         return number;
-    /* A sandbox refuses the call.  The kernel also gave the program 16 random bytes at its start.
-     */
+    /* If a sandbox refuses getrandom(), the number is derived from the 16 random bytes that the
+     * kernel gave the program at its start. */
     uint64_t occasion[] = { calls++, getpid(), clock_now() };
 
     return proof_of((const uint8_t *)getauxval(AT_RANDOM), occasion, sizeof(occasion));

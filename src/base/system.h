@@ -1,4 +1,5 @@
-/* The clock, randomness, and descriptors as a guest in someone else's process must keep them. */
+/* The clock, randomness, and descriptors that do not disturb the program or leak to its
+ * children. */
 #pragma once
 
 #include "base/timer.h"
@@ -31,8 +32,8 @@ static inline struct timespec to_timespec(uint64_t ns)
 
 uint64_t system_random(void);
 
-/* A thread cancelled inside the library would leave its lock held, so whatever reaches a
- * cancellation point of libc stands between these two.  Neither changes errno. */
+/* A thread cancelled inside the library would leave its lock held, so these two must enclose any
+ * call that is a cancellation point.  Neither changes errno. */
 int cancel_disable(void);
 void cancel_restore(int state);
 

@@ -140,7 +140,8 @@ static bool parse_devices(const char *text, uint32_t *devices)
             return false;
         *devices |= meanings[word];
         text += length;
-        /* Between two names these only join them; before one they might mean "add". */
+        /* A '+', '/' or '|' may separate two names.  Before a name alone it is refused, since it
+         * might mean "add". */
         text += *text && strchr("+/|", *text) && isalpha((unsigned char)text[1]);
     }
     return *devices != 0;

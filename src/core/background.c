@@ -145,7 +145,7 @@ static sigset_t signals_to_block(void)
     return blocked;
 }
 
-/* The user's handlers background_main on the thread, and musl's default stack is only 128 KiB. */
+/* The user's handlers run on the thread, and musl's default stack is only 128 KiB. */
 static int create_thread(struct endpoint *ep)
 {
     pthread_attr_t attributes;

@@ -1,6 +1,6 @@
-/* An endpoint's own thread.  It answers handshakes within the host and psm2-info, and makes
- * progress for a caller who is away.  It takes the lock for nothing else, so a busy caller is not
- * disturbed. */
+/* An endpoint's background thread.  It answers handshakes within the host and psm2-info, and makes
+ * progress for a caller who is away, that is, has made no pass since the last check.  It takes the
+ * lock for nothing else, so a busy caller is not disturbed. */
 #pragma once
 
 #include "base/log.h"

@@ -8,7 +8,7 @@ enum {
 };
 
 #define PAUSE (50 * MICROSECOND)
-#define TIME_FOR_A_PACKET (10 * MICROSECOND) /* spent in our own system calls, and so no pause */
+#define TIME_FOR_A_PACKET (10 * MICROSECOND) /* our own system calls, which are not a pause */
 #define WAIT_FOR_THE_WINDOW (2 * MILLISECOND)
 
 static void follow_burst(struct endpoint *ep)
@@ -47,7 +47,7 @@ NOINLINE void burst_complete_send(struct endpoint *ep, struct peer *peer, bool m
     peer->ops->flush(peer);
     if (!may_wait || has_left(peer))
         return;
-    /* The congestion window is full.  A receiver that is at hand opens it within a round trip. */
+    /* The congestion window is full.  A receiver that is polling opens it within a round trip. */
     peer->callers++;
     if (!ep_wait(ep,
                  &(struct wait){ has_left, peer, .deadline = clock_now() + WAIT_FOR_THE_WINDOW }))

@@ -12,7 +12,8 @@
 #define DEFAULT_TIMEOUT (10 * SECOND)
 #define UNBOUNDED_GRACE (2 * SECOND) /* for sends not seen complete, when there is no timeout */
 
-/* False if completed sends are left.  Other sends are waited for too, but may be left. */
+/* Waits for sends to be delivered.  False if any is left that the user has seen complete.  Other
+ * sends get only the grace period. */
 static bool drain_sends(struct endpoint *ep, struct closing *closing)
 {
     struct peer *peer;
@@ -37,7 +38,8 @@ static void depart_from_peers(struct endpoint *ep, const struct closing *closing
                     closing->timeout - spent);
 }
 
-/* A peer may reuse the buffers that it has exported once its link ends. */
+/* A peer may reuse the buffers that it has exported once its link ends, so a close first waits for
+ * our copies from them. */
 static bool imports_nothing(void *mq)
 {
     return !mq_is_importing(mq, NULL);

@@ -5,10 +5,10 @@
 
 /* How long a close waits.  Each wait starts over for as long as what it waits for is moving. */
 struct closing {
-    uint64_t moved_at; /* when that was last seen; at first, now */
+    uint64_t moved_at; /* when progress was last seen; at first, now */
     uint64_t grace;    /* for sends that are not complete, and for acknowledgements; may be 0 */
     uint64_t timeout;  /* for completed sends; may be NEVER */
-    bool may_drop;     /* those, after the timeout; otherwise the endpoint stays open */
+    bool may_drop;     /* completed sends, after the timeout; else the endpoint stays open */
 };
 
 struct closing closing_by_force(void);
@@ -19,5 +19,5 @@ struct closing closing_gracefully(const struct endpoint *ep, int64_t timeout);
 /* For an endpoint in the registry.  After an error it is still open, unless `may_drop`. */
 enum status ep_close(struct endpoint *ep, struct closing *closing);
 
-/* For one that is not in the registry, however far it was opened. */
+/* For an endpoint that is not in the registry, however far it was opened. */
 void ep_destroy(struct endpoint *ep);

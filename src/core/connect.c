@@ -75,9 +75,9 @@ struct peer *ep_start_connect(struct endpoint *ep, epid_t epid, uint64_t deadlin
     return peer;
 }
 
-/* Clients connect only if a look-up fails, so it fails for a link that is down.  But a peer that
- * has sent and then ended is found: a connect could only fail, and receiving its messages needs it.
- */
+/* Clients connect only if a look-up fails, so the look-up must fail for a link that is down.  The
+ * exception is a peer that has sent and then ended: a connect to it could only fail, and its
+ * address is needed to receive its messages. */
 static bool can_be_looked_up(const struct peer *peer)
 {
     if (!peer->session || peer->released)

@@ -11,7 +11,8 @@ uint64_t connect_deadline(const struct endpoint *ep, int64_t timeout);
 enum status ep_connect(struct connect *connect);
 
 /* Starts to connect, and returns the address at once; or NULL without memory.  What is posted for
- * the peer meanwhile waits.  If the connect fails so does that, and a line on stderr says why. */
+ * the peer meanwhile waits.  If the connect fails, those requests fail too, and a line on stderr
+ * says why. */
 struct peer *ep_start_connect(struct endpoint *ep, epid_t epid, uint64_t deadline);
 
 /* The address of a peer that needs no connect, or NULL. */

@@ -68,7 +68,8 @@ static bool has_closed_port(const struct peer *peer)
     return trouble_classify_silence(peer) == SILENCE_CLOSED_PORT;
 }
 
-/* A peer that has come and gone may only have broken the link.  So it is tried, but briefly. */
+/* A peer that has come and gone may only have broken the link.  So a connect to it is tried, but
+ * only briefly. */
 static bool is_settled(const struct connect *connect, const struct peer *peer)
 {
     return !peer || peer->state == PEER_UP || peer->state == PEER_DOWN ||
@@ -108,7 +109,7 @@ static bool skip_settled(struct connect *connect)
     return connect->settled != before;
 }
 
-/* It names a peer whose trouble is known, if there is one. */
+/* The report names a peer whose silence has a known cause, if there is one. */
 static void report_silent_peers(const struct connect *connect, uint64_t now)
 {
     const struct peer *named = connect->targets[connect->settled].peer;
@@ -158,7 +159,8 @@ static enum status result_for(const struct peer *peer)
     return has_closed_port(peer) ? STATUS_UNREACHABLE : STATUS_TIMED_OUT;
 }
 
-/* Must come while the transport is still at the handshake, and so knows what that has met. */
+/* Must be called before the handshake is abandoned, while the transport still knows which errors it
+ * has met. */
 static void explain_failure(struct connect *connect, const struct connect_target *target)
 {
     struct failure known = connect->failure;

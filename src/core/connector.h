@@ -19,7 +19,7 @@ struct connect {
     size_t count;
     size_t settled; /* the peers before it are up or down */
     uint64_t start, deadline, next_retry;
-    uint64_t report_at;     /* of the silence, unless an answer comes first */
+    uint64_t report_at;     /* when to report silent peers, unless an answer comes first */
     epid_t explained;       /* the peer that `failure` is about */
     struct failure failure; /* once finished with an error, the text for it */
     struct connect_target targets[];
@@ -33,9 +33,10 @@ void connector_start(struct connect *connect);
 /* Starts the handshakes that are due, and returns whether every peer is up or down. */
 bool connector_advance(struct connect *connect);
 
-/* Gives up on the rest, fills in the results, and returns the worst. */
+/* Gives up on the unsettled peers, fills in the results, and returns the worst. */
 enum status connector_finish(struct connect *connect);
 
-/* Finishes and frees those in endpoint.connects that are over; or all of them. */
+/* The first finishes and frees the connects in endpoint.connects that are over, and the second all
+ * of them. */
 void connector_housekeep(struct endpoint *ep);
 void connector_abandon_all(struct endpoint *ep);

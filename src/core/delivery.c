@@ -48,8 +48,8 @@ static struct traffic count_owed(const struct delivery *delivery)
     return total;
 }
 
-/* Worth waiting for: a dead peer is no error, and one behind a firewall may yet take its messages.
- */
+/* Whether a peer that is owed messages may be dead.  The answer is worth waiting for: a dead peer
+ * makes no error, and one behind a firewall may yet take its messages. */
 static bool awaits_proof_of_death(const struct delivery *delivery)
 {
     const struct peer *peer;
@@ -69,7 +69,7 @@ void delivery_begin(struct endpoint *ep)
         mq_begin_leaving(peer);
 }
 
-/* The timeout is for a standstill: the user cannot know how much is still here to be delivered. */
+/* The timeout restarts at any progress, since the user cannot know how much is left to deliver. */
 bool delivery_await(struct endpoint *ep, struct peer *peer, enum owed what, uint64_t *moved_at,
                     uint64_t timeout)
 {
@@ -86,7 +86,7 @@ bool delivery_await(struct endpoint *ep, struct peer *peer, enum owed what, uint
 
         owed = count_owed(&delivery);
         now = clock_now();
-        /* Time for which this process was itself stopped is not held against the peers. */
+        /* Time for which this process was itself stopped does not count against the peers. */
         if (owed.messages < before.messages || owed.bytes < before.bytes || now > deadline + SECOND)
             *moved_at = now;
     } while (now - *moved_at < timeout ||

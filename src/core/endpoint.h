@@ -32,7 +32,7 @@ struct endpoint {
 
     struct mq mq;
     struct background background;
-    struct list connects; /* those that no caller waits for; see core/connector.h */
+    struct list connects; /* connects that no caller waits for; see core/connector.h */
     struct config config;
     struct list in_registry;
     struct am am;

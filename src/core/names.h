@@ -12,8 +12,8 @@ enum { PEER_NAME_MAX = 208 };
 
 extern const char *const ptl_names[PTL_KINDS];
 
-/* Host names are one for the whole process, and the first that a @node is given stays.  False when
- * memory has run out. */
+/* Host names are shared by the whole process, and a @node keeps the first name that it is given.
+ * False when memory has run out. */
 bool names_add_host(uint64_t node, const char *name);
 void names_forget_hosts(void);
 
@@ -24,5 +24,5 @@ const char *peer_name(const struct peer *peer, char text[PEER_NAME_MAX]);
 /* The same for an endpoint of which only the epid is known. */
 const char *epid_name(epid_t epid, char text[PEER_NAME_MAX]);
 
-/* The device by which the endpoint reaches farthest. */
+/* Describes the endpoint's first network device, or else says "shared memory". */
 const char *ep_describe(const struct endpoint *ep);

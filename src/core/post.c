@@ -4,10 +4,11 @@
 #include "core/wait.h"
 #include "gpu/gpu.h"
 
-/* Copies of active messages that may wait for room to one peer before their sender must too. */
+/* How many active messages may be queued for one peer before their sender has to wait. */
 enum { MOST_ACTIVE_BACKLOG = 64 };
 
-/* A staged request moves on only in a pass, and its caller may make none. */
+/* A staged request advances only in a pass, and its caller may make none.  So this waits briefly
+ * for the GPU copy, and then leaves the request to the background thread. */
 static struct request *watch_copy(struct request *request)
 {
     if (!request || !request->stage || request->state != REQUEST_MOVING)

@@ -1,7 +1,7 @@
 /* Starting sends and receives, and probing for messages.  Callers do not hold the lock.
  *
  * A post by the lock's owner has a fast path, for a tagged message in host memory.  A front end
- * tries it first, and it changes nothing unless it succeeds. */
+ * tries that path first; if it fails, it has changed nothing. */
 #pragma once
 
 #include "core/endpoint.h"

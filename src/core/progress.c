@@ -7,8 +7,8 @@
 #include "ptl_shm/shm.h"
 
 enum {
-    /* Polling a socket costs more than a message through shared memory.  So while only that is in
-     * use, or there is no connection, the network is polled on few passes. */
+    /* Polling a socket costs more than a message through shared memory.  So while only shared
+     * memory is in use, or there is no connection, the network is polled on few passes. */
     NETWORK_BACKOFF = 512,
     NETWORK_LEAST_INTERVAL = 2048,
     NETWORK_ACTIVITY = 4096,
@@ -62,7 +62,7 @@ static COLD unsigned housekeep(struct endpoint *ep)
     return done;
 }
 
-/* What a pass has sent leaves before the caller does, since this may be its last call. */
+/* Sends what a pass has queued before the caller returns, since this may be its last call. */
 static void flush_network(struct endpoint *ep)
 {
     if (network_of(ep) && network_is_busy(network_of(ep))) {
@@ -127,8 +127,8 @@ unsigned ep_progress_thoroughly(struct endpoint *ep)
     return ep_progress(ep);
 }
 
-/* Only shared memory is in use, the caller owns the lock, nobody sleeps, and the CPU is not shared.
- */
+/* True if only shared memory is in use, the caller owns the lock, nobody sleeps, and the CPU is not
+ * shared. */
 bool ep_may_busy_poll(struct endpoint *ep)
 {
     return ep->transports[PTL_SHM] && ep->network_backoff && !ep->network_activity &&
@@ -136,7 +136,7 @@ bool ep_may_busy_poll(struct endpoint *ep)
            load_relaxed(&ep->spin_budget) == SPIN_BUDGET;
 }
 
-/* The pass comes first, so that nothing else starves. */
+/* A full pass comes first, so that busy-polling starves neither the network nor housekeeping. */
 void ep_busy_poll(struct endpoint *ep)
 {
     if (!ep_progress(ep) && shm_busy_poll(ep->transports[PTL_SHM], BUSY_POLLS)) {

@@ -14,7 +14,7 @@ void runtime_start(void)
 {
     unsigned plugs = stdio_plug();
 
-    /* After a failure, opening an endpoint tries again and does the explaining. */
+    /* After a failure, opening an endpoint tries again and reports the cause. */
     if (config_is_on("PSM2_CUDA"))
         gpu_load_driver(&(struct failure){ 0 });
     stdio_unplug(plugs);

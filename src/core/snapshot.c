@@ -40,7 +40,7 @@ static void put_number(struct report *report, const char *key, uint64_t number)
     put(report, "\t%s:%" PRIu64, key, number);
 }
 
-/* A label is the user's, and may hold a tab or a newline. */
+/* Replaces control characters, since a user's label may hold a tab or a newline. */
 static void put_text(struct report *report, const char *key, const char *text)
 {
     size_t start = report->length + 1;

@@ -53,7 +53,8 @@ void ep_unlock_idle(struct endpoint *ep)
         spin_yield(ep);
 }
 
-/* Only a yield shows that the CPU is no longer shared, and none is made while answers come fast. */
+/* Restores the full spin budget if there has been no yield since the last review: only a yield
+ * detects the end of oversubscription, and none is made while answers come fast. */
 void spin_review(struct endpoint *ep)
 {
     if (!load_relaxed(&ep->has_yielded))

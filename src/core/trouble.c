@@ -18,7 +18,8 @@ enum silence trouble_classify_silence(const struct peer *peer)
     return ops && ops->classify_silence ? ops->classify_silence(peer) : SILENCE_UNEXPLAINED;
 }
 
-/* A peer that is still idle has found no place in the queue of a local listener. */
+/* A peer that is still idle has no link because its local listener's queue was full, so shared
+ * memory is the transport that was tried. */
 static const struct transport *transport_tried(const struct peer *peer)
 {
     return peer->link ? transport_of(peer) : ep_of_peer(peer)->transports[PTL_SHM];
@@ -34,7 +35,7 @@ const char *trouble_explain_silence(const struct peer *peer, char text[SILENCE_T
     return text;
 }
 
-/* One cause usually silences many peers, so a process speaks of one, and then keeps quiet. */
+/* One cause usually silences many peers, so a process reports one, and then none for QUIET_TIME. */
 static bool may_report(_Atomic uint64_t *quiet_until)
 {
     uint64_t now = clock_now(), until = atomic_load(quiet_until);
@@ -69,7 +70,8 @@ static void report_silence(struct peer *peer, unsigned seconds)
                 peer_name(peer, name), trouble_explain_silence(peer, cause));
 }
 
-/* Failing the unfinished sends is the purpose of a forced disconnect. */
+/* Unfinished messages do not count if the link was ended on purpose: a forced disconnect is meant
+ * to fail them. */
 static bool has_lost_data(const struct peer *peer, const struct damage *damage)
 {
     bool was_meant = damage->was_agreed || peer->loss == LOSS_LEAVING;

@@ -77,7 +77,7 @@ static unsigned sleep_as_leader(struct endpoint *ep, const struct wait *wait, ui
     return 0;
 }
 
-/* The others are woken by any thread that changes something, and by the leader when it leaves. */
+/* Followers are woken by any thread that changes something, and by the leader when it leaves. */
 static void sleep_as_follower(struct endpoint *ep, const struct wait *wait, uint64_t most)
 {
     struct timespec limit = to_timespec(most);
@@ -117,7 +117,8 @@ static NOINLINE void back_off(struct endpoint *ep, const struct wait *wait, stru
         time_until(MIN(wait->deadline, now + (wait->recheck ? wait->recheck : LONGEST_SLEEP)));
 
     if (wait->cancellable) {
-        /* Wakes the others only if the leader's place is empty, in case this thread was it. */
+        /* This thread may have been the leader, and may be cancelled next.  So if there is no
+         * leader, the followers are woken, and one of them takes over. */
         if (!load_relaxed(&ep->has_leader) && ep->has_sleepers)
             ep_wake_others(ep);
         lock_release(&ep->lock);
@@ -131,7 +132,7 @@ static NOINLINE void back_off(struct endpoint *ep, const struct wait *wait, stru
         sleep_as_follower(ep, wait, most);
     } else if (sleep_as_leader(ep, wait, most)) {
         end_back_off(ep, backoff);
-        ep_wake_others(ep); /* what the last pass found may be theirs */
+        ep_wake_others(ep); /* the last pass may have ended a follower's wait */
     }
 }
 

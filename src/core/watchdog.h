@@ -13,5 +13,6 @@ struct watchdog {
     uint64_t traffic; /* messages sent and received, at the last check */
 };
 
-/* Reports on stderr a wait that has lasted so long, and again each time that it doubles. */
+/* Reports on stderr a wait that has lasted PSM2_STUCK_SECONDS, and again whenever its length
+ * doubles. */
 void watchdog_check(struct endpoint *ep, uint64_t now);

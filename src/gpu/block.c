@@ -1,5 +1,5 @@
 /* Pinning is slow, so pinned blocks are kept for reuse, within a budget.  They are our own memory,
- * registered with the driver: memory that it had allocated would vanish with a context. */
+ * registered with the driver: memory that the driver had allocated would vanish with a context. */
 #include "gpu/parts.h"
 
 #include <stdlib.h>

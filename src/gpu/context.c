@@ -28,8 +28,8 @@ static bool is_alive(struct context *context)
 
 enum { MODE_UNCHANGED = CU_CAPTURE_RELAXED };
 
-/* In any other mode, our calls would fail while a graph is being captured, and invalidate it.  They
- * never touch a stream that is captured.  Returns what restore_capture_mode() needs. */
+/* Unless the mode is relaxed, our calls would fail while a graph is being captured, and invalidate
+ * it.  They never touch a stream that is captured.  Returns what restore_capture_mode() needs. */
 static unsigned relax_capture_mode(void)
 {
     unsigned mode = CU_CAPTURE_RELAXED;
@@ -71,7 +71,8 @@ void context_leave(struct context *context)
     cancel_restore(context->cancel_state);
 }
 
-/* Non-blocking, so that a copy never waits for a kernel, which may be waiting for the message. */
+/* The stream is non-blocking, so that a copy never waits for a kernel, which may be waiting for the
+ * message. */
 static bool ensure_stream(struct stream *stream)
 {
     cu_stream handle = stream->handle;
@@ -164,7 +165,7 @@ static void destroy_stream(const struct stream *stream)
         cu_check(cu.destroy_stream(stream->handle), "destroy a stream");
 }
 
-/* The user may well have destroyed a context first, and our belongings in it with it. */
+/* The user may well have destroyed a context first, and with it our streams and mappings there. */
 void context_destroy_all(struct gpu *gpu)
 {
     list_for_each_safe(at, &gpu->contexts) {

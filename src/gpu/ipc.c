@@ -76,7 +76,8 @@ static bool allocations_overlap(const struct allocation *a, const struct allocat
     return a->process == b->process && a->base < b->base + b->size && b->base < a->base + a->size;
 }
 
-/* Whatever else lay at its addresses has been freed, and must be closed before it can be opened. */
+/* Finds the mapping of @allocation.  Any other that overlaps it is of freed memory, and is closed,
+ * because the new one cannot be opened until then. */
 static struct mapping *find_mapping_of(struct context *context, const struct allocation *allocation)
 {
     list_for_each_safe(at, &context->mappings) {

@@ -39,7 +39,7 @@ struct stream {
     uint32_t failures; /* each may have been of any copy that was then under way */
 };
 
-/* Our belongings in a CUDA context that the user's buffers live in. */
+/* Our streams and mappings in a CUDA context that the user's buffers live in. */
 struct context {
     cu_context handle; /* NULL once it is known to have been destroyed */
     unsigned long long id;
@@ -55,8 +55,8 @@ struct context {
 /* The context for device memory at @address, which the driver says is in @handle; or NULL. */
 struct context *context_find(struct gpu *gpu, cu_context handle, cu_address address);
 
-/* Between these it is the thread's current context, the thread's capture mode is relaxed, and the
- * thread cannot be cancelled. */
+/* Between these calls @context is the thread's current context, the thread's capture mode is
+ * relaxed, and the thread cannot be cancelled. */
 bool context_enter(struct context *context);
 void context_leave(struct context *context);
 
@@ -77,10 +77,10 @@ enum copies_state { COPIES_RUNNING, COPIES_DONE, COPIES_FAILED };
 /* Adds the copy that has just been started in @stream. */
 void copies_add(struct copies *copies, struct stream *stream);
 
-/* Unless they are running, they are then forgotten. */
+/* Once the copies have ended, this also resets @copies to none. */
 enum copies_state copies_poll(struct copies *copies);
 
-/* Waits for all its copies, with the endpoint locked: for rare cases. */
+/* Waits for all copies in @stream, with the endpoint locked: for rare cases. */
 void stream_wait(struct stream *stream);
 
 /* block.c: host memory for staging.  Callers have entered a context. */
@@ -95,7 +95,7 @@ struct block {
 struct block *block_get(struct gpu *gpu, uint64_t size);
 void block_put(struct gpu *gpu, struct block *block);
 
-/* Without @unpin, for when the pinning has ended with its context. */
+/* @unpin is false when the pinning has ended with its context. */
 void block_free_idle(struct gpu *gpu, bool unpin);
 
 /* ipc.c: copies from one device buffer to another.  Callers have entered the context. */
@@ -110,7 +110,7 @@ bool ipc_import(struct context *context, cu_address to, const struct ptl_export 
                 uint64_t length, struct mapping **used);
 void ipc_release(struct gpu *gpu, struct context *context, struct mapping *used);
 
-/* Without @close, for when the mappings have ended with their context. */
+/* @close is false when the mappings have ended with their context. */
 void ipc_forget_all(struct context *context, bool close);
 
 /* stage.c */

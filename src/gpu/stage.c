@@ -20,7 +20,7 @@ struct gpu_stage {
     uint64_t length;         /* as reserved */
     uint64_t started, ready; /* of a send: where the copies that have begun, and ended, reach */
     uint32_t *piece_bytes;   /* of a receive: how much of each piece has arrived; may be NULL */
-    struct mapping *mapping; /* that a import_buffer is reading, or NULL */
+    struct mapping *mapping; /* that an import is reading, or NULL */
     struct copies copies;
     bool is_abandoned; /* with copies running, since their context could not be entered */
 };
@@ -79,7 +79,8 @@ static bool have_copies_ended(struct gpu_stage *self)
     return true;
 }
 
-/* The second try keeps one refusal from ending a request whose copy is still running. */
+/* Entering the context is tried twice, so that one failure does not end a request whose copy is
+ * still running. */
 static bool stage_is_idle(struct stage *stage)
 {
     struct gpu_stage *self = gpu_stage_of(stage);
@@ -117,7 +118,8 @@ static void start_reading(struct gpu_stage *self, uint64_t end)
     self->started = MAX(self->started, end);
 }
 
-/* It reads as far ahead as the transport's last step, which its next is likely to equal. */
+/* Reads ahead by the size of the transport's last step, since its next step is likely to be
+ * equal. */
 static void advance_reading(struct gpu_stage *self, uint64_t end)
 {
     uint64_t step = end - self->ready;
@@ -164,7 +166,7 @@ static void stage_stored(struct stage *stage, uint64_t offset, uint64_t length)
     }
 }
 
-/* Starts a copy for each run of pieces that stored() has not seen whole. */
+/* Starts a copy for each run of pieces that stage_stored() has not seen whole. */
 static void write_rest(struct gpu_stage *self)
 {
     uint64_t from = 0;
@@ -237,8 +239,8 @@ void stage_pool_init(struct pool *pool)
     pool_init(pool, sizeof(struct gpu_stage));
 }
 
-/* Otherwise a cudaMemcpy() into the buffer may return before its data is there.  Some kinds of
- * memory refuse the attribute, and docs/gpu.md says what their users must do. */
+/* Without this attribute, a cudaMemcpy() into the buffer may return before its data is there.  Some
+ * kinds of memory refuse the attribute, and docs/gpu.md says what their users must do. */
 static void make_users_copies_synchronous(cu_address address)
 {
     unsigned attribute = CU_ATTRIBUTE_SYNC_MEMOPS, is_set = 0;
@@ -248,7 +250,7 @@ static void make_users_copies_synchronous(cu_address address)
         cu.set_attribute(&(unsigned){ 1 }, attribute, address);
 }
 
-/* Each of these says that the address is none of the driver's. */
+/* Whether @result means that the driver does not know the address, which is then host memory. */
 static bool is_unknown_address(cu_result result)
 {
     return result == CU_INVALID_VALUE || result == CU_INVALID_CONTEXT ||

@@ -86,7 +86,7 @@ struct hal_region {
     uint32_t generation; /* that the flow was armed with, at sequence number 0 */
     uint32_t count;
     uint32_t tids[HAL_REGION_TIDS]; /* runs of pages, in address order; see hal_tid_bytes() */
-    void *registration;             /* the device's own */
+    void *registration;             /* private to the device */
     uint64_t mark;                  /* likewise */
 };
 

@@ -1,4 +1,4 @@
-/* The adapter's formats, as far as the kernel's headers do not give them. */
+/* The adapter's formats, where the kernel's headers lack them. */
 #pragma once
 
 #include "hal/hal.h"

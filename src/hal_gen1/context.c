@@ -121,7 +121,7 @@ static enum status open_driver(struct gen1 *gen1, const struct gen1_allocation *
 
     if (!error)
         error = check_sizes(gen1, why);
-    /* UDP is no cure for a process that is out of memory or descriptors. */
+    /* UDP would not help a process that is out of memory or descriptors. */
     if (error && error != STATUS_NO_MEMORY && error != STATUS_NO_RESOURCES)
         gen1_advise_udp(&gen1->unit, why);
     return error;

@@ -263,7 +263,7 @@ void gen1_tids_fini(struct gen1 *gen1);
 /* Registers at least the first of @count pages, or returns NULL. */
 struct gen1_registration *gen1_tids_get(struct gen1 *gen1, void *pages, uint32_t count);
 void gen1_tids_put(struct gen1 *gen1, struct gen1_registration *registration);
-/* Takes it out of the cache, so that its last user frees it. */
+/* Takes @registration out of the cache, so that its last user frees it. */
 void gen1_tids_uncache(struct gen1_tids *tids, struct gen1_registration *registration);
 void gen1_tids_heed_invalidations(struct gen1 *gen1);
 

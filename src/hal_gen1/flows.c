@@ -64,7 +64,7 @@ static bool try_allocate(struct gen1 *gen1, uint32_t flow)
     return true;
 }
 
-/* Flows are used in turn, which keeps each generation from coming round for as long as can be. */
+/* Flows are used in turn, so that a flow's generation repeats as late as possible. */
 bool gen1_flow_allocate(struct gen1 *gen1, uint32_t *flow)
 {
     struct gen1_flows *flows = &gen1->flows;

@@ -4,8 +4,8 @@
 #include "base/log.h"
 #include "hal_gen1/sysfs.h"
 
-/* Judges the mapping that holds @word without reading it: nothing, not even a system call, survives
- * a read of a wrong one. */
+/* Checks the mapping that holds @word without reading it: a read of a wrong mapping is fatal, even
+ * from within a system call. */
 enum status gen1_check_credit_page(const struct gen1_unit *unit, const void *word,
                                    unsigned send_context, struct failure *why);
 

@@ -2,16 +2,16 @@
 
 enum { MARKS = 32 }; /* the number of entries is a multiple of this */
 
-/* With a count that is a multiple of RHF_SEQUENCES, an entry from the previous lap has the awaited
- * sequence number. */
+/* If the number of entries is a multiple of RHF_SEQUENCES, an entry from the previous lap has the
+ * awaited sequence number, so only the tail register shows what is new. */
 static bool always_needs_tail(const struct gen1 *gen1)
 {
     return gen1_driver_has(&gen1->driver, HFI1_CAP_DMA_RTAIL) ||
            gen1->driver.info.rcvhdrq_cnt % RHF_SEQUENCES == 0;
 }
 
-/* The tail's copy in memory will not do: a reset leaves it stale, and RECV_CTRL zeroes it under a
- * running queue. */
+/* Uses the tail register, because its copy in memory is unreliable: a reset leaves it stale, and
+ * RECV_CTRL zeroes it under a running queue. */
 void gen1_queue_follow_tail(struct gen1 *gen1)
 {
     gen1->queue.tail = &gen1->registers[ur_rcvhdrtail];
@@ -270,8 +270,8 @@ void gen1_queue_give_back_all(struct gen1 *gen1)
     gen1_queue_give_back(gen1, false);
 }
 
-/* A head of 0 in a queue that was not emptied follows a used entry, unless nothing was ever taken,
- * in which case the two states are the same. */
+/* An emptied queue has a head of 0 and a zeroed last entry.  A head that has wrapped to 0 follows a
+ * used entry instead.  A queue from which nothing was ever taken counts as emptied. */
 bool gen1_queue_was_emptied(const struct gen1 *gen1)
 {
     const struct gen1_queue *queue = &gen1->queue;
@@ -298,7 +298,7 @@ static NOINLINE unsigned give_back_and_receive(struct gen1 *gen1, struct hal_pac
     return receive_any(gen1, packets, 0, max);
 }
 
-/* Every call that it makes is a tail call, so the fast path saves no register. */
+/* Every call made here is a tail call, so the fast path saves no register. */
 static ALWAYS_INLINE unsigned receive_from_queue(struct gen1 *gen1, struct hal_packet *packets,
                                                  unsigned max, bool by_tail)
 {

@@ -9,7 +9,8 @@ enum { OWED_ENTRIES = 1, OWED_BUFFERS = 2, OWED_FULL_CHECK = 4 };
 void gen1_queue_init(struct gen1 *gen1);
 
 /* After a freeze the driver leaves tail updates on, and the chip may then write no sequence
- * numbers.  So a reset is followed by the first of these, until the second has seen them. */
+ * numbers.  So after a reset the queue follows the tail register, until gen1_queue_try_sequence()
+ * sees sequence numbers again. */
 void gen1_queue_follow_tail(struct gen1 *gen1);
 void gen1_queue_try_sequence(struct gen1 *gen1);
 
@@ -26,7 +27,8 @@ static inline uint64_t gen1_queue_taken_bytes(const struct gen1_queue *queue)
 
 bool gen1_queue_take(struct gen1_queue *queue, struct hal_packet *packet);
 
-/* Does what is owed.  With @keep_last the latest entry stays, and the descriptor readable. */
+/* Returns the entries and buffers that `owed` names.  With @keep_last the latest entry is not
+ * returned, so the descriptor stays readable. */
 void gen1_queue_give_back(struct gen1 *gen1, bool keep_last);
 void gen1_queue_give_back_all(struct gen1 *gen1);
 

@@ -86,7 +86,8 @@ void gen1_relay_init(struct gen1 *gen1)
     relay->ring_size = MIN(share, RING_MAX) / BLOCK * BLOCK;
     relay->ring_wrap = relay->ring_size - MIN(relay->ring_size / 4, 16 * KIB);
     map_outgoing_rings(gen1);
-    /* What is there was meant for an earlier process with this subcontext. */
+    /* Skips the records in the rings: they were meant for an earlier process with this
+     * subcontext. */
     for (unsigned from = 0; from < gen1->sharers; from++)
         relay->heads[from] = load_acquire(&gen1_self(gen1)->tails[from]);
     release_received(gen1);
@@ -261,7 +262,7 @@ unsigned gen1_relay_receive(struct hal *hal, struct hal_packet *packets, unsigne
     gen1_sdma_reap(gen1);
     gen1_check_for_events(gen1);
     relay_arrivals(gen1);
-    /* All records below this are in their rings, so none can be overtaken. */
+    /* All records numbered below `limit` are in their rings, so none can be overtaken. */
     uint64_t limit = load_acquire(&gen1->shared->relayed) & ~COUNT_CLOSED;
 
     if (max && load_relaxed(missed_damage) && atomic_exchange(missed_damage, false))

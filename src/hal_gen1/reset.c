@@ -103,8 +103,8 @@ static bool has_tried_for(const struct gen1 *gen1, uint64_t time)
 }
 
 /* ENOLCK means that there was nothing to reset, that the adapter has not thawed yet, or that a
- * signal cut the wait short.  The queue was drained, so a late packet shows that it was the first.
- */
+ * signal cut the wait short.  The queue was drained, so a late packet shows that there was nothing
+ * to reset. */
 static bool may_yet_succeed(struct gen1 *gen1, bool frozen)
 {
     if (gen1_is_halted(gen1) || !gen1_link_is_up(gen1)) {

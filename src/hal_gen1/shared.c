@@ -59,7 +59,7 @@ enum status gen1_join(struct gen1 *gen1, struct failure *why)
     gen1->shared = gen1->sharers ? gen1_mapping(gen1, MAPPING_SHARED_PAGE) : make_private_copy();
     if (!gen1->shared)
         return fail(why, STATUS_NO_MEMORY, "out of memory");
-    uint32_t layout = atomic_load(&gen1->shared->layout); /* a read first, as for the rings */
+    uint32_t layout = atomic_load(&gen1->shared->layout); /* read first: see map_outgoing_rings() */
 
     if (layout == LAYOUT_NONE &&
         atomic_compare_exchange_strong(&gen1->shared->layout, &layout, LAYOUT_IN_THE_MAKING))

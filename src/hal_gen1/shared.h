@@ -25,10 +25,10 @@ struct gen1_shared {
     _Atomic bool frozen;              /* a freeze has been acknowledged, and its reset is owed */
     _Atomic uint32_t thaws;           /* resets that ended a freeze */
     _Atomic uint32_t asked, answered; /* questions to a witness; see freeze.c */
-    _Atomic bool receive_stopped;     /* or may be, and only subcontext 0 can start it */
+    _Atomic bool receive_stopped;     /* possibly; only subcontext 0 can restart it */
     _Atomic bool writer_died;         /* since the last reset */
     bool in_driver;                   /* still set if the resetter died there */
-    bool resetter_died;               /* there, since the ring was last reopened */
+    bool resetter_died;               /* in the driver, since the ring was last reopened */
     uint64_t trying_since;            /* when the first of a run of failed resets began, or 0 */
 
     _Atomic uint8_t flow_owners[TID_FLOWS]; /* subcontext + 1, or 0 */

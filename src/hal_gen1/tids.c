@@ -1,7 +1,8 @@
 /* Registering pages with the driver, which pins them and names them to the adapter by TIDs.
  *
  * A registration is freed with its region, unless the cache is on.  The driver tells the cache of
- * pages that are unmapped, but not of those given up with MADV_DONTNEED: hence it is optional. */
+ * pages that are unmapped, but not of those given up with MADV_DONTNEED: hence the cache is
+ * optional. */
 #include "hal_gen1/context.h"
 
 #include <errno.h>
@@ -133,8 +134,10 @@ static void warn_of_lock_limit(struct gen1 *gen1)
     gen1->tids.warned = true;
 }
 
-/* The cache may hold the entries, the allowance of pinned memory or, what older drivers refuse with
- * EFAULT, the same pages.  A request that passes the allowance fails whole, so less is tried. */
+/* On failure, idle registrations are freed and the call is repeated: they may be using up the
+ * entries or the allowance of pinned memory, or may cover the same pages, which older drivers
+ * refuse with EFAULT.  A request that exceeds the allowance fails whole, so half of it is tried
+ * next. */
 static bool register_pages(struct gen1 *gen1, struct gen1_registration *registration, void *pages,
                            uint32_t count)
 {

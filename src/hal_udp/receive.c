@@ -64,7 +64,7 @@ static enum hal_net_error find_net_error(struct msghdr *message)
 static COLD void read_errors(struct udp *udp)
 {
     if (udp->bounce_count)
-        return; /* further ones would need a backlog of their own */
+        return; /* more bounces would need a `backlog` of their own */
     udp->backlog = (int64_t)udp->socket_bytes + UDP_BUFFER_BYTES;
     for (unsigned i = 0; i < ERRORS_PER_READ && udp->bounce_count < UDP_MAX_BOUNCES; i++) {
         alignas(struct cmsghdr) char control[256];

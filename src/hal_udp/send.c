@@ -24,7 +24,8 @@ static bool should_retry(struct udp *udp, unsigned *attempts)
     return errno != EAGAIN && ++*attempts < ATTEMPTS;
 }
 
-/* Any other failure is a loss, like those further along the path. */
+/* Only EAGAIN means no room.  Any other failure counts as a lost packet, which the engine
+ * resends. */
 static bool had_room(long result)
 {
     return result >= 0 || errno != EAGAIN;
@@ -46,7 +47,7 @@ static uint32_t stage_packet(struct udp *udp, uint32_t at, const struct hal_head
 }
 
 /* A connection keeps the packet size that it started with.  If its path narrows later, IP must
- * fragment them, which is slower but gets there. */
+ * fragment the packets, which is slower but gets there. */
 static bool path_has_narrowed(long result)
 {
     return result < 0 && errno == EMSGSIZE;
@@ -177,7 +178,7 @@ static long send_batch(struct udp *udp, struct batch *batch)
 
     udp->gso_pause -= udp->gso_pause != 0;
     /* The same errors may mean a device without GSO, a narrowed path, or a route that is amiss.
-     * Any of them may pass, and concerns only some peers. */
+     * Each may be temporary, and concerns only some peers, so GSO is only paused. */
     if (result < 0 && is_segmented && (errno == EIO || errno == EINVAL)) {
         result = send_separately(udp, batch);
         udp->gso_pause = result < 0 ? 0 : GSO_PAUSE;

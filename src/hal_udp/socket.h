@@ -38,7 +38,7 @@ struct udp {
     /* Bounces are reported after the datagrams that were in the socket when they were read,
      * because a peer sent those before it closed its port. */
     unsigned bounce_count;
-    int64_t backlog;       /* at most so much of that is left, as the kernel charges it */
+    int64_t backlog;       /* the most of those datagrams left, in bytes as the kernel charges */
     uint32_t socket_bytes; /* the size of the receive buffer */
     struct bounce bounces[UDP_MAX_BOUNCES];
     struct bounce refusal, reported_refusal; /* the last packet that this host would not send */

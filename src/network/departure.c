@@ -7,7 +7,8 @@
 #define LONGEST_LINGER (3 * SECOND)
 #define EXIT_PROBE_INTERVAL (20 * MILLISECOND)
 
-/* Without bounces, a peer that misses our CLOSE in a reset or an outage waits until its timeout. */
+/* Without bounces, a peer that misses our CLOSE in a reset or an outage waits until its timeout, so
+ * the linger is longer. */
 static uint64_t choose_linger(enum departure how, uint64_t time_left, bool has_bounces)
 {
     if (how == DEPARTURE_EXIT)
@@ -41,7 +42,7 @@ static bool are_receipts_confirmed(struct departure_state *departure, struct ips
     return ips_confirm(ips, is_probe_due);
 }
 
-/* A peer that goes on probing has missed our CLOSE so far, and so prolongs the stay. */
+/* A peer that goes on probing has missed our CLOSE so far, and so prolongs the linger. */
 bool departure_is_over(struct departure_state *departure, struct ips *ips)
 {
     uint64_t now = clock_now(), began_at = departure->began_at;

@@ -1,5 +1,5 @@
-/* How long an endpoint stays for its peers' sake, once its own messages are delivered.  They still
- * need our last acknowledgements, or they would count their last sends as lost. */
+/* How long an endpoint lingers for its peers' sake, once its own messages are delivered.  They
+ * still need our last acknowledgements, or they would count their last sends as lost. */
 #pragma once
 
 #include "ptl/transport.h"

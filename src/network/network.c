@@ -129,8 +129,9 @@ static const struct transport_ops network_ops = {
     .apply_service_level = ips_peer_reroute,
 };
 
-/* The current millisecond, which is waited out, so that the next endpoint at this locator has a
- * later one.  Random numbers of so few bits would soon repeat on a port that is often reused. */
+/* Returns the current millisecond, after waiting for it to end, so that the next endpoint at this
+ * locator has a later one.  Random numbers of so few bits would soon repeat on a port that is often
+ * reused. */
 static uint64_t take_incarnation(void)
 {
     uint64_t tick = clock_now() / MILLISECOND;

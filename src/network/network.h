@@ -14,7 +14,7 @@ enum status network_open(struct ptl_host *host, const struct config *config, int
 /* Receives, runs the timers, and sends.  Returns how many packets came. */
 unsigned network_progress(struct transport *network);
 
-/* The sending half of that alone. */
+/* Only the sending half of network_progress(). */
 void network_flush(struct transport *network);
 
 /* Whether anything has been sent since the last pass, or is waiting to be. */

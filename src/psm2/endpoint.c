@@ -26,7 +26,7 @@ psm2_error_t psm2_ep_open_opts_get_defaults(struct psm2_ep_open_opts *opts)
     return PSM2_OK;
 }
 
-/* The settings have the last word. */
+/* A setting overrides the option of the same meaning. */
 static enum status merge_options(struct config *config, const struct psm2_ep_open_opts *options,
                                  struct failure *why)
 {

@@ -4,8 +4,8 @@
 #include "core/registry.h"
 #include "psm2/handles.h"
 
-/* Passes an error to the handler of @ep, or to the global one if @ep is NULL, and returns its
- * verdict. */
+/* Passes an error to the handler of @ep, or to the global one if @ep is NULL, and returns the
+ * handler's result. */
 COLD PRINTF_LIKE(3, 4) psm2_error_t
     error_raise(struct psm2_ep *ep, psm2_error_t code, const char *format, ...);
 

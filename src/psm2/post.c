@@ -4,8 +4,8 @@
 #include "psm2/error.h"
 #include "psm2/status.h"
 
-/* Word by word: the caller has just stored it so, and a wider load would wait for those stores to
- * drain, behind one that may be missing the cache. */
+/* Reads the tag word by word, as the caller has just stored it.  A wider load would wait for those
+ * stores to drain, perhaps behind one that misses the cache. */
 static ALWAYS_INLINE uint64_t read_tag_low(const volatile psm2_mq_tag_t *tag)
 {
     return (uint64_t)tag->tag1 << 32 | tag->tag0;
@@ -142,7 +142,7 @@ FLATTEN psm2_error_t psm2_mq_send2(psm2_mq_t mq, psm2_epaddr_t dest, uint32_t fl
                         : bad_post(mq);
 }
 
-/* With the very arguments of its caller, so that the call is a jump. */
+/* Takes the same arguments as its caller, so that the call compiles to a jump. */
 static NOINLINE psm2_error_t irecv_slow(psm2_mq_t mq, psm2_epaddr_t source, psm2_mq_tag_t *tag,
                                         psm2_mq_tag_t *mask, uint32_t flags, void *buffer,
                                         uint32_t length, void *context, psm2_mq_req_t *handle)

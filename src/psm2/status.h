@@ -22,7 +22,8 @@ static ALWAYS_INLINE void status2_fill(psm2_mq_status2_t *status, const struct p
         return;
     uint64_t padded_high = msg->tag.high;
 
-    /* By halves, as it was stored: a wider load would wait for those stores to drain. */
+    /* The tag is copied by halves, as it was stored: a wider load would wait for those stores to
+     * drain. */
     memcpy(&status->msg_tag.tag[0], &msg->tag.low, sizeof(msg->tag.low));
     memcpy(&status->msg_tag.tag[2], &padded_high, sizeof(padded_high));
     status->msg_peer = to_epaddr(msg->peer);

@@ -14,7 +14,8 @@ void ips_begin_confirming(struct ips *ips)
     ips_for_each_conn(ips, forget_response);
 }
 
-/* A probe carries the acknowledgement, and its answer shows that it has arrived. */
+/* A probe carries the acknowledgement, and its answer shows that the acknowledgement has
+ * arrived. */
 bool ips_confirm(struct ips *ips, bool probing)
 {
     bool is_confirmed = true;

@@ -163,8 +163,8 @@ void conn_detach_peer(struct conn *conn, enum status error);
 /* Frees a connection that is not up.  If it is connecting, its peer goes down with @error. */
 void conn_destroy(struct conn *conn, enum status error);
 
-/* Frees our call for one from the peer that has crossed it.  What waits for the peer goes on doing
- * so. */
+/* Frees our outgoing call when the peer's call has crossed it and wins.  Requests for the peer go
+ * on waiting. */
 void conn_give_way(struct conn *conn);
 
 /* Ends any connection without telling the peer.  What depends on it fails. */
@@ -198,7 +198,7 @@ void liveness_sweep(struct ips *ips);
 /* Whether the peer's port seems closed, and it is too soon to tell a death from a firewall. */
 bool conn_is_bouncing(const struct conn *conn);
 
-/* Whether that has gone on for so long that the peer must be dead. */
+/* Whether the port has seemed closed for so long that the peer must be dead. */
 bool conn_has_bounced_for_long(const struct conn *conn);
 
 /* @ours, a packet to the peer, has met a closed port.  This may end the connection. */

@@ -1,8 +1,8 @@
 /* Connecting.  The caller sends CONNECT, is sent a CHALLENGE with a stamp, sends CONNECT again with
  * that stamp, and is sent ACCEPT.  Each carries a proof of the job key.  The listener keeps no
  * state until it sees a fresh stamp of its own, so a replayed call achieves nothing.  Where the
- * path's MTU is unknown, the first two are padded to the devices' MTU, so an answer shows that this
- * fits. */
+ * path's MTU is unknown, the first two are padded to the devices' MTU, so an answer shows that
+ * packets of that size fit. */
 #include "base/proof.h"
 #include "ptl_ips/conn.h"
 

@@ -24,7 +24,7 @@ struct ips;
 struct ips *ips_create(const struct ips_params *params, uint64_t now);
 
 /* Ends every connection without telling the peer, and makes the last use of the rails.  A rail may
- * still be reading the data of sends, so it is to be closed before ips_destroy() frees that. */
+ * still be reading the data of sends, so it is to be closed before ips_destroy() frees the data. */
 void ips_stop(struct ips *ips);
 void ips_destroy(struct ips *ips);
 

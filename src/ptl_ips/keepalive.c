@@ -8,8 +8,8 @@ enum { MOST_QUIET_ROUNDS = 4 };
 #define KEEPALIVE_SPACING (3500 * MICROSECOND)
 #define ROUND_FOR_THE_QUIET (3500 * MILLISECOND)
 
-/* A keepalive shows that the peer lives, but not that our packets reach it.  So it ends the
- * suspicion of death, and not the silence. */
+/* A keepalive shows that the peer lives, but not that our packets reach it.  So it clears the
+ * suspicion of death, but does not reset the count of missed liveness checks. */
 void keepalive_receive(struct conn *conn)
 {
     ips_of(conn)->keepalives_in_pass++;

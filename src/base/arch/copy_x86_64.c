@@ -32,7 +32,7 @@ static AVX2 ALWAYS_INLINE void copy_stride(uint8_t *to, const uint8_t *from, boo
     store(to + 3 * VECTOR, d, non_temporal);
 }
 
-/* The lines to be written are claimed ahead, since few CPUs overlap the misses of stores well. */
+/* The lines to be written are prefetched, since few CPUs overlap the misses of stores well. */
 static AVX2 void copy_avx2(uint8_t *to, const uint8_t *from, size_t length)
 {
     size_t at = -(uintptr_t)to % VECTOR;

@@ -47,7 +47,7 @@ struct flow {
     uint8_t epoch;              /* counts resends */
     uint8_t backoff;            /* timeouts in a row */
     bool paused : 1;            /* by an RNR, until the deadline */
-    bool owes_probe : 1;        /* the device had no room for one, or for a resend */
+    bool owes_probe : 1;        /* the device had no room for a probe or a resend */
     unsigned marked_in_gap : 4; /* counts packets received out of order with FECN */
     uint8_t index;
 
@@ -73,7 +73,7 @@ struct flow_conn {
     uint8_t flow_count;
     uint8_t rnr_code;       /* that makes the peer pause long enough, by its timer */
     bool responded;         /* a packet has come since the last liveness check */
-    bool peer_is_ready : 1; /* one has come since the handshake, so credits may be spent */
+    bool peer_is_ready : 1; /* a packet has come since the handshake, so credits may be spent */
     bool broken : 1;        /* the peer broke a rule; the next pass ends the connection */
     bool may_coalesce : 1;  /* adding to the last send cannot overtake data on another flow */
     bool is_corked : 1;     /* until the next pass, small sends wait to share a system call */
@@ -229,7 +229,7 @@ struct send *send_create(struct flow *flow, enum wire_opcode opcode, uint32_t ca
 /* Puts a send from send_create() at the end of the flow's queue. */
 void flow_append(struct flow *flow, struct send *send);
 
-/* Both of those in one. */
+/* send_create() and then flow_append(). */
 struct send *flow_queue(struct flow *flow, enum wire_opcode opcode, uint32_t capacity);
 
 /* Moves the flow's last send, not yet begun, to where it has room for @capacity bytes; or NULL. */
@@ -267,8 +267,8 @@ void flow_start(struct flow *flow);
  * begun stays open for more.  False if the device had no room. */
 bool flow_transmit(struct flow *flow, bool keep_last_open);
 
-/* The fast path of that, where flow 0 has one new send unsent: sends it if it is a single packet.
- * False if it has done nothing. */
+/* The fast path of flow_transmit(), for flow 0 with exactly one unsent send: transmits it if it is
+ * a single packet.  False if it has done nothing. */
 bool flow_transmit_lone(struct flow *flow);
 
 /* Retires the sends before @wire_ack.  False if that acknowledges nothing new. */
@@ -294,7 +294,7 @@ void flow_answer_probe(struct flow *flow, const struct hal_header *probe);
 /* Answers a packet that has FECN, before flow_receive(). */
 void flow_answer_congestion(struct flow *flow, const struct hal_header *marked);
 
-/* Has @report, an ACK, NAK or RNR, sent at the end of the pass. */
+/* Schedules @report, an ACK, NAK or RNR, for the end of the pass. */
 void flow_owe(struct flow *flow, enum wire_opcode report);
 
 /* Sends the report that is owed.  False if the device had no room. */

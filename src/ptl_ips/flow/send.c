@@ -137,7 +137,7 @@ bool flow_transmit_lone(struct flow *flow)
     return true;
 }
 
-/* The marks count from `acked`, so they move back as it advances. */
+/* `repaired`, `lost` and `repair_mark` count from `acked`, so they shrink as it advances. */
 static NOINLINE void move_marks(struct flow *flow, uint32_t newly_acked)
 {
     flow->buffered_by_peer -= MIN(flow->buffered_by_peer, newly_acked);

@@ -1,5 +1,5 @@
 /* A filter that ends every packet with its CRC-32, twice, and reports a mismatch as damage.  Every
- * byte must pass through the CPU at both ends, so it offers neither DMA nor regions. */
+ * byte must pass through the CPU at both ends, so the filter offers neither DMA nor regions. */
 #include "base/copy.h"
 #include "ptl_ips/path/filter.h"
 #include "ptl_ips/path/wire.h"

@@ -1,6 +1,6 @@
 /* Congestion control: how many packets a sender may have in flight.
  *
- * It is pure.  The caller reports what became of its packets, and asks how many more may go.  A
+ * It does no I/O.  The caller reports what became of its packets, and asks how many more may go.  A
  * packet's position is its distance from the first one that is not yet acknowledged. */
 #pragma once
 
@@ -10,7 +10,7 @@
 struct congestion {
     uint16_t window;
     uint16_t threshold; /* of slow start: below it, the window doubles in each round trip */
-    uint16_t recovery;  /* the position before which packets left before the last cut */
+    uint16_t recovery;  /* packets before this position were sent before the last cut */
 };
 
 /* Here and below, @limit is the largest window that the receiver allows. */

@@ -1,4 +1,4 @@
-/* The DATA that answers a grant.  That of a staged send waits until its bytes have been read. */
+/* The DATA that answers a grant.  For a staged send, it waits until its bytes have been read. */
 #include "ptl_ips/transfer/parts.h"
 
 static void append_data(struct flow *flow, struct send *send)

@@ -9,8 +9,8 @@
 
 enum { LONGEST_RUN = 64 * KIB };
 
-/* Messages that are not matched keep to flow 0, since they take effect in the order in which they
- * are whole. */
+/* Kinds of message that bypass matching keep to flow 0: each takes effect once it is whole, so a
+ * second flow could reorder them. */
 static struct flow *choose_eager_flow(struct xfer_conn *conn, uint32_t length,
                                       enum message_kind kind)
 {

@@ -109,8 +109,8 @@ uint32_t region_grant(struct flow *flow, struct transfer *transfer, uint32_t len
 }
 
 /* Packets may still be on their way to a region that is unfinished, or was asked for twice.  Arming
- * it again before the close keeps its pages out of the device's cache, so those cannot land there.
- */
+ * it again before the close keeps its pages out of the device's cache, so late packets cannot land
+ * there. */
 static void close_pages(struct tid_region *region, enum wire_outcome outcome)
 {
     struct hal *hal = flow_hal(region->flow);
@@ -199,7 +199,8 @@ static bool is_stored(struct tid_region *region, const struct hal_packet *packet
                                           : packet->status != HAL_PAYLOAD_LOST;
 }
 
-/* Only a packet of the current round draws a NAK: earlier gaps have had theirs. */
+/* Only a packet of the current round draws a NAK: the gaps of earlier rounds have been reported
+ * already. */
 static void take_region_packet(struct tid_region *region, const struct hal_packet *packet,
                                uint32_t number)
 {

@@ -24,7 +24,7 @@ struct xfer_conn {
 struct xfer_engine {
     struct flow_engine flow;
     struct ptl_host *host;
-    bool in_pass; /* so sending can be left to its end */
+    bool in_pass; /* sending can then be left to the end of the pass */
     uint32_t grant_size;
     uint32_t granting_conns; /* with granted_bytes above 0 */
     struct list unread;  /* DATA of staged sends that is in no flow yet, since it is being read */
