@@ -13,7 +13,7 @@ int backend_start(int side);
 /* May use the meeting place (meeting.h). */
 void backend_connect(void);
 /* Optional: brings in bystanders, if the environment asks for them. */
-__attribute__((weak)) void backend_gather_crowd(void);
+__attribute__((weak)) void backend_add_silent_peers(void);
 void backend_close(void);
 /* The version or file of the library in use. */
 const char *backend_identity(void);

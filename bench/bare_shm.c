@@ -1,5 +1,6 @@
 /* The limit within a host: a ring of cache lines, and for what does not fit in one, a ring of
- * chunks that both ends copy at once. BARE_STREAMING in the environment selects streaming stores.
+ * chunks that both ends copy at once. BARE_STREAMING in the environment selects non-temporal
+ * stores.
  */
 #include "backend.h"
 #include "bare.h"
@@ -29,13 +30,13 @@ struct ring {
 static_assert(2 * sizeof(struct ring) <= MEETING_SPACE_SIZE, "a ring each way");
 
 static int my_side;
-static bool streaming;
+static bool non_temporal;
 static struct ring *out, *in;
 static uint64_t sent, known_consumed, received;
 
 int backend_start(int side)
 {
-    streaming = getenv("BARE_STREAMING") != NULL;
+    non_temporal = getenv("BARE_STREAMING") != NULL;
     return my_side = side;
 }
 
@@ -49,13 +50,13 @@ void backend_connect(void)
 
 const char *backend_identity(void)
 {
-    return streaming ? "a shared ring, streaming stores" : "a shared ring";
+    return non_temporal ? "a shared ring, non-temporal stores" : "a shared ring";
 }
 
 static void fill_chunk(char *chunk, const char *data, size_t size)
 {
 #ifdef __SSE2__
-    if (streaming && size % sizeof(__m128i) == 0) {
+    if (non_temporal && size % sizeof(__m128i) == 0) {
         for (size_t at = 0; at < size; at += sizeof(__m128i))
             _mm_stream_si128((__m128i *)(chunk + at),
                              _mm_loadu_si128((const __m128i *)(data + at)));

@@ -1,6 +1,6 @@
 """Runs one benchmark over several libraries, in many short rounds taken in turn, and prints the
 medians for each placement of the two CPUs. The ratio is how many times as good ours is as the best
-peer. "bare" is the same traffic with no library, and "bare-nt" that with streaming stores."""
+peer. "bare" is the same traffic with no library, and "bare-nt" that with non-temporal stores."""
 
 import argparse
 import json

@@ -65,8 +65,8 @@ int main(int argc, char **argv)
 
     meeting_join(argv[2], side);
     backend_connect();
-    if (backend_gather_crowd)
-        backend_gather_crowd();
+    if (backend_add_silent_peers)
+        backend_add_silent_peers();
     pin_to(atoi(argv[3 + side]));
     dprintf(fileno(driver), "%d %s\n", side, backend_identity());
     play_rounds(driver, side);

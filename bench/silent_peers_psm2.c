@@ -24,7 +24,7 @@ static void speak_once(const psm2_epinfo_t *player)
         errx(1, "a silent peer could not join");
 }
 
-void backend_gather_crowd(void)
+void backend_add_silent_peers(void)
 {
     const char *peers = getenv("SILENT_PEERS"), *devices = getenv("SILENT_DEVICES");
     long count = peers && devices ? strtol(peers, NULL, 10) : 0;

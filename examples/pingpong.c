@@ -67,9 +67,9 @@ static void check(psm2_error_t error, const char *call)
 static void *watch_peer(void *argument)
 {
     struct session *session = argument;
-    char farewell;
+    char last_byte;
 
-    if (recv(session->socket, &farewell, 1, 0) != 1) {
+    if (recv(session->socket, &last_byte, 1, 0) != 1) {
         warnx("the peer left before the run was over");
         _exit(1);
     }

@@ -11,7 +11,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#define RESET_PATIENCE SECOND
+#define RESET_TIMEOUT SECOND
 
 enum { FULL_MEMBER = 0x8000, MANAGEMENT_PKEY = 0x7fff, CHIP_MINOR = 17 };
 
@@ -215,7 +215,7 @@ static int reset_context(const struct call *call)
     if (context->unit->dead)
         return -ENODEV;
     if (context->frozen ? context->unit->thaw_at != 0 : !context->pio.halted)
-        return clock_now() - call->started < RESET_PATIENCE ? CALL_WAITS : -ENOLCK;
+        return clock_now() - call->started < RESET_TIMEOUT ? CALL_WAITS : -ENOLCK;
     context_reset(context);
     return 0;
 }

@@ -197,8 +197,8 @@ static bool engine_is_gone(int fd)
 static int64_t await_answer(struct call_slot *slot, int fd)
 {
     while (slot->state == SLOT_CALLING) {
-        struct timespec patience = { .tv_sec = 1 };
-        if (syscall(SYS_futex, &slot->state, FUTEX_WAIT, SLOT_CALLING, &patience) < 0 &&
+        struct timespec timeout = { .tv_sec = 1 };
+        if (syscall(SYS_futex, &slot->state, FUTEX_WAIT, SLOT_CALLING, &timeout) < 0 &&
             errno != EAGAIN && engine_is_gone(fd))
             return -EIO;
     }

@@ -391,7 +391,8 @@ CASE(cuda_error_before_sending_fails_only_that_send, 2, APART)
     check_nothing_waits(rank);
 }
 
-/* The receiver's buffer is the host's, and ends with a page, so that a window could take it all. */
+/* The receiver's buffer is the host's, and ends with a page, so that a TID region could take it
+ * all. */
 CASE(cuda_error_while_sending_fails_both_ends, 2, 0)
 {
     static const char *const symbols[] = { "cuMemcpyDtoHAsync_v2", "cuEventQuery" };

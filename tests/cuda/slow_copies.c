@@ -288,7 +288,8 @@ CASE(cuda_slow_copies_outlast_the_peer, 2, APART)
     finish_receive(rank, receive, 1, numbered(1, SMALL));
 }
 
-/* The sender's buffers are lent until the copies end, and their mappings outlive a full cache. */
+/* The sender's buffers stay exported until the copies end, and their mappings outlive a full cache.
+ */
 CASE(cuda_slow_ipc_copies_keep_their_sources, 2, BARE | APART)
 {
     struct transfer *transfers[3];
@@ -345,7 +346,7 @@ static void *release_late(void *unused)
     return unused;
 }
 
-static void end_link_during_a_loan(struct rank *rank, bool receiver_closes)
+static void end_link_during_an_export(struct rank *rank, bool receiver_closes)
 {
     const struct message message = numbered(1, LARGE);
     struct transfer *transfer;
@@ -377,12 +378,12 @@ static void end_link_during_a_loan(struct rank *rank, bool receiver_closes)
     free_transfer(transfer);
 }
 
-CASE(cuda_slow_copy_keeps_its_loan_through_a_close, 2, APART)
+CASE(cuda_slow_copy_keeps_its_export_through_a_close, 2, APART)
 {
-    end_link_during_a_loan(rank, true);
+    end_link_during_an_export(rank, true);
 }
 
-CASE(cuda_slow_copy_keeps_its_loan_through_a_forced_disconnect, 2, APART)
+CASE(cuda_slow_copy_keeps_its_export_through_a_forced_disconnect, 2, APART)
 {
-    end_link_during_a_loan(rank, false);
+    end_link_during_an_export(rank, false);
 }

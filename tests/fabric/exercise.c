@@ -20,7 +20,7 @@ enum { CQ_DATA = 0x5eed, TICKETS = 100 };
 static const size_t sizes[] = { 0, 1, 8, 64, 1500, 8128, 9000, 70001, LARGEST };
 static _Alignas(8) unsigned char outgoing[LARGEST], incoming[LARGEST];
 static struct operation sending, receiving;
-static const struct lane *lane;
+static const struct channel *channel;
 static int round_number;
 
 static unsigned char pattern(int sender, size_t offset)
@@ -47,12 +47,12 @@ static bool came_from_peer(const unsigned char *buffer, size_t size)
 static void start_send(size_t size)
 {
     fill(outgoing, size);
-    OK(fi_tsenddata(lane->tx, outgoing, size, NULL, CQ_DATA, lane->peer, TAG, &sending));
+    OK(fi_tsenddata(channel->tx, outgoing, size, NULL, CQ_DATA, channel->peer, TAG, &sending));
 }
 
 static void start_receive(size_t room)
 {
-    OK(fi_trecv(lane->rx, incoming, room, NULL, lane->peer, TAG & ~0xff, 0xff, &receiving));
+    OK(fi_trecv(channel->rx, incoming, room, NULL, channel->peer, TAG & ~0xff, 0xff, &receiving));
 }
 
 static void expect_message(size_t size)
@@ -79,9 +79,9 @@ static void send_in_pieces(size_t size)
     fill(outgoing, size);
     start_receive(LARGEST);
     if (size <= rig.info->tx_attr->inject_size) {
-        OK(fi_tinject(lane->tx, outgoing, size, lane->peer, TAG));
+        OK(fi_tinject(channel->tx, outgoing, size, channel->peer, TAG));
     } else {
-        OK(fi_tsendv(lane->tx, pieces, NULL, 2, lane->peer, TAG, &sending));
+        OK(fi_tsendv(channel->tx, pieces, NULL, 2, channel->peer, TAG, &sending));
         succeed(&sending);
     }
     expect_message(size);
@@ -94,7 +94,7 @@ static void receive_message(uint64_t flags)
         .msg_iov = &all, .iov_count = 1, .addr = FI_ADDR_UNSPEC, .tag = TAG, .context = &receiving
     };
 
-    OK(fi_trecvmsg(lane->rx, &message, flags | FI_COMPLETION));
+    OK(fi_trecvmsg(channel->rx, &message, flags | FI_COMPLETION));
 }
 
 static void claim(size_t size)
@@ -144,7 +144,7 @@ static void cancel_receive(void)
 {
     barrier();
     start_receive(LARGEST);
-    OK(fi_cancel(&lane->rx->fid, &receiving));
+    OK(fi_cancel(&channel->rx->fid, &receiving));
     EXPECT(finish(&receiving).err == FI_ECANCELED);
     barrier();
 }
@@ -162,13 +162,14 @@ static void in_turn(void (*step)(size_t size), size_t size)
 
 static void write_window_end(size_t size)
 {
-    OK(fi_write(lane->tx, outgoing, size, NULL, lane->peer, LARGEST - size, WINDOW_KEY, &sending));
+    OK(fi_write(channel->tx, outgoing, size, NULL, channel->peer, LARGEST - size, WINDOW_KEY,
+                &sending));
     succeed(&sending);
 }
 
 static void read_window_start(size_t size)
 {
-    OK(fi_read(lane->tx, incoming, size, NULL, lane->peer, 0, WINDOW_KEY, &receiving));
+    OK(fi_read(channel->tx, incoming, size, NULL, channel->peer, 0, WINDOW_KEY, &receiving));
     succeed(&receiving);
 }
 
@@ -185,23 +186,23 @@ static void write_and_read(size_t size)
 
 static void write_with_wrong_key(size_t size)
 {
-    OK(fi_write(lane->tx, outgoing, size, NULL, lane->peer, 0, WINDOW_KEY + 1, &sending));
+    OK(fi_write(channel->tx, outgoing, size, NULL, channel->peer, 0, WINDOW_KEY + 1, &sending));
     EXPECT(finish(&sending).err);
 }
 
 static void add_twice_to_zeros(size_t count)
 {
-    uint64_t *terms = (uint64_t *)outgoing, *old = (uint64_t *)incoming;
+    uint64_t *operands = (uint64_t *)outgoing, *old = (uint64_t *)incoming;
 
     for (size_t i = 0; i < count; i++)
-        terms[i] = TAG + i;
-    OK(fi_atomic(lane->tx, terms, count, NULL, lane->peer, 0, WINDOW_KEY, FI_UINT64, FI_SUM,
-                 &sending));
+        operands[i] = TAG + i;
+    OK(fi_atomic(channel->tx, operands, count, NULL, channel->peer, 0, WINDOW_KEY, FI_UINT64,
+                 FI_SUM, &sending));
     succeed(&sending);
-    OK(fi_fetch_atomic(lane->tx, terms, count, NULL, old, NULL, lane->peer, 0, WINDOW_KEY,
+    OK(fi_fetch_atomic(channel->tx, operands, count, NULL, old, NULL, channel->peer, 0, WINDOW_KEY,
                        FI_UINT64, FI_SUM, &sending));
     succeed(&sending);
-    EXPECT(!memcmp(old, terms, count * sizeof(*old)));
+    EXPECT(!memcmp(old, operands, count * sizeof(*old)));
 }
 
 static void add_longest_vector(void)
@@ -209,7 +210,7 @@ static void add_longest_vector(void)
     const uint64_t *sums = (uint64_t *)rig.window;
     size_t count;
 
-    OK(fi_fetch_atomicvalid(lane->tx, FI_UINT64, FI_SUM, &count));
+    OK(fi_fetch_atomicvalid(channel->tx, FI_UINT64, FI_SUM, &count));
     EXPECT(count > 1 && count < LARGEST / sizeof(*sums));
     memset(rig.window, 0, sizeof(rig.window));
     in_turn(add_twice_to_zeros, count);
@@ -222,7 +223,7 @@ static uint32_t compare_and_swap(uint32_t expected, uint32_t next)
 {
     uint32_t old;
 
-    OK(fi_compare_atomic(lane->tx, &next, 1, NULL, &expected, NULL, &old, NULL, lane->peer, 0,
+    OK(fi_compare_atomic(channel->tx, &next, 1, NULL, &expected, NULL, &old, NULL, channel->peer, 0,
                          WINDOW_KEY, FI_UINT32, FI_CSWAP, &sending));
     succeed(&sending);
     return old;
@@ -240,7 +241,7 @@ static void count_by_swapping(void)
     EXPECT(*(uint32_t *)rig.window == TICKETS);
 }
 
-static void exercise_lane(void)
+static void exercise_channel(void)
 {
     for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); i++) {
         send_to_posted_receive(sizes[i]);
@@ -274,8 +275,8 @@ int main(int argc, char **argv)
     close(sockets[!rig.rank]);
 
     rig_open();
-    for (lane = rig.lanes; lane < rig.lanes + rig.lane_count; lane++)
-        exercise_lane();
+    for (channel = rig.channels; channel < rig.channels + rig.channel_count; channel++)
+        exercise_channel();
     rig_close();
 
     EXPECT(!child || (wait(&status) == child && !status));

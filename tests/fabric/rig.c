@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-enum { LANE_BITS = 2, NAME_SIZE = 64 };
+enum { CHANNEL_BITS = 2, NAME_SIZE = 64 };
 
 struct rig rig;
 
@@ -32,7 +32,7 @@ static void find_provider(void)
     hints->mode = FI_CONTEXT;
     hints->fabric_attr->prov_name = strdup("psm2");
     hints->ep_attr->type = FI_EP_RDM;
-    hints->ep_attr->tx_ctx_cnt = hints->ep_attr->rx_ctx_cnt = rig.lane_count;
+    hints->ep_attr->tx_ctx_cnt = hints->ep_attr->rx_ctx_cnt = rig.channel_count;
     hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
     hints->domain_attr->cq_data_size = 4;
     hints->domain_attr->data_progress = rig.auto_progress ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
@@ -47,22 +47,22 @@ static void open_plain_endpoint(void)
     OK(fi_endpoint(rig.domain, rig.info, &rig.ep, NULL));
     OK(fi_ep_bind(rig.ep, &rig.av->fid, 0));
     OK(fi_ep_bind(rig.ep, &rig.cq->fid, FI_TRANSMIT | FI_RECV));
-    rig.lanes[0].tx = rig.lanes[0].rx = rig.ep;
+    rig.channels[0].tx = rig.channels[0].rx = rig.ep;
 }
 
 static void open_scalable_endpoint(void)
 {
     OK(fi_scalable_ep(rig.domain, rig.info, &rig.ep, NULL));
     OK(fi_scalable_ep_bind(rig.ep, &rig.av->fid, 0));
-    for (int i = 0; i < rig.lane_count; i++) {
-        struct lane *lane = &rig.lanes[i];
+    for (int i = 0; i < rig.channel_count; i++) {
+        struct channel *channel = &rig.channels[i];
 
-        OK(fi_tx_context(rig.ep, i, NULL, &lane->tx, NULL));
-        OK(fi_rx_context(rig.ep, i, NULL, &lane->rx, NULL));
-        OK(fi_ep_bind(lane->tx, &rig.cq->fid, FI_TRANSMIT));
-        OK(fi_ep_bind(lane->rx, &rig.cq->fid, FI_RECV));
-        OK(fi_enable(lane->tx));
-        OK(fi_enable(lane->rx));
+        OK(fi_tx_context(rig.ep, i, NULL, &channel->tx, NULL));
+        OK(fi_rx_context(rig.ep, i, NULL, &channel->rx, NULL));
+        OK(fi_ep_bind(channel->tx, &rig.cq->fid, FI_TRANSMIT));
+        OK(fi_ep_bind(channel->rx, &rig.cq->fid, FI_RECV));
+        OK(fi_enable(channel->tx));
+        OK(fi_enable(channel->rx));
     }
 }
 
@@ -76,16 +76,16 @@ static void meet_peer(void)
     EXPECT(send(rig.socket, name, sizeof(name), 0) == sizeof(name));
     EXPECT(recv(rig.socket, name, sizeof(name), MSG_WAITALL) == sizeof(name));
     EXPECT(fi_av_insert(rig.av, name, 1, &peer, 0, NULL) == 1);
-    for (int i = 0; i < rig.lane_count; i++)
-        rig.lanes[i].peer = rig.scalable ? fi_rx_addr(peer, i, LANE_BITS) : peer;
+    for (int i = 0; i < rig.channel_count; i++)
+        rig.channels[i].peer = rig.scalable ? fi_rx_addr(peer, i, CHANNEL_BITS) : peer;
 }
 
 void rig_open(void)
 {
-    struct fi_av_attr av = { .type = FI_AV_TABLE, .rx_ctx_bits = rig.scalable ? LANE_BITS : 0 };
+    struct fi_av_attr av = { .type = FI_AV_TABLE, .rx_ctx_bits = rig.scalable ? CHANNEL_BITS : 0 };
     struct fi_cq_attr cq = { .format = FI_CQ_FORMAT_TAGGED };
 
-    rig.lane_count = rig.scalable ? MAX_LANES : 1;
+    rig.channel_count = rig.scalable ? MAX_CHANNELS : 1;
     find_provider();
     OK(fi_fabric(rig.info->fabric_attr, &rig.fabric, NULL));
     OK(fi_domain(rig.fabric, rig.info, &rig.domain, NULL));
@@ -104,9 +104,9 @@ void rig_open(void)
 void rig_close(void)
 {
     barrier();
-    for (int i = 0; rig.scalable && i < rig.lane_count; i++) {
-        OK(fi_close(&rig.lanes[i].tx->fid));
-        OK(fi_close(&rig.lanes[i].rx->fid));
+    for (int i = 0; rig.scalable && i < rig.channel_count; i++) {
+        OK(fi_close(&rig.channels[i].tx->fid));
+        OK(fi_close(&rig.channels[i].rx->fid));
     }
     OK(fi_close(&rig.ep->fid));
     OK(fi_close(&rig.mr->fid));

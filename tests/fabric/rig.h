@@ -10,10 +10,10 @@
 #define EXPECT(condition) expect(condition, #condition, __LINE__)
 #define OK(call) expect_success(call, #call, __LINE__)
 
-enum { LARGEST = 1 << 21, MAX_LANES = 2, WINDOW_KEY = 42 };
+enum { LARGEST = 1 << 21, MAX_CHANNELS = 2, WINDOW_KEY = 42 };
 
 /* A way to the peer: a plain endpoint, or a pair of contexts of a scalable one. */
-struct lane {
+struct channel {
     struct fid_ep *tx, *rx;
     fi_addr_t peer;
 };
@@ -28,8 +28,8 @@ struct rig {
     struct fid_cq *cq;
     struct fid_ep *ep;
     struct fid_mr *mr;
-    struct lane lanes[MAX_LANES];
-    int lane_count;
+    struct channel channels[MAX_CHANNELS];
+    int channel_count;
     _Alignas(8) unsigned char window[LARGEST]; /* the peer reaches it by offset */
 };
 extern struct rig rig;

@@ -1,4 +1,4 @@
-# Open MPI on the modelled adapter. Every run must break no rule, and meet its claims on the counters.
+# Open MPI on the modelled adapter. Every run must break no rule, and give the expected counters.
 
 # add_model_jobs(VARIANT [QUICK] [RANKS N] [MODEL OPTION-OR-CLAIM...] [SET VAR=VALUE...])
 function(add_model_jobs variant)

@@ -18,7 +18,7 @@ static const char *open_briefly(psm2_error_t expected)
     capture_begin();
     EQUAL(psm2_ep_open(board->key, NULL, &ep, &epid), expected);
     if (!expected)
-        OK(psm2_ep_close(ep, PSM2_EP_CLOSE_GRACEFUL, PATIENCE));
+        OK(psm2_ep_close(ep, PSM2_EP_CLOSE_GRACEFUL, LONG_TIMEOUT));
     return capture_end();
 }
 
@@ -160,7 +160,7 @@ static void connect_jobs(struct rank *rank, const char *setting, psm2_error_t ex
     board->epids[rank->index] = epid;
     barrier(rank);
     if (rank->index == 0)
-        EQUAL(try_connect(rank, board->epids[1], PATIENCE), expected);
+        EQUAL(try_connect(rank, board->epids[1], LONG_TIMEOUT), expected);
     barrier(rank);
     OK(psm2_ep_close(rank->ep, PSM2_EP_CLOSE_FORCE, 0));
     rank->ep = NULL;
@@ -218,7 +218,7 @@ static psm2_error_t attempt_open(struct rank *rank)
 
 static psm2_error_t attempt_connect(struct rank *rank)
 {
-    return try_connect(rank, board->epids[1], PATIENCE);
+    return try_connect(rank, board->epids[1], LONG_TIMEOUT);
 }
 
 /* Allows a little more each time, until that is enough. Returns how many attempts failed. */
@@ -283,7 +283,7 @@ CASE(shm_shortage_of_descriptors_at_the_listener, 2, UNCONNECTED)
             before = allow_descriptors(more);
         barrier(rank);
         if (rank->index == 0 && more) {
-            EQUAL(try_connect(rank, rank->epids[1], PATIENCE), PSM2_EP_NO_RESOURCES);
+            EQUAL(try_connect(rank, rank->epids[1], LONG_TIMEOUT), PSM2_EP_NO_RESOURCES);
             check_contains(last_error, "descriptors");
         } else if (rank->index == 0) {
             EQUAL(try_connect(rank, rank->epids[1], SECOND), PSM2_TIMEOUT);

@@ -52,7 +52,7 @@ static void serve(struct rank *rank, int number, bool disconnecting)
     /* After these last words nothing depends on the client, and nothing is sent to it. */
     finish_receive(rank, post_for(rank, ANY_RANK, numbered(number, 0)), 1, numbered(number, 0));
     if (disconnecting)
-        OK(psm2_ep_disconnect(rank->ep, 1, &rank->peers[1], NULL, &error, PATIENCE));
+        OK(psm2_ep_disconnect(rank->ep, 1, &rank->peers[1], NULL, &error, LONG_TIMEOUT));
 }
 
 /* Long enough for the latest clients to have been missed, which takes longer over a network. */
@@ -234,7 +234,7 @@ static void send_to_the_old_endpoint(struct rank *rank)
     while (!board->epids[2])
         pause_for(MILLISECOND);
     finish_unreachable(start_send(rank, 1, numbered(1, LARGE)));
-    EQUAL(try_connect(rank, board->epids[1], PATIENCE), PSM2_EPID_UNREACHABLE);
+    EQUAL(try_connect(rank, board->epids[1], LONG_TIMEOUT), PSM2_EPID_UNREACHABLE);
     barrier(rank);
     barrier(rank);
     rank->peers[2] = connect_epid(rank->ep, board->epids[2]);

@@ -80,7 +80,7 @@ static void all_to_all(struct rank *rank, uint32_t length)
     }
 }
 
-static void crowd_two_cores(struct rank *rank, uint32_t longest)
+static void oversubscribe_two_cores(struct rank *rank, uint32_t longest)
 {
     static const uint32_t lengths[] = { 8, 1000, 4 * KIB, 16 * KIB, 32 * KIB, 64 * KIB, 100000 };
     const int64_t start = now();
@@ -107,12 +107,12 @@ static void crowd_two_cores(struct rank *rank, uint32_t longest)
 
 CASE(cores_two_serve_64_ranks, 64, BARE)
 {
-    crowd_two_cores(rank, 4 * KIB);
+    oversubscribe_two_cores(rank, 4 * KIB);
 }
 
 CASE(cores_two_serve_64_ranks_with_large_messages, 64, BARE | LONG)
 {
-    crowd_two_cores(rank, UINT32_MAX);
+    oversubscribe_two_cores(rank, UINT32_MAX);
 }
 
 #define LONG_WAIT SECOND

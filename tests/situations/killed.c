@@ -206,7 +206,7 @@ static void survive_half_a_message(struct rank *rank, uint32_t length)
     }
 }
 
-CASE(killed_in_mid_write_of_a_cell, 3, 0)
+CASE(killed_in_mid_write_of_a_slot, 3, 0)
 {
     survive_half_a_message(rank, 40);
 }

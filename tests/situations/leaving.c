@@ -262,7 +262,7 @@ CASE(leaving_by_force_is_told_to_a_peer_that_sends_too_late, 2, 0)
     while (!board->counters[0])
         continue;
     error = psm2_mq_send(rank->mq, rank->peers[LEAVER], 0, 0, NULL, 0);
-    while (psm2_ep_close(rank->ep, PSM2_EP_CLOSE_GRACEFUL, PATIENCE))
+    while (psm2_ep_close(rank->ep, PSM2_EP_CLOSE_GRACEFUL, LONG_TIMEOUT))
         continue;
     rank->ep = NULL;
     EQUAL(count_occurrences(capture_end(), "1 completed sends"), !error);

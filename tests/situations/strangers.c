@@ -26,7 +26,7 @@ static void keep_the_stranger_out(struct rank *rank, const psm2_uuid_t key, psm2
     if (rank->index != 1) {
         const psm2_epid_t other = board->epids[STRANGER - rank->index];
 
-        EQUAL(try_connect(rank, other, PATIENCE), refusal);
+        EQUAL(try_connect(rank, other, LONG_TIMEOUT), refusal);
         EQUAL(psm2_ep_epid_lookup2(rank->ep, other, &connection), PSM2_EPID_UNKNOWN);
     }
     barrier(rank);
@@ -57,7 +57,7 @@ CASE(stranger_on_another_hal, 1, 0)
 {
     const psm2_epid_t on_omni_path = rank->epids[0] | UINT64_C(3) << 62;
 
-    EQUAL(try_connect(rank, on_omni_path, PATIENCE), PSM2_EPID_INVALID_NODE);
+    EQUAL(try_connect(rank, on_omni_path, LONG_TIMEOUT), PSM2_EPID_INVALID_NODE);
     check_contains(last_error, "PSM2_HAL");
 }
 
@@ -108,12 +108,12 @@ static void send_datagram(int socket, psm2_epid_t to, const void *bytes, size_t 
 static void *relay_over_udp(void *argument)
 {
     const struct relay *relay = argument;
-    uint8_t greeting[DATAGRAM];
-    const ssize_t length = recv(relay->socket, greeting, sizeof(greeting), 0);
+    uint8_t hello[DATAGRAM];
+    const ssize_t length = recv(relay->socket, hello, sizeof(hello), 0);
 
     CHECK(length > HEADER);
-    greeting[HEADER]++;
-    send_datagram(relay->socket, relay->target, greeting, length);
+    hello[HEADER]++;
+    send_datagram(relay->socket, relay->target, hello, length);
     return NULL;
 }
 
@@ -148,7 +148,7 @@ CASE(stranger_with_another_version, 2, 0)
                   &thread, NULL,
                   settings.transport == OVER_SHM ? relay_within_the_host : relay_over_udp, &relay),
               0);
-        EQUAL(try_connect(rank, closed.epids[0], PATIENCE), PSM2_EPID_INVALID_VERSION);
+        EQUAL(try_connect(rank, closed.epids[0], LONG_TIMEOUT), PSM2_EPID_INVALID_VERSION);
         check_contains(last_error, "version");
         EQUAL(pthread_join(thread, NULL), 0);
         close(relay.socket);

@@ -176,7 +176,8 @@ void join(struct rank *rank)
 
     start_library();
     open_endpoint(rank);
-    OK(psm2_ep_connect(rank->ep, rank->count, rank->epids, NULL, errors, rank->peers, PATIENCE));
+    OK(psm2_ep_connect(rank->ep, rank->count, rank->epids, NULL, errors, rank->peers,
+                       LONG_TIMEOUT));
     barrier(rank);
 }
 

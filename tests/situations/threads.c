@@ -70,7 +70,7 @@ static void meet_a_passing_endpoint(struct rank *rank)
     open_private(&passing);
     psm2_epaddr_t address = connect_epid(rank->ep, passing.epids[rank->index]);
 
-    OK(psm2_ep_disconnect(rank->ep, 1, &address, NULL, &error, PATIENCE));
+    OK(psm2_ep_disconnect(rank->ep, 1, &address, NULL, &error, LONG_TIMEOUT));
     close_endpoint(&passing);
     OK(psm2_finalize());
 }

@@ -74,7 +74,7 @@ static void copy_piece__at_every_size_and_alignment(void **state)
         check_all_sources(call_copy_piece, to_offset);
 }
 
-static void copy_streaming__at_every_size_and_source_alignment(void **state)
+static void copy_non_temporal__at_every_size_and_source_alignment(void **state)
 {
     (void)state;
     check_all_sources(copy_non_temporal, 0);
@@ -85,7 +85,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copy_bytes_and_copy_long__at_every_size_and_alignment),
         cmocka_unit_test(copy_piece__at_every_size_and_alignment),
-        cmocka_unit_test(copy_streaming__at_every_size_and_source_alignment),
+        cmocka_unit_test(copy_non_temporal__at_every_size_and_source_alignment),
     };
 
     return cmocka_run_group_tests(tests, map_source, NULL);

@@ -118,7 +118,7 @@ static void lock__visitors_leave_the_owner_its_bias(void **state)
     assert_int_equal(has_fast_entry(&room->lock), can_be_biased);
 }
 
-static void lock__visitors_alone_claim_nothing(void **state)
+static void lock__visitors_never_become_the_owner(void **state)
 {
     struct room *room = *state;
     bool can_be_biased = !room->lock.shared;
@@ -139,7 +139,7 @@ static void lock__a_second_user_makes_it_a_mutex(void **state)
     assert_false(has_fast_entry(&room->lock));
 }
 
-static void lock__is_claimed_while_it_is_visited(void **state)
+static void lock__gets_an_owner_while_it_is_visited(void **state)
 {
     contend(*state, lock_visit, acquire);
 }
@@ -168,9 +168,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         lock_test(lock__visitors_leave_the_owner_its_bias),
-        lock_test(lock__visitors_alone_claim_nothing),
+        lock_test(lock__visitors_never_become_the_owner),
         lock_test(lock__a_second_user_makes_it_a_mutex),
-        lock_test(lock__is_claimed_while_it_is_visited),
+        lock_test(lock__gets_an_owner_while_it_is_visited),
         lock_test(lock__without_membarrier_is_a_mutex),
         lock_test(lock__survives_losing_membarrier),
     };

@@ -21,13 +21,13 @@ static bool is_open(int fd)
     return fcntl(fd, F_GETFD) >= 0;
 }
 
-static bool holds_in_child(bool (*claim)(int fd), int fd)
+static bool holds_in_child(bool (*predicate)(int fd), int fd)
 {
     pid_t child = fork();
     int status;
 
     if (!child)
-        _exit(!claim(fd));
+        _exit(!predicate(fd));
     return waitpid(child, &status, 0) == child && status == 0;
 }
 
@@ -87,32 +87,32 @@ static void fd_adopt__keeps_the_cause_of_a_failure(void **state)
 
 static void fd_wait__sees_a_signal_until_it_is_cleared(void **state)
 {
-    struct pollfd bell = { .fd = fd_adopt(new_eventfd()), .events = POLLIN };
+    struct pollfd wakeup = { .fd = fd_adopt(new_eventfd()), .events = POLLIN };
 
     (void)state;
-    fd_signal(bell.fd);
-    fd_signal(bell.fd);
-    fd_wait(&bell, 1, 100 * SECOND);
-    assert_int_equal(bell.revents, POLLIN);
-    fd_clear(bell.fd);
+    fd_signal(wakeup.fd);
+    fd_signal(wakeup.fd);
+    fd_wait(&wakeup, 1, 100 * SECOND);
+    assert_int_equal(wakeup.revents, POLLIN);
+    fd_clear(wakeup.fd);
     uint64_t start = clock_now();
 
-    fd_wait(&bell, 1, MILLISECOND);
-    assert_int_equal(bell.revents, 0);
+    fd_wait(&wakeup, 1, MILLISECOND);
+    assert_int_equal(wakeup.revents, 0);
     assert_true(clock_now() - start >= MILLISECOND);
-    fd_close(bell.fd);
+    fd_close(wakeup.fd);
 }
 
 static void *call_everything_while_cancelled(void *got_through)
 {
-    struct pollfd bell = { .fd = fd_adopt(new_eventfd()), .events = POLLIN };
+    struct pollfd wakeup = { .fd = fd_adopt(new_eventfd()), .events = POLLIN };
 
     pthread_cancel(pthread_self());
     system_random();
-    fd_signal(bell.fd);
-    fd_wait(&bell, 1, 0);
-    fd_clear(bell.fd);
-    fd_close(bell.fd);
+    fd_signal(wakeup.fd);
+    fd_wait(&wakeup, 1, 0);
+    fd_clear(wakeup.fd);
+    fd_close(wakeup.fd);
     *(bool *)got_through = cancel_disable() == PTHREAD_CANCEL_ENABLE;
     return NULL;
 }

@@ -14,7 +14,7 @@ CASE(connect_takes_masks_duplicates_and_itself, 2, UNCONNECTED)
     psm2_epaddr_t addresses[] = { untouched, untouched, untouched, untouched };
     psm2_error_t errors[COUNT(epids)];
 
-    OK(psm2_ep_connect(rank->ep, COUNT(epids), epids, none, errors, addresses, PATIENCE));
+    OK(psm2_ep_connect(rank->ep, COUNT(epids), epids, none, errors, addresses, LONG_TIMEOUT));
     for (int i = 0; i < COUNT(epids); i++)
         EQUAL(addresses[i], untouched);
 
@@ -196,7 +196,7 @@ CASE(disconnect_follows_the_mask, 3, APART)
     psm2_epconn_t found;
 
     if (rank->index == 0) {
-        OK(psm2_ep_disconnect(rank->ep, 3, rank->peers, mask, errors, PATIENCE));
+        OK(psm2_ep_disconnect(rank->ep, 3, rank->peers, mask, errors, LONG_TIMEOUT));
         OK(errors[2]);
         CHECK(rank->peers[0] && rank->peers[1] && !rank->peers[2]);
         EQUAL(psm2_ep_epid_lookup2(rank->ep, rank->epids[2], &found), PSM2_EPID_UNKNOWN);
@@ -467,7 +467,7 @@ CASE(connect_takes_one_epid_very_many_times, 2, UNCONNECTED | APART)
 
     for (int i = 0; i < TIMES; i++)
         epids[i] = 1;
-    REPORTS(psm2_ep_connect(rank->ep, TIMES, epids, NULL, errors, peers, PATIENCE),
+    REPORTS(psm2_ep_connect(rank->ep, TIMES, epids, NULL, errors, peers, LONG_TIMEOUT),
             PSM2_EPID_UNREACHABLE);
     EQUAL(errors[TIMES - 1], PSM2_EPID_UNREACHABLE);
     connect_rank(rank, 0);

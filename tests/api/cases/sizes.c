@@ -9,7 +9,7 @@ enum { MAX_LENGTHS = 512, EVERY_LENGTH_TO = 140 };
 enum timing { EXPECTED, UNEXPECTED, CLAIMED };
 
 /* Every short length, and then the neighbours of each size at which a transport might change its
- * way: MTUs with and without headers, pages, windows and rendezvous thresholds.
+ * way: MTUs with and without headers, pages, grant sizes and rendezvous thresholds.
  */
 static int list_lengths(uint32_t *lengths)
 {

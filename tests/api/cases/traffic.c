@@ -4,7 +4,7 @@
 
 #include "transfer.h"
 
-enum { CROWD = 5 };
+enum { MANY_RANKS = 5 };
 
 static struct transfer **new_list(int count)
 {
@@ -118,17 +118,17 @@ static struct message between(int from, int to, int kind)
     return numbered(from << 16 | to << 8 | kind, kind_lengths[kind]);
 }
 
-CASE(traffic_all_to_all, CROWD, DATA)
+CASE(traffic_all_to_all, MANY_RANKS, DATA)
 {
     const int me = rank->index;
-    struct transfer *sends[CROWD], *receives[CROWD];
+    struct transfer *sends[MANY_RANKS], *receives[MANY_RANKS];
 
     for (int kind = 0; kind < KINDS; kind++) {
-        for (int peer = 0; peer < CROWD; peer++) {
+        for (int peer = 0; peer < MANY_RANKS; peer++) {
             sends[peer] = start_send(rank, peer, between(me, peer, kind));
             receives[peer] = post_for(rank, kind % 2 ? peer : ANY_RANK, between(peer, me, kind));
         }
-        for (int peer = 0; peer < CROWD; peer++) {
+        for (int peer = 0; peer < MANY_RANKS; peer++) {
             finish_receive(rank, receives[peer], peer, between(peer, me, kind));
             finish_send(sends[peer]);
         }
@@ -136,21 +136,21 @@ CASE(traffic_all_to_all, CROWD, DATA)
 }
 
 /* Senders compete for wildcard receives, and each one's messages stay in order. */
-CASE(traffic_many_to_one, CROWD, DATA)
+CASE(traffic_many_to_one, MANY_RANKS, DATA)
 {
     enum { EACH = 60, ROOM = 200003 };
-    int next[CROWD] = { 0 };
+    int next[MANY_RANKS] = { 0 };
 
     for (int i = 0; rank->index != 0 && i < EACH; i++)
         send_blocking(rank, 0, numbered(rank->index << 16 | i, kind_lengths[i % (KINDS - 1)]));
-    for (int left = EACH * (CROWD - 1); rank->index == 0 && left > 0; left--) {
+    for (int left = EACH * (MANY_RANKS - 1); rank->index == 0 && left > 0; left--) {
         struct transfer *receive = post_receive(rank, ANY_RANK, NO_BITS, NO_BITS, ROOM);
         psm2_mq_status2_t status;
 
         OK(psm2_mq_wait2(&receive->req, &status));
         const uint32_t from = status.msg_tag.tag0 >> 16;
 
-        CHECK(from > 0 && from < CROWD);
+        CHECK(from > 0 && from < MANY_RANKS);
         const int i = next[from]++;
 
         verify_receive(receive, &status, rank->peers[from],
@@ -158,8 +158,8 @@ CASE(traffic_many_to_one, CROWD, DATA)
     }
 }
 
-/* Random traffic. Every rank draws the same plan. Word 1 of a tag names a lane between two ranks,
- * and every receive selects it, so order alone decides which message a wildcard gets.
+/* Random traffic. Every rank draws the same plan. Word 1 of a tag names a channel between two
+ * ranks, and every receive selects it, so order alone decides which message a wildcard gets.
  */
 enum { MIX_RANKS = 3, MIX_ROUNDS = 12, MIX_STEPS = 120 };
 
@@ -183,15 +183,15 @@ static struct step draw_step(uint64_t *random, uint32_t id)
     step.from = draw(random, MIX_RANKS);
     step.to = draw(random, MIX_RANKS);
 
-    const uint32_t lane = draw(random, 3), length = draw(random, 2U << draw(random, 18));
+    const uint32_t channel = draw(random, 3), length = draw(random, 2U << draw(random, 18));
 
-    step.message = tagged(TAG(id, step.from << 16 | step.to << 8 | lane, draw(random, UINT32_MAX)),
-                          id, length);
+    step.message = tagged(
+        TAG(id, step.from << 16 | step.to << 8 | channel, draw(random, UINT32_MAX)), id, length);
     step.message.flags = draw(random, 6) ? 0 : PSM2_MQ_FLAG_SENDSYNC;
     step.room = draw(random, 5) ? length : draw(random, 2 * length + 1);
     step.directed = draw(random, 2);
     step.exact = draw(random, 2);
-    step.claimed = lane == 0;
+    step.claimed = channel == 0;
     return step;
 }
 

@@ -100,7 +100,7 @@ void open_endpoint(struct rank *rank)
 void close_endpoint(struct rank *rank)
 {
     OK(psm2_mq_finalize(rank->mq));
-    OK(psm2_ep_close(rank->ep, PSM2_EP_CLOSE_GRACEFUL, PATIENCE));
+    OK(psm2_ep_close(rank->ep, PSM2_EP_CLOSE_GRACEFUL, LONG_TIMEOUT));
     rank->ep = NULL;
 }
 
@@ -109,7 +109,7 @@ psm2_epaddr_t connect_epid(psm2_ep_t ep, psm2_epid_t epid)
     psm2_error_t error = PSM2_ERROR_LAST;
     psm2_epaddr_t address = NULL;
 
-    OK(psm2_ep_connect(ep, 1, &epid, NULL, &error, &address, PATIENCE));
+    OK(psm2_ep_connect(ep, 1, &epid, NULL, &error, &address, LONG_TIMEOUT));
     OK(error);
     CHECK(address);
     return address;
@@ -120,7 +120,7 @@ void disconnect_rank(struct rank *rank, int peer, int mode)
     psm2_error_t error = PSM2_ERROR_LAST;
 
     OK(psm2_ep_disconnect2(rank->ep, 1, &rank->peers[peer], NULL, &error, mode,
-                           mode == PSM2_EP_DISCONNECT_FORCE ? 0 : PATIENCE));
+                           mode == PSM2_EP_DISCONNECT_FORCE ? 0 : LONG_TIMEOUT));
     OK(error);
     EQUAL(rank->peers[peer], NULL);
 }
@@ -134,7 +134,8 @@ static void connect_all(struct rank *rank)
 {
     psm2_error_t errors[MAX_RANKS];
 
-    OK(psm2_ep_connect(rank->ep, rank->count, rank->epids, NULL, errors, rank->peers, PATIENCE));
+    OK(psm2_ep_connect(rank->ep, rank->count, rank->epids, NULL, errors, rank->peers,
+                       LONG_TIMEOUT));
 }
 
 static void *run_rank(void *argument)

@@ -15,7 +15,7 @@
 #include "check.h"
 
 #define SECOND INT64_C(1000000000)
-#define PATIENCE (30 * SECOND)
+#define LONG_TIMEOUT (30 * SECOND)
 
 enum { MAX_RANKS = 64, ANY_RANK = -1 };
 

@@ -4,9 +4,9 @@
 #include "mq/parts.h"
 
 enum {
-    WINDOW = 16 * KIB,
+    SMALL_GRANT = 16 * KIB,
     BUDGET = 64 * KIB,
-    BOUND = BUDGET + 3 * WINDOW,
+    BOUND = BUDGET + 3 * SMALL_GRANT,
     LENGTH = 768, /* which costs a KiB */
     FLOOD = 1000,
 };
@@ -20,7 +20,7 @@ static void connect_with_small_budgets(struct rig *rig)
 {
     rig_open(rig);
     for (enum side side = A; side < SIDES; side++) {
-        mq_at(rig, side)->host.quota_grant = WINDOW;
+        mq_at(rig, side)->host.quota_grant = SMALL_GRANT;
         mq_at(rig, side)->unexpected_budget = BUDGET;
     }
     rig_connect(rig);

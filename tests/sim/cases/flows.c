@@ -212,7 +212,7 @@ static void nak_once__a_nak_acknowledges_what_is_before_it(void **state)
     assert_null(send->handle);
 }
 
-static void go_back_n__resends_all_from_the_gap_if_nothing_is_held(void **state)
+static void go_back_n__resends_all_from_the_gap_if_nothing_is_buffered(void **state)
 {
     struct rig *rig = *state;
 
@@ -425,7 +425,7 @@ RIG_GROUP("flows", RIG_TEST(flows__n_packets_take_n_psns),
           RIG_TEST(ack_coalescing__a_gap_that_closes_within_the_pass_draws_no_nak),
           RIG_TEST(nak_once__a_gap_draws_one_nak), RIG_TEST(nak_once__a_duplicate_is_dropped),
           RIG_TEST(nak_once__a_nak_acknowledges_what_is_before_it),
-          RIG_TEST(go_back_n__resends_all_from_the_gap_if_nothing_is_held),
+          RIG_TEST(go_back_n__resends_all_from_the_gap_if_nothing_is_buffered),
           RIG_TEST(selective_resend__skips_what_the_receiver_holds),
           RIG_TEST(selective_resend__a_repeated_nak_resends_nothing),
           RIG_TEST(selective_resend__a_report_of_more_than_was_sent_is_ignored),

@@ -141,7 +141,7 @@ void device_take(struct device *device, struct packet *packet)
     device->wake(device->owner);
 }
 
-static struct hal_packet lend(struct device *device, struct packet *packet)
+static struct hal_packet to_hal_packet(struct device *device, struct packet *packet)
 {
     bool has_payload = has_payload_for_queue(packet);
 
@@ -169,7 +169,7 @@ static unsigned device_receive(struct hal *hal, struct hal_packet *packets, unsi
     packets_free(&device->received);
     hal->released = device->finished;
     while (count < max && !list_is_empty(&device->queue))
-        packets[count++] = lend(device, packet_at(list_pop(&device->queue)));
+        packets[count++] = to_hal_packet(device, packet_at(list_pop(&device->queue)));
     return count;
 }
 
