@@ -18,7 +18,7 @@ function(add_player name)
   add_dependencies(bench bench-${name})
 endfunction()
 
-add_player(psm2 SOURCES backend_psm2.c crowd_psm2.c LIBRARIES psm2)
+add_player(psm2 SOURCES backend_psm2.c silent_peers_psm2.c LIBRARIES psm2)
 add_player(bare-shm SOURCES bare.c bare_shm.c)
 add_player(bare-udp SOURCES bare.c bare_udp.c)
 target_include_directories(bench-bare-udp PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -10,9 +10,6 @@
 
 enum { HAL_MAX_RAILS = 4, HAL_REGION_TIDS = 256, HAL_PAGE = 4096 };
 
-/* What a locator holds above its low 16 bits, which are a UDP port or a context. */
-enum hal_locator_form { LOCATOR_IPV4, LOCATOR_LID };
-
 struct hal_caps {
     uint32_t mtu;           /* payload bytes in a packet of send_bulk() */
     uint32_t short_mtu;     /* the same for send(); at least 256 */
@@ -169,7 +166,6 @@ struct hal {
     bool needs_service;
     int fd; /* readable when there is something to receive */
     uint64_t locator;
-    enum hal_locator_form locator_form;
     struct hal_caps caps;
     char name[32];        /* of the interface or adapter */
     char description[96]; /* for people: the kind of device, its name and its address */

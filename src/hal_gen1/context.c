@@ -209,7 +209,6 @@ static enum status start_context(struct gen1 *gen1, const struct config *config,
     gen1->registers = gen1_mapping(gen1, MAPPING_REGISTERS);
     gen1->hal.fd = gen1->driver.fd;
     gen1->hal.locator = gen1_locator(gen1);
-    gen1->hal.locator_form = LOCATOR_LID;
     gen1->hal.caps = (struct hal_caps){
         .granule = BLOCK,
         .psn_bits = gen1_driver_has(&gen1->driver, HFI1_CAP_EXTENDED_PSN) ? 31 : 24,

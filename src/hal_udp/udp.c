@@ -85,7 +85,6 @@ static void set_caps_and_name(struct hal *hal, const struct interface *interface
     struct in_addr address = { htonl(interface->address) };
     char dotted[INET_ADDRSTRLEN];
 
-    hal->locator_form = LOCATOR_IPV4;
     hal->caps = (struct hal_caps){
         .mtu = mtu,
         .short_mtu = mtu,

@@ -1,4 +1,5 @@
-/* Errors on their way to the user's handler.  Nothing here is called with a lock held. */
+/* Errors on their way to the user's handler.  No lock is held, except where the failing call was
+ * made by the handler of an active message. */
 #pragma once
 
 #include "core/registry.h"

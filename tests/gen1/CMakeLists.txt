@@ -12,7 +12,7 @@ target_compile_definitions(gen1-test PRIVATE PSM2_MODEL="$<TARGET_FILE:psm2-mode
 
 set(on_model ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/on-model $<TARGET_FILE:psm2-model>)
 
-# add_device_test(NAME CASES PATTERN... [MODEL OPTION-OR-CLAIM...] [SET VAR=VALUE...])
+# add_device_test(NAME CASES PATTERN... [MODEL OPTION-OR-CHECK...] [SET VAR=VALUE...])
 function(add_device_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "CASES;MODEL;SET")
   add_test(NAME gen1-${name}

@@ -2,7 +2,7 @@
 
 set(adapter PSM2_DEVICES=self,hfi PSM2_HAL=gen1)
 
-# add_library_test(NAME [CASES OPTION...] [MODEL OPTION-OR-CLAIM...] [SET VAR=VALUE...] [QUICK])
+# add_library_test(NAME [CASES OPTION...] [MODEL OPTION-OR-CHECK...] [SET VAR=VALUE...] [QUICK])
 function(add_library_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "QUICK" "" "CASES;MODEL;SET")
   if(NOT test_QUICK)

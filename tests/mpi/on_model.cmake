@@ -1,6 +1,6 @@
 # Open MPI on the modelled adapter. Every run must break no rule, and give the expected counters.
 
-# add_model_jobs(VARIANT [QUICK] [RANKS N] [MODEL OPTION-OR-CLAIM...] [SET VAR=VALUE...])
+# add_model_jobs(VARIANT [QUICK] [RANKS N] [MODEL OPTION-OR-CHECK...] [SET VAR=VALUE...])
 function(add_model_jobs variant)
   cmake_parse_arguments(PARSE_ARGV 1 test "QUICK" "RANKS" "MODEL;SET")
   if(NOT test_QUICK)

@@ -267,7 +267,7 @@ static uint64_t plan_episode(struct run *run, struct episode *episode, bool may_
 
 void faults_start(struct run *run)
 {
-    bool is_udp = personality_is_udp(&run->members[0].spec.personality);
+    bool is_udp = run->members[0].spec.personality.is_udp;
     bool may_break = one_in(run, 3);
 
     run->calm = run->start + run->span + pick_scaled(run, run->span, SECOND);

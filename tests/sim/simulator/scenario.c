@@ -74,11 +74,10 @@ static void describe_member(const struct member *member)
     const struct hal_caps *caps = &spec->personality.caps;
 
     trace(member->run, "%c: %s%s%s%s, %u rails, MTU %u, %u-bit PSNs, %d credits, eager to %u",
-          spec->name, personality_is_udp(&spec->personality) ? "UDP" : "adapter",
-          caps->has_dma ? ", DMA" : "", caps->has_regions ? ", TIDs" : "",
-          spec->personality.checks_flows ? ", TID flows" : "", spec->rails,
-          MIN(caps->mtu, spec->config.mtu), caps->psn_bits, (int)spec->config.flow_credits,
-          spec->config.network_eager_limit);
+          spec->name, spec->personality.is_udp ? "UDP" : "adapter", caps->has_dma ? ", DMA" : "",
+          caps->has_regions ? ", TIDs" : "", spec->personality.checks_flows ? ", TID flows" : "",
+          spec->rails, MIN(caps->mtu, spec->config.mtu), caps->psn_bits,
+          (int)spec->config.flow_credits, spec->config.network_eager_limit);
 }
 
 static void choose_member(struct run *run, unsigned index, enum family family)

@@ -10,7 +10,7 @@
 struct personality personality_udp(void)
 {
     return (struct personality){
-        .locator_form = LOCATOR_IPV4,
+        .is_udp = true,
         .caps = { .mtu = 1408,
                   .short_mtu = 1408,
                   .granule = 16,
@@ -39,7 +39,6 @@ struct personality personality_udp(void)
 struct personality personality_adapter(void)
 {
     return (struct personality){
-        .locator_form = LOCATOR_LID,
         .caps = { .mtu = 8 * KIB,
                   .short_mtu = 4 * KIB,
                   .granule = 64,
@@ -112,7 +111,7 @@ static bool admit(struct device *device, struct packet *packet)
         packet->status = HAL_RECEIVED;
     if (device->queued_bytes + packet->length > personality->receive_room) {
         device->overflows++;
-        if (personality_is_udp(personality) || packet->status == HAL_DAMAGED)
+        if (personality->is_udp || packet->status == HAL_DAMAGED)
             return false;
         packet->status = HAL_PAYLOAD_LOST;
     }
@@ -218,11 +217,7 @@ struct device *device_open(struct world *world, const struct personality *person
     struct device *device = memory_take(sizeof(*device));
 
     *device = (struct device){
-        .hal = { .ops = &device->ops,
-                 .fd = -1,
-                 .locator = locator,
-                 .locator_form = personality->locator_form,
-                 .caps = personality->caps },
+        .hal = { .ops = &device->ops, .fd = -1, .locator = locator, .caps = personality->caps },
         .ops = { .close = device_close,
                  .is_from = device_is_from,
                  .receive = device_receive,

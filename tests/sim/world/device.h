@@ -8,7 +8,7 @@ enum { DEVICE_MAX_FLOWS = 32, DEVICE_MAX_TIDS = 1024 };
 
 struct personality {
     struct hal_caps caps;
-    enum hal_locator_form locator_form;
+    bool is_udp;
     uint32_t padding;         /* payloads are padded to a multiple of this */
     uint32_t bytes_per_us;    /* of the link */
     uint32_t send_room;       /* bytes that can wait for the link */
@@ -31,11 +31,6 @@ struct personality {
 struct personality personality_udp(void);
 struct personality personality_adapter(void); /* PIO and DMA */
 struct personality personality_tids(void);    /* the same, with regions */
-
-static inline bool personality_is_udp(const struct personality *personality)
-{
-    return personality->locator_form == LOCATOR_IPV4;
-}
 
 struct tid_flow {
     const void *owner; /* the region's registration, or NULL while disarmed */

@@ -84,7 +84,7 @@ static void make_pass(struct event *event)
 
 void node_open(struct node *node, struct world *world, const struct node_spec *spec)
 {
-    enum epid_kind kind = personality_is_udp(&spec->personality) ? EPID_UDP : EPID_GEN1;
+    enum epid_kind kind = spec->personality.is_udp ? EPID_UDP : EPID_GEN1;
     struct hal *rails[HAL_MAX_RAILS];
     uint64_t random = spec->seed;
 
