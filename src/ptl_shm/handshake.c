@@ -118,7 +118,10 @@ static enum status check_hello(const struct shm *shm, const struct received_hell
     if (hello->to != shm->host->epid || hello->link_index >= SHM_MAX_LINKS ||
         hello->blocks < SHM_LEAST_BLOCKS || hello->blocks > SHM_MOST_BLOCKS)
         return STATUS_REFUSED;
-    return received->fds[fd_count - 1] < 0 ? STATUS_NO_RESOURCES : STATUS_OK;
+    if (received->fds[fd_count - 1] >= 0)
+        return STATUS_OK;
+    /* We had no descriptor free, but any other handshake that is under way will free one. */
+    return shm->sockets.next != shm->sockets.prev ? TRY_AGAIN : STATUS_NO_RESOURCES;
 }
 
 /* Takes over @fd.  NULL, with errno set, on failure: EPERM if the other end is another user's. */
@@ -224,7 +227,7 @@ enum status shm_connect(struct transport *transport, struct peer *peer, struct f
     cancel_restore(state);
     if (started || errno == EAGAIN || errno == ETOOMANYREFS)
         return STATUS_OK;
-    if (errno == EMFILE && shm->connects)
+    if (errno == EMFILE && !list_is_empty(&shm->sockets))
         return STATUS_OK; /* handshakes in flight will free descriptors */
     if (errno == ECONNREFUSED || errno == EPIPE || errno == ECONNRESET)
         return STATUS_UNKNOWN_PEER;
