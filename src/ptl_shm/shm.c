@@ -125,7 +125,9 @@ enum status shm_open_transport(struct ptl_host *host, const struct config *confi
     if (!shm)
         return fail_errno(why, STATUS_NO_MEMORY, "cannot set up shared memory");
     *shm = (struct shm){
-        .transport = { &shm_transport_ops, { "shared memory" }, "its process has ended" },
+        .transport = { .ops = &shm_transport_ops,
+                       .devices = { "shared memory" },
+                       .sign_of_death = "its process has ended" },
         .host = host,
         .by_index = calloc(SHM_MAX_LINKS, sizeof(*shm->by_index)),
         .may_pull = config->kassist != KASSIST_NONE,

@@ -1,4 +1,4 @@
-"""test_calls.py NM OBJECT...: no files of one folder call each other in a circle, but for a pair."""
+"""test_calls.py NM OBJECT...: no files of a folder call each other in a circle, but for a pair."""
 
 import os
 import subprocess

@@ -108,16 +108,11 @@ static void parse_shard(const char *text, struct selection *selection)
 static void parse_arguments(int argc, char **argv, struct selection *selection)
 {
     static const struct option options[] = {
-        { "self", no_argument, NULL, 's' },
-        { "data", no_argument, NULL, 'd' },
-        { "long", no_argument, NULL, 'l' },
-        { "skip", required_argument, NULL, 'x' },
-        { "shard", required_argument, NULL, 'p' },
-        { "seed", required_argument, NULL, 'r' },
-        { "deadline", required_argument, NULL, 't' },
-        { "list", no_argument, NULL, 'n' },
-        { "help", no_argument, NULL, 'h' },
-        { 0 },
+        { "self", no_argument, NULL, 's' },           { "data", no_argument, NULL, 'd' },
+        { "long", no_argument, NULL, 'l' },           { "skip", required_argument, NULL, 'x' },
+        { "shard", required_argument, NULL, 'p' },    { "seed", required_argument, NULL, 'r' },
+        { "deadline", required_argument, NULL, 't' }, { "list", no_argument, NULL, 'n' },
+        { "help", no_argument, NULL, 'h' },           { 0 },
     };
 
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
