@@ -26,6 +26,7 @@ target_include_directories(bench-bare-udp PRIVATE ${PROJECT_SOURCE_DIR}/src)
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND)
   add_player(mpi SOURCES backend_mpi.c LIBRARIES MPI::MPI_C)
+  add_subdirectory(switched)
 endif()
 
 if(ANYPSM_UCX_PREFIX)
