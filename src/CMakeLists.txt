@@ -79,9 +79,10 @@ add_layer(ptl_shm USES ptl
   SOURCES address.c blocks.c eager.c handshake.c link.c memory.c ops.c progress.c pull.c receive.c
     send.c shm.c store_choice.c teardown.c wake.c)
 add_layer(ptl_ips/path USES hal
-  SOURCES checksum.c congestion.c faults.c filter.c rails.c round_trip.c)
+  SOURCES checksum.c congestion.c delay.c faults.c filter.c overflow.c pacing.c rails.c
+          round_trip.c)
 add_layer(ptl_ips/flow USES ptl_ips_path
-  SOURCES flow.c receive.c reorder.c rnr.c send.c send_queue.c)
+  SOURCES budget.c flow.c receive.c reorder.c repair.c rnr.c send.c send_queue.c sender.c)
 add_layer(ptl_ips/transfer USES ptl_ips_flow ptl
   SOURCES data.c deliver.c eager.c grant.c push.c rendezvous.c rendezvous_receive.c
     rendezvous_send.c tid_region.c tid_send.c xfer.c)

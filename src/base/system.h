@@ -7,12 +7,17 @@
 #include <poll.h>
 #include <time.h>
 
+static inline uint64_t from_timespec(struct timespec time)
+{
+    return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
+}
+
 static inline uint64_t clock_now(void)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+    return from_timespec(now);
 }
 
 /* For short intervals, at a third of the cost; it may run twice too fast or too slow. */

@@ -20,16 +20,18 @@ struct hal_caps {
     uint32_t grant_size;    /* bytes to grant at a time */
     uint32_t queue_bytes;   /* payload that can wait to be received, from all peers together */
     uint32_t queue_packets; /* packets that one flow should have in flight to us at most */
-    uint32_t min_timeout;   /* nanoseconds of silence before a probe */
-    uint32_t timer_scale;   /* how many times too fast this device runs an RNR timer */
-    uint32_t link_gbps;     /* 0 if unknown */
-    bool has_cookies;       /* see struct hal_header */
-    bool has_dma;           /* send_bulk() reads its data later, and is not ordered with send() */
-    bool has_regions;       /* the region_ operations and send_expected() exist */
-    bool has_costly_sends;  /* each is a system call, so small messages should share one */
-    bool has_bounces;       /* a packet to a closed port may come back as HAL_BOUNCED */
-    bool has_firewalls;     /* they may forget an idle peer, or translate addresses */
-    bool has_unknown_path;  /* the path's MTU may be below both ends'; see DEVICE_DONT_FRAGMENT */
+    uint32_t
+        first_window; /* bytes that may be sent to a peer before anything is known of the path */
+    uint32_t min_timeout;  /* nanoseconds of silence before a probe */
+    uint32_t timer_scale;  /* how many times too fast this device runs an RNR timer */
+    uint32_t link_gbps;    /* 0 if unknown */
+    bool has_cookies;      /* see struct hal_header */
+    bool has_dma;          /* send_bulk() reads its data later, and is not ordered with send() */
+    bool has_regions;      /* the region_ operations and send_expected() exist */
+    bool has_costly_sends; /* each is a system call, so small messages should share one */
+    bool has_bounces;      /* a packet to a closed port may come back as HAL_BOUNCED */
+    bool has_firewalls;    /* they may forget an idle peer, or translate addresses */
+    bool has_unknown_path; /* the path's MTU may be below both ends'; see DEVICE_DONT_FRAGMENT */
 };
 
 enum hal_status {
@@ -60,9 +62,10 @@ struct hal_packet {
     uint32_t length;        /* of the payload, with up to 7 bytes of padding */
     uint32_t source;        /* for is_from() */
     uint8_t status;         /* enum hal_status */
-    bool congested;         /* FECN */
+    bool congested;         /* Omni-Path's FECN, or IP's ECN mark */
     uint8_t net_error;      /* enum hal_net_error */
     uint16_t source_port;   /* with has_firewalls: `source` and this are the sender's locator */
+    uint64_t arrived; /* with hal_ops.clock: by the wall clock, however late it is received; or 0 */
 };
 
 /* Packets cut from one run of bytes.  Packet k has the template's PSN plus k, and its offset word
@@ -99,6 +102,11 @@ enum {
     HAL_EVENT_DEAD = 4,   /* the device will never work again */
 };
 
+struct hal_time {
+    uint64_t wall; /* which hosts roughly agree on, and which may jump; read first */
+    uint64_t now;  /* the clock that the engine is given */
+};
+
 struct hal;
 
 struct hal_ops {
@@ -126,6 +134,9 @@ struct hal_ops {
     /* Optional.  Housekeeping, while no received packet is in use.  Returns HAL_EVENT_ bits. Called
      * on each pass in which `needs_service` is set, and every 100 ms or so besides. */
     unsigned (*service)(struct hal *hal, uint64_t now);
+
+    /* Optional: a device that has it stamps each packet as it arrives. */
+    struct hal_time (*clock)(struct hal *hal);
 
     /* Optional.  Makes `fd` readable at the next arrival, and returns how many nanoseconds the
      * caller may sleep on it: 0 if a packet is waiting, NEVER for no limit. */

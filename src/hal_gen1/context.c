@@ -166,6 +166,7 @@ static void set_receive_caps(struct gen1 *gen1, const struct config *config)
     if (gen1->sharers)
         caps->queue_bytes = MIN(caps->queue_bytes, gen1->relay.ring_wrap);
     caps->queue_packets = MIN(MAX(packets / 2 / sharers, 4), FLOW_PACKETS);
+    caps->first_window = 64 * caps->mtu; /* the fabric loses nothing to congestion */
     caps->grant_size = REGION_BYTES;
     /* Without HDRSUPP no generation is checked, and a late packet could land in another region. */
     caps->has_regions =

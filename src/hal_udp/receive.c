@@ -1,5 +1,5 @@
 /* System calls are made through syscall(), because libc's wrappers are cancellation points. */
-#include "base/timer.h"
+#include "base/system.h"
 #include "hal_udp/socket.h"
 
 #include <errno.h>
@@ -124,15 +124,33 @@ static void refill_buffers(struct udp *udp)
         work_off_backlog(udp, count < 0 && errno == EAGAIN);
 }
 
-/* GRO joins datagrams of one size, and says which. */
-static uint32_t segment_size(struct mmsghdr *message)
-{
-    const struct cmsghdr *control = CMSG_FIRSTHDR(&message->msg_hdr);
-    int size = 0;
+/* What the kernel says of a datagram. */
+struct notes {
+    uint64_t arrived; /* or 0 */
+    uint32_t segment; /* GRO joins datagrams of one size */
+    bool is_marked;
+};
 
-    if (control && control->cmsg_level == IPPROTO_UDP && control->cmsg_type == UDP_GRO)
-        memcpy(&size, CMSG_DATA(control), sizeof(size));
-    return size > 0 ? (uint32_t)size : message->msg_len;
+static struct notes read_notes(struct mmsghdr *message)
+{
+    struct notes notes = { .segment = message->msg_len };
+
+    for (struct cmsghdr *control = CMSG_FIRSTHDR(&message->msg_hdr); control;
+         control = CMSG_NXTHDR(&message->msg_hdr, control)) {
+        struct timespec time;
+        int size;
+
+        if (control->cmsg_level == SOL_SOCKET && control->cmsg_type == SCM_TIMESTAMPNS) {
+            memcpy(&time, CMSG_DATA(control), sizeof(time));
+            notes.arrived = from_timespec(time);
+        } else if (control->cmsg_level == IPPROTO_IP && control->cmsg_type == IP_TOS) {
+            notes.is_marked = IPTOS_ECN(*CMSG_DATA(control)) == IPTOS_ECN_CE;
+        } else if (control->cmsg_level == IPPROTO_UDP && control->cmsg_type == UDP_GRO) {
+            memcpy(&size, CMSG_DATA(control), sizeof(size));
+            notes.segment = size > 0 ? (uint32_t)size : notes.segment;
+        }
+    }
+    return notes;
 }
 
 static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigned max)
@@ -142,7 +160,8 @@ static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigne
     for (; udp->next < udp->filled; udp->next++, udp->offset = 0) {
         const uint8_t *buffer = udp->parts[udp->next].iov_base;
         uint32_t end = udp->messages[udp->next].msg_len;
-        uint32_t segment = segment_size(&udp->messages[udp->next]);
+        struct notes notes = read_notes(&udp->messages[udp->next]);
+        uint32_t segment = notes.segment;
 
         do {
             if (count == max)
@@ -158,6 +177,8 @@ static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigne
                 .source = ntohl(udp->sources[udp->next].sin_addr.s_addr),
                 .source_port = ntohs(udp->sources[udp->next].sin_port),
                 .status = is_ours ? HAL_RECEIVED : HAL_DAMAGED,
+                .congested = notes.is_marked,
+                .arrived = notes.arrived,
             };
             udp->offset += size;
         } while (udp->offset < end);

@@ -31,7 +31,8 @@ struct udp {
     struct mmsghdr messages[UDP_BUFFERS];
     struct iovec parts[UDP_BUFFERS];
     struct sockaddr_in sources[UDP_BUFFERS];
-    alignas(struct cmsghdr) char controls[UDP_BUFFERS][CMSG_SPACE(sizeof(int))];
+    alignas(struct cmsghdr) char controls[UDP_BUFFERS][2 * CMSG_SPACE(sizeof(int)) +
+                                                       CMSG_SPACE(sizeof(struct timespec))];
     uint8_t *buffers; /* UDP_BUFFERS of them, and then `outgoing` */
     uint8_t *outgoing;
 

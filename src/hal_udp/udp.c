@@ -4,6 +4,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <netinet/ip.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -12,6 +13,7 @@ enum {
     LARGEST_MTU = 9000,
     SMALLEST_MTU = 256 + OVERHEAD,
     GRANULE = 16,
+    FIRST_WINDOW = 24 * KIB,
     BURST_BYTES = 44 * 1408, /* as many Ethernet frames as one call can take */
 };
 
@@ -34,6 +36,15 @@ static bool udp_is_from(struct hal *hal, const struct hal_packet *packet, uint64
     return packet->source == locator >> 16;
 }
 
+static struct hal_time udp_clock(struct hal *hal)
+{
+    struct timespec wall;
+
+    (void)hal;
+    clock_gettime(CLOCK_REALTIME, &wall);
+    return (struct hal_time){ from_timespec(wall), clock_now() };
+}
+
 static const struct hal_ops udp_ops = {
     .close = udp_close,
     .route = udp_route,
@@ -41,6 +52,7 @@ static const struct hal_ops udp_ops = {
     .send = udp_send,
     .send_bulk = udp_send_bulk,
     .receive = udp_receive,
+    .clock = udp_clock,
     .prepare_sleep = udp_prepare_sleep,
 };
 
@@ -93,7 +105,8 @@ static void set_caps_and_name(struct hal *hal, const struct interface *interface
         .psn_bits = 31,
         .grant_size = 16 * BURST_BYTES,
         .queue_bytes = queue_bytes,
-        .queue_packets = MAX(queue_bytes / mtu, 4),
+        .queue_packets = UINT32_MAX,
+        .first_window = MAX(FIRST_WINDOW, 4 * (mtu + OVERHEAD)),
         .min_timeout = 200 * MICROSECOND,
         .timer_scale = 1,
         .link_gbps = interface->gbps,
@@ -131,6 +144,9 @@ static enum status set_up_socket(struct udp *udp, const struct config *config, s
         return fail_errno(why, STATUS_DEVICE_FAILED, "cannot set up a UDP socket");
     udp->has_gso = config->udp_offload && set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
     set_option(fd, IPPROTO_UDP, UDP_GRO, config->udp_offload);
+    if (set_option(fd, IPPROTO_IP, IP_RECVTOS, 1))
+        set_option(fd, IPPROTO_IP, IP_TOS, IPTOS_ECN_ECT0);
+    set_option(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1);
     udp->socket_bytes = socket_bytes;
     error = bind_port(&udp->hal, &interface, config->udp_ports, why);
     if (!error)

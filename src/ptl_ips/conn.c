@@ -67,6 +67,7 @@ void conn_bring_up(struct conn *conn, const struct wire_hello *theirs, uint64_t 
                                           .id = theirs->id,
                                           .mtu = theirs->mtu,
                                           .credits = theirs->credits,
+                                          .queue_kib = theirs->queue_kib,
                                           .psn_bits = theirs->psn_bits,
                                           .flow_count = theirs->flows,
                                           .timer_scale = theirs->timer_scale };

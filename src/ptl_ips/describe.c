@@ -1,7 +1,16 @@
 /* A connection's state, for people. */
 #include "ptl_ips/conn.h"
+#include "ptl_ips/flow/sender.h"
 
 #include <stdio.h>
+
+/* In packets. */
+static unsigned window_of(struct flow *flow)
+{
+    if (!flow_conn_of(flow)->sender)
+        return flow_hal(flow)->caps.first_window / flow->fragment;
+    return (unsigned)(flow_congestion(flow)->window / flow_congestion(flow)->packet);
+}
 
 void conn_describe(const struct peer *peer, char *text, size_t size)
 {
@@ -11,12 +20,12 @@ void conn_describe(const struct peer *peer, char *text, size_t size)
                            (unsigned)conn->xfer.flow.path.round_trip);
 
     for (unsigned i = 0; i < conn_flow_count(conn) && used < size; i++) {
-        const struct flow *flow = conn_flow(conn, i);
+        struct flow *flow = conn_flow(conn, i);
 
         used += snprintf(text + used, size - used,
                          "; flow %u: %u packets unacknowledged, window %u, %u timeouts%s, %u "
                          "buffered or missing",
-                         i, flow->sent - flow->acked, flow->congestion.window, flow->backoff,
+                         i, flow->sent - flow->acked, window_of(flow), flow->backoff,
                          flow->paused ? ", receiver not ready" : "", flow->seen - flow->expected);
     }
 }

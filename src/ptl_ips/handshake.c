@@ -54,6 +54,7 @@ static void send_hello(struct ips *ips, uint64_t locator, struct wire_hello hell
         hello.region_fragment = ips->xfer.region_fragment;
         hello.timer_scale = hal->caps.timer_scale;
         hello.credits = ips->xfer.flow.credits;
+        hello.queue_kib = ips->xfer.flow.budget.queue_kib;
         hello.psn_bits = hal->caps.psn_bits;
         hello.flows = ips->xfer.flow.flow_count;
         for (unsigned rail = 0; rail < ips_rail_count(ips); rail++)

@@ -50,6 +50,23 @@ static void push_ready(struct ips *ips)
     }
 }
 
+/* A flow that has gone on meanwhile, or has ended, needs its grant no more. */
+static NOINLINE void make_grants(struct ips *ips)
+{
+    struct budget *budget = &ips->xfer.flow.budget;
+    const struct budget_claim *grant;
+
+    while ((grant = budget_next_grant(budget, ips_now(ips)))) {
+        struct conn *conn = conn_find(ips, grant->conn);
+        struct flow *flow = conn && conn->state == CONN_UP ? conn_flow(conn, grant->flow) : NULL;
+
+        if (budget_granted(budget, grant->conn, grant->flow,
+                           flow ? flow->seen : grant->from + grant->packets) &&
+            !flow->owed)
+            flow_owe(flow, OP_ACK);
+    }
+}
+
 void ips_flush(struct ips *ips, uint64_t now)
 {
     ips_set_now(ips, now);
@@ -57,6 +74,10 @@ void ips_flush(struct ips *ips, uint64_t now)
     ips->xfer.host->deferred = false;
     if (!list_is_empty(&ips->xfer.flow.ready))
         push_ready(ips);
+    if (unlikely(ips->xfer.flow.budget.waiting_count)) {
+        make_grants(ips);
+        push_ready(ips);
+    }
     ips->xfer.in_pass = false;
     if (likely(!ips_is_busy(ips)))
         ips->stalled_since = NEVER;
@@ -101,7 +122,7 @@ bool ips_is_busy(const struct ips *ips)
  * has had none. */
 uint64_t ips_deadline(const struct ips *ips)
 {
-    uint64_t due = timers_next_due(&ips->timers);
+    uint64_t due = MIN(timers_next_due(&ips->timers), budget_deadline(&ips->xfer.flow.budget));
 
     if (!ips_is_busy(ips))
         return due;

@@ -31,7 +31,7 @@ static ALWAYS_INLINE void take_on_flow(struct flow *flow, const struct hal_packe
     if (likely(opcode_is_sequenced(header->opcode)))
         flow_receive(flow, packet);
     else if (header->opcode == OP_PROBE)
-        flow_answer_probe(flow, header);
+        flow_answer_probe(flow, packet);
     else
         flow_take_report(flow, packet);
 }
@@ -85,7 +85,7 @@ static bool take_traffic(struct conn *conn, const struct hal_packet *packet)
     } else if (header->opcode == OP_RESUME) {
         tid_send_resume(&conn->xfer, header);
     } else if (header->opcode == OP_BECN) {
-        flow_take_becn(flow, header);
+        flow_take_becn(flow);
     } else {
         return false;
     }

@@ -39,7 +39,8 @@ struct wire_hello {
     uint16_t features;        /* unknown ones are ignored */
     uint16_t region_fragment; /* the largest payload of an EXPECTED that its sender can send */
     uint32_t timer_scale;
-    uint32_t credits; /* packets that a flow may have in flight to its sender */
+    uint16_t credits;   /* packets that a flow may have in flight to its sender */
+    uint16_t queue_kib; /* payload that can wait for its sender, from all peers together */
     uint16_t psn_bits;
     uint16_t flows;
     uint64_t locators[HAL_MAX_RAILS];

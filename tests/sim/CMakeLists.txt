@@ -32,3 +32,13 @@ add_test(NAME simulator-replay COMMAND Python3::Interpreter
 add_test(NAME simulator-long COMMAND simulator 1000 20000)
 set_tests_properties(simulator simulator-replay simulator-long PROPERTIES TIMEOUT 1800)
 set_tests_properties(simulator-long PROPERTIES LABELS long)
+
+add_world_program(switched switched/bed.c switched/cases_collective.c switched/cases_goodput.c
+  switched/cases_latency.c switched/cases_sharing.c switched/cubic.c switched/fabric.c
+  switched/main.c switched/mix.c switched/report.c switched/rounds.c switched/samples.c
+  switched/stream.c switched/tcp.c)
+target_link_libraries(switched PRIVATE m)
+add_test(NAME switched COMMAND switched)
+add_test(NAME switched-long COMMAND switched --long)
+set_tests_properties(switched switched-long PROPERTIES TIMEOUT 1800)
+set_tests_properties(switched-long PROPERTIES LABELS long)

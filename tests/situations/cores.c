@@ -1,22 +1,8 @@
 /* Fewer cores than ranks. */
 #include <malloc.h>
 #include <pthread.h>
-#include <sched.h>
 
 #include "support.h"
-
-/* Before the library starts, so that its thread is confined too. */
-static void confine_to(int cores)
-{
-    cpu_set_t cpus;
-
-    EQUAL(sched_getaffinity(0, sizeof(cpus), &cpus), 0);
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (CPU_ISSET(cpu, &cpus) && cores-- <= 0)
-            CPU_CLR(cpu, &cpus);
-    }
-    EQUAL(sched_setaffinity(0, sizeof(cpus), &cpus), 0);
-}
 
 /* None of the ways to learn of a completion yields by itself. */
 enum way { BY_WAIT, BY_PEEK, BY_POLL, BY_PROBE, WAYS };

@@ -83,6 +83,7 @@ CASE(udp_eight_senders_share_a_small_buffer, SENDERS + 1, BARE)
 
     set("PSM2_UDP_BUFFER", "106496"); /* which the kernel doubles, to 208 KiB */
     set("PSM2_MTU", "1408");          /* as on Ethernet */
+    confine_to(1); /* so that other load on the machine slows all senders alike */
     join(rank);
     for (int i = 0; i < COUNT(lengths); i++)
         send_to_one(rank, lengths[i], BYTES_EACH / lengths[i]);

@@ -348,3 +348,15 @@ void use_one_port(void)
     snprintf(text, sizeof(text), "%d", port);
     set("PSM2_UDP_PORT_RANGE", text);
 }
+
+void confine_to(int cores)
+{
+    cpu_set_t cpus;
+
+    EQUAL(sched_getaffinity(0, sizeof(cpus), &cpus), 0);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, &cpus) && cores-- <= 0)
+            CPU_CLR(cpu, &cpus);
+    }
+    EQUAL(sched_setaffinity(0, sizeof(cpus), &cpus), 0);
+}

@@ -56,6 +56,9 @@ psm2_error_t try_connect(struct rank *rank, psm2_epid_t epid, int64_t timeout);
 /* Ranks 0 and 1 send each other a message of every kind. */
 void exchange_all_kinds(struct rank *rank, uint32_t id);
 
+/* To be called before the library starts, so that its thread is confined too. */
+void confine_to(int cores);
+
 void stop_rank(int index);
 void resume_rank(int index);
 

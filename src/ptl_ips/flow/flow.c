@@ -1,7 +1,6 @@
 /* The flows of a connection as a whole: their start, their routes, and their share of a pass. */
-#include "ptl_ips/flow/flow.h"
-
 #include "ptl_ips/flow/rnr.h"
+#include "ptl_ips/flow/sender.h"
 
 void flow_engine_init(struct flow_engine *engine, const struct config *config,
                       const uint64_t *identity)
@@ -10,12 +9,13 @@ void flow_engine_init(struct flow_engine *engine, const struct config *config,
     unsigned rail_count = engine->path.rail_count;
 
     engine->identity = identity;
-    engine->flow_count = caps->has_dma || rail_count > 1 ? 1 + rail_count : 1;
+    engine->flow_count = 1 + rail_count;
     engine->credits = config->flow_credits == CONFIG_UNSET
                           ? MIN(caps->queue_packets, WIRE_MAX_WINDOW)
                           : config->flow_credits;
     engine->coalesce_acks = config->coalesce_acks;
     engine->queued_bytes = 0;
+    engine->budget.queue_kib = MIN(caps->queue_bytes / KIB, UINT16_MAX);
     list_init(&engine->ready);
     list_init(&engine->awaiting_dma);
     send_pools_init(engine);
@@ -25,6 +25,7 @@ void flow_engine_fini(struct flow_engine *engine)
 {
     sends_reap(engine, true);
     send_pools_fini(engine);
+    budget_fini(&engine->budget);
 }
 
 static void flow_init(struct flow *flow, unsigned index)
@@ -49,6 +50,11 @@ void flow_conn_init(struct flow_conn *conn, struct flow_engine *engine, uint64_t
         flow_init(&conn->flows[i], i);
 }
 
+void flow_conn_fini(struct flow_conn *conn)
+{
+    sender_destroy(conn);
+}
+
 void flow_conn_start(struct flow_conn *conn, const struct flow_parameters *theirs)
 {
     const struct flow_engine *engine = flow_engine_of(conn);
@@ -58,9 +64,10 @@ void flow_conn_start(struct flow_conn *conn, const struct flow_parameters *their
     conn->rnr_code = rnr_code_for(RNR_WAIT, theirs->timer_scale);
     conn->mtu = MIN(conn->mtu, theirs->mtu);
     conn->credits = theirs->credits;
+    conn->queue_kib = theirs->queue_kib;
     conn->path.psn_bits = MIN(engine->path.rails[0]->caps.psn_bits, theirs->psn_bits);
     conn->flow_count = MIN(engine->flow_count, theirs->flow_count);
-    conn->may_coalesce = conn->flow_count == 1;
+    conn->may_coalesce = conn->flow_count == 1 || !engine->path.rails[0]->caps.has_dma;
     for (unsigned i = 0; i < conn->flow_count; i++)
         flow_start(&conn->flows[i]);
 }
@@ -77,14 +84,33 @@ NOINLINE void flow_vary_path(struct flow *flow)
         flow->route = flow_route(flow, flow_next_path(flow));
 }
 
+static NOINLINE void begin_push(struct flow_conn *conn)
+{
+    conn->sender->wake_at = NEVER;
+    for (unsigned rail = 0; rail < flow_conn_rail_count(conn); rail++) {
+        struct delay *delay = &conn->sender->rails[rail].delay;
+
+        if (delay->probe_due == NEVER)
+            continue;
+        path_read_clock(conn->path.engine);
+        if (delay_take_probe(delay, conn->path.engine->now))
+            flow_probe(&conn->flows[MIN(1 + rail, conn->flow_count - 1U)]);
+    }
+}
+
 bool flow_conn_push(struct flow_conn *conn)
 {
     bool finished = true;
 
+    if (unlikely(conn->sender))
+        begin_push(conn);
+    conn->has_sent_becn = false;
     for (unsigned i = 0; i < conn->flow_count; i++) {
         struct flow *flow = &conn->flows[i];
 
         finished &= likely(!flow->owes_probe) || flow_probe(flow);
+        if (unlikely(flow->repaired != flow->lost))
+            flow_repair(flow);
         finished &= !flow->unsent || flow_transmit(flow, false);
         finished &= !flow->owed || flow_report(flow);
     }
@@ -99,25 +125,12 @@ uint64_t flow_conn_schedule(struct flow_conn *conn, uint64_t due)
         path_start_deadline(&conn->path, &flow->deadline, flow->backoff);
         due = MIN(due, flow->deadline);
     }
+    if (unlikely(conn->sender)) {
+        uint64_t sender_due = sender_schedule(conn);
+
+        due = MIN(due, sender_due);
+    }
     return due;
-}
-
-bool flow_conn_has_unsent(const struct flow_conn *conn)
-{
-    for (unsigned i = 0; i < conn->flow_count; i++) {
-        if (conn->flows[i].unsent)
-            return true;
-    }
-    return false;
-}
-
-bool flow_conn_is_acknowledged(const struct flow_conn *conn)
-{
-    for (unsigned i = 0; i < conn->flow_count; i++) {
-        if (conn->flows[i].queue.first)
-            return false;
-    }
-    return true;
 }
 
 void flow_conn_break(struct flow_conn *conn)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/pool.h"
+#include "ptl_ips/flow/budget.h"
 #include "ptl_ips/flow/reorder.h"
 #include "ptl_ips/path/congestion.h"
 #include "ptl_ips/path/path.h"
@@ -27,7 +28,8 @@ struct send {
 
 enum { SEND_CLASSES = 4 };
 
-/* Both directions of one PSN space.  Flow 0 is for small packets, and 1 + r for bulk on rail r. */
+/* Both directions of one PSN space.  Flow 0 is for envelopes and small packets, and goes first.
+ * Flow 1 + r is for bulk on rail r. */
 struct flow {
     struct chain queue;  /* sends not yet wholly acknowledged */
     struct send *unsent; /* the first of them with a packet never sent, or NULL */
@@ -40,8 +42,6 @@ struct flow {
     uint16_t repaired, lost;
     uint16_t repair_mark; /* where `sent` was at the last resend */
 
-    struct congestion congestion;
-    uint16_t buffered_by_peer;  /* packets in its reorder buffer, and so no longer in flight */
     uint16_t fragment;          /* payload bytes in a full packet */
     uint8_t unasked;            /* packets since an acknowledgement was last asked for */
     uint8_t epoch;              /* counts resends */
@@ -49,6 +49,7 @@ struct flow {
     bool paused : 1;            /* by an RNR, until the deadline */
     bool owes_probe : 1;        /* the device had no room for a probe or a resend */
     unsigned marked_in_gap : 4; /* counts packets received out of order with FECN */
+    bool has_long_gap : 1;      /* for which a BECN has been sent */
     uint8_t index;
 
     /* Receiving.  Each packet from `expected` up to `seen` is in `reorder`, or missing. */
@@ -63,13 +64,16 @@ struct flow {
  * above. */
 struct flow_conn {
     struct path path;
-    uint64_t cookie; /* while connecting, our nonce */
+    uint64_t cookie;       /* while connecting, our nonce */
+    struct sender *sender; /* NULL unless more than lone packets have lately been sent */
     uint32_t id, remote_id;
     struct list ready;     /* in flow_engine.ready, if the next pass has something to do for it */
     uint32_t queued_bytes; /* of memory, in its sends */
     uint32_t suspected_since; /* when a probe first went unanswered, in us; or 0 */
     uint16_t mtu;             /* payload bytes in a packet, as both ends have agreed */
     uint16_t credits;         /* packets that each flow may have unacknowledged */
+    uint16_t queue_kib;       /* the peer's; see struct budget */
+    uint8_t budget_epoch;     /* in which it was last counted as a sender */
     uint8_t flow_count;
     uint8_t rnr_code;       /* that makes the peer pause long enough, by its timer */
     bool responded;         /* a packet has come since the last liveness check */
@@ -77,7 +81,16 @@ struct flow_conn {
     bool broken : 1;        /* the peer broke a rule; the next pass ends the connection */
     bool may_coalesce : 1;  /* adding to the last send cannot overtake data on another flow */
     bool is_corked : 1;     /* until the next pass, small sends wait to share a system call */
+    bool has_duplicate : 1; /* for the next report */
+    bool has_sent_becn : 1; /* in this pass */
     struct flow flows[];
+};
+
+/* When a packet that asked for a report arrived. */
+struct arrival {
+    const struct flow *flow; /* or NULL */
+    uint32_t psn;
+    uint64_t wall;
 };
 
 /* This layer's part of the engine. */
@@ -91,6 +104,9 @@ struct flow_engine {
     struct pool send_pools[SEND_CLASSES];
     uint64_t queued_bytes;
     struct list awaiting_dma; /* sends that have ended, but whose data a device may still read */
+    uint32_t sender_count;    /* of connections that have a struct sender */
+    struct budget budget;
+    struct arrival arrivals[64]; /* by a hash of the flow, until its report leaves */
 };
 
 /* The calls up, which ptl_ips/transfer answers. */
@@ -181,6 +197,24 @@ static inline void flow_stamp(struct flow *flow, struct hal_header *header)
     header->word[WORD_ACK] = flow->expected;
 }
 
+static inline bool flow_conn_has_unsent(const struct flow_conn *conn)
+{
+    for (unsigned i = 0; i < conn->flow_count; i++) {
+        if (conn->flows[i].unsent)
+            return true;
+    }
+    return false;
+}
+
+static inline bool flow_conn_is_acknowledged(const struct flow_conn *conn)
+{
+    for (unsigned i = 0; i < conn->flow_count; i++) {
+        if (conn->flows[i].queue.first)
+            return false;
+    }
+    return true;
+}
+
 /* flow.c */
 
 /* @engine->path must have been set up. */
@@ -193,10 +227,12 @@ void flow_engine_fini(struct flow_engine *engine);
 /* @conn must be followed by room for @engine->flow_count flows. */
 void flow_conn_init(struct flow_conn *conn, struct flow_engine *engine, uint64_t nonce);
 
+void flow_conn_fini(struct flow_conn *conn);
+
 /* What the handshake says of the other end. */
 struct flow_parameters {
     uint64_t cookie;
-    uint32_t id, mtu, credits, psn_bits, flow_count, timer_scale;
+    uint32_t id, mtu, credits, queue_kib, psn_bits, flow_count, timer_scale;
 };
 
 /* Readies the flows for sending, but for their routes. */
@@ -208,9 +244,6 @@ bool flow_conn_push(struct flow_conn *conn);
 
 /* In a pass: starts the deadlines that count from it.  Returns the earliest, or @due if sooner. */
 uint64_t flow_conn_schedule(struct flow_conn *conn, uint64_t due);
-
-bool flow_conn_has_unsent(const struct flow_conn *conn);
-bool flow_conn_is_acknowledged(const struct flow_conn *conn);
 
 /* The peer broke a rule of the protocol. */
 void flow_conn_break(struct flow_conn *conn);
@@ -260,7 +293,7 @@ static inline struct send *send_at(struct list *link)
 
 /* send.c */
 
-/* Sets the packet size and the congestion window. */
+/* Sets the packet size. */
 void flow_start(struct flow *flow);
 
 /* Sends new packets as far as the window allows.  With @keep_last_open, a last send that has not
@@ -274,24 +307,42 @@ bool flow_transmit_lone(struct flow *flow);
 /* Retires the sends before @wire_ack.  False if that acknowledges nothing new. */
 bool flow_take_ack(struct flow *flow, uint32_t wire_ack);
 
-/* An ACK, NAK or RNR, after flow_take_ack(). */
-void flow_take_report(struct flow *flow, const struct hal_packet *packet);
-void flow_take_becn(struct flow *flow, const struct hal_header *becn);
-
 /* Asks for a report.  False if the device had no room, in which case the probe is owed. */
 bool flow_probe(struct flow *flow);
 
 /* The flow's deadline has passed. */
 void flow_expire(struct flow *flow);
 
+/* Sends up to @count packets of @send from @psn on, and returns how many the device took. */
+uint32_t flow_emit(struct flow *flow, struct send *send, uint32_t psn, uint32_t count,
+                   bool wants_ack);
+void flow_restart_deadline(struct flow *flow);
+
+/* repair.c */
+
+/* An ACK, NAK or RNR, after flow_take_ack(). */
+void flow_take_report(struct flow *flow, const struct hal_packet *packet);
+void flow_take_becn(struct flow *flow);
+
+/* Resends lost packets that congestion control had held back. */
+void flow_repair(struct flow *flow);
+
+/* sender.c */
+
+/* The peer says, before we send it bulk data, that it has at least @senders. */
+void flow_conn_note_senders(struct flow_conn *conn, uint32_t senders);
+
 /* receive.c */
+
+/* The peer sends us bulk data, or is about to.  Returns how many do. */
+uint32_t flow_conn_count_as_sender(struct flow_conn *conn);
 
 /* A packet that has a PSN of the flow. */
 void flow_receive(struct flow *flow, const struct hal_packet *packet);
 void flow_note_lost_payload(struct flow *flow, const struct hal_header *header);
-void flow_answer_probe(struct flow *flow, const struct hal_header *probe);
+void flow_answer_probe(struct flow *flow, const struct hal_packet *probe);
 
-/* Answers a packet that has FECN, before flow_receive(). */
+/* Answers a packet that has met congestion, before flow_receive(). */
 void flow_answer_congestion(struct flow *flow, const struct hal_header *marked);
 
 /* Schedules @report, an ACK, NAK or RNR, for the end of the pass. */

@@ -1,16 +1,20 @@
-/* The sending half of a flow: new packets as far as the congestion window allows, and resends of
- * what the receiver reports missing.  Nothing is resent on a guess: a timeout sends a probe, whose
- * answer says what is missing. */
-#include "ptl_ips/flow/flow.h"
-#include "ptl_ips/flow/rnr.h"
+/* The sending half of a flow: new packets as far as congestion control and the receiver allow, and
+ * probes.  Nothing is resent on a guess: a timeout sends a probe, whose answer says what is
+ * missing.
+ */
+#include "ptl_ips/flow/sender.h"
 
-enum { LONGEST_ACK_INTERVAL = 128 };
+enum {
+    LONGEST_ACK_INTERVAL = 128,
 
-/* The packets in the receiver's reorder buffer: bit i is for PSN `acked` + i. */
-struct bitmap {
-    const uint8_t *bytes;
-    uint32_t bits;
+    /* A packet of flow 0 is lone, and waits for nothing, if so few are unacknowledged. */
+    SHORT_PAYLOAD = 256,
+    SHORT_LONE_PACKETS = 16,
+    LONE_PAYLOAD = 1500,
+    LONE_PACKETS = 2,
 };
+
+#define SILENCE_TO_RESTART (100 * MILLISECOND)
 
 static bool uses_dma(struct flow *flow)
 {
@@ -24,12 +28,10 @@ void flow_start(struct flow *flow)
     uint32_t mtu = MIN(conn->mtu, uses_dma(flow) ? caps->mtu : caps->short_mtu);
 
     flow->fragment = mtu - mtu % caps->granule;
-    congestion_init(&flow->congestion, conn->credits);
 }
 
-/* Sends up to @count packets of @send from @psn on, and returns how many the device took. */
-static uint32_t emit_packets(struct flow *flow, struct send *send, uint32_t psn, uint32_t count,
-                             bool wants_ack)
+uint32_t flow_emit(struct flow *flow, struct send *send, uint32_t psn, uint32_t count,
+                   bool wants_ack)
 {
     struct hal *hal = flow_hal(flow);
     struct hal_header header = send->header;
@@ -55,20 +57,54 @@ static uint32_t emit_packets(struct flow *flow, struct send *send, uint32_t psn,
     return taken;
 }
 
-static uint32_t window_room(struct flow *flow)
+static uint32_t credits_left(struct flow *flow)
 {
     const struct flow_conn *conn = flow_conn_of(flow);
-    uint32_t unacked = flow->sent - flow->acked;
-    uint32_t room = congestion_room(&flow->congestion, unacked - flow->buffered_by_peer);
 
-    if (unlikely(flow->paused || !conn->peer_is_ready || !room))
-        return 0;
-    return MIN(room, conn->credits - unacked);
+    return unlikely(flow->paused || !conn->peer_is_ready)
+               ? 0
+               : conn->credits - (flow->sent - flow->acked);
 }
 
-static uint32_t ack_interval(const struct flow *flow)
+static bool is_lone(const struct flow *flow, const struct send *send)
 {
-    return MIN(flow->congestion.window / 4U, LONGEST_ACK_INTERVAL);
+    uint32_t unacked = flow->sent - flow->acked;
+
+    return !flow->index && send->length <= MIN(flow->fragment, LONE_PAYLOAD) &&
+           unacked < (send->length <= SHORT_PAYLOAD ? SHORT_LONE_PACKETS : LONE_PACKETS);
+}
+
+/* Without memory for congestion control, one packet goes in each round trip. */
+static struct room room_for(struct flow *flow, const struct send *send)
+{
+    struct flow_conn *conn = flow_conn_of(flow);
+    uint32_t credits = credits_left(flow);
+    struct room room = { .now = flow->sent == flow->acked, .unacked = flow->sent == flow->acked };
+
+    if (is_lone(flow, send)) {
+        room = (struct room){ .now = 1, .unacked = credits };
+    } else if (credits) {
+        path_read_clock(conn->path.engine);
+        if (sender_get(conn))
+            room = sender_room(flow);
+    }
+    room.now = MIN(room.now, credits);
+    room.unacked = MIN(room.unacked, credits);
+    return room;
+}
+
+static uint32_t ack_interval(struct flow *flow)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+    uint32_t most = MIN(conn->credits / 4U, LONGEST_ACK_INTERVAL);
+
+    if (likely(!conn->sender))
+        return most;
+    uint32_t share = budget_share(conn->queue_kib, conn->sender->senders, flow->fragment);
+
+    if (share)
+        most = MIN(most, share / 2 / flow->fragment);
+    return MIN(most, congestion_report_interval(flow_congestion(flow)) / flow->fragment);
 }
 
 /* The last packet of a send with an owner asks for an acknowledgement, since the owner waits for
@@ -79,8 +115,75 @@ static bool needs_ack(struct flow *flow, const struct send *send, uint32_t count
     bool ends_owned_data = send->owner && flow->sent + count == send->first + send->packets;
     uint32_t unasked = MIN(flow->unasked, flow->sent - flow->acked);
 
-    return unasked + count >= ack_interval(flow) || count == room || ends_owned_data ||
-           !flow_conn_has_room(flow_conn_of(flow));
+    bool awaits_report = unasked < flow->sent - flow->acked && !flow->lost && flow->index;
+
+    return (count == room && !awaits_report) || ends_owned_data ||
+           !flow_conn_has_room(flow_conn_of(flow)) ||
+           (unasked + count >= (is_lone(flow, send)
+                                    ? MIN(flow_conn_of(flow)->credits / 4U, SHORT_LONE_PACKETS)
+                                    : ack_interval(flow)));
+}
+
+static uint32_t count_packets(const struct flow *flow, const struct send *send)
+{
+    return send->length <= flow->fragment ? 1 : (send->length - 1) / flow->fragment + 1;
+}
+
+/* The packets that wait for a grant, as far as a probe can say. */
+static uint32_t count_backlog(struct flow *flow)
+{
+    uint64_t packets = 0;
+
+    if (!flow->unsent || !flow_conn_of(flow)->sender || is_lone(flow, flow->unsent) ||
+        !sender_room(flow).needs_grant)
+        return 0;
+    for (struct list *at = &flow->unsent->link; at && packets < BITS_BACKLOG;
+         at = chain_next(&flow->queue, at)) {
+        const struct send *send = send_at(at);
+
+        packets +=
+            send->packets ? send->first + send->packets - flow->sent : count_packets(flow, send);
+    }
+    return MIN(packets, BITS_BACKLOG);
+}
+
+/* It asks once for each place in the flow.  If that is lost, the timeout's probe asks again. */
+static bool ask_for_grant(struct flow *flow)
+{
+    struct flow_sender *state = flow_sender_of(flow);
+
+    if (state->has_asked && state->asked == flow->sent)
+        return true;
+    state->has_asked = true;
+    state->asked = flow->sent;
+    return flow_probe(flow);
+}
+
+/* Sends the next packets of @send that there is @room for.  False if the device had none. */
+static bool transmit_some(struct flow *flow, struct send *send, struct room room)
+{
+    bool is_timed = !is_lone(flow, send);
+
+    if (!send->packets) {
+        send->first = flow->sent;
+        send->packets = count_packets(flow, send);
+    }
+    uint32_t left = send->first + send->packets - flow->sent;
+    uint32_t count = MIN(MIN(left, room.now), MAX(flow_hal(flow)->caps.burst / flow->fragment, 1));
+    bool wants_ack = needs_ack(flow, send, count, room.unacked);
+    uint32_t taken = flow_emit(flow, send, flow->sent, count, wants_ack);
+
+    if (!taken)
+        return false;
+    wants_ack &= taken == count;
+    flow->sent += taken;
+    flow->unasked = wants_ack ? 0 : MIN(flow->unasked + taken, UINT8_MAX);
+    if (flow_conn_of(flow)->sender)
+        sender_note_sent(flow, send_wire_bytes(flow, send, flow->sent - taken, taken),
+                         wants_ack && is_timed);
+    if (taken == left)
+        flow->unsent = chain_next(&flow->queue, &send->link) ? send_at(send->link.next) : NULL;
+    return true;
 }
 
 NOINLINE bool flow_transmit(struct flow *flow, bool keep_last_open)
@@ -88,27 +191,16 @@ NOINLINE bool flow_transmit(struct flow *flow, bool keep_last_open)
     struct send *send;
 
     while ((send = flow->unsent)) {
-        bool is_last = !chain_next(&flow->queue, &send->link);
-        uint32_t room = window_room(flow);
-
-        if (!room || (keep_last_open && is_last && !send->packets))
+        if (keep_last_open && !send->packets && !chain_next(&flow->queue, &send->link))
             break;
-        if (!send->packets) {
-            send->first = flow->sent;
-            send->packets =
-                send->length <= flow->fragment ? 1 : (send->length - 1) / flow->fragment + 1;
-        }
-        uint32_t left = send->first + send->packets - flow->sent;
-        uint32_t count = MIN(MIN(left, room), MAX(flow_hal(flow)->caps.burst / flow->fragment, 1));
-        bool wants_ack = needs_ack(flow, send, count, room);
-        uint32_t taken = emit_packets(flow, send, flow->sent, count, wants_ack);
+        struct room room = room_for(flow, send);
 
-        if (!taken)
+        if (room.needs_grant)
+            return ask_for_grant(flow);
+        if (!room.now)
+            break;
+        if (!transmit_some(flow, send, room))
             return false;
-        flow->sent += taken;
-        flow->unasked = wants_ack && taken == count ? 0 : MIN(flow->unasked + taken, UINT8_MAX);
-        if (taken == left)
-            flow->unsent = is_last ? NULL : send_at(send->link.next);
     }
     return true;
 }
@@ -117,9 +209,9 @@ bool flow_transmit_lone(struct flow *flow)
 {
     struct send *send = flow->unsent;
     struct path_engine *engine = flow_conn_of(flow)->path.engine;
-    uint32_t room = window_room(flow);
+    uint32_t room = credits_left(flow);
 
-    if (unlikely(!room || send->length > flow->fragment))
+    if (unlikely(!room || !is_lone(flow, send)))
         return false;
     struct hal_header header = send->header;
     bool wants_ack = needs_ack(flow, send, 1, room);
@@ -134,19 +226,20 @@ bool flow_transmit_lone(struct flow *flow)
     flow->unsent = NULL;
     flow->unasked = wants_ack ? 0 : MIN(flow->unasked + 1, UINT8_MAX);
     engine->counters.packets_sent++;
+    if (unlikely(flow_conn_of(flow)->sender))
+        sender_note_sent(flow, send_wire_bytes(flow, send, send->first, 1), false);
     return true;
 }
 
 /* `repaired`, `lost` and `repair_mark` count from `acked`, so they shrink as it advances. */
 static NOINLINE void move_marks(struct flow *flow, uint32_t newly_acked)
 {
-    flow->buffered_by_peer -= MIN(flow->buffered_by_peer, newly_acked);
     flow->repaired -= MIN(flow->repaired, newly_acked);
     flow->lost -= MIN(flow->lost, newly_acked);
     flow->repair_mark -= MIN(flow->repair_mark, newly_acked);
 }
 
-static void restart_deadline(struct flow *flow)
+void flow_restart_deadline(struct flow *flow)
 {
     flow->backoff = 0;
     flow->paused = false;
@@ -159,6 +252,8 @@ bool flow_take_ack(struct flow *flow, uint32_t wire_ack)
 
     if (!newly || newly > flow->sent - flow->acked)
         return false;
+    if (unlikely(flow_conn_of(flow)->sender))
+        sender_note_acked(flow, wire_ack);
     flow->acked = wire_ack;
     if (unlikely(flow->lost || flow->repair_mark))
         move_marks(flow, newly);
@@ -169,110 +264,10 @@ bool flow_take_ack(struct flow *flow, uint32_t wire_ack)
             break;
         flow_retire(flow, send);
     }
-    congestion_acknowledged(&flow->congestion, newly, wire_ack, flow_conn_of(flow)->credits);
-    restart_deadline(flow);
-    if (flow->queue.first)
+    flow_restart_deadline(flow);
+    if (flow->queue.first || unlikely(flow_conn_of(flow)->sender))
         flow_conn_mark_ready(flow_conn_of(flow));
     return true;
-}
-
-static bool is_buffered(const struct flow *flow, struct bitmap buffered, uint32_t psn)
-{
-    uint32_t bit = psn - flow->acked;
-
-    return bit < buffered.bits && buffered.bytes[bit / 8] >> bit % 8 & 1;
-}
-
-static struct congestion_signal signal_for(const struct flow *flow, uint32_t psn)
-{
-    return (struct congestion_signal){ .position = (int32_t)(psn - flow->acked),
-                                       .unacknowledged = flow->sent - flow->acked,
-                                       .packet_bytes = flow->fragment };
-}
-
-/* Resends up to a window of lost packets.  The last of each run asks for a report, which prompts
- * the next resends. */
-static void resend_lost(struct flow *flow, struct bitmap buffered)
-{
-    struct list *at = flow->queue.first;
-
-    for (uint32_t budget = flow->congestion.window; budget && flow->repaired != flow->lost;) {
-        uint32_t psn = flow->acked + flow->repaired, count = 1;
-
-        if (is_buffered(flow, buffered, psn)) {
-            flow->repaired++;
-            continue;
-        }
-        while (psn - send_at(at)->first >= send_at(at)->packets)
-            at = at->next;
-        struct send *send = send_at(at);
-        uint32_t most = MIN(MIN(budget, (uint32_t)flow->lost - flow->repaired),
-                            send->first + send->packets - psn);
-
-        while (count < most && !is_buffered(flow, buffered, psn + count))
-            count++;
-        congestion_lost(&flow->congestion, signal_for(flow, psn), count);
-        count = emit_packets(flow, send, psn, count, true);
-        if (!count) {
-            flow->owes_probe = true;
-            return;
-        }
-        flow->repaired += count;
-        flow->repair_mark = flow->sent - flow->acked;
-        flow->epoch++;
-        restart_deadline(flow);
-        flow_counters(flow)->packets_resent += count;
-        budget -= count;
-    }
-}
-
-static uint32_t count_buffered(struct bitmap buffered)
-{
-    uint32_t count = 0;
-
-    for (uint32_t i = 0; i < (buffered.bits + 7) / 8; i++)
-        count += __builtin_popcount(buffered.bytes[i]);
-    return MIN(count, buffered.bits);
-}
-
-NOINLINE void flow_take_report(struct flow *flow, const struct hal_packet *packet)
-{
-    const struct hal_header *header = packet->header;
-    struct flow_conn *conn = flow_conn_of(flow);
-    uint32_t seen = header->word[WORD_SEEN];
-    bool is_answer = header->opcode != OP_RNR && header->kdeth & BIT_ANSWER;
-
-    if (is_answer)
-        path_sample_round_trip(&conn->path,
-                               path_microseconds(conn->path.engine) - header->word[WORD_TIME]);
-    if (header->word[WORD_ACK] != flow->acked || seen - flow->acked > flow->sent - flow->acked ||
-        flow->sent == flow->acked)
-        return;
-    struct bitmap buffered = { packet->payload, MIN(8 * packet->length, seen - flow->acked) };
-
-    flow->buffered_by_peer = count_buffered(buffered);
-    flow->lost = MAX(flow->lost, seen - flow->acked);
-    flow_conn_mark_ready(conn);
-    if (header->opcode == OP_RNR) {
-        flow->paused = true;
-        flow->deadline = conn->path.engine->now + rnr_code_time(header->kdeth & BITS_RNR_CODE) /
-                                                      flow_hal(flow)->caps.timer_scale;
-    }
-    /* A resent packet is lost again if a packet or probe that left after it has arrived. */
-    if (flow->repair_mark < seen - flow->acked ||
-        (is_answer && header->word[WORD_EPOCH] == flow->epoch))
-        flow->repaired = 0;
-    if (!flow->paused)
-        resend_lost(flow, buffered);
-}
-
-void flow_take_becn(struct flow *flow, const struct hal_header *becn)
-{
-    struct flow_conn *conn = flow_conn_of(flow);
-    uint32_t psn = psn_expand(header_psn(becn), flow->acked, conn->path.psn_bits);
-
-    flow_counters(flow)->becns_received++;
-    congestion_marked(&flow->congestion, signal_for(flow, psn));
 }
 
 bool flow_probe(struct flow *flow)
@@ -283,6 +278,7 @@ bool flow_probe(struct flow *flow)
     flow_address(flow, &header, OP_PROBE);
     flow_stamp(flow, &header);
     header_set_psn(&header, flow->sent, false);
+    header.kdeth |= count_backlog(flow);
     header.word[WORD_EPOCH] = flow->epoch;
     header.word[WORD_TIME] = path_microseconds(conn->path.engine);
     header.word[WORD_SENDER_ID] = conn->id;
@@ -306,9 +302,16 @@ static bool has_packets_in_device(struct flow *flow)
 
 void flow_expire(struct flow *flow)
 {
+    const struct flow_conn *conn = flow_conn_of(flow);
+    const struct sender *sender = conn->sender;
+
     flow->paused = false;
     flow->backoff += flow->backoff < UINT8_MAX;
     flow->deadline = FROM_NEXT_PASS;
+    if (sender && flow->sent != flow->acked &&
+        conn->path.engine->now >
+            sender->used_at + MAX(SILENCE_TO_RESTART, 2 * path_timeout(&conn->path, 0)))
+        congestion_timed_out(flow_congestion(flow));
     if (!uses_dma(flow) || !has_packets_in_device(flow))
         flow_probe(flow);
 }

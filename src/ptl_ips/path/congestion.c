@@ -1,63 +1,343 @@
-/* Slow start, then additive increase and multiplicative decrease. */
 #include "ptl_ips/path/congestion.h"
 
-enum { FIRST_WINDOW = 64, LEAST_WINDOW_BYTES = 16 * KIB, LEAST_WINDOW = 2 };
+enum { MOST_WINDOW = 64 * MIB };
 
-void congestion_init(struct congestion *congestion, uint32_t limit)
+#define BETA 0.8F        /* what an event leaves */
+#define YIELD_BETA 0.7F  /* what is left for ourselves when others fill the queue: TCP's */
+#define RENO_STEP 0.4F   /* the packets that a round trip adds, for a window like TCP's */
+#define FLOOR_PART 0.45F /* of the window; under half, so that two equal flows stay above it */
+#define LEAST_EAGERNESS (1.0F / 128)
+
+void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t first_window)
 {
-    *congestion = (struct congestion){ .window = MIN(FIRST_WINDOW, limit), .threshold = limit };
+    *congestion = (struct congestion){ .window = (float)first_window,
+                                       .bounds.ceiling = MOST_WINDOW,
+                                       .eagerness = 1,
+                                       .packet = (float)packet,
+                                       .senders = 1,
+                                       .first_window = first_window };
+    delay_init(&congestion->delay);
 }
 
-/* Past the threshold, the window grows by one packet whenever @total passes a multiple of it.  That
- * is once in each round trip, and needs no counter. */
-void congestion_acknowledged(struct congestion *congestion, uint32_t count, uint32_t total,
-                             uint32_t limit)
+/* A window below one packet is kept by pacing, which needs a round trip. */
+static float least_window(const struct congestion *congestion)
 {
-    uint32_t window = congestion->window;
+    return congestion->packet * (congestion_has_round_trip(congestion) ? 0.125F : 2);
+}
 
-    if (unlikely(congestion->recovery))
-        congestion->recovery -= MIN(congestion->recovery, count);
-    if (window >= limit)
+static void set_window(struct congestion *congestion, float window)
+{
+    congestion->window = MAX(MIN(window, congestion->bounds.ceiling), least_window(congestion));
+}
+
+/* The first window goes unpaced, so what it meets says nothing of the path's capacity. */
+static bool is_in_first_window(const struct congestion *congestion)
+{
+    return congestion->delivered <= congestion->first_window;
+}
+
+/* Many senders overshoot together. */
+static float most_eagerness(const struct congestion *congestion)
+{
+    return congestion->senders > 1 ? 0.2F : 1;
+}
+
+/* Senders to one receiver share the first window, the floor and the steps of a single one. */
+void congestion_count_senders(struct congestion *congestion, uint32_t senders)
+{
+    float part = MIN((float)congestion->senders / (float)senders, 1);
+
+    if (!congestion->delivered)
+        set_window(congestion, congestion->window * part);
+    congestion->bounds.floor *= part;
+    congestion->senders = senders;
+    congestion->eagerness = MIN(congestion->eagerness, most_eagerness(congestion));
+}
+
+/* The last to finish had the link to itself, but the others may well start again too. */
+void congestion_restart(struct congestion *congestion)
+{
+    if (congestion->shared_window <= 0 || congestion->window <= BETA * congestion->shared_window)
         return;
-    if (window < congestion->threshold)
-        window = MIN(window + count, congestion->threshold);
-    else
-        window += ((total - count) % window + count) / window;
-    congestion->window = MIN(window, limit);
+    set_window(congestion, BETA * congestion->shared_window);
+    congestion->eagerness = 4 * LEAST_EAGERNESS;
 }
 
-/* Takes a quarter off, but not for a packet that left before the last cut could have an effect. */
-static void cut_window(struct congestion *congestion, struct congestion_signal signal)
+static float reno_step(const struct congestion *congestion, float window)
 {
-    uint32_t least = MAX(LEAST_WINDOW_BYTES / signal.packet_bytes, LEAST_WINDOW);
+    return RENO_STEP * MIN(congestion->packet, window) / (float)congestion->senders;
+}
 
-    if (signal.position < congestion->recovery)
+/* TCP cannot grow in a short queue that we keep busy.  So when others overflow it, we give way as
+ * TCP would, unless the delay has made us give way already, or shows us their share. */
+static bool must_yield(const struct congestion *congestion)
+{
+    return congestion->senders == 1 && !delay_is_shared(&congestion->delay) &&
+           !overflow_loses_at_random(&congestion->overflow);
+}
+
+/* It rises quickly to the last capacity, slowly near it, and ever faster beyond.  What was given up
+ * to others comes back only as TCP would take it. */
+static void raise_ceiling(struct congestion *congestion, float round_trips)
+{
+    struct congestion_bounds *bounds = &congestion->bounds;
+    float step = reno_step(congestion, bounds->ceiling) + MAX(congestion->to_mean, 0);
+
+    if (bounds->ceiling >= bounds->capacity || !must_yield(congestion))
+        bounds->is_contested = false;
+    if (!bounds->is_contested)
+        step += MAX((bounds->ceiling - bounds->capacity) / 4,
+                    (bounds->capacity - bounds->ceiling) / 8) +
+                bounds->ceiling * LEAST_EAGERNESS;
+    bounds->ceiling = MIN(bounds->ceiling + round_trips * step, MOST_WINDOW);
+}
+
+void congestion_delivered(struct congestion *congestion, uint32_t bytes, uint32_t in_flight)
+{
+    congestion->delivered += bytes;
+    overflow_delivered(&congestion->overflow, (float)bytes / congestion->packet);
+    if (2 * (float)in_flight < congestion->window)
+        return; /* a window that is not used proves nothing */
+    if ((congestion->delivered > congestion->event.end || !congestion->event.has_set_ceiling) &&
+        congestion->window > BETA * congestion->bounds.ceiling)
+        raise_ceiling(congestion, MIN((float)bytes / congestion->window, 1));
+    if (!congestion_has_round_trip(congestion))
+        set_window(congestion, congestion->window + (float)bytes / (float)congestion->senders);
+}
+
+/* What each sender keeps in the queue beyond the target.  It is equal for all, which makes their
+ * rates equal in the end. */
+static float own_backlog(const struct congestion *congestion)
+{
+    return congestion->packet * (0.5F + 4 / (float)congestion->senders);
+}
+
+/* The window that would have given a round trip of @target. */
+static float window_for(const struct congestion *congestion, float window, uint32_t target)
+{
+    return window * MIN((float)target / (float)congestion->delay.recent, 2) +
+           own_backlog(congestion) + MAX(congestion->to_mean, -own_backlog(congestion) / 2);
+}
+
+/* A loss may be a random one, so it cuts only a window that the floor holds up. */
+static void join_event(struct congestion *congestion, uint32_t in_flight)
+{
+    float window = congestion->window;
+
+    if (congestion->delivered < congestion->event.end)
         return;
-    congestion->recovery = signal.unacknowledged;
-    congestion->window = MIN(congestion->window, MAX(congestion->window * 3U / 4, least));
-    congestion->threshold = congestion->window;
+    if (congestion->event.has_set_ceiling)
+        overflow_answered(&congestion->overflow);
+    congestion->event = (struct congestion_event){
+        .end = congestion->delivered + MAX(in_flight, 1),
+        .was_at_height = window >= 0.85F * congestion->height &&
+                         (congestion->eagerness <= 0.1F || congestion->bounds.is_contested),
+        .may_undo = true,
+        .window = window,
+        .full_queue = congestion->overflow.full,
+        .bounds = congestion->bounds,
+    };
+    congestion->height = 0;
+    congestion->bounds.floor = BETA * MIN(congestion->bounds.floor, window);
+    if (congestion_has_round_trip(congestion)) {
+        float alone = window_for(congestion, window, delay_target(&congestion->delay));
+
+        set_window(congestion, MIN(window, MAX(alone, BETA * window)));
+    }
 }
 
-static void trim_window(struct congestion *congestion, uint32_t packet_bytes)
+static void set_ceiling(struct congestion *congestion, float capacity, bool is_contested)
 {
-    if (congestion->window * packet_bytes > LEAST_WINDOW_BYTES)
-        congestion->window -= congestion->window / 32;
-    congestion->threshold = congestion->window;
+    struct congestion_bounds *bounds = &congestion->bounds;
+
+    congestion->event.has_set_ceiling = true;
+    bounds->capacity = capacity;
+    bounds->is_contested = is_contested;
+    bounds->ceiling = MAX((is_contested ? YIELD_BETA : BETA) * capacity, least_window(congestion));
+    set_window(congestion, congestion->window);
+    bounds->floor = MIN(bounds->floor, congestion->window);
 }
 
-/* A queue that overflows drops packets in runs, or drops many.  So a packet that is lost alone is
- * weak evidence of congestion, and costs only a 32nd of the window. */
-void congestion_lost(struct congestion *congestion, struct congestion_signal signal, uint32_t count)
+/* The path carried the window less what it lost. */
+static void cut_to_capacity(struct congestion *congestion)
 {
-    if (count > 1)
-        cut_window(congestion, signal);
+    float before = congestion->event.window;
+    float carried = MAX(before - congestion->event.lost, before / 2);
+
+    if (is_in_first_window(congestion)) {
+        set_window(congestion, MIN(congestion->window, BETA * carried));
+        return;
+    }
+    set_ceiling(congestion, carried, false);
+    if (congestion->senders > 1 &&
+        (congestion->shared_window <= 0 || carried < congestion->shared_window))
+        congestion->shared_window = carried;
+}
+
+void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_flight)
+{
+    const struct delay *delay = &congestion->delay;
+    enum loss_cause cause = count > 1 ? LOSS_HEAVY : LOSS_AT_RANDOM;
+
+    join_event(congestion, in_flight);
+    congestion->event.lost += (float)count * congestion->packet;
+    if (congestion_has_round_trip(congestion) && !is_in_first_window(congestion)) {
+        float own_queue =
+            (float)(delay_target(delay) - delay_least(delay)) +
+            2 * own_backlog(congestion) / congestion->event.window * (float)delay->smoothed;
+
+        cause = overflow_lost(&congestion->overflow, count, delay_has_queue(delay), own_queue);
+    }
+    if ((cause != LOSS_AT_RANDOM || congestion->bounds.is_contested) &&
+        congestion->event.was_at_height && congestion->overflow.full > 0 && must_yield(congestion))
+        set_ceiling(congestion, congestion->event.window, true);
+    else if (cause == LOSS_HEAVY)
+        cut_to_capacity(congestion);
+}
+
+void congestion_undo(struct congestion *congestion)
+{
+    if (!congestion->event.may_undo)
+        return;
+    congestion->event.may_undo = false;
+    congestion->window = MAX(congestion->window, congestion->event.window);
+    congestion->bounds = congestion->event.bounds;
+    congestion->overflow.full = congestion->event.full_queue;
+}
+
+void congestion_marked(struct congestion *congestion, uint32_t in_flight)
+{
+    join_event(congestion, in_flight);
+    congestion->event.may_undo = false;
+    cut_to_capacity(congestion);
+}
+
+void congestion_timed_out(struct congestion *congestion)
+{
+    congestion->window = MIN(congestion->window, 2 * congestion->packet);
+    congestion->eagerness = most_eagerness(congestion);
+}
+
+/* The step of a round trip towards the mean rate of the receiver's senders. */
+static float step_to_mean(const struct congestion *congestion, float mean_rate)
+{
+    float step = (mean_rate * (float)congestion->delay.smoothed - congestion->on_wire) / 4;
+    float most = congestion->window / 8 + congestion->packet / 2;
+
+    return congestion->senders > 1 && mean_rate > 0 ? MAX(MIN(step, most), -most) : 0;
+}
+
+/* Where the drains show that we have under a third of the link, the floor rises quickly.  Else it
+ * rises as CUBIC does, by the clock, which a long queue does not slow. */
+static float floor_step(const struct congestion *congestion)
+{
+    const struct delay *delay = &congestion->delay;
+    float floor = congestion->bounds.floor, step = reno_step(congestion, floor);
+
+    if (!delay_is_shared(delay))
+        return step;
+    if (2 * (uint64_t)delay->smoothed < (uint64_t)delay->base + delay_shared_target(delay) &&
+        (float)congestion->delivered > (float)congestion->event.end + 4 * congestion->window)
+        return floor / 2;
+    return step * (1 + (float)delay_queued(delay) / (4 * MILLISECOND));
+}
+
+/* Longer than senders like us would keep it. */
+static bool is_queue_long(const struct congestion *congestion)
+{
+    uint64_t usual = delay_least(&congestion->delay) / 16 + MILLISECOND;
+
+    return delay_queued(&congestion->delay) > (congestion->senders > 1 ? 2 * usual : usual);
+}
+
+/* The floor follows the window from below, and grows while others press on the window. */
+static void move_floor(struct congestion *congestion, const struct congestion_sample *sample,
+                       float alone, float shared, float round_trips)
+{
+    bool is_shared = delay_is_shared(&congestion->delay);
+    float window = (float)sample->window, *floor = &congestion->bounds.floor;
+    float followed = (is_shared ? 1 : FLOOR_PART) * MIN(window, alone);
+    bool is_holding = *floor > alone;
+    bool is_ahead = congestion->to_mean < 0 &&
+                    window > 1.15F * sample->mean_rate * (float)congestion->delay.smoothed;
+
+    if (is_ahead && is_holding && !is_shared)
+        *floor -= round_trips * *floor / 16;
+    else if (*floor < followed)
+        *floor += round_trips * (followed - *floor) / 4;
+    if ((is_holding || is_shared || is_queue_long(congestion)) && *floor < shared)
+        *floor += round_trips * MAX(floor_step(congestion), congestion->to_mean);
+}
+
+/* The floor holds the window above what we would take alone, but at half of the link at most.  Only
+ * a busy link moves it far down to the mean, since the others may be slow for reasons of their own.
+ */
+static float choose_aim(struct congestion *congestion, const struct congestion_sample *sample,
+                        float round_trips)
+{
+    const struct delay *delay = &congestion->delay;
+    float window = (float)sample->window;
+    float alone = window_for(congestion, window, delay_target(delay));
+    float shared = window_for(congestion, window, delay_shared_target(delay));
+
+    move_floor(congestion, sample, alone, shared, round_trips);
+    if (delay_has_queue(delay))
+        alone += MIN(congestion->to_mean + own_backlog(congestion) / 2, 0);
     else
-        trim_window(congestion, signal.packet_bytes);
+        alone += window * congestion->eagerness;
+    return MAX(alone, MIN(shared, congestion->bounds.floor));
 }
 
-void congestion_marked(struct congestion *congestion, struct congestion_signal signal)
+/* Only a window that is used shows what the path has room for. */
+static void learn_from_window(struct congestion *congestion, float window, float round_trips)
 {
-    cut_window(congestion, signal);
+    float *shared = &congestion->shared_window;
+
+    if (!delay_has_queue(&congestion->delay) || is_in_first_window(congestion))
+        congestion->eagerness =
+            MIN(congestion->eagerness * (1 + round_trips), most_eagerness(congestion));
+    if (*shared > 0)
+        *shared += round_trips * (window - *shared) / (window < *shared ? 2 : 8);
+    else if (congestion->senders > 1)
+        *shared = window;
+}
+
+/* Each sample moves the window towards its aim by the part of a round trip that it stands for. */
+void congestion_sample(struct congestion *congestion, const struct congestion_sample *sample,
+                       uint64_t now)
+{
+    struct delay *delay = &congestion->delay;
+    float round_trips =
+        MIN((float)(congestion->delivered - congestion->sampled_at) / congestion->window, 1);
+    float on_wire = (float)sample->in_flight * (float)sample->round_trip /
+                    ((float)sample->round_trip + (float)sample->waited);
+    bool is_used = 2 * sample->in_flight >= sample->window;
+
+    delay_sample(delay, sample->round_trip, sample->their_clock, now);
+    congestion->sampled_at = congestion->delivered;
+    congestion->on_wire += (on_wire - congestion->on_wire) / 4;
+    congestion->to_mean = step_to_mean(congestion, sample->mean_rate);
+    congestion->height = MAX(congestion->height, congestion->window);
+    bool has_queue = delay_has_queue(delay) && !is_in_first_window(congestion);
+
+    if (has_queue)
+        congestion->eagerness = MAX(congestion->eagerness * (1 - round_trips), LEAST_EAGERNESS);
+    if (is_used)
+        learn_from_window(congestion, (float)sample->window, round_trips);
+    if (overflow_sample(&congestion->overflow, sample->round_trip - delay_least(delay), round_trips,
+                        delay_follows_drain(delay, now)) &&
+        must_yield(congestion)) {
+        join_event(congestion, sample->in_flight);
+        if (congestion->event.was_at_height)
+            set_ceiling(congestion, congestion->event.window, true);
+    }
+    float change = choose_aim(congestion, sample, is_used ? round_trips : 0) - congestion->window;
+
+    if (change < 0 && has_queue)
+        set_window(congestion, congestion->window + round_trips * change);
+    else if (change > 0 && is_used)
+        set_window(congestion,
+                   congestion->window + MIN(round_trips * (1 + congestion->eagerness), 1) * change);
 }
 
 unsigned congestion_region_limit(unsigned limit, unsigned most, bool was_marked)

@@ -1,45 +1,110 @@
-/* Congestion control: how many packets a sender may have in flight.
+/* Congestion control: how many bytes may be sent on a path now.  It is pure: the caller reports
+ * what became of its packets, and gives the time.  docs/protocol.md explains the rules.
  *
- * It does no I/O.  The caller reports what became of its packets, and asks how many more may go.  A
- * packet's position is its distance from the first one that is not yet acknowledged. */
+ * The window follows the round trip, to keep a few packets in the queue (delay.h).  That alone
+ * would yield everything to TCP, so it has a floor, which behaves as a TCP window does.  A queue
+ * that is too short to measure sets a ceiling, by overflowing or by marks.  A device that cannot
+ * measure the network's delay reports no round trip, and then only the ceiling applies, with no
+ * pacing. */
 #pragma once
 
-#include "base/compiler.h"
+#include "ptl_ips/path/delay.h"
+#include "ptl_ips/path/overflow.h"
 
-/* All in packets. */
-struct congestion {
-    uint16_t window;
-    uint16_t threshold; /* of slow start: below it, the window doubles in each round trip */
-    uint16_t recovery;  /* packets before this position were sent before the last cut */
+/* Sizes are in bytes on the wire. */
+struct congestion_bounds {
+    float floor, ceiling;
+    float capacity;    /* the window that the path carried when the ceiling was last set */
+    bool is_contested; /* it was set for the sake of other traffic */
 };
 
-/* Here and below, @limit is the largest window that the receiver allows. */
-void congestion_init(struct congestion *congestion, uint32_t limit);
+/* The losses and marks of one round trip. */
+struct congestion_event {
+    uint64_t end; /* by `delivered` */
+    float lost;
+    bool was_at_height; /* the window was steady, and had not given way since the last event */
+    bool has_set_ceiling;
+    bool may_undo;
 
-/* How many packets may be sent now. */
-static inline uint32_t congestion_room(const struct congestion *congestion, uint32_t in_flight)
+    /* As they were before. */
+    float window, full_queue;
+    struct congestion_bounds bounds;
+};
+
+struct congestion {
+    float window;
+    struct congestion_bounds bounds;
+    float eagerness;     /* the part of the window that a round trip with no queue adds */
+    float height;        /* the greatest window since the last event */
+    float shared_window; /* that has lately filled the link together with other senders'; or 0 */
+    float to_mean;       /* what a round trip adds, to make our rate equal to theirs */
+    float on_wire; /* how much of what is in flight is in the network, and not at the receiver */
+    float packet;  /* a full one */
+    uint32_t first_window;
+    uint32_t senders; /* that the receiver has */
+    uint64_t paced_until;
+    uint64_t asked_at; /* for room, last */
+    uint64_t delivered;
+    uint64_t sampled_at; /* `delivered`, at the last sample */
+    struct congestion_event event;
+    struct delay delay;
+    struct overflow overflow;
+};
+
+static inline bool congestion_has_round_trip(const struct congestion *congestion)
 {
-    return in_flight < congestion->window ? congestion->window - in_flight : 0;
+    return congestion->delay.smoothed;
 }
 
-/* @count more packets are acknowledged.  @total is a running count that includes them, from any
- * start. */
-void congestion_acknowledged(struct congestion *congestion, uint32_t count, uint32_t total,
-                             uint32_t limit);
+void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t first_window);
 
-/* A packet that showed congestion, and the sender's state when it learns of that. */
-struct congestion_signal {
-    int32_t position;        /* negative if the packet has been acknowledged since */
-    uint32_t unacknowledged; /* packets */
-    uint32_t packet_bytes;   /* the payload of a full one */
+/* The receiver has @senders, ourselves among them. */
+void congestion_count_senders(struct congestion *congestion, uint32_t senders);
+
+/* Sending begins again after a pause. */
+void congestion_restart(struct congestion *congestion);
+
+struct congestion_room {
+    uint32_t window; /* the bytes that the window has free */
+    uint32_t paced;  /* of those, the bytes that may go now */
+    uint64_t wait;   /* if `paced` is the less: until more may go */
 };
 
-/* @count packets in a row were lost, starting with that of @signal. */
-void congestion_lost(struct congestion *congestion, struct congestion_signal signal,
-                     uint32_t count);
+/* Each is a whole number of full packets. */
+struct congestion_room congestion_room(struct congestion *congestion, uint32_t in_flight,
+                                       uint64_t now);
 
-/* The packet arrived, but a switch had marked it (FECN). */
-void congestion_marked(struct congestion *congestion, struct congestion_signal signal);
+void congestion_sent(struct congestion *congestion, uint32_t bytes, uint64_t now);
+
+/* After how many bytes the sender should ask for a report. */
+uint32_t congestion_report_interval(const struct congestion *congestion);
+
+/* The receiver has @bytes more, out of the @in_flight that there were. */
+void congestion_delivered(struct congestion *congestion, uint32_t bytes, uint32_t in_flight);
+
+/* What a report says of a packet that asked for it. */
+struct congestion_sample {
+    uint32_t round_trip;        /* in the network, in nanoseconds */
+    uint32_t waited;            /* besides, in the two hosts */
+    uint32_t window, in_flight; /* as the packet left */
+    float mean_rate; /* of the receiver's senders, in bytes for each nanosecond; 0 if unknown */
+    uint32_t their_clock; /* see delay_sample() */
+};
+
+void congestion_sample(struct congestion *congestion, const struct congestion_sample *sample,
+                       uint64_t now);
+
+/* @count packets in a row are lost. */
+void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_flight);
+
+/* The last loss was none: the packet was only late. */
+void congestion_undo(struct congestion *congestion);
+
+/* A packet has met congestion, by ECN or by Omni-Path's FECN. */
+void congestion_marked(struct congestion *congestion, uint32_t in_flight);
+
+/* Nothing has been heard for so long that the path may have changed. */
+void congestion_timed_out(struct congestion *congestion);
 
 /* TID flows have no window; instead their receiver limits the regions that are open at once.
  * Returns that limit, at most @most, after a region has ended. */

@@ -66,6 +66,11 @@ static bool filter_is_from(struct hal *hal, const struct hal_packet *packet, uin
     return filter_inner(hal)->ops->is_from(filter_inner(hal), packet, locator);
 }
 
+static struct hal_time filter_clock(struct hal *hal)
+{
+    return filter_inner(hal)->ops->clock(filter_inner(hal));
+}
+
 static bool filter_region_open(struct hal *hal, void *pages, uint32_t length,
                                struct hal_region *region)
 {
@@ -108,6 +113,7 @@ void *filter_create(struct hal *inner, size_t size)
         .send_bulk = filter_send_bulk,
         .receive = filter_receive,
         .service = filter_service,
+        .clock = inner->ops->clock ? filter_clock : NULL,
         .region_open = filter_region_open,
         .region_close = filter_region_close,
         .region_is_drained = filter_region_is_drained,

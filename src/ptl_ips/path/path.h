@@ -16,7 +16,7 @@ struct path_engine {
     struct hal *rails[HAL_MAX_RAILS]; /* the devices, each behind its filters */
     unsigned rail_count;
     uint8_t dead_rails; /* a bit for each */
-    uint64_t now;       /* as of the last pass */
+    uint64_t now;       /* as of the last pass, or of path_read_clock() */
     uint64_t random;
     uint32_t mtu;                      /* the largest payload that every rail carries */
     uint16_t path_uses[HAL_MAX_RAILS]; /* see path_next_number() */
@@ -72,6 +72,23 @@ static inline unsigned path_next_rail(struct path *path, unsigned rail_count)
 static inline bool rail_is_dead(const struct path_engine *engine, unsigned rail)
 {
     return engine->dead_rails >> rail & 1;
+}
+
+/* Whether the devices stamp packets as they arrive, so that the network's delay can be measured. */
+static inline bool path_has_clock(const struct path_engine *engine)
+{
+    return engine->rails[0]->ops->clock;
+}
+
+/* Brings `now` up to date if the device can, and returns the wall clock, or else 0. */
+static inline uint64_t path_read_clock(struct path_engine *engine)
+{
+    if (!path_has_clock(engine))
+        return 0;
+    struct hal_time time = engine->rails[0]->ops->clock(engine->rails[0]);
+
+    engine->now = time.now;
+    return time.wall;
 }
 
 /* The time as packets carry it. */

@@ -92,9 +92,11 @@ enum {
 
     WORD_EPOCH = 2,     /* PROBE: counts the flow's resends.  Its answer repeats it */
     WORD_TIME = 3,      /* PROBE, its answer, KEEPALIVE: microseconds by the prober's clock */
+    WORD_TIMED_PSN = 2, /* any other report with BIT_TIMED: the last packet that asked for it */
+    WORD_CLOCK = 3,     /* the same: its sender's wall clock, in microseconds */
     WORD_SEEN = 4,      /* ACK, NAK, RNR: the PSN after the last that is known to have been sent */
-    WORD_MARKS = 5,     /* ACK, NAK, RNR: reserved to count ECN marks; 0 */
-    WORD_ACK_DELAY = 6, /* ACK, NAK, RNR: reserved for how long the receiver delayed it; 0 */
+    WORD_BUDGET = 5, /* ACK, NAK, RNR: the receiver's senders, and above them a grant of packets */
+    WORD_ACK_DELAY = 6, /* with BIT_TIMED: nanoseconds since that packet, or the probe, arrived */
     WORD_FOR_GOOD = 2,  /* CLOSE: 1 if the whole endpoint is closing */
     WORD_SENDER_ID = 4, /* PROBE, CLOSE, RESET: its sender's id for the connection */
     WORD_EPID = 5,      /* PROBE, CLOSE: two words, its sender's */
@@ -102,14 +104,20 @@ enum {
 
 /* The engine's bits of hal_header.kdeth. */
 enum {
-    BITS_ORDER = 0xffff,   /* TINY, EAGER, OFFER: the order among messages */
-    BITS_DATA_FLOW = 0x7,  /* GRANT, REGION: the flow for the data */
-    BITS_RNR_CODE = 0x1f,  /* RNR */
-    BITS_FLOW_SHIFT = 16,  /* three bits */
-    BITS_KIND_SHIFT = 19,  /* TINY, EAGER, OFFER: three bits, the first message's kind */
-    BITS_TINY_SHIFT = 22,  /* TINY: four bits of length */
-    BIT_ANSWER = 1 << 22,  /* ACK, NAK: it answers a PROBE */
-    BIT_STAGED = 1 << 22,  /* OFFER: reading it may fail, so its last byte must go as DATA */
+    BITS_ORDER = 0xffff,    /* TINY, EAGER, OFFER: the order among messages */
+    BITS_DATA_FLOW = 0x7,   /* GRANT, REGION: the flow for the data */
+    BITS_SENDERS_SHIFT = 3, /* GRANT: the senders that its own has, up to WIRE_MOST_SENDERS */
+    WIRE_MOST_SENDERS = 0x1fff,
+    BITS_RNR_CODE = 0x1f,    /* RNR */
+    BITS_RATE_SHIFT = 5,     /* ACK, NAK, RNR: eleven bits, see budget_rate_code() */
+    BITS_BACKLOG = 0xffff,   /* PROBE: packets for which it asks a grant */
+    BITS_FLOW_SHIFT = 16,    /* three bits */
+    BITS_KIND_SHIFT = 19,    /* TINY, EAGER, OFFER: three bits, the first message's kind */
+    BITS_TINY_SHIFT = 22,    /* TINY: four bits of length */
+    BIT_ANSWER = 1 << 22,    /* ACK, NAK: it answers a PROBE */
+    BIT_TIMED = 1 << 23,     /* ACK, NAK, RNR: it has WORD_ACK_DELAY */
+    BIT_DUPLICATE = 1 << 24, /* ACK, NAK, RNR: a packet has come twice since the last */
+    BIT_STAGED = 1 << 22,    /* OFFER: reading it may fail, so its last byte must go as DATA */
     BIT_SPOILED = 1 << 22, /* DATA of the last grant: reading has failed, and so must the receive */
 };
 

@@ -1,24 +1,20 @@
 /* Which bytes of its rendezvous a receiver asks for next, how, and on which flow. */
 #include "ptl_ips/transfer/parts.h"
 
-enum { LEAST_GRANT_PACKETS = 8, LEAST_REGION = 4 * HAL_PAGE };
-
-/* How many bytes the connection may have granted at once.  Each sender gets an equal share of the
- * receive queue, so one that has stopped holds up no other. */
-static uint32_t grant_allowance(const struct xfer_conn *conn)
-{
-    const struct xfer_engine *engine = xfer_engine_of(conn);
-    uint32_t senders = engine->granting_conns + !conn->granted_bytes;
-    uint64_t share =
-        (uint64_t)xfer_caps(conn)->queue_bytes * engine->flow.path.rail_count / senders;
-
-    return MAX(MIN(share, 1024 * MIB), 2U * LEAST_GRANT_PACKETS * conn->flow.mtu);
-}
+enum { /* To one peer at once.  It need only keep the sender busy, whose flows keep within our
+          budget. */
+       MOST_GRANTED = 8 * MIB,
+       LEAST_REGION = 4 * HAL_PAGE
+};
 
 /* Bulk flows take turns, which stripes a message over the rails. */
 static struct flow *choose_data_flow(struct xfer_conn *conn, uint32_t bytes)
 {
-    if (conn->flow.flow_count == 1 || bytes < MIN(xfer_caps(conn)->dma_threshold, conn->flow.mtu))
+    const struct hal_caps *caps = xfer_caps(conn);
+    uint32_t least_bulk =
+        caps->has_dma ? MIN(caps->dma_threshold, conn->flow.mtu) : conn->flow.mtu + 1U;
+
+    if (conn->flow.flow_count == 1 || bytes < least_bulk)
         return &conn->flow.flows[0];
     unsigned rail = path_next_rail(&conn->flow.path, flow_conn_rail_count(&conn->flow));
 
@@ -34,8 +30,13 @@ static bool queue_grant(struct flow *flow, struct transfer *transfer, uint32_t b
     if (!send)
         return false;
     rendezvous_describe_grant(&send->header, transfer, flow, bytes);
+    if (bytes > conn->flow.mtu) {
+        uint32_t senders = flow_conn_count_as_sender(&conn->flow);
+
+        send->header.kdeth |= MIN(senders, WIRE_MOST_SENDERS) << BITS_SENDERS_SHIFT;
+    }
     transfer->granted += bytes;
-    rendezvous_count_granted(conn, bytes);
+    conn->granted_bytes += bytes;
     return true;
 }
 
@@ -45,17 +46,16 @@ enum step { GRANTED, MUST_WAIT, OUT_OF_MEMORY };
  * first page boundary, and whatever else is left. */
 static enum step grant_next(struct xfer_conn *conn, struct transfer *transfer)
 {
-    uint32_t allowed = grant_allowance(conn);
     uint64_t left = transfer->wanted - transfer->granted;
     uint64_t pageable = left - (left && transfer->sender_is_staged); /* see BIT_STAGED */
     uint32_t head = -((uintptr_t)transfer->msg->buffer + transfer->granted) % HAL_PAGE;
     bool has_pages = regions_are_usable(conn) && pageable >= head + LEAST_REGION;
     uint32_t most = MIN(has_pages ? pageable : left, xfer_engine_of(conn)->grant_size);
-    uint32_t bytes = MIN(most, allowed / 2);
+    uint32_t bytes = most;
 
     if (has_pages)
         bytes = head ? head : MAX(bytes / HAL_PAGE, 1) * HAL_PAGE;
-    if ((bytes && conn->granted_bytes + bytes > allowed) ||
+    if ((bytes && conn->granted_bytes + bytes > MOST_GRANTED) ||
         (has_pages && regions_are_at_limit(conn)))
         return MUST_WAIT;
     if (bytes && !transfer_assign_id(transfer))

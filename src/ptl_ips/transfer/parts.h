@@ -100,8 +100,6 @@ enum flow_delivery rendezvous_receive_data(struct xfer_conn *conn, const struct 
 void rendezvous_describe_grant(struct hal_header *header, const struct transfer *transfer,
                                const struct flow *flow, uint32_t bytes);
 
-/* Adds @bytes, which may be negative, to the DATA that the connection awaits. */
-void rendezvous_count_granted(struct xfer_conn *conn, int64_t bytes);
 void rendezvous_stop_granting(struct xfer_conn *conn, struct transfer *transfer);
 void rendezvous_end_region(struct xfer_conn *conn, struct transfer *transfer, uint32_t bytes,
                            enum wire_outcome outcome);
@@ -129,5 +127,5 @@ void regions_drop(struct xfer_conn *conn);
 
 /* grant.c */
 
-/* Queues as many grants as the receive queue can take.  False without memory. */
+/* Queues the grants that are due.  False without memory. */
 bool grants_push(struct xfer_conn *conn);

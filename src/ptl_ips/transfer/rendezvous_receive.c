@@ -33,13 +33,6 @@ void rendezvous_describe_grant(struct hal_header *header, const struct transfer 
     header->word[WORD_GRANTED] = bytes;
 }
 
-void rendezvous_count_granted(struct xfer_conn *conn, int64_t bytes)
-{
-    xfer_engine_of(conn)->granting_conns -= conn->granted_bytes != 0;
-    conn->granted_bytes += bytes;
-    xfer_engine_of(conn)->granting_conns += conn->granted_bytes != 0;
-}
-
 void rendezvous_stop_granting(struct xfer_conn *conn, struct transfer *transfer)
 {
     chain_remove(&conn->granting, &transfer->link);
@@ -67,7 +60,7 @@ void rendezvous_end_region(struct xfer_conn *conn, struct transfer *transfer, ui
             rendezvous_stop_granting(conn, transfer);
     }
     if (outcome == OUTCOME_REVOKED)
-        rendezvous_count_granted(conn, bytes);
+        conn->granted_bytes += bytes;
     else
         count_arrived(conn, transfer, bytes);
 }
@@ -95,7 +88,7 @@ enum flow_delivery rendezvous_receive_data(struct xfer_conn *conn, const struct 
     }
     if (transfer->moved + bytes == transfer->wanted)
         flow_owe(&conn->flow.flows[wire_flow(header)], OP_ACK);
-    rendezvous_count_granted(conn, -(int64_t)bytes);
+    conn->granted_bytes -= bytes;
     count_arrived(conn, transfer, bytes);
     if (conn->granting.first)
         flow_conn_mark_ready(&conn->flow);

@@ -45,6 +45,7 @@ static bool serve_grant(struct xfer_conn *conn, struct transfer *transfer,
 
     if (header->opcode == OP_REGION)
         return tid_send_start(flow, transfer, packet);
+    flow_conn_note_senders(&conn->flow, header->kdeth >> BITS_SENDERS_SHIFT & WIRE_MOST_SENDERS);
     return data_queue(flow, transfer, header->word[WORD_RECEIVE_ID], transfer->granted,
                       header->word[WORD_GRANTED]);
 }

@@ -24,7 +24,6 @@ void xfer_engine_init(struct xfer_engine *engine, const struct config *config,
     engine->in_pass = false;
     engine->grant_size = config->rendezvous_window == CONFIG_UNSET ? path->rails[0]->caps.grant_size
                                                                    : config->rendezvous_window;
-    engine->granting_conns = 0;
     engine->region_fragment = largest_expected_payload(path);
     list_init(&engine->unread);
     list_init(&engine->aborted);
@@ -101,12 +100,13 @@ void xfer_conn_abort(struct xfer_conn *conn)
     data_drop_unread(conn);
     fail_transfers(&conn->moving);
     fail_transfers(&conn->granting);
-    rendezvous_count_granted(conn, -(int64_t)conn->granted_bytes);
+    conn->granted_bytes = 0;
     tid_sends_drop(conn);
     for (unsigned i = 0; i < conn->flow.flow_count; i++)
         empty_flow(&conn->flow.flows[i]);
     fail_pending(conn);
     list_detach(&conn->flow.ready);
+    flow_conn_fini(&conn->flow);
 }
 
 NOINLINE uint64_t xfer_schedule(struct xfer_conn *conn, uint64_t due)

@@ -26,7 +26,6 @@ struct xfer_engine {
     struct ptl_host *host;
     bool in_pass; /* sending can then be left to the end of the pass */
     uint32_t grant_size;
-    uint32_t granting_conns; /* with granted_bytes above 0 */
     struct list unread;  /* DATA of staged sends that is in no flow yet, since it is being read */
     struct list aborted; /* transfers of ended connections, whose data a device may still read */
 

@@ -14,7 +14,6 @@ static struct personality choose_udp(struct run *run)
     udp.receive_room = PICK(run, 64 * KIB, 208 * KIB, 4 * MIB);
     udp.receive_headers = udp.receive_room / KIB;
     udp.caps.queue_bytes = udp.receive_room / 2;
-    udp.caps.queue_packets = MAX(udp.caps.queue_bytes / udp.caps.mtu, 4);
     udp.send_room = 2 * udp.caps.mtu + PICK(run, 16 * KIB, 208 * KIB, 4 * MIB);
     udp.bytes_per_us = PICK(run, 125, 1250, 12500);
     udp.bounces = !one_in(run, 3);

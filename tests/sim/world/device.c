@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define WALL_CLOCK_AT_START (UINT64_C(1700000000) * SECOND)
+
 struct personality personality_udp(void)
 {
     return (struct personality){
@@ -18,7 +20,8 @@ struct personality personality_udp(void)
                   .psn_bits = 31,
                   .grant_size = 960 * KIB,
                   .queue_bytes = 128 * KIB,
-                  .queue_packets = 93,
+                  .queue_packets = UINT32_MAX,
+                  .first_window = 24 * KIB,
                   .min_timeout = 200 * MICROSECOND,
                   .timer_scale = 1,
                   .has_cookies = true,
@@ -48,6 +51,7 @@ struct personality personality_adapter(void)
                   .grant_size = 128 * KIB,
                   .queue_bytes = MIB,
                   .queue_packets = 128,
+                  .first_window = 512 * KIB,
                   .min_timeout = 200 * MICROSECOND,
                   .timer_scale = 1,
                   .link_gbps = 100,
@@ -123,6 +127,13 @@ static bool admit(struct device *device, struct packet *packet)
     return true;
 }
 
+static struct hal_time device_clock(struct hal *hal)
+{
+    const struct device *device = device_of(hal);
+
+    return (struct hal_time){ device->world->now + WALL_CLOCK_AT_START, device->world->now };
+}
+
 void device_take(struct device *device, struct packet *packet)
 {
     bool is_full = device->queued_packets >= device->personality.receive_headers;
@@ -136,6 +147,7 @@ void device_take(struct device *device, struct packet *packet)
         damage_header(packet, device->world->now);
     device->queued_packets++;
     device->arrivals++;
+    packet->arrived = device->ops.clock ? device_clock(&device->hal).wall : 0;
     list_append(&device->queue, &packet->link);
     device->wake(device->owner);
 }
@@ -155,6 +167,7 @@ static struct hal_packet to_hal_packet(struct device *device, struct packet *pac
         .status = packet->status,
         .net_error = packet->status == HAL_BOUNCED ? NET_ERROR_CLOSED_PORT : NET_ERROR_NONE,
         .congested = packet->congested,
+        .arrived = packet->arrived,
         .source_port = (uint16_t)packet->from,
     };
 }
@@ -222,6 +235,7 @@ struct device *device_open(struct world *world, const struct personality *person
                  .is_from = device_is_from,
                  .receive = device_receive,
                  .service = device_service,
+                 .clock = personality->is_udp ? device_clock : NULL,
                  .prepare_sleep = device_prepare_sleep },
         .personality = *personality,
         .world = world,

@@ -178,9 +178,9 @@ void node_check_idle(const struct node *node)
         sends += pool_count_used(&ips->xfer.flow.send_pools[i]);
     for (unsigned rail = 0; rail < node->spec.rails; rail++)
         regions += node->devices[rail]->regions ? node->devices[rail]->regions->open : 0;
-    if (sends || regions || ips->xfer.flow.queued_bytes || ips->xfer.granting_conns ||
+    if (sends || regions || ips->xfer.flow.queued_bytes || ips->xfer.flow.sender_count ||
         ips_is_busy(ips))
-        world_fail("%c is idle, but has %zu sends, %zu regions, %lu bytes queued and grants to %u",
+        world_fail("%c is idle, but has %zu sends, %zu regions, %lu bytes queued and %u senders",
                    node->spec.name, sends, regions, ips->xfer.flow.queued_bytes,
-                   ips->xfer.granting_conns);
+                   ips->xfer.flow.sender_count);
 }

@@ -19,6 +19,7 @@ struct packet {
     struct list link;
     struct world *world;
     uint64_t from, to; /* locators */
+    uint64_t arrived;  /* by the wall clock, at a device that has one */
     char sender;       /* its node's name */
     uint8_t service_level, path;
     uint8_t status; /* enum hal_status; a link sets it to have the device report that harm */

@@ -1,0 +1,347 @@
+#include "ptl_ips/flow/sender.h"
+
+#include <stdlib.h>
+
+enum { PACKET_OVERHEAD = 100 }; /* our header and the network's */
+
+#define IDLE_LIFE (2 * SECOND)
+#define LEAST_REORDER_TIME (250 * MICROSECOND)
+#define LONGEST_ROUND_TRIP SECOND
+
+static uint64_t now_of(const struct flow_conn *conn)
+{
+    return conn->path.engine->now;
+}
+
+static uint32_t full_packet(const struct flow *flow)
+{
+    return flow->fragment + PACKET_OVERHEAD;
+}
+
+uint32_t send_wire_bytes(const struct flow *flow, const struct send *send, uint32_t psn,
+                         uint32_t count)
+{
+    uint64_t start = (uint64_t)(psn - send->first) * flow->fragment;
+
+    return MIN(send->length - start, (uint64_t)count * flow->fragment) + count * PACKET_OVERHEAD;
+}
+
+/* Of the packets from flow->acked up to @end, which have all been sent. */
+static uint32_t bytes_up_to(struct flow *flow, uint32_t end)
+{
+    uint32_t bytes = 0, psn = flow->acked;
+
+    for (struct list *at = flow->queue.first; psn != end; at = at->next) {
+        const struct send *send = send_at(at);
+        uint32_t count = MIN(end - psn, send->first + send->packets - psn);
+
+        bytes += send_wire_bytes(flow, send, psn, count);
+        psn += count;
+    }
+    return bytes;
+}
+
+/* Until the peer says otherwise, it is taken to have as many senders as we have receivers, as it
+ * does in an all-to-all. */
+struct sender *sender_get(struct flow_conn *conn)
+{
+    if (likely(conn->sender))
+        return conn->sender;
+    struct flow_engine *engine = flow_engine_of(conn);
+    unsigned rails = flow_conn_rail_count(conn);
+    struct sender *sender = malloc(sizeof(*sender) + rails * sizeof(sender->rails[0]));
+
+    if (!sender)
+        return NULL;
+    *sender = (struct sender){ .wake_at = NEVER,
+                               .used_at = now_of(conn),
+                               .senders = ++engine->sender_count };
+    for (unsigned i = 0; i < conn->flow_count; i++) {
+        struct flow *flow = &conn->flows[i];
+
+        sender->flows[i].unacked_bytes = bytes_up_to(flow, flow->sent);
+        sender->flows[i].granted = flow->sent;
+        congestion_init(&sender->rails[flow_rail(flow)], full_packet(flow),
+                        flow_hal(flow)->caps.first_window);
+    }
+    conn->sender = sender;
+    return sender;
+}
+
+void sender_destroy(struct flow_conn *conn)
+{
+    flow_engine_of(conn)->sender_count -= conn->sender != NULL;
+    free(conn->sender);
+    conn->sender = NULL;
+}
+
+uint64_t sender_schedule(struct flow_conn *conn)
+{
+    const struct sender *sender = conn->sender;
+
+    if (!flow_conn_is_acknowledged(conn))
+        return sender->wake_at;
+    if (now_of(conn) < sender->used_at + IDLE_LIFE)
+        return sender->used_at + IDLE_LIFE;
+    sender_destroy(conn);
+    return NEVER;
+}
+
+uint32_t sender_in_flight(struct flow *flow)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+    uint32_t bytes = 0;
+
+    for (unsigned i = flow_rail(flow) ? flow->index : 0;
+         i <= MAX(flow->index, 1) && i < conn->flow_count; i++) {
+        const struct flow_sender *state = &conn->sender->flows[i];
+
+        bytes += state->unacked_bytes -
+                 MIN(state->unacked_bytes, state->buffered * full_packet(&conn->flows[i]));
+    }
+    return bytes;
+}
+
+/* Only what would wait in the receiver's queue counts against our share of that, and so a long path
+ * can hold more than a small queue. */
+static uint32_t budget_room(struct flow *flow, uint32_t in_flight, bool *needs_grant)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+    uint32_t share = budget_share(conn->queue_kib, conn->sender->senders, flow->fragment);
+    int32_t granted = (int32_t)(flow_sender_of(flow)->granted - flow->sent);
+    uint32_t most =
+        share / flow->fragment * full_packet(flow) + (uint32_t)flow_congestion(flow)->on_wire;
+
+    *needs_grant = !share && granted <= 0;
+    if (!share)
+        return MAX(granted, 0);
+    return MAX((most - MIN(most, in_flight)) / full_packet(flow), (uint32_t)MAX(granted, 0));
+}
+
+struct room sender_room(struct flow *flow)
+{
+    struct flow_conn *conn = flow_conn_of(flow);
+    uint32_t in_flight = sender_in_flight(flow), packet = (uint32_t)flow_congestion(flow)->packet;
+    struct congestion_room free = congestion_room(flow_congestion(flow), in_flight, now_of(conn));
+    struct room room;
+
+    uint32_t allowed = budget_room(flow, in_flight, &room.needs_grant);
+
+    packet = MIN(packet, full_packet(flow));
+    room.unacked = MIN(free.window / packet, allowed);
+    room.now = MIN(free.paced / packet, allowed);
+    if (!room.now && (room.unacked || flow_congestion(flow)->delay.probe_due != NEVER))
+        conn->sender->wake_at = MIN(conn->sender->wake_at, now_of(conn) + free.wait);
+    return room;
+}
+
+uint32_t sender_room_to_resend(struct flow *flow, uint32_t missing)
+{
+    struct flow_conn *conn = flow_conn_of(flow);
+    uint32_t in_flight = sender_in_flight(flow), packet = (uint32_t)flow_congestion(flow)->packet;
+    struct congestion_room free = congestion_room(
+        flow_congestion(flow), in_flight - MIN(in_flight, missing * packet), now_of(conn));
+
+    if (!free.paced && free.window)
+        conn->sender->wake_at = MIN(conn->sender->wake_at, now_of(conn) + free.wait);
+    return free.paced / packet;
+}
+
+/* The entries must last for a round trip, however many reports are asked for. */
+static bool is_time_to_time(struct flow *flow)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+
+    return now_of(conn) - conn->sender->timed_at >=
+           flow_congestion(flow)->delay.smoothed / (TIMED_PACKETS / 2);
+}
+
+void sender_note_sent(struct flow *flow, uint32_t bytes, bool is_timed)
+{
+    struct flow_conn *conn = flow_conn_of(flow);
+    struct sender *sender = conn->sender;
+    struct flow_sender *state = flow_sender_of(flow);
+
+    state->unacked_bytes += bytes;
+    if (serial_before(state->granted, flow->sent))
+        state->granted = flow->sent;
+    sender->used_at = now_of(conn);
+    congestion_sent(flow_congestion(flow), bytes, now_of(conn));
+    if (!is_timed || !is_time_to_time(flow))
+        return;
+    sender->timed_at = now_of(conn);
+    sender->timed[sender->next_timed++ % TIMED_PACKETS] =
+        (struct timed_packet){ now_of(conn), flow->sent - 1,
+                               (uint32_t)flow_congestion(flow)->window, sender_in_flight(flow),
+                               flow->index };
+}
+
+/* A report on a packet that was sent twice could be of either. */
+void sender_note_resent(struct flow *flow, uint32_t psn, uint32_t count, uint32_t bytes)
+{
+    struct flow_conn *conn = flow_conn_of(flow);
+
+    for (unsigned i = 0; i < TIMED_PACKETS; i++) {
+        struct timed_packet *timed = &conn->sender->timed[i];
+
+        if (timed->flow == flow->index && timed->psn - psn < count)
+            timed->sent_at = 0;
+    }
+    conn->sender->has_resent = true;
+    congestion_sent(flow_congestion(flow), bytes, now_of(conn));
+}
+
+static void note_delivered(struct flow *flow, uint32_t before)
+{
+    struct flow_conn *conn = flow_conn_of(flow);
+    uint32_t after = sender_in_flight(flow);
+
+    conn->sender->used_at = now_of(conn);
+    if (after < before)
+        congestion_delivered(flow_congestion(flow), before - after, before);
+}
+
+/* The first of the packets was missing.  The others are taken to be those that were buffered, until
+ * the next report counts those again. */
+void sender_note_acked(struct flow *flow, uint32_t upto)
+{
+    struct flow_sender *state = flow_sender_of(flow);
+    uint32_t before = sender_in_flight(flow);
+
+    state->unacked_bytes -= bytes_up_to(flow, upto);
+    state->buffered -= MIN(state->buffered, upto - flow->acked - 1);
+    if (upto == flow->sent)
+        state->buffered = 0;
+    note_delivered(flow, before);
+}
+
+void sender_note_buffered(struct flow *flow, const struct reported *reported)
+{
+    struct flow_sender *state = flow_sender_of(flow);
+    uint32_t before = sender_in_flight(flow), count = 0;
+
+    for (uint32_t i = 0; i < (reported->bits + 7) / 8; i++) {
+        state->bitmap[i] = reported->bitmap[i];
+        count += __builtin_popcount(reported->bitmap[i]);
+    }
+    state->reported = (struct reported){ state->bitmap, reported->from, reported->bits };
+    state->buffered = MIN(count, reported->bits);
+    note_delivered(flow, before);
+}
+
+/* The resend was not needed, so the path reorders: wait for longer before the next. */
+static void take_duplicate(struct flow *flow)
+{
+    struct sender *sender = flow_conn_of(flow)->sender;
+    uint64_t round_trip = flow_congestion(flow)->delay.smoothed;
+
+    if (!sender->has_resent)
+        return;
+    sender->has_resent = false;
+    sender->reorder_time =
+        MAX(MIN(2 * sender->reorder_time, MAX(round_trip, 8 * LEAST_REORDER_TIME)),
+            MAX(round_trip / 8, LEAST_REORDER_TIME));
+    congestion_undo(flow_congestion(flow));
+}
+
+static struct timed_packet *find_timed(struct flow *flow, uint32_t psn)
+{
+    struct sender *sender = flow_conn_of(flow)->sender;
+
+    for (unsigned age = 1; age <= TIMED_PACKETS; age++) {
+        struct timed_packet *timed = &sender->timed[(sender->next_timed - age) % TIMED_PACKETS];
+
+        if (timed->sent_at && timed->psn == psn && timed->flow == flow->index)
+            return timed;
+    }
+    return NULL;
+}
+
+/* The network's part of a round trip is what is left without the time for which the packet waited
+ * at the peer, and the report here.  It is 0 if the times make no sense, as after a step of a
+ * clock. */
+static uint32_t network_part(const struct hal_packet *report, uint64_t total, uint64_t wall)
+{
+    uint64_t here = wall - report->arrived, there = report->header->word[WORD_ACK_DELAY];
+
+    return here < total && there < total - here && total < LONGEST_ROUND_TRIP ? total - here - there
+                                                                              : 0;
+}
+
+/* Of the peer's senders, as a sample has it. */
+static float mean_rate(struct flow *flow, const struct hal_header *report)
+{
+    float payload =
+        budget_rate_of(report->kdeth >> BITS_RATE_SHIFT & ((1U << BUDGET_RATE_BITS) - 1));
+
+    return payload * (float)full_packet(flow) / (float)flow->fragment / SECOND;
+}
+
+static void take_timing(struct flow *flow, const struct hal_packet *report)
+{
+    const struct hal_header *header = report->header;
+    struct flow_conn *conn = flow_conn_of(flow);
+    uint64_t wall = path_read_clock(conn->path.engine), now = now_of(conn);
+
+    if (header->kdeth & BIT_ANSWER) {
+        uint64_t sent_at =
+            (now / MICROSECOND - (path_microseconds(conn->path.engine) - header->word[WORD_TIME])) *
+            MICROSECOND;
+        uint32_t round_trip = network_part(report, now - sent_at, wall);
+
+        if (round_trip)
+            delay_sample_probe(&flow_congestion(flow)->delay, round_trip, sent_at, now);
+        return;
+    }
+    struct timed_packet *timed = find_timed(flow, header->word[WORD_TIMED_PSN]);
+    uint64_t total = timed ? now - timed->sent_at : 0;
+    uint32_t round_trip = network_part(report, total, wall);
+
+    if (!round_trip)
+        return;
+    struct congestion_sample sample = { .round_trip = round_trip,
+                                        .waited = total - round_trip,
+                                        .window = timed->window,
+                                        .in_flight = timed->in_flight,
+                                        .mean_rate = mean_rate(flow, header),
+                                        .their_clock = header->word[WORD_CLOCK] +
+                                                       (wall - report->arrived) / MICROSECOND };
+
+    timed->sent_at = 0;
+    path_sample_round_trip(&conn->path, total / MICROSECOND);
+    congestion_sample(flow_congestion(flow), &sample, now);
+}
+
+static void take_senders(struct flow_conn *conn, uint32_t senders)
+{
+    conn->sender->senders = senders;
+    for (unsigned rail = 0; rail < flow_conn_rail_count(conn); rail++)
+        congestion_count_senders(&conn->sender->rails[rail], senders);
+}
+
+/* A grant knows only of those that came before it, so it may raise the count but not lower it. */
+void flow_conn_note_senders(struct flow_conn *conn, uint32_t senders)
+{
+    if (senders > 1 && sender_get(conn) && senders > conn->sender->rails[0].senders)
+        take_senders(conn, senders);
+}
+
+void sender_take_report(struct flow *flow, const struct hal_packet *report)
+{
+    const struct hal_header *header = report->header;
+    struct flow_conn *conn = flow_conn_of(flow);
+    struct flow_sender *state = flow_sender_of(flow);
+    uint32_t budget = header->word[WORD_BUDGET], seen = header->word[WORD_SEEN];
+    uint32_t granted = seen + (budget >> BUDGET_GRANT_SHIFT);
+
+    if (budget & BUDGET_SENDERS_MASK)
+        take_senders(conn, budget & BUDGET_SENDERS_MASK);
+    if (flow->sent - seen <= WIRE_MAX_WINDOW && serial_before(state->granted, granted))
+        state->granted = granted;
+    if (unlikely(header->kdeth & BIT_DUPLICATE))
+        take_duplicate(flow);
+    if (header->kdeth & BIT_TIMED && report->arrived)
+        take_timing(flow, report);
+    if (flow_conn_has_unsent(conn))
+        flow_conn_mark_ready(conn);
+}

@@ -1,0 +1,146 @@
+#include "ptl_ips/path/delay.h"
+
+enum {
+    LEAST_DRAIN_PERIOD_US = 1 << 18, /* a power of two, so that it divides the clock's wrap */
+    ROUND_TRIPS_PER_DRAIN = 8,
+};
+
+#define LEAST_LIFE (30 * SECOND)
+#define LONGEST_DRAIN (250 * MILLISECOND)
+#define DRAIN_MARGIN (250 * MICROSECOND)
+
+void delay_init(struct delay *delay)
+{
+    *delay = (struct delay){ .least = { UINT32_MAX, UINT32_MAX },
+                             .drain_start = NEVER,
+                             .probe_due = NEVER };
+}
+
+static void note_least(struct delay *delay, uint32_t round_trip, uint64_t now)
+{
+    if (now - delay->least_since > LEAST_LIFE) {
+        delay->least[1] = delay->least[0];
+        delay->least[0] = UINT32_MAX;
+        delay->least_since = now;
+    }
+    delay->least[0] = MIN(delay->least[0], round_trip);
+    delay->base = MAX(delay->base ? MIN(delay->base, round_trip) : 0, delay_least(delay));
+}
+
+/* The first packets after a drain have had their say on the base too, since its probe may have met
+ * those of a sender that ended the drain sooner. */
+static void judge_drain(struct delay *delay)
+{
+    uint32_t left = delay->base - MIN(delay->base, delay_target(delay));
+
+    if (delay->is_measured)
+        delay->others_part +=
+            (MIN((float)left / (float)(delay->drained + 1), 1) - delay->others_part) / 2;
+    delay->is_measured = false;
+}
+
+static void plan_drain(struct delay *delay, uint32_t their_clock, uint64_t now)
+{
+    uint32_t period = LEAST_DRAIN_PERIOD_US;
+
+    while (period < ROUND_TRIPS_PER_DRAIN * (uint64_t)delay->smoothed / MICROSECOND)
+        period *= 2;
+    delay->drain_start = now + (period - their_clock % period) * MICROSECOND;
+}
+
+void delay_sample(struct delay *delay, uint32_t round_trip, uint32_t their_clock, uint64_t now)
+{
+    note_least(delay, round_trip, now);
+    delay->recent = delay->last ? MIN(delay->last, round_trip) : round_trip;
+    delay->last = round_trip;
+    delay->smoothed =
+        delay->smoothed ? delay->smoothed - delay->smoothed / 4 + delay->recent / 4 : round_trip;
+    /* A report from before the last drain's start may show a clock that has yet to pass it. */
+    if (delay->drain_start == NEVER && now > delay->drain_end + 2 * (uint64_t)delay->smoothed) {
+        judge_drain(delay);
+        plan_drain(delay, their_clock, now);
+    }
+}
+
+void delay_sample_probe(struct delay *delay, uint32_t round_trip, uint64_t sent_at, uint64_t now)
+{
+    if (sent_at / MICROSECOND == delay->probed_at / MICROSECOND) {
+        delay->base = round_trip;
+        delay->is_measured = true;
+    }
+    note_least(delay, round_trip, now);
+}
+
+uint32_t delay_target(const struct delay *delay)
+{
+    return delay_least(delay) + delay_least(delay) / 128 + DELAY_NOISE;
+}
+
+/* We add as much as other traffic has queued, and half of the path's own round trip, which gives us
+ * from a third to a half of the link. */
+uint32_t delay_shared_target(const struct delay *delay)
+{
+    return 2 * delay->base - delay_least(delay) / 2 + DELAY_NOISE;
+}
+
+bool delay_has_queue(const struct delay *delay)
+{
+    return MIN(delay->recent, delay->smoothed) > delay_target(delay);
+}
+
+bool delay_is_shared(const struct delay *delay)
+{
+    return delay->others_part > 0.26F;
+}
+
+/* A queue that is all ours is empty after its own length.  Other traffic takes the room that we
+ * leave, and then only a whole round trip removes all our packets. */
+static uint64_t time_to_empty(const struct delay *delay)
+{
+    uint32_t round_trip = MAX(delay->recent, delay->smoothed);
+
+    return (delay_is_shared(delay) ? round_trip : round_trip - delay_least(delay)) * UINT64_C(9) /
+           8;
+}
+
+/* The senders differ a little on the length, so each waits on after its probe. */
+static void begin_drain(struct delay *delay, uint64_t now)
+{
+    uint64_t start = delay->drain_start,
+             empty = start + MIN(time_to_empty(delay), LONGEST_DRAIN) + DRAIN_MARGIN;
+
+    delay->drain_start = NEVER;
+    delay->drain_end = start;
+    delay->drained = delay_queued(delay);
+    if (delay->drained < 2 * DELAY_NOISE) {
+        delay->others_part /= 2;
+        return;
+    }
+    delay->drain_end = empty + DRAIN_MARGIN + delay->drained / 8;
+    delay->probe_due = now + DRAIN_MARGIN < empty ? empty : NEVER;
+}
+
+bool delay_is_draining(struct delay *delay, uint64_t now)
+{
+    if (unlikely(now >= delay->drain_start))
+        begin_drain(delay, now);
+    return now < delay->drain_end;
+}
+
+bool delay_follows_drain(const struct delay *delay, uint64_t now)
+{
+    return delay->drained >= 2 * DELAY_NOISE &&
+           now < delay->drain_end + 4 * (uint64_t)delay->smoothed;
+}
+
+/* Once the drain is over, a probe would measure the other senders' packets. */
+bool delay_take_probe(struct delay *delay, uint64_t now)
+{
+    if (now < delay->probe_due)
+        return false;
+    delay->probe_due = NEVER;
+    if (now > delay->drain_end)
+        return false;
+    delay->probed_at = now;
+    return true;
+}

@@ -1,0 +1,87 @@
+/* When the packets of a window may leave, and which of them ask for a report. */
+#include "ptl_ips/path/congestion.h"
+
+/* What is due in this time goes at once, so that the sender need not wake for each packet. */
+#define BURST_TIME (200 * MICROSECOND)
+#define LONGEST_GAP (100 * MILLISECOND) /* so that a passing delay has no lasting effect */
+#define REPORT_TIME (400 * MICROSECOND)
+#define PACING_GAIN 1.15F
+
+/* Whole packets would then round the window too coarsely, so pacing alone keeps to it. */
+static bool is_small(const struct congestion *congestion)
+{
+    return congestion->window < 4 * congestion->packet && congestion_has_round_trip(congestion);
+}
+
+/* In bytes for each nanosecond.  To make up for a drain would overflow a short queue. */
+static float pacing_rate(const struct congestion *congestion)
+{
+    const struct delay *delay = &congestion->delay;
+    bool is_even =
+        is_small(congestion) || congestion->asked_at < delay->drain_end + delay->smoothed;
+    float gain = (is_even ? 1 : PACING_GAIN) + 0.4F * congestion->eagerness;
+
+    return MAX(gain * congestion->window / (float)delay->smoothed,
+               congestion->packet / LONGEST_GAP);
+}
+
+static uint32_t whole_packets(const struct congestion *congestion, float bytes)
+{
+    return (uint32_t)(MAX(bytes, 0) / congestion->packet) * (uint32_t)congestion->packet;
+}
+
+static void apply_pacing(const struct congestion *congestion, struct congestion_room *room,
+                         uint64_t now)
+{
+    uint64_t since = MAX(congestion->paced_until, now - BURST_TIME);
+
+    if (since <= now) {
+        float earned = congestion->packet + pacing_rate(congestion) * (float)(now - since);
+
+        room->paced = whole_packets(congestion, MIN((float)room->window, earned));
+    }
+    room->wait = MAX(since, now) - now + (is_small(congestion) ? 0 : BURST_TIME / 4);
+}
+
+struct congestion_room congestion_room(struct congestion *congestion, uint32_t in_flight,
+                                       uint64_t now)
+{
+    struct delay *delay = &congestion->delay;
+
+    if ((float)in_flight < congestion->packet &&
+        now > congestion->asked_at + 2 * (uint64_t)delay->smoothed &&
+        now >= congestion->paced_until && now > delay->drain_end + delay->smoothed)
+        congestion_restart(congestion);
+    congestion->asked_at = now;
+    float free = congestion->window + congestion->packet * (is_small(congestion) ? 1 : 0.5F) -
+                 (float)in_flight;
+    struct congestion_room room = {
+        whole_packets(congestion, in_flight ? free : MAX(free, congestion->packet)), 0, 0
+    };
+
+    if (delay_is_draining(delay, now))
+        room.wait = MAX(MIN(delay->drain_end, delay->probe_due), now) - now;
+    else if (congestion_has_round_trip(congestion))
+        apply_pacing(congestion, &room, now);
+    else
+        room.paced = room.window;
+    return room;
+}
+
+void congestion_sent(struct congestion *congestion, uint32_t bytes, uint64_t now)
+{
+    if (congestion_has_round_trip(congestion))
+        congestion->paced_until = MAX(congestion->paced_until, now - BURST_TIME) +
+                                  (uint64_t)((float)bytes / pacing_rate(congestion));
+}
+
+/* What awaits its report is missing from the link, but each report costs both hosts a packet. */
+uint32_t congestion_report_interval(const struct congestion *congestion)
+{
+    float bytes = congestion->window / 6;
+    float least = MIN(congestion->window / 4, 4 * congestion->packet);
+
+    if (congestion_has_round_trip(congestion))
+        bytes = MIN(bytes, pacing_rate(congestion) * REPORT_TIME);
+    return (uint32_t)MAX(bytes, least);
+}

@@ -1,0 +1,96 @@
+/* Many senders at once. */
+#include "switched/cases.h"
+#include "switched/rounds.h"
+
+#include <math.h>
+
+struct outcome {
+    double median, worst, ideal; /* rounds, in milliseconds */
+};
+
+/* The ideal is a round trip for the grant and one for the data, and the time that a port takes for
+ * one node's messages. */
+static struct outcome run_rounds(struct bed *bed, enum round_kind kind, uint32_t length,
+                                 unsigned count)
+{
+    const struct fabric_spec *network = &bed->fabric.spec;
+    uint64_t ideal = 2 * network->round_trip +
+                     fabric_time_for(network, (bed->count - 1) * message_wire_bytes(length));
+
+    if (kind == ROUND_GATHER)
+        bed_connect_root(bed);
+    else
+        bed_connect_all(bed);
+    bed_start(bed);
+    struct samples times = rounds_run(
+        bed,
+        &(struct rounds){ .kind = kind, .nodes = bed->count, .length = length, .count = count });
+    struct outcome outcome = { samples_percentile(&times, 50), samples_percentile(&times, 100),
+                               (double)ideal / MILLISECOND };
+
+    samples_free(&times);
+    return outcome;
+}
+
+static void report_figure(const struct point *point, const struct bed *bed, struct outcome outcome,
+                          const char *name, double figure, double bound)
+{
+    report(point, bed, figure < bound && isfinite(outcome.worst),
+           "%s=%.2f (<%g) median=%.1fms worst=%.1f ideal=%.1f", name, figure, bound, outcome.median,
+           outcome.worst, outcome.ideal);
+}
+
+void case_incast_drops(const struct point *point)
+{
+    struct bed *bed = bed_open(&point->network);
+    const struct port_counts *root = &bed->fabric.counts[ROOT_HOST];
+
+    bed_add_hosts(bed, 9);
+    struct outcome outcome = run_rounds(bed, ROUND_GATHER, MIB, 6);
+
+    report_figure(point, bed, outcome, "dropped%",
+                  100.0 * (double)root->drops / (double)root->frames, 1);
+    bed_close(bed);
+}
+
+void case_all_to_all(const struct point *point)
+{
+    struct bed *bed = bed_open(&point->network);
+
+    bed_add_hosts(bed, 8);
+    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 9);
+
+    report_figure(point, bed, outcome, "of_ideal", outcome.median / outcome.ideal, 1.5);
+    bed_close(bed);
+}
+
+/* The receivers are the bottleneck, and no two wake alike. */
+void case_many_ranks(const struct point *point)
+{
+    struct bed *bed = bed_open(&point->network);
+
+    bed->socket = STOCK_SOCKET;
+    for (unsigned i = 0; i < 96; i++) {
+        struct node_spec spec = bed_node_spec(bed);
+
+        spec.packet_cost = (2 + i % 4) * MICROSECOND;
+        spec.wake_delay = (10 + 5 * i) * MICROSECOND;
+        bed_add(bed, &spec);
+    }
+    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 32 * KIB, 3);
+
+    report_figure(point, bed, outcome, "resent%",
+                  100.0 * (double)bed_resent(bed) / (double)bed_sent(bed), 2);
+    bed_close(bed);
+}
+
+void case_incast_1000(const struct point *point)
+{
+    struct bed *bed = bed_open(&point->network);
+
+    bed_add_hosts(bed, 1001);
+    struct outcome outcome = run_rounds(bed, ROUND_GATHER, 256 * KIB, 2);
+
+    report_figure(point, bed, outcome, "worst_of_ideal", outcome.worst / outcome.ideal, 1.25);
+    bed_close(bed);
+}

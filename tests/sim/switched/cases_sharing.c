@@ -1,0 +1,140 @@
+/* Flows that share a port. */
+#include "switched/cases.h"
+#include "switched/stream.h"
+#include "switched/tcp.h"
+#include "world/describe.h"
+
+#include <math.h>
+
+enum { MOST_FLOWS = 8 };
+enum first { FIRST_NEITHER, FIRST_OURS, FIRST_TCP };
+
+#define SETTLING (1500 * MILLISECOND)
+#define HEAD_START (2 * SECOND)
+#define STAGGER (100 * MILLISECOND)
+
+static void compete(const struct point *point, enum first first, uint64_t duration)
+{
+    static const char *const names[] = { "together", "tcp_late", "ours_late" };
+    struct bed *bed = bed_open(&point->network);
+    struct world *world = &bed->fabric.world;
+    struct stream *stream = NULL;
+    struct tcp *tcp = NULL;
+
+    bed_add_hosts(bed, 2);
+    bed_connect_root(bed);
+    bed_start(bed);
+    if (first == FIRST_TCP) {
+        tcp = tcp_open(&bed->fabric, TCP_HOST, ROOT_HOST, bed->adapter_mbit);
+        world_run(world, HEAD_START);
+        node_poll(bed->nodes[1]);
+    }
+    stream = stream_open(bed->nodes[1], bed->nodes[0]);
+    if (first == FIRST_OURS)
+        world_run(world, HEAD_START);
+    if (!tcp)
+        tcp = tcp_open(&bed->fabric, TCP_HOST, ROOT_HOST, bed->adapter_mbit);
+    world_run(world, SETTLING);
+    uint64_t ours_before = stream_delivered(stream), theirs_before = tcp_delivered(tcp);
+
+    world_run(world, duration);
+    double ours = mbit_of(stream_delivered(stream) - ours_before, duration);
+    double theirs = mbit_of(tcp_delivered(tcp) - theirs_before, duration);
+    double share = fmin(ours, theirs) / (ours + theirs);
+
+    report(point, bed, share >= 0.25, "%s share=%.2f (>=0.25) ours=%.1f tcp=%.1f", names[first],
+           share, ours, theirs);
+    tcp_close(tcp);
+    bed_close(bed);
+    stream_free(stream);
+}
+
+void case_beside_tcp(const struct point *point)
+{
+    compete(point, FIRST_NEITHER, MEASURED);
+    if (point->is_long) {
+        compete(point, FIRST_OURS, 20 * SECOND);
+        compete(point, FIRST_TCP, 20 * SECOND);
+    }
+}
+
+static struct node *add_receiver(struct bed *bed)
+{
+    struct node_spec spec = bed_node_spec(bed);
+
+    spec.host = ROOT_HOST;
+    spec.port = 1 + bed->count;
+    return bed_add(bed, &spec);
+}
+
+/* Flows that start one by one and have no receiver in common take each other for TCP on a long path
+ * or in a short queue.  They then even out as slowly as TCP's do, and none may starve meanwhile. */
+static double least_evenness(const struct fabric_spec *network, unsigned flows, bool are_pairs)
+{
+    if (!are_pairs || (network->round_trip <= 5 * MILLISECOND && network->queue > 64 * KIB))
+        return 0.7;
+    return flows == 2 ? 0.5 : 0.1;
+}
+
+static void report_shares(const struct point *point, const struct bed *bed, bool are_pairs,
+                          const uint64_t *bytes, unsigned flows)
+{
+    char each[16 * MOST_FLOWS];
+    struct text text = { each, each + sizeof(each) };
+    double least = INFINITY, greatest = 0, total = 0;
+
+    for (unsigned i = 0; i < flows; i++) {
+        double mbit = mbit_of(bytes[i], MEASURED);
+
+        least = fmin(least, mbit);
+        greatest = fmax(greatest, mbit);
+        total += mbit;
+        text_add(&text, "%s%.1f", i ? "," : "", mbit);
+    }
+    double bound = least_evenness(&point->network, flows, are_pairs);
+
+    report(point, bed, least / greatest >= bound,
+           "%u_%s least/greatest=%.2f (>=%g) total=%.1f each=%s", flows,
+           are_pairs ? "pairs" : "to_one", least / greatest, bound, total, each);
+}
+
+/* With @are_pairs each flow has its own receiver, so no node sees them all. */
+static void share_port(const struct point *point, unsigned flows, bool are_pairs)
+{
+    struct bed *bed = bed_open(&point->network);
+    struct world *world = &bed->fabric.world;
+    unsigned receivers = are_pairs ? flows : 1;
+    struct stream *streams[MOST_FLOWS];
+    uint64_t bytes[MOST_FLOWS];
+
+    for (unsigned i = 0; i < receivers; i++)
+        add_receiver(bed);
+    bed_add_hosts(bed, flows);
+    for (unsigned i = 0; i < flows; i++)
+        bed_connect(bed->nodes[receivers + i], bed->nodes[i % receivers]);
+    bed_start(bed);
+    for (unsigned i = 0; i < flows; i++) {
+        if (i && are_pairs)
+            world_run(world, STAGGER);
+        node_poll(bed->nodes[receivers + i]);
+        streams[i] = stream_open(bed->nodes[receivers + i], bed->nodes[i % receivers]);
+    }
+    world_run(world, SETTLING);
+    for (unsigned i = 0; i < flows; i++)
+        bytes[i] = stream_delivered(streams[i]);
+    world_run(world, MEASURED);
+    for (unsigned i = 0; i < flows; i++)
+        bytes[i] = stream_delivered(streams[i]) - bytes[i];
+    report_shares(point, bed, are_pairs, bytes, flows);
+    bed_close(bed);
+    for (unsigned i = 0; i < flows; i++)
+        stream_free(streams[i]);
+}
+
+void case_own_flows(const struct point *point)
+{
+    share_port(point, 2, false);
+    share_port(point, MOST_FLOWS, false);
+    share_port(point, 2, true);
+    share_port(point, MOST_FLOWS, true);
+}
