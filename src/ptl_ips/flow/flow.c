@@ -109,8 +109,7 @@ bool flow_conn_push(struct flow_conn *conn)
         struct flow *flow = &conn->flows[i];
 
         finished &= likely(!flow->owes_probe) || flow_probe(flow);
-        if (unlikely(flow->repaired != flow->lost))
-            flow_repair(flow);
+        finished &= likely(flow->repaired == flow->lost) || flow_repair(flow);
         finished &= !flow->unsent || flow_transmit(flow, false);
         finished &= !flow->owed || flow_report(flow);
     }

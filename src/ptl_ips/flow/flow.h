@@ -324,8 +324,8 @@ void flow_restart_deadline(struct flow *flow);
 void flow_take_report(struct flow *flow, const struct hal_packet *packet);
 void flow_take_becn(struct flow *flow);
 
-/* Resends lost packets that congestion control had held back. */
-void flow_repair(struct flow *flow);
+/* Resends lost packets that congestion control had held back.  False if the device had no room. */
+bool flow_repair(struct flow *flow);
 
 /* sender.c */
 

@@ -64,17 +64,18 @@ static uint32_t resend_allowance(struct flow *flow, const struct reported *repor
 }
 
 /* Resends up to @allowed of the missing packets from @from up to @to, which count from flow->acked.
- * Returns where it stopped.  The last of each run asks for a report. */
-static uint32_t resend(struct flow *flow, const struct reported *reported, uint32_t from,
-                       uint32_t to, uint32_t allowed)
+ * Moves @from on, and returns false if the device had no room.  The last of each run asks for a
+ * report. */
+static bool resend(struct flow *flow, const struct reported *reported, uint16_t *from, uint32_t to,
+                   uint32_t allowed)
 {
     struct list *at = flow->queue.first;
 
-    while (from < to) {
-        uint32_t psn = flow->acked + from, count = 1;
+    while (*from < to) {
+        uint32_t psn = flow->acked + *from, count = 1;
 
         if (is_buffered(reported, psn)) {
-            from++;
+            ++*from;
             continue;
         }
         if (!allowed)
@@ -82,36 +83,35 @@ static uint32_t resend(struct flow *flow, const struct reported *reported, uint3
         while (psn - send_at(at)->first >= send_at(at)->packets)
             at = at->next;
         struct send *send = send_at(at);
-        uint32_t most = MIN(MIN(to - from, send->first + send->packets - psn), allowed);
+        uint32_t most = MIN(MIN(to - *from, send->first + send->packets - psn), allowed);
 
         while (count < most && !is_buffered(reported, psn + count))
             count++;
         count = flow_emit(flow, send, psn, count, true);
-        if (!count) {
-            flow->owes_probe = true;
-            break;
-        }
+        if (!count)
+            return false;
         if (flow_conn_of(flow)->sender)
             sender_note_resent(flow, psn, count, send_wire_bytes(flow, send, psn, count));
         flow->repair_mark = flow->sent - flow->acked;
         flow->epoch++;
         flow_restart_deadline(flow);
         flow_counters(flow)->packets_resent += count;
-        from += count;
+        *from += count;
         allowed -= count;
     }
-    return from;
+    return true;
 }
 
-static void resend_lost(struct flow *flow, const struct reported *reported)
+static bool resend_lost(struct flow *flow, const struct reported *reported)
 {
     uint32_t before;
 
     do {
         before = flow->repaired;
-        flow->repaired =
-            resend(flow, reported, before, flow->lost, resend_allowance(flow, reported));
+        if (!resend(flow, reported, &flow->repaired, flow->lost, resend_allowance(flow, reported)))
+            return false;
     } while (flow->repaired != before && flow->repaired != flow->lost);
+    return true;
 }
 
 /* Under steady loss there is always a recent resend, so `repair_mark` is never overtaken.  This
@@ -124,18 +124,18 @@ static void review_resends(struct flow *flow, const struct reported *reported, u
     if (judged && judged <= flow->repaired) {
         if (state->review.sent - flow->acked >= overtaken)
             return;
-        resend(flow, reported, 0, judged, MOST_REVIEWED);
+        resend(flow, reported, &(uint16_t){ 0 }, judged, MOST_REVIEWED);
     }
     state->review.repaired = flow->acked + flow->repaired;
     state->review.sent = flow->sent;
 }
 
-NOINLINE void flow_repair(struct flow *flow)
+NOINLINE bool flow_repair(struct flow *flow)
 {
     if (flow->paused || !flow_conn_of(flow)->sender)
-        return;
+        return true;
     path_read_clock(flow_conn_of(flow)->path.engine);
-    resend_lost(flow, &flow_sender_of(flow)->reported);
+    return resend_lost(flow, &flow_sender_of(flow)->reported);
 }
 
 /* Takes the state of the receiver's reorder buffer, unless the report is stale or impossible. */
@@ -177,8 +177,8 @@ static void take_gaps(struct flow *flow, const struct hal_packet *packet, bool i
         return;
     if (conn->sender && lost_again)
         flow_sender_of(flow)->review.repaired = flow->acked;
-    if (flow->repaired != flow->lost)
-        resend_lost(flow, &reported);
+    if (flow->repaired != flow->lost && !resend_lost(flow, &reported) && !conn->sender)
+        flow->owes_probe = true; /* for another report, since this one is not kept */
     if (conn->sender && flow->repaired)
         review_resends(flow, &reported, overtaken);
 }
