@@ -121,11 +121,12 @@ static void review_resends(struct flow *flow, const struct reported *reported, u
     struct flow_sender *state = flow_sender_of(flow);
     uint32_t judged = state->review.repaired - flow->acked;
 
-    if (judged && judged <= flow->repaired) {
+    if (state->review.is_pending && judged && judged <= flow->repaired) {
         if (state->review.sent - flow->acked >= overtaken)
             return;
         resend(flow, reported, &(uint16_t){ 0 }, judged, MOST_REVIEWED);
     }
+    state->review.is_pending = true;
     state->review.repaired = flow->acked + flow->repaired;
     state->review.sent = flow->sent;
 }
@@ -175,8 +176,8 @@ static void take_gaps(struct flow *flow, const struct hal_packet *packet, bool i
     }
     if (flow->paused)
         return;
-    if (conn->sender && lost_again)
-        flow_sender_of(flow)->review.repaired = flow->acked;
+    if (conn->sender && !flow->repaired)
+        flow_sender_of(flow)->review.is_pending = false;
     if (flow->repaired != flow->lost && !resend_lost(flow, &reported) && !conn->sender)
         flow->owes_probe = true; /* for another report, since this one is not kept */
     if (conn->sender && flow->repaired)

@@ -63,6 +63,9 @@ struct sender *sender_get(struct flow_conn *conn)
         sender->flows[i].granted = flow->sent;
         congestion_init(&sender->rails[flow_rail(flow)], full_packet(flow),
                         flow_hal(flow)->caps.first_window);
+        if (!path_has_clock(&engine->path))
+            congestion_never_pace(&sender->rails[flow_rail(flow)],
+                                  conn->credits * full_packet(flow));
     }
     conn->sender = sender;
     return sender;
@@ -213,6 +216,8 @@ void sender_note_acked(struct flow *flow, uint32_t upto)
     if (upto == flow->sent)
         state->buffered = 0;
     note_delivered(flow, before);
+    if (flow->index && upto == flow->sent && !flow->unsent)
+        congestion_restart(flow_congestion(flow));
 }
 
 void sender_note_buffered(struct flow *flow, const struct reported *reported)

@@ -31,6 +31,7 @@ struct flow_sender {
     bool has_asked;
     struct {
         uint32_t repaired, sent; /* PSNs, as they were at the last */
+        bool is_pending;
     } review;
     struct reported reported; /* last, for the resends that pacing puts off */
     uint8_t bitmap[WIRE_MAX_WINDOW / 8];

@@ -12,11 +12,19 @@ void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t fi
 {
     *congestion = (struct congestion){ .window = (float)first_window,
                                        .bounds.ceiling = MOST_WINDOW,
+                                       .limit = MOST_WINDOW,
                                        .eagerness = 1,
                                        .packet = (float)packet,
                                        .senders = 1,
                                        .first_window = first_window };
     delay_init(&congestion->delay);
+}
+
+void congestion_never_pace(struct congestion *congestion, uint32_t limit)
+{
+    congestion->limit = congestion->bounds.ceiling = (float)limit;
+    congestion->window = MIN(congestion->window, congestion->limit);
+    congestion->first_window = 0;
 }
 
 /* A window below one packet is kept by pacing, which needs a round trip. */
@@ -33,7 +41,7 @@ static void set_window(struct congestion *congestion, float window)
 /* The first window goes unpaced, so what it meets says nothing of the path's capacity. */
 static bool is_in_first_window(const struct congestion *congestion)
 {
-    return congestion->delivered <= congestion->first_window;
+    return congestion->first_window && congestion->delivered <= congestion->first_window;
 }
 
 /* Many senders overshoot together. */
@@ -57,9 +65,12 @@ void congestion_count_senders(struct congestion *congestion, uint32_t senders)
 /* The last to finish had the link to itself, but the others may well start again too. */
 void congestion_restart(struct congestion *congestion)
 {
-    if (congestion->shared_window <= 0 || congestion->window <= BETA * congestion->shared_window)
+    float window = MAX(BETA * congestion->shared_window,
+                       (float)congestion->first_window / (float)congestion->senders);
+
+    if (congestion->shared_window <= 0 || congestion->window <= window)
         return;
-    set_window(congestion, BETA * congestion->shared_window);
+    set_window(congestion, window);
     congestion->eagerness = 4 * LEAST_EAGERNESS;
 }
 
@@ -89,7 +100,7 @@ static void raise_ceiling(struct congestion *congestion, float round_trips)
         step += MAX((bounds->ceiling - bounds->capacity) / 4,
                     (bounds->capacity - bounds->ceiling) / 8) +
                 bounds->ceiling * LEAST_EAGERNESS;
-    bounds->ceiling = MIN(bounds->ceiling + round_trips * step, MOST_WINDOW);
+    bounds->ceiling = MIN(bounds->ceiling + round_trips * step, congestion->limit);
 }
 
 void congestion_delivered(struct congestion *congestion, uint32_t bytes, uint32_t in_flight)
@@ -296,10 +307,12 @@ static void learn_from_window(struct congestion *congestion, float window, float
     if (!delay_has_queue(&congestion->delay) || is_in_first_window(congestion))
         congestion->eagerness =
             MIN(congestion->eagerness * (1 + round_trips), most_eagerness(congestion));
-    if (*shared > 0)
-        *shared += round_trips * (window - *shared) / (window < *shared ? 2 : 8);
-    else if (congestion->senders > 1)
-        *shared = window;
+    if (*shared <= 0)
+        *shared = congestion->senders > 1 ? window : 0;
+    else if (window > *shared)
+        *shared += round_trips * (window - *shared) / 8;
+    else if (delay_has_queue(&congestion->delay))
+        *shared += round_trips * (window - *shared) / 2;
 }
 
 /* Each sample moves the window towards its aim by the part of a round trip that it stands for. */

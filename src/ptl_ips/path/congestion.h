@@ -40,6 +40,7 @@ struct congestion {
     float to_mean;       /* what a round trip adds, to make our rate equal to theirs */
     float on_wire; /* how much of what is in flight is in the network, and not at the receiver */
     float packet;  /* a full one */
+    float limit;
     uint32_t first_window;
     uint32_t senders; /* that the receiver has */
     uint64_t paced_until;
@@ -58,10 +59,14 @@ static inline bool congestion_has_round_trip(const struct congestion *congestion
 
 void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t first_window);
 
+/* For a device that will report no round trip.  No more than @limit can be in flight, and a greater
+ * window would make a cut of no effect. */
+void congestion_never_pace(struct congestion *congestion, uint32_t limit);
+
 /* The receiver has @senders, ourselves among them. */
 void congestion_count_senders(struct congestion *congestion, uint32_t senders);
 
-/* Sending begins again after a pause. */
+/* All bulk data has been delivered, so the next will begin after a pause. */
 void congestion_restart(struct congestion *congestion);
 
 struct congestion_room {

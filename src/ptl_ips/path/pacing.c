@@ -48,10 +48,6 @@ struct congestion_room congestion_room(struct congestion *congestion, uint32_t i
 {
     struct delay *delay = &congestion->delay;
 
-    if ((float)in_flight < congestion->packet &&
-        now > congestion->asked_at + 2 * (uint64_t)delay->smoothed &&
-        now >= congestion->paced_until && now > delay->drain_end + delay->smoothed)
-        congestion_restart(congestion);
     congestion->asked_at = now;
     float free = congestion->window + congestion->packet * (is_small(congestion) ? 1 : 0.5F) -
                  (float)in_flight;

@@ -3,6 +3,8 @@
 
 enum { PACKET = HAL_PAGE, FIRST_WINDOW = 64, PATHS = 4 };
 
+#define SETTLING (10 * MILLISECOND) /* too short for the sender to forget the path */
+
 /* All that is sent goes on flow 0, a page in each packet. */
 static struct rig *eager_rig(void **state)
 {
@@ -21,7 +23,7 @@ static struct rig *eager_rig(void **state)
 static void transfer(struct rig *rig, uint32_t length)
 {
     rig_transfer(rig, length);
-    rig_run_until_idle(rig);
+    rig_run(rig, SETTLING);
     rig_assert_delivered(rig);
 }
 
@@ -33,7 +35,7 @@ static unsigned measure_window(struct rig *rig)
     rig_transfer(rig, 2 * FIRST_WINDOW * PACKET);
     unsigned window = rig_count(rig, "a EAGER") - before;
 
-    rig_run_until_idle(rig);
+    rig_run(rig, SETTLING);
     return window;
 }
 
@@ -57,7 +59,7 @@ static void congestion__out_of_order_one_packet_in_16_draws_it(void **state)
     rig_lose_once(rig, "a EAGER 0");
     rig_script(rig, "a EAGER", FATE_CONGESTED, 33);
     transfer(rig, 34 * PACKET);
-    assert_int_equal(rig_count(rig, "b BECN"), 3);
+    assert_int_equal(rig_count(rig, "b BECN"), 3 + 1); /* and one for the long gap */
     assert_int_equal(rig_count(rig, "b BECN 17"), 1);
 }
 
@@ -69,7 +71,7 @@ static void congestion__becn_slows_the_flow_once_and_it_recovers(void **state)
     rig_script(rig, "a EAGER", FATE_CONGESTED, 4);
     transfer(rig, 4 * PACKET);
     assert_int_equal(rig_count(rig, "b BECN"), 4);
-    assert_in_range(measure_window(rig), FIRST_WINDOW * 3 / 4, FIRST_WINDOW * 3 / 4 + 1);
+    assert_in_range(measure_window(rig), FIRST_WINDOW * 4 / 5, FIRST_WINDOW * 4 / 5 + 1);
     for (unsigned i = 0; i < 10; i++)
         measure_window(rig);
     assert_int_equal(measure_window(rig), FIRST_WINDOW);
@@ -80,9 +82,21 @@ static void congestion__a_gap_slows_the_flow_without_a_becn(void **state)
     struct rig *rig = eager_rig(state);
 
     rig_script(rig, "a EAGER", FATE_LOST, 8);
-    transfer(rig, 32 * PACKET);
+    transfer(rig, 12 * PACKET);
     assert_int_equal(rig_count(rig, "b BECN"), 0);
-    assert_in_range(measure_window(rig), FIRST_WINDOW * 3 / 4, FIRST_WINDOW * 3 / 4 + 1);
+    assert_in_range(measure_window(rig), (FIRST_WINDOW - 8) * 4 / 5,
+                    (FIRST_WINDOW - 8) * 4 / 5 + 1);
+}
+
+static void congestion__a_gap_that_outgrows_its_nak_draws_one_becn(void **state)
+{
+    struct rig *rig = eager_rig(state);
+
+    rig_lose_once(rig, "a EAGER 0");
+    transfer(rig, 60 * PACKET);
+    assert_int_equal(rig_count(rig, "b BECN"), 1);
+    assert_true(rig_time_of(rig, "b BECN", 0) > rig_time_of(rig, "b NAK", 0));
+    assert_in_range(measure_window(rig), FIRST_WINDOW / 2, FIRST_WINDOW * 4 / 5 + 1);
 }
 
 static unsigned measure_regions(struct rig *rig)
@@ -169,6 +183,7 @@ RIG_GROUP("congestion", RIG_TEST(congestion__fecn_draws_a_becn),
           RIG_TEST(congestion__out_of_order_one_packet_in_16_draws_it),
           RIG_TEST(congestion__becn_slows_the_flow_once_and_it_recovers),
           RIG_TEST(congestion__a_gap_slows_the_flow_without_a_becn),
+          RIG_TEST(congestion__a_gap_that_outgrows_its_nak_draws_one_becn),
           RIG_TEST(congestion__fecn_in_a_region_halves_those_in_flight),
           RIG_TEST(paths__regions_take_them_in_turn),
           RIG_TEST(paths__a_bulk_flow_moves_on_only_when_it_is_empty),

@@ -46,12 +46,12 @@ static void dispatch__drops_a_wrong_cookie(void **state)
 
 static void change_flow(struct packet *packet)
 {
-    packet->header.kdeth |= 1 << BITS_FLOW_SHIFT;
+    packet->header.kdeth |= 2 << BITS_FLOW_SHIFT;
 }
 
 static void dispatch__drops_an_unknown_flow(void **state)
 {
-    assert_dropped(*state, change_flow, "a TINY/1 0; " REPAIR);
+    assert_dropped(*state, change_flow, "a TINY/2 0; " REPAIR);
 }
 
 static void assert_closed_for_breaking_a_rule(struct rig *rig, const char *conversation)

@@ -91,10 +91,10 @@ static void checksum__covers_large_messages_on_an_adapter(void **state)
 {
     struct rig *rig = with_checksums(tid_rig(state));
 
-    rig_edit_once(rig, "a DATA 2", flip_payload);
+    rig_edit_once(rig, "a DATA/1 2", flip_payload);
     transfer(rig, 2 * REGION);
     assert_int_equal(rig_count(rig, "b REGION"), 0);
-    assert_int_equal(rig_count(rig, "a DATA 2"), 2);
+    assert_int_equal(rig_count(rig, "a DATA/1 2"), 2);
 }
 
 static void checksum__on_one_side_only_is_refused(void **state)

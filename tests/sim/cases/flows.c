@@ -177,8 +177,8 @@ static void nak_once__a_gap_draws_one_nak(void **state)
     rig_connect(rig);
     rig_lose_once(rig, "a EAGER 1");
     rig_transfer(rig, 5 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0; a EAGER 1 lost; a EAGER 2; a EAGER 3; a EAGER 4; "
-                                 "b NAK 1 buffered 2; a EAGER 1!; b ACK 5");
+    rig_assert_conversation(rig, "a EAGER 0; a EAGER 1 lost; a EAGER 2; a EAGER 3; a EAGER 4!; "
+                                 "b NAK 1 buffered 2; b ACK 1 buffered 2-4; a EAGER 1!; b ACK 5");
 }
 
 static void nak_once__a_duplicate_is_dropped(void **state)
@@ -220,7 +220,7 @@ static void go_back_n__resends_all_from_the_gap_if_nothing_is_buffered(void **st
     rig_script(rig, "a EAGER", FATE_NONE, 1);
     rig_script(rig, "a EAGER", FATE_LOST, 3);
     rig_transfer(rig, 4 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0; a EAGER 1 lost; a EAGER 2 lost; a EAGER 3 lost; "
+    rig_assert_conversation(rig, "a EAGER 0; a EAGER 1 lost; a EAGER 2 lost; a EAGER 3! lost; "
                                  "a PROBE 4; b NAK 1; a EAGER 1; a EAGER 2; a EAGER 3!; b ACK 4");
     assert_int_equal(rig_counters(rig, A)->packets_resent, 3);
 }
@@ -233,8 +233,9 @@ static void selective_resend__skips_what_the_receiver_holds(void **state)
     rig_lose_once(rig, "a EAGER 0");
     rig_lose_once(rig, "a EAGER 3");
     rig_transfer(rig, 5 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0 lost; a EAGER 1; a EAGER 2; a EAGER 3 lost; a EAGER 4; "
-                                 "b NAK 0 buffered 1-2,4; a EAGER 0!; a EAGER 3!; b ACK 5");
+    rig_assert_conversation(rig,
+                            "a EAGER 0 lost; a EAGER 1; a EAGER 2; a EAGER 3 lost; a EAGER 4!; "
+                            "b NAK 0 buffered 1-2,4; a EAGER 0!; a EAGER 3!; b ACK 5");
 }
 
 static void selective_resend__a_repeated_nak_resends_nothing(void **state)
@@ -409,7 +410,7 @@ static void bundling__cuts_messages_wherever_a_packet_ends(void **state)
     rig_connect(rig);
     for (unsigned i = 0; i < 5; i++)
         rig_transfer(rig, 1000);
-    rig_assert_conversation(rig, "a EAGER 0; a EAGER 1; a EAGER 2; a EAGER 3; a PROBE 4; b ACK 4");
+    rig_assert_conversation(rig, "a EAGER 0; a EAGER 1; a EAGER 2; a EAGER 3!; b ACK 4");
 }
 
 RIG_GROUP("flows", RIG_TEST(flows__n_packets_take_n_psns),

@@ -7,11 +7,6 @@
 
 enum { PACKET = 1408 };
 
-static uint32_t word_of(struct rig *rig, const char *pattern, unsigned index, unsigned word)
-{
-    return rig_packet(rig, pattern, index)->header.word[word];
-}
-
 static void connect_without_eager(struct rig *rig)
 {
     rig->specs[A].config.network_eager_limit = 0;
@@ -29,7 +24,8 @@ static void rendezvous__moves_no_data_before_the_match(void **state)
     assert_string_equal(rig_log(rig), "a OFFER 0; a PROBE 1; b ACK 1");
     assert_non_null(send->handle);
     rig_receive(rig, B, 2 * PACKET);
-    rig_assert_conversation(rig, "b GRANT 0; a DATA 1; a DATA 2!; b ACK 3");
+    rig_assert_conversation(rig,
+                            "b GRANT 0; a DATA/1 0; a DATA/1 1!; b ACK/1 2; b PROBE 1; a ACK 1");
 }
 
 static void rendezvous__survives_the_loss_of_each_step(void **state)
@@ -73,18 +69,17 @@ static void rendezvous__of_no_bytes_ends_with_the_grant(void **state)
     rig_assert_conversation(rig, "a OFFER 0; b GRANT 0; b PROBE 1; a ACK 1");
 }
 
-static void rendezvous__grants_no_more_than_the_receive_queue_holds(void **state)
+static void rendezvous__sends_no_more_than_the_receive_queue_holds(void **state)
 {
     struct rig *rig = *state;
-    uint32_t granted = 0;
+    uint32_t queue = rig->specs[B].personality.caps.queue_bytes;
 
+    rig->specs[A].personality.caps.first_window = MIB;
     rig_connect(rig);
     rig_script(rig, "a DATA", FATE_LOST, RIG_ALWAYS);
     rig_transfer(rig, MIB);
-    rig_run(rig, 150 * MICROSECOND);
-    for (unsigned i = 0; i < rig_count(rig, "b GRANT"); i++)
-        granted += word_of(rig, "b GRANT", i, WORD_GRANTED);
-    assert_int_equal(granted, rig->specs[B].personality.caps.queue_bytes);
+    rig_run(rig, 190 * MICROSECOND);
+    assert_int_equal(rig_count(rig, "a DATA/1"), queue / PACKET);
     rig_end_script(rig);
     rig_run_until_idle(rig);
     rig_assert_delivered(rig);
@@ -264,7 +259,7 @@ RIG_GROUP("messages", RIG_TEST(rendezvous__moves_no_data_before_the_match),
           RIG_TEST(rendezvous__survives_the_loss_of_each_step),
           RIG_TEST(rendezvous__fetches_only_what_the_buffer_holds),
           RIG_TEST(rendezvous__of_no_bytes_ends_with_the_grant),
-          RIG_TEST(rendezvous__grants_no_more_than_the_receive_queue_holds),
+          RIG_TEST(rendezvous__sends_no_more_than_the_receive_queue_holds),
           RIG_TEST(rendezvous__stripes_over_the_rails),
           RIG_TEST(rendezvous__completes_only_when_dma_has_let_go),
           RIG_TEST(rendezvous__keeps_its_buffer_from_an_engine_that_stops_under_dma),

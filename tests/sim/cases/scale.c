@@ -197,26 +197,24 @@ static void run_incast(struct rig *rig, uint32_t length, unsigned count)
     free(buffers);
 }
 
-static void incast__eight_eager_senders_overrun_the_queue_and_finish_fairly(void **state)
+static void incast__eight_eager_senders_share_the_queue_and_finish_fairly(void **state)
 {
     struct rig *rig = *state;
 
     run_incast(rig, 32 * KIB, 128);
-    assert_true(rig->nodes[A].devices[0]->overflows > 0);
+    assert_int_equal(rig->nodes[A].devices[0]->overflows, 0);
 }
 
-/* The first to be granted take larger shares than will be theirs, so the start overruns it. */
 static void incast__eight_rendezvous_senders_share_the_queue_and_finish_fairly(void **state)
 {
     struct rig *rig = *state;
 
     run_incast(rig, MIB, 4);
-    assert_in_range(rig->nodes[A].devices[0]->overflows, 0,
-                    rig_counters(rig, A)->packets_received / 20);
+    assert_int_equal(rig->nodes[A].devices[0]->overflows, 0);
 }
 
 RIG_GROUP("scale", RIG_TEST(long_scale__100000_idle_peers_over_udp),
           RIG_TEST(scale__100000_idle_peers_on_an_adapter),
           RIG_TEST(scale__keepalives_reach_1000_peers_in_4_s_and_go_no_faster_for_more),
-          RIG_TEST(incast__eight_eager_senders_overrun_the_queue_and_finish_fairly),
+          RIG_TEST(incast__eight_eager_senders_share_the_queue_and_finish_fairly),
           RIG_TEST(incast__eight_rendezvous_senders_share_the_queue_and_finish_fairly))
