@@ -43,8 +43,9 @@ class Failures(Case):
 
     def test_a_silent_peer_ends_the_job(self):
         output = self.failure(*JOB, on_host_b(firewall("drop")), PSM2_PEER_TIMEOUT="2s")
-        self.assertRegex(output, r"lost rank 1 at udp 192\.0\.2\.2:\d+: it was silent for "
-                         "PSM2_PEER_TIMEOUT.* 1 completed sends")
+        # If the firewall came before rank 1's reply was acknowledged, rank 1 gives up first.
+        self.assertRegex(output, r"lost rank (1 at udp 192\.0\.2\.2|0 at udp 192\.0\.2\.1):\d+: "
+                         "it was silent for PSM2_PEER_TIMEOUT.* 1 completed sends")
         self.assertIn("aborting", output)
 
     def test_a_connect_that_is_prohibited_says_so(self):
