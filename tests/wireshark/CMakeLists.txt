@@ -6,6 +6,7 @@ function(add_dissector_test name class)
 endfunction()
 
 add_dissector_test(opcodes Opcodes)
+add_dissector_test(fields Fields)
 add_dissector_test(traffic Traffic ${PROJECT_SOURCE_DIR}/tests/support/loopback-only)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT ANYPSM_SANITIZE)
   add_dissector_test(regions Regions)

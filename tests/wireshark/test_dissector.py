@@ -16,6 +16,7 @@ from xml.etree import ElementTree
 SOURCE = Path(__file__).resolve().parents[2]
 OPCODES = {name: int(value, 16) for name, value in
            re.findall(r"X\((\w+), (0x\w+)\)", (SOURCE / "src/ptl_ips/path/wire.h").read_text())}
+VERSION = int(re.findall(r"WIRE_VERSION = (\d+)", (SOURCE / "src/ptl_ips/wire.h").read_text())[0])
 SEQUENCED = [name for name, value in OPCODES.items() if value < OPCODES["EXPECTED"]]
 FIRST_PORT, PORTS = 40000, "40000-40007"
 TAG_DATA, LARGEST = 2, 1 << 20  # of examples/pingpong.c
@@ -67,8 +68,9 @@ def capture_of(datagrams):
     return capture
 
 
-def header(opcode):
-    return struct.pack("<QB47x", 0x1234, opcode)
+def header(opcode, bits=0, words=(0, 0, 0, 0, 0)):
+    """@words are those from 2 to 6."""
+    return struct.pack("<QB11xI12x5I", 0x1234, opcode, bits, *words)
 
 
 class Opcodes(unittest.TestCase):
@@ -81,10 +83,51 @@ class Opcodes(unittest.TestCase):
     def test_short_packets_do_not_upset_it(self):
         sizes = range(1, 56 + 256)
         datagrams = decode(capture_of(
-            (header(OPCODES[name]) + b"\3\0" + bytes(254))[:size]
+            (header(OPCODES[name]) + struct.pack("<H254x", VERSION))[:size]
             for name in ("TINY", "OFFER", "REGION", "CLOSE", "CONNECT") for size in sizes))
         self.assertEqual([bool(packets) for packets in datagrams],
                          5 * [size >= 56 and size % 8 == 0 for size in sizes])
+
+
+class Fields(unittest.TestCase):
+    """Those that share a word, or whose place depends on a bit.  None means that one is absent."""
+
+    ANSWER, TIMED, DUPLICATE = 1 << 22, 1 << 23, 1 << 24
+    REPORT = 11, 12, 13, 15 << 16 | 14, 16
+
+    def check(self, datagram, **expected):
+        (packet,), = decode(capture_of([datagram]))
+        self.assertEqual({name: packet.get(name) for name in expected}, expected)
+
+    def test_a_plain_report(self):
+        self.check(header(OPCODES["NAK"], self.DUPLICATE, self.REPORT), duplicate=True, timed=False,
+                   seen=13, senders=14, granted_packets=15, timed_psn=None, ack_delay=None,
+                   rate_code=0, mean_rate=None)
+
+    def test_a_report_that_times_a_packet(self):
+        self.check(header(OPCODES["ACK"], self.TIMED, self.REPORT), duplicate=False, timed=True,
+                   timed_psn=11, clock=12, ack_delay=16, epoch=None, time=None)
+
+    def test_a_report_that_times_a_probe(self):
+        self.check(header(OPCODES["ACK"], self.TIMED | self.ANSWER, self.REPORT), epoch=11, time=12,
+                   ack_delay=16, timed_psn=None, clock=None)
+
+    def test_the_rate_lies_above_the_pause(self):
+        code = 10 << 5 | 7
+        self.check(header(OPCODES["RNR"], code << 5 | 19), pause=19, rate_code=code,
+                   mean_rate=39.5 * 1024)
+
+    def test_the_senders_lie_above_a_grants_flow(self):
+        self.check(header(OPCODES["GRANT"], 0x1fff << 3 | 2), data_flow=2, grant_senders=0x1fff,
+                   flow=0)
+
+    def test_a_probe_asks_for_its_backlog(self):
+        self.check(header(OPCODES["PROBE"], 1 << 16 | 40000), backlog=40000, flow=1)
+
+    def test_a_hello_of_this_version(self):
+        hello = struct.pack("<H62x4H184x", VERSION, 2048, 3276, 31, 2)
+        self.check(header(OPCODES["CONNECT"]) + hello, credits=2048, queue_kib=3276, psn_bits=31,
+                   flows=2)
 
 
 class Capture(unittest.TestCase):
@@ -145,6 +188,8 @@ class Traffic(Capture):
                 self.assertEqual(packet["caller_nonce"], packet["cookie"])
                 self.assertEqual((packet["uid"], packet["psn_bits"]), (os.getuid(), 31))
                 self.assertEqual(packet["rank"], 5)
+                self.assertEqual((packet["credits"], packet["flows"]), (2048, 2))
+                self.assertGreater(packet["queue_kib"], 0)
         for packet in self.packets("CLOSE"):
             self.assertEqual(packet["epid"] >> 14 & 0xffff, packet["port"])
 
@@ -197,6 +242,19 @@ class Traffic(Capture):
                    for report in self.packets("ACK", "NAK") if report["answer"]}
         self.assertTrue(answers)
         self.assertLessEqual(answers, probes)
+
+    def test_a_report_times_a_packet_that_asked_for_it(self):
+        asked = {(packet["conn"], packet["flow"], packet["psn"])
+                 for packet in self.packets(*SEQUENCED) if packet["wants_ack"]}
+        timed = {(report["sender"], report["flow"], report["timed_psn"])
+                 for report in self.packets("ACK", "NAK") if "timed_psn" in report}
+        self.assertTrue(timed)
+        self.assertLessEqual(timed, asked)
+
+    def test_each_end_counts_one_sender(self):
+        self.assertEqual(max(report["senders"] for report in self.packets("ACK", "NAK")), 1)
+        self.assertEqual({(grant["data_flow"], grant["grant_senders"])
+                          for grant in self.packets("GRANT") if grant["length"] > 9000}, {(1, 1)})
 
 
 class Regions(Capture):

@@ -12,6 +12,7 @@ local AT_OPCODE, AT_PSN, AT_BITS, AT_SENDER, AT_WORDS = 8, 16, 20, 24, 28
 local PSN_MASK = 0x7fffffff
 local ERF_OMNI_PATH, ICRC_BYTES = 29, 4
 local VERSION = 3
+local BIT_ANSWER, BIT_TIMED, RATE_SHIFT, RATE_BITS, TINY_SHIFT = 22, 23, 5, 11, 22
 
 local fields, names = {}, {}
 
@@ -26,12 +27,18 @@ define("uint8", "context", "Destination context")
 define("bool", "wants_ack", "Asks for an acknowledgement", 32, nil, 0x80000000)
 define("uint32", "psn", "PSN", base.DEC, nil, PSN_MASK)
 define("uint16", "order", "Order among messages")
-define("uint16", "data_flow", "Flow for the data")
+define("uint16", "data_flow", "Flow for the data", base.DEC, nil, 0x7)
+define("uint16", "grant_senders", "Senders that the granter has", base.DEC, nil, 0xfff8)
+define("uint16", "backlog", "Packets for which it asks a grant")
 define("uint32", "flow", "Flow", base.DEC, nil, 0x70000)
 define("uint32", "for_good", "The whole endpoint is closing")
 define("uint32", "kind", "Kind", base.DEC,
        { [0] = "tagged", "untagged", "active", "RMA", "control", "payload" }, 0x380000)
 define("bool", "answer", "Answers a probe", 32, nil, 0x400000)
+define("bool", "timed", "Has a delay", 32, nil, 0x800000)
+define("bool", "duplicate", "A packet has come twice", 32, nil, 0x1000000)
+define("uint16", "rate_code", "Code of the senders' mean rate", base.DEC, nil, 0xffe0)
+define("double", "mean_rate", "Senders' mean rate, in bytes a second")
 define("bool", "staged", "Read in stages, which may fail", 32, nil, 0x400000)
 define("bool", "spoiled", "Reading has failed", 32, nil, 0x400000)
 define("uint32", "sender", "Sender's connection", base.HEX)
@@ -63,7 +70,12 @@ define("uint32", "outcome", "Outcome", base.DEC, { [0] = "placed", "revoked", "f
 define("uint32", "epoch", "Resends of the flow")
 define("uint32", "time", "Time of the probe, in microseconds")
 define("uint32", "seen", "PSN after the last known to be sent", base.DEC, nil, PSN_MASK)
-define("uint32", "pause", "Code of the pause")
+define("uint32", "timed_psn", "PSN of the packet that is timed", base.DEC, nil, PSN_MASK)
+define("uint32", "clock", "Wall clock, in microseconds")
+define("uint32", "ack_delay", "Delay of the report, in nanoseconds")
+define("uint16", "senders", "Senders that the receiver has")
+define("uint16", "granted_packets", "Packets granted")
+define("uint32", "pause", "Code of the pause", base.DEC, nil, 0x1f)
 define("uint64", "epid", "Sender's epid", base.HEX)
 define("bytes", "data", "Data")
 define("bytes", "payload", "Payload, padded")
@@ -85,7 +97,8 @@ define("uint32", "uid", "User")
 define("uint16", "features", "Features", base.HEX)
 define("uint16", "region_fragment", "Largest payload for a region")
 define("uint32", "timer_scale", "Scale of timers")
-define("uint32", "credits", "Credits")
+define("uint16", "credits", "Credits")
+define("uint16", "queue_kib", "Receive queue, in KiB")
 define("uint16", "psn_bits", "Bits in a PSN")
 define("uint16", "flows", "Flows")
 define("uint64", "locator", "Locator of a rail", base.HEX)
@@ -106,12 +119,14 @@ local function message(...)
 end
 
 local function report(...)
-    return { bits("answer"), word("epoch", 2), word("time", 3), word("seen", 4), ... }
+    return { bits("answer"), bits("timed"), bits("duplicate"), bits("rate_code", 2),
+             word("seen", 4), { "senders", AT_WORDS + 4 * 5, 2 },
+             { "granted_packets", AT_WORDS + 4 * 5 + 2, 2 }, ... }
 end
 
-local function grant(target)
+local function grant(target, ...)
     return { bits("data_flow", 2), word("send_id", 2), word(target, 3), word("wanted", 4, 2),
-             word("length", 6) }
+             word("length", 6), ... }
 end
 
 local ON_A_FLOW = { bits("flow"), word("conn", 0), word("ack", 1) }
@@ -122,9 +137,9 @@ local IN_EVERY_VERSION = { { "version", 0, 2 }, { "error", 3, 1 }, { "mtu", 4, 4
 local PARAMETERS = {
     { "listener_nonce", 32, 8 }, { "stamp", 40, 8 }, { "sender", 48, 4 }, { "uid", 52, 4 },
     { "features", 56, 2 }, { "region_fragment", 58, 2 }, { "timer_scale", 60, 4 },
-    { "credits", 64, 4 }, { "psn_bits", 68, 2 }, { "flows", 70, 2 }, { "locator", 72, 8 },
-    { "locator", 80, 8 }, { "locator", 88, 8 }, { "locator", 96, 8 }, { "rank", 104, 4 },
-    { "proof", 248, 8 },
+    { "credits", 64, 2 }, { "queue_kib", 66, 2 }, { "psn_bits", 68, 2 }, { "flows", 70, 2 },
+    { "locator", 72, 8 }, { "locator", 80, 8 }, { "locator", 88, 8 }, { "locator", 96, 8 },
+    { "rank", 104, 4 }, { "proof", 248, 8 },
 }
 
 local function as_psn(number)
@@ -167,8 +182,12 @@ local function add_hello(tree, packet, summary)
     end
 end
 
+local function bits_of(packet, shift, count)
+    return math.floor(packet:range(AT_BITS, 4):le_uint() / 2 ^ shift) % math.floor(2 ^ count)
+end
+
 local function add_tiny_data(tree, packet, summary)
-    local length = math.floor(packet:range(AT_BITS, 4):le_uint() / 2 ^ 22) % 16
+    local length = bits_of(packet, TINY_SHIFT, 4)
 
     tree:add(fields.length, packet:range(AT_BITS, 4), length)
     table.insert(summary, "length=" .. length)
@@ -211,6 +230,32 @@ local function payload_as(name)
     end
 end
 
+-- The code is an exponent above a mantissa of five bits, and 0 if the rate is not known.
+local function add_mean_rate(tree, packet)
+    local code = bits_of(packet, RATE_SHIFT, RATE_BITS)
+
+    if code > 0 then
+        tree:add(fields.mean_rate, packet:range(AT_BITS, 2),
+                 (32.5 + code % 32) * 2 ^ math.floor(code / 32)):set_generated()
+    end
+end
+
+-- Words 2 and 3 repeat a probe's, unless the report times a packet instead.
+local function add_report(tree, packet, summary)
+    local is_timed = bits_of(packet, BIT_TIMED, 1) == 1
+
+    if is_timed and bits_of(packet, BIT_ANSWER, 1) == 0 then
+        add_layout(tree, packet, { word("timed_psn", 2), word("clock", 3) }, summary)
+    else
+        add_layout(tree, packet, { word("epoch", 2), word("time", 3) }, summary)
+    end
+    if is_timed then
+        add_layout(tree, packet, { word("ack_delay", 6) }, summary)
+    end
+    add_mean_rate(tree, packet)
+    payload_as("buffered")(tree, packet)
+end
+
 -- Its KDETH word is the adapter's, so it has none of the bits of a flow.
 local function add_expected(tree, packet, summary)
     tree:add(fields.psn_generation, packet:range(AT_PSN, 4))
@@ -226,17 +271,18 @@ local OPCODES = {
     [0xc1] = { "EAGER", message(bits("kind"), word("length", 5), word("offset", 6)) },
     [0xc2] = { "OFFER", message(bits("kind"), bits("staged"), word("length", 5),
                                 word("send_id", 6)), add_long_length },
-    [0xc3] = { "GRANT", grant("receive_id") },
+    [0xc3] = { "GRANT", grant("receive_id", bits("grant_senders", 2)) },
     [0xc4] = { "DECLINE", { word("send_id", 2) } },
     [0xc5] = { "DATA", { bits("spoiled"), word("grant_length", 2), word("receive_id", 3),
                          word("grant_start", 4, 2), word("offset", 6) } },
     [0xc6] = { "REGION", grant("region"), add_region_parameters },
     [0xc7] = { "FINISH", { word("receive_id", 2), word("region", 3), word("outcome", 4) } },
     [0xc8] = { "EXPECTED", nil, add_expected },
-    [0xd0] = { "ACK", report(), payload_as("buffered") },
-    [0xd1] = { "NAK", report(), payload_as("buffered") },
-    [0xd2] = { "RNR", report(bits("pause", 1)), payload_as("buffered") },
-    [0xd3] = { "PROBE", { word("epoch", 2), word("time", 3), word("epid", 5, 2) } },
+    [0xd0] = { "ACK", report(), add_report },
+    [0xd1] = { "NAK", report(), add_report },
+    [0xd2] = { "RNR", report(bits("pause")), add_report },
+    [0xd3] = { "PROBE", { bits("backlog", 2), word("epoch", 2), word("time", 3),
+                          word("epid", 5, 2) } },
     [0xd4] = { "CLOSE", { word("for_good", 2), word("epid", 5, 2) }, add_flow_acks },
     [0xd5] = { "RESET", { word("unknown", 4) } },
     [0xd6] = { "RESUME", { word("round", 2), word("region", 3), word("generation", 4),
