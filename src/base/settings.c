@@ -64,7 +64,7 @@ const struct setting settings[] = {
     { "PSM2_MTU", BYTES(mtu, 256, 64 * KIB),
       .help = "A cap on the payload bytes in a packet." },
     { "PSM2_FLOW_CREDITS", NUMBER(flow_credits, 1, 2048),
-      .help = "Packets that a peer may have in flight to us; unset, the device decides." },
+      .help = "Packets that each flow to us may have in flight; unset, the device decides." },
     { "PSM2_COALESCE_ACKS", SWITCH(coalesce_acks), .preset = "1",
       .help = "Acknowledge once for each pass over the receive queue." },
     { "PSM2_PEER_TIMEOUT", SECONDS(peer_timeout_s, 365 * DAY_S), .preset = "600",
