@@ -1,120 +1,405 @@
-/* Congestion control, by itself. */
+/* The congestion window, by itself and on a model of one link. */
 #include "support/unit.h"
 
-#include "ptl_ips/path/congestion.h"
+#include "support/bottleneck.h"
 
-enum { LIMIT = 1000, FIRST_WINDOW = 64, PACKET = KIB };
+#include <math.h>
 
-/* For the first packet of a full window. */
-static struct congestion_signal signal_in(const struct congestion *congestion)
-{
-    return (struct congestion_signal){ .unacknowledged = congestion->window,
-                                       .packet_bytes = PACKET };
-}
+/* 100 Mb/s, on which the path holds PIPE bytes. */
+#define PACKET_TIME (80 * MICROSECOND)
+#define ROUND_TRIP (10 * MILLISECOND)
+enum { PIPE = 126 * PACKET, MOST_WINDOW = 64 * MIB };
 
-/* Acknowledges a window of packets one by one, and returns the new window. */
-static uint32_t round_trip(struct congestion *congestion, uint32_t *total)
-{
-    for (uint32_t left = congestion->window; left; left--)
-        congestion_acknowledged(congestion, 1, ++*total, LIMIT);
-    return congestion->window;
-}
+#define assert_window(congestion, bytes) assert_float_equal((congestion)->window, (bytes), 1)
+#define assert_window_in(congestion, least, most) \
+    assert_in_range((uint32_t)(congestion)->window, (uint32_t)(least), (uint32_t)(most))
 
-static void congestion_room__is_the_window_less_what_is_in_flight(void **state)
+static struct bottleneck model;
+
+static struct congestion unused_path(void)
 {
     struct congestion congestion;
 
-    (void)state;
-    congestion_init(&congestion, LIMIT);
-    assert_int_equal(congestion_room(&congestion, 0), FIRST_WINDOW);
-    assert_int_equal(congestion_room(&congestion, FIRST_WINDOW - 1), 1);
-    assert_int_equal(congestion_room(&congestion, FIRST_WINDOW + 1), 0);
-    congestion_init(&congestion, 8);
-    assert_int_equal(congestion_room(&congestion, 0), 8);
+    congestion_init(&congestion, PACKET, FIRST_WINDOW);
+    return congestion;
 }
 
-static void congestion_acknowledged__doubles_the_window_up_to_the_limit(void **state)
+/* With the link full, between two drains. */
+static struct congestion settled_path(void)
 {
-    struct congestion congestion;
-    uint32_t total = UINT32_MAX - 100;
-
-    (void)state;
-    congestion_init(&congestion, LIMIT);
-    for (uint32_t window = 2 * FIRST_WINDOW; window < 4 * LIMIT; window *= 2)
-        assert_int_equal(round_trip(&congestion, &total), MIN(window, LIMIT));
+    bottleneck_init(&model, PACKET_TIME, ROUND_TRIP);
+    bottleneck_run(&model, 2 * SECOND);
+    assert_window_in(&model.congestion, PIPE, PIPE + 10 * PACKET);
+    return model.congestion;
 }
 
-static void congestion_acknowledged__adds_a_packet_a_window_after_a_cut(void **state)
+/* Delivers a whole window that was all in flight, with no sample. */
+static void deliver_window(struct congestion *congestion)
 {
-    struct congestion congestion;
-    uint32_t total = 0;
+    congestion_delivered(congestion, (uint32_t)congestion->window, (uint32_t)congestion->window);
+}
+
+/* As on Omni-Path.  It is past its first window, and has four times that. */
+static struct congestion untimed_path(void)
+{
+    struct congestion congestion = unused_path();
+
+    deliver_window(&congestion);
+    deliver_window(&congestion);
+    assert_window(&congestion, 96000);
+    return congestion;
+}
+
+static void report(struct congestion *congestion, uint32_t in_flight, uint32_t round_trip)
+{
+    struct congestion_sample sample = { .round_trip = round_trip,
+                                        .window = (uint32_t)congestion->window,
+                                        .in_flight = in_flight };
+
+    congestion_delivered(congestion, in_flight, in_flight);
+    congestion_sample(congestion, &sample, SECOND);
+}
+
+static void congestion_count_senders__divides_the_first_window(void **state)
+{
+    struct congestion congestion = unused_path();
 
     (void)state;
-    congestion_init(&congestion, LIMIT);
-    congestion_marked(&congestion, signal_in(&congestion));
-    for (uint32_t window = 48; window < 60; window++) {
-        assert_int_equal(congestion.window, window);
-        total += window;
-        congestion_acknowledged(&congestion, window, total, LIMIT);
+    assert_window(&congestion, FIRST_WINDOW);
+    congestion_count_senders(&congestion, 4);
+    assert_window(&congestion, 6000);
+    congestion_count_senders(&congestion, 4);
+    assert_window(&congestion, 6000);
+    congestion_count_senders(&congestion, 8);
+    assert_window(&congestion, 3000);
+    congestion_count_senders(&congestion, 1);
+    assert_window(&congestion, 3000);
+    congestion_count_senders(&congestion, 1000);
+    assert_window(&congestion, 2 * PACKET);
+}
+
+static void congestion_count_senders__later_divides_only_the_floor(void **state)
+{
+    struct congestion before = settled_path(), congestion = before;
+
+    (void)state;
+    assert_in_range((uint32_t)before.bounds.floor, PIPE / 3, PIPE / 2);
+    congestion_count_senders(&congestion, 4);
+    assert_window(&congestion, before.window);
+    assert_float_equal(congestion.bounds.floor, before.bounds.floor / 4, 1);
+}
+
+/* Each round trip adds the 4.5 packets of a lone sender's backlog too, and the target's margin. */
+static void congestion_sample__doubles_the_window_with_no_queue(void **state)
+{
+    struct congestion congestion = unused_path();
+
+    (void)state;
+    report(&congestion, PACKET, ROUND_TRIP);
+    for (unsigned i = 0; i < 8; i++) {
+        float before = congestion.window;
+
+        report(&congestion, (uint32_t)before, ROUND_TRIP);
+        assert_window_in(&congestion, 2 * before, 2.02F * before + 4500);
     }
 }
 
-static void congestion_lost__a_run_cuts_a_quarter_once_a_window(void **state)
+static void congestion_sample__grows_by_a_fifth_beside_other_senders(void **state)
 {
-    struct congestion congestion;
+    struct congestion congestion = unused_path();
 
     (void)state;
-    congestion_init(&congestion, LIMIT);
-    struct congestion_signal signal = signal_in(&congestion);
+    report(&congestion, PACKET, ROUND_TRIP);
+    congestion_count_senders(&congestion, 2);
+    for (unsigned i = 0; i < 8; i++) {
+        float before = congestion.window;
 
-    congestion_lost(&congestion, signal, 2);
-    assert_int_equal(congestion.window, 48);
-    congestion_acknowledged(&congestion, 10, 10, LIMIT);
-    signal.position = FIRST_WINDOW - 10 - 1;
-    congestion_lost(&congestion, signal, 2);
-    assert_int_equal(congestion.window, 48);
-    signal.position++;
-    congestion_lost(&congestion, signal, 2);
-    assert_int_equal(congestion.window, 36);
+        report(&congestion, (uint32_t)before, ROUND_TRIP);
+        assert_window_in(&congestion, 1.2F * before, 1.22F * before + 2500);
+    }
 }
 
-static void congestion_lost__a_lone_packet_costs_a_32nd(void **state)
+static void congestion_sample__leaves_an_unused_window_as_it_is(void **state)
 {
-    struct congestion congestion;
+    struct congestion timed = unused_path(), untimed = unused_path();
 
     (void)state;
-    congestion_init(&congestion, LIMIT);
-    congestion_lost(&congestion, signal_in(&congestion), 1);
-    assert_int_equal(congestion.window, 62);
-    congestion_acknowledged(&congestion, 10, 10, LIMIT);
-    assert_int_equal(congestion.window, 62); /* slow start is over */
+    for (unsigned i = 0; i < 100; i++) {
+        report(&timed, FIRST_WINDOW / 2 - 1, ROUND_TRIP);
+        congestion_delivered(&untimed, PACKET, FIRST_WINDOW / 2 - 1);
+    }
+    assert_window(&timed, FIRST_WINDOW);
+    assert_window(&untimed, FIRST_WINDOW);
 }
 
-static void congestion_marked__ignores_a_packet_that_is_acknowledged(void **state)
+static void congestion_sample__fills_a_link_and_keeps_its_queue_short(void **state)
 {
-    struct congestion congestion;
+    static const struct {
+        uint32_t packet_time, round_trip;
+        unsigned longest_queue;
+    } paths[] = {
+        { 800 * MICROSECOND, MILLISECOND, 8 },
+        { PACKET_TIME, 200 * MICROSECOND, 10 },
+        { PACKET_TIME, ROUND_TRIP, 12 },
+        { PACKET_TIME, 40 * MILLISECOND, 25 },
+    };
 
     (void)state;
-    congestion_init(&congestion, LIMIT);
-    congestion_marked(&congestion, (struct congestion_signal){ -1, FIRST_WINDOW, PACKET });
-    assert_int_equal(congestion.window, FIRST_WINDOW);
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+        bottleneck_init(&model, paths[i].packet_time, paths[i].round_trip);
+        bottleneck_run(&model, 3 * SECOND);
+        struct bottleneck_use use = bottleneck_run(&model, 3 * SECOND);
+
+        assert_in_range(use.percent, 97, 100);
+        assert_in_range(use.longest_queue, 2, paths[i].longest_queue);
+        assert_false(delay_is_shared(&model.congestion.delay));
+    }
 }
 
-static uint32_t window_after_many_marks(uint32_t packet_bytes)
+static void congestion_sample__follows_the_rate_down_and_up(void **state)
 {
-    struct congestion congestion;
+    (void)state;
+    settled_path();
+    model.packet_time = 3 * PACKET_TIME / 2;
+    bottleneck_run(&model, SECOND);
+    assert_in_range(bottleneck_run(&model, SECOND).longest_queue, 2, 12);
+    model.packet_time = PACKET_TIME / 2;
+    bottleneck_run(&model, SECOND / 2);
+    assert_in_range(bottleneck_run(&model, SECOND).percent, 97, 100);
+}
 
-    congestion_init(&congestion, LIMIT);
+/* Delay alone would leave a window of a few packets. */
+static void congestion_sample__holds_its_share_behind_a_foreign_queue(void **state)
+{
+    (void)state;
+    settled_path();
+    model.round_trip += 20 * MILLISECOND;
+    bottleneck_run(&model, 3 * SECOND);
+    assert_true(delay_is_shared(&model.congestion.delay));
+    assert_in_range(bottleneck_run(&model, SECOND).percent, 50, 100);
+}
+
+static void congestion_lost__a_light_loss_costs_next_to_nothing(void **state)
+{
+    (void)state;
+    for (uint32_t count = 1; count <= 2; count++) {
+        struct congestion congestion = settled_path();
+        float before = congestion.window;
+
+        congestion_lost(&congestion, count, PIPE);
+        assert_window_in(&congestion, before - PACKET, before);
+        assert_float_equal(congestion.bounds.ceiling, MOST_WINDOW, 1);
+    }
+}
+
+static void congestion_lost__a_heavy_loss_leaves_four_fifths_of_what_arrived(void **state)
+{
+    struct congestion congestion = settled_path(), swamped = congestion;
+    float before = congestion.window;
+
+    (void)state;
+    congestion_lost(&congestion, 3, PIPE);
+    assert_window(&congestion, 0.8F * (before - 3 * PACKET));
+    assert_float_equal(congestion.bounds.ceiling, congestion.window, 1);
+    congestion_lost(&swamped, 120, PIPE);
+    assert_window(&swamped, 0.8F * before / 2);
+}
+
+static void congestion_lost__the_losses_of_one_round_trip_make_one_cut(void **state)
+{
+    struct congestion congestion = untimed_path();
+
+    (void)state;
+    congestion_lost(&congestion, 3, 96000);
+    assert_window(&congestion, 0.8F * 93000);
+    congestion_delivered(&congestion, 95999, 96000);
+    congestion_lost(&congestion, 3, 96000);
+    assert_window(&congestion, 0.8F * 90000);
+    congestion_delivered(&congestion, 1, 96000);
+    congestion_lost(&congestion, 3, 72000);
+    assert_window(&congestion, 0.8F * 69000);
+}
+
+static void congestion_lost__in_the_first_window_sets_no_ceiling(void **state)
+{
+    struct congestion congestion = unused_path();
+
+    (void)state;
+    congestion_lost(&congestion, 4, FIRST_WINDOW);
+    assert_window(&congestion, 16000);
+    deliver_window(&congestion);
+    assert_window(&congestion, 32000);
+}
+
+static void congestion_lost__the_link_fills_again_afterwards(void **state)
+{
+    (void)state;
+    settled_path();
+    congestion_lost(&model.congestion, 60, PIPE);
+    assert_in_range(bottleneck_run(&model, 5 * ROUND_TRIP).percent, 30, 60);
+    bottleneck_run(&model, SECOND);
+    assert_in_range(bottleneck_run(&model, SECOND).percent, 97, 100);
+}
+
+static void congestion_undo__takes_back_the_last_cut_once(void **state)
+{
+    struct congestion before = settled_path(), congestion = before;
+
+    (void)state;
+    congestion_lost(&congestion, 10, PIPE);
+    assert_true(congestion.window < 0.8F * before.window);
+    congestion_undo(&congestion);
+    assert_window(&congestion, before.window);
+    assert_float_equal(congestion.bounds.floor, before.bounds.floor, 1);
+    assert_float_equal(congestion.bounds.ceiling, before.bounds.ceiling, 1);
+    congestion_lost(&congestion, 10, PIPE);
+    congestion_undo(&congestion);
+    assert_true(congestion.window < 0.8F * before.window);
+}
+
+static void congestion_undo__leaves_the_cut_of_a_mark(void **state)
+{
+    struct congestion congestion = untimed_path();
+
+    (void)state;
+    congestion_lost(&congestion, 1, 96000);
+    congestion_marked(&congestion, 96000);
+    congestion_undo(&congestion);
+    assert_window(&congestion, 0.8F * 95000);
+}
+
+static void congestion_marked__cuts_a_fifth_once_a_round_trip(void **state)
+{
+    struct congestion paths[] = { untimed_path(), settled_path() };
+
+    (void)state;
+    for (struct congestion *path = paths; path < paths + ARRAY_SIZE(paths); path++) {
+        float before = path->window;
+
+        for (unsigned i = 0; i < 10; i++) {
+            congestion_marked(path, 10 * PACKET);
+            assert_window(path, 0.8F * before);
+            congestion_delivered(path, PACKET, PIPE);
+        }
+        congestion_marked(path, 10 * PACKET);
+        assert_window(path, 0.64F * before);
+    }
+}
+
+static void congestion_marked__leaves_two_packets_or_an_eighth_if_paced(void **state)
+{
+    struct congestion untimed = untimed_path(), timed = settled_path();
+
+    (void)state;
+    for (unsigned i = 0; i < 50; i++) {
+        congestion_delivered(&untimed, PACKET, PACKET);
+        congestion_marked(&untimed, PACKET);
+        congestion_delivered(&timed, PACKET, PACKET);
+        congestion_marked(&timed, PACKET);
+    }
+    assert_window(&untimed, 2 * PACKET);
+    assert_window(&timed, 0.125F * PACKET);
+}
+
+static void congestion_timed_out__leaves_two_packets_which_soon_grow(void **state)
+{
+    struct congestion congestion = settled_path();
+
+    (void)state;
+    congestion_timed_out(&congestion);
+    assert_window(&congestion, 2 * PACKET);
+    for (unsigned i = 0; i < 5; i++)
+        report(&congestion, (uint32_t)congestion.window, ROUND_TRIP);
+    assert_true(congestion.window > 64 * PACKET);
+}
+
+static void congestion_restart__returns_to_the_window_that_was_shared(void **state)
+{
+    struct congestion congestion = untimed_path();
+
+    (void)state;
+    congestion_restart(&congestion);
+    assert_window(&congestion, 96000);
+    congestion_count_senders(&congestion, 2);
+    congestion_marked(&congestion, 96000);
     for (unsigned i = 0; i < 50; i++)
-        congestion_marked(&congestion, (struct congestion_signal){ .packet_bytes = packet_bytes });
-    return congestion.window;
+        deliver_window(&congestion);
+    assert_true(congestion.window > 96000);
+    congestion_restart(&congestion);
+    assert_window(&congestion, 0.8F * 96000);
 }
 
-static void congestion_marked__leaves_16_kib_and_two_packets(void **state)
+#define PICK(random, values) (values)[random_below(random, ARRAY_SIZE(values))]
+
+static void apply_extreme_input(struct congestion *congestion, uint64_t *random, uint64_t now)
 {
+    static const uint32_t times[] = { 1, MICROSECOND, MILLISECOND, SECOND };
+    static const uint32_t sizes[] = { 0, 1, PACKET, PIPE, MOST_WINDOW };
+    static const uint32_t counts[] = { 1, 1, 2, 3, 65535 };
+    static const float rates[] = { 0, 1e-7F, 1, 1e12F };
+    struct congestion_sample sample = { .window = (uint32_t)congestion->window };
+    uint32_t count = PICK(random, counts);
+
+    sample.round_trip = PICK(random, times);
+    sample.waited = PICK(random, times) - 1;
+    sample.in_flight = PICK(random, sizes);
+    sample.mean_rate = PICK(random, rates);
+    sample.their_clock = (uint32_t)random_next(random);
+    switch (random_below(random, 16)) {
+    case 0:
+        congestion_count_senders(congestion, count);
+        break;
+    case 1:
+        congestion_lost(congestion, count, sample.in_flight);
+        break;
+    case 2:
+        congestion_marked(congestion, sample.in_flight);
+        break;
+    case 3:
+        congestion_undo(congestion);
+        break;
+    case 4:
+        congestion_timed_out(congestion);
+        break;
+    default:
+        congestion_delivered(congestion, sample.in_flight, sample.in_flight);
+        congestion_sample(congestion, &sample, now);
+    }
+}
+
+/* MIN and MAX would hide a NaN from the window, so its sources are checked too. */
+static void assert_sound(const struct congestion *congestion)
+{
+    assert_true(congestion->window >= 0.125F * PACKET && congestion->window <= MOST_WINDOW);
+    assert_true(congestion->bounds.ceiling > 0 && congestion->bounds.ceiling <= MOST_WINDOW);
+    assert_true(isfinite(congestion->bounds.floor) && congestion->bounds.floor >= 0);
+    assert_true(congestion->eagerness > 0 && congestion->eagerness <= 1);
+    assert_true(isfinite(congestion->to_mean) && isfinite(congestion->on_wire));
+    assert_true(isfinite(congestion->shared_window));
+}
+
+static void congestion__survives_extreme_inputs(void **state)
+{
+    static const uint64_t pauses[] = { 0, 1, MILLISECOND, SECOND };
+
     (void)state;
-    assert_int_equal(window_after_many_marks(KIB), 16);
-    assert_int_equal(window_after_many_marks(16 * KIB), 2);
+    for (uint64_t seed = 1; seed <= 500; seed++) {
+        struct congestion congestion = unused_path();
+        uint64_t random = seed, now = SECOND;
+
+        for (unsigned i = 0; i < 500; i++) {
+            now += PICK(&random, pauses);
+            apply_extreme_input(&congestion, &random, now);
+            struct congestion_room room = congestion_room(&congestion, 0, now);
+
+            assert_sound(&congestion);
+            assert_true(room.window >= PACKET && room.paced <= room.window);
+            assert_in_range(room.wait, 0, SECOND / 2);
+            congestion_sent(&congestion, MIN(room.paced, PACKET), now);
+            if (delay_take_probe(&congestion.delay, now))
+                delay_sample_probe(&congestion.delay, congestion.delay.last, now, now);
+        }
+    }
 }
 
 static void congestion_region_limit__halves_on_a_mark_and_else_adds_one(void **state)
@@ -129,13 +414,26 @@ static void congestion_region_limit__halves_on_a_mark_and_else_adds_one(void **s
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(congestion_room__is_the_window_less_what_is_in_flight),
-        cmocka_unit_test(congestion_acknowledged__doubles_the_window_up_to_the_limit),
-        cmocka_unit_test(congestion_acknowledged__adds_a_packet_a_window_after_a_cut),
-        cmocka_unit_test(congestion_lost__a_run_cuts_a_quarter_once_a_window),
-        cmocka_unit_test(congestion_lost__a_lone_packet_costs_a_32nd),
-        cmocka_unit_test(congestion_marked__ignores_a_packet_that_is_acknowledged),
-        cmocka_unit_test(congestion_marked__leaves_16_kib_and_two_packets),
+        cmocka_unit_test(congestion_count_senders__divides_the_first_window),
+        cmocka_unit_test(congestion_count_senders__later_divides_only_the_floor),
+        cmocka_unit_test(congestion_sample__doubles_the_window_with_no_queue),
+        cmocka_unit_test(congestion_sample__grows_by_a_fifth_beside_other_senders),
+        cmocka_unit_test(congestion_sample__leaves_an_unused_window_as_it_is),
+        cmocka_unit_test(congestion_sample__fills_a_link_and_keeps_its_queue_short),
+        cmocka_unit_test(congestion_sample__follows_the_rate_down_and_up),
+        cmocka_unit_test(congestion_sample__holds_its_share_behind_a_foreign_queue),
+        cmocka_unit_test(congestion_lost__a_light_loss_costs_next_to_nothing),
+        cmocka_unit_test(congestion_lost__a_heavy_loss_leaves_four_fifths_of_what_arrived),
+        cmocka_unit_test(congestion_lost__the_losses_of_one_round_trip_make_one_cut),
+        cmocka_unit_test(congestion_lost__in_the_first_window_sets_no_ceiling),
+        cmocka_unit_test(congestion_lost__the_link_fills_again_afterwards),
+        cmocka_unit_test(congestion_undo__takes_back_the_last_cut_once),
+        cmocka_unit_test(congestion_undo__leaves_the_cut_of_a_mark),
+        cmocka_unit_test(congestion_marked__cuts_a_fifth_once_a_round_trip),
+        cmocka_unit_test(congestion_marked__leaves_two_packets_or_an_eighth_if_paced),
+        cmocka_unit_test(congestion_timed_out__leaves_two_packets_which_soon_grow),
+        cmocka_unit_test(congestion_restart__returns_to_the_window_that_was_shared),
+        cmocka_unit_test(congestion__survives_extreme_inputs),
         cmocka_unit_test(congestion_region_limit__halves_on_a_mark_and_else_adds_one),
     };
 

@@ -5,6 +5,7 @@
 #include "hal_udp/udp.h"
 
 #include <netinet/in.h>
+#include <netinet/ip.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -215,6 +216,110 @@ static void udp_receive__marks_datagrams_that_cannot_be_ours(void **state)
     hal->ops->close(hal);
 }
 
+static void set_ip_option(int fd, int name, int value)
+{
+    assert_int_equal(setsockopt(fd, IPPROTO_IP, name, &value, sizeof(value)), 0);
+}
+
+/* Of the next datagram on a plain socket that has IP_RECVTOS; or -1. */
+static int next_tos(int fd)
+{
+    alignas(struct cmsghdr) char controls[CMSG_SPACE(sizeof(int))];
+    struct msghdr message = { .msg_control = controls, .msg_controllen = sizeof(controls) };
+
+    fd_wait(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, DEADLINE);
+    assert_int_equal(recvmsg(fd, &message, MSG_DONTWAIT), 0);
+    const struct cmsghdr *control = CMSG_FIRSTHDR(&message);
+
+    return control && control->cmsg_type == IP_TOS ? *CMSG_DATA(control) : -1;
+}
+
+static void udp_send__marks_every_packet_as_capable_of_ecn(void **state)
+{
+    (void)state;
+    for (unsigned offload = 0; offload < 2; offload++) {
+        struct hal *hal = open_device(offload);
+        struct hal_header header = header_for(1, false, 0);
+        uint16_t port = 0;
+        int plain = hold_port(&port);
+        uint64_t locator = (uint64_t)INADDR_LOOPBACK << 16 | port;
+
+        set_ip_option(plain, IP_RECVTOS, 1);
+        send_packet(hal, locator, 0, 8);
+        assert_true(hal->ops->send_bulk(hal, hal->ops->route(hal, locator, 0, 0),
+                                        &(struct hal_bulk){ &header, data, 3 * 256, 256 }));
+        for (unsigned i = 0; i < 1 + 3; i++)
+            assert_int_equal(next_tos(plain), IPTOS_ECN_ECT0);
+        close(plain);
+        hal->ops->close(hal);
+    }
+}
+
+/* The datagrams all wait before the first is received, so that one call takes several. */
+static void udp_receive__reports_congestion_only_for_the_ce_mark(void **state)
+{
+    static const int marks[] = { IPTOS_ECN_NOT_ECT, IPTOS_ECN_CE,
+                                 IPTOS_ECN_ECT0,    IPTOS_LOWDELAY | IPTOS_ECN_CE,
+                                 IPTOS_ECN_ECT1,    IPTOS_LOWDELAY };
+    struct hal *hal = open_device(true);
+    struct sockaddr_in to = loopback_address(hal->locator);
+    struct hal_header header = header_for(1, false, 0);
+    int plain = hold_port(&(uint16_t){ 0 });
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
+        set_ip_option(plain, IP_TOS, marks[i]);
+        assert_int_equal(
+            sendto(plain, &header, sizeof(header), 0, (struct sockaddr *)&to, sizeof(to)),
+            sizeof(header));
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(marks); i++)
+        assert_int_equal(expect_packet(hal, header, data, 0).congested, i == 1 || i == 3);
+    close(plain);
+    hal->ops->close(hal);
+}
+
+/* Sends three packets, and returns whether all were stamped before they were asked for. */
+static bool are_stamped_on_arrival(struct hal *from, struct hal *to)
+{
+    struct hal_header header = header_for(1, false, 0);
+    uint64_t before = to->ops->clock(to).wall;
+    bool are_early = true;
+
+    assert_true(from->ops->send_bulk(from, from->ops->route(from, to->locator, 0, 0),
+                                     &(struct hal_bulk){ &header, data, 3 * 256, 256 }));
+    fd_wait(&(struct pollfd){ .fd = to->fd, .events = POLLIN }, 1, DEADLINE);
+    uint64_t waiting = to->ops->clock(to).wall;
+
+    for (unsigned i = 0; i < 3; i++) {
+        struct hal_packet packet = next_packet(to);
+
+        assert_int_not_equal(packet.arrived, 0);
+        assert_false(packet.congested);
+        are_early &= before <= packet.arrived && packet.arrived <= waiting;
+    }
+    return are_early;
+}
+
+/* The kernel starts to stamp arrivals a while after it is asked to, and until then gives the time
+ * of the receive call.  The wall clock may also step.  So one good attempt is enough. */
+static void udp_receive__gives_the_time_of_arrival(void **state)
+{
+    (void)state;
+    for (unsigned offload = 0; offload < 2; offload++) {
+        struct hal *from = open_device(offload), *to = open_device(offload);
+        uint64_t start = clock_now();
+
+        while (!are_stamped_on_arrival(from, to))
+            assert_true(clock_now() < start + DEADLINE);
+        uint64_t now = to->ops->clock(to).now;
+
+        assert_in_range(now, start, clock_now());
+        from->ops->close(from);
+        to->ops->close(to);
+    }
+}
+
 /* A socket that is connected to itself keeps its port, and to everyone else that port is closed. */
 static int hold_closed_port(uint64_t *locator)
 {
@@ -348,6 +453,9 @@ int main(void)
         cmocka_unit_test(udp_send__keeps_the_request_not_to_fragment_off_the_wire),
         cmocka_unit_test(udp_send_bulk__cuts_packets_with_any_offloads),
         cmocka_unit_test(udp_receive__marks_datagrams_that_cannot_be_ours),
+        cmocka_unit_test(udp_send__marks_every_packet_as_capable_of_ecn),
+        cmocka_unit_test(udp_receive__reports_congestion_only_for_the_ce_mark),
+        cmocka_unit_test(udp_receive__gives_the_time_of_arrival),
         cmocka_unit_test(udp_receive__reports_a_bounce_after_what_came_before_it),
         cmocka_unit_test(udp_send__loses_nothing_to_the_bounces_of_others),
         cmocka_unit_test(udp_open__takes_the_free_port_of_a_range),

@@ -1,0 +1,285 @@
+/* The receiver's budget: shares of its queue, the count of senders, and grants. */
+#include "support/unit.h"
+
+#include "base/timer.h"
+#include "ptl_ips/flow/budget.h"
+
+enum { FRAGMENT = KIB, QUEUE_KIB = 256, LARGEST_GRANT = QUEUE_KIB / 4 };
+
+#define START SECOND
+#define EPOCH (100 * MILLISECOND)
+#define GRANT_LIFE (100 * MILLISECOND)
+
+static void ask(struct budget *budget, uint32_t conn, uint16_t packets, uint32_t from)
+{
+    budget_ask(budget, (struct budget_claim){
+                           .conn = conn, .packets = packets, .fragment = FRAGMENT, .from = from });
+}
+
+static void expect_grant(struct budget *budget, uint64_t now, uint32_t conn, uint16_t packets)
+{
+    struct budget_claim grant = { 0 };
+    const struct budget_claim *made = budget_next_grant(budget, now);
+
+    if (made)
+        grant = *made;
+    assert_int_equal(grant.conn, conn);
+    assert_int_equal(grant.packets, packets);
+}
+
+static void budget_share__is_equal_until_it_is_too_small(void **state)
+{
+    (void)state;
+    assert_int_equal(budget_share(1024, 0, FRAGMENT), MIB);
+    assert_int_equal(budget_share(1024, 1, FRAGMENT), MIB);
+    assert_int_equal(budget_share(1024, 32, FRAGMENT), 32 * KIB);
+    assert_int_equal(budget_share(1024, 33, FRAGMENT), 0);
+    assert_int_equal(budget_share(1024, 32, 17 * KIB), 0);
+    assert_int_equal(budget_share(UINT16_MAX, BUDGET_SENDERS_MASK, FRAGMENT), 0);
+}
+
+static void budget_share__a_few_senders_make_do_with_two_packets(void **state)
+{
+    (void)state;
+    assert_int_equal(budget_share(16, 8, FRAGMENT), 2 * FRAGMENT);
+    assert_int_equal(budget_share(15, 8, FRAGMENT), 0);
+    assert_int_equal(budget_share(18, 9, FRAGMENT), 0);
+    assert_int_equal(budget_share(0, 1, FRAGMENT), 2 * FRAGMENT);
+}
+
+static uint32_t count_senders(struct budget *budget, uint8_t *epochs, unsigned count, uint64_t now)
+{
+    for (unsigned i = 0; i < count; i++)
+        budget_count_sender(budget, &epochs[i], now);
+    return budget_senders(budget);
+}
+
+static void budget_count_sender__counts_each_once_in_this_epoch_or_the_last(void **state)
+{
+    struct budget budget = { 0 };
+    uint8_t epochs[5] = { 0 };
+
+    (void)state;
+    assert_int_equal(count_senders(&budget, epochs, 3, START), 3);
+    assert_int_equal(count_senders(&budget, epochs, 5, START + EPOCH - 1), 5);
+    assert_int_equal(count_senders(&budget, epochs, 2, START + EPOCH), 5);
+    assert_int_equal(count_senders(&budget, epochs, 1, START + 2 * EPOCH), 2);
+    assert_int_equal(count_senders(&budget, epochs, 4, START + 2 * EPOCH), 4);
+    assert_int_equal(count_senders(&budget, epochs, 1, START + 4 * EPOCH), 1);
+}
+
+static void budget_count_sender__counts_a_new_sender_in_every_epoch(void **state)
+{
+    struct budget budget = { 0 };
+    uint8_t old = 0;
+
+    (void)state;
+    for (unsigned i = 0; i < 600; i++) {
+        count_senders(&budget, &old, 1, START + 2 * EPOCH * i);
+        assert_int_equal(count_senders(&budget, &(uint8_t){ 0 }, 1, START + 2 * EPOCH * i), 2);
+    }
+}
+
+static void budget_senders__stops_at_what_a_report_holds(void **state)
+{
+    struct budget budget = { 0 };
+
+    (void)state;
+    for (unsigned i = 0; i < 70000; i++)
+        budget_count_sender(&budget, &(uint8_t){ 0 }, START);
+    assert_int_equal(budget_senders(&budget), 65535);
+}
+
+static void budget_rate_code__gives_the_mean_of_the_last_epoch(void **state)
+{
+    struct budget budget = { 0 };
+    uint8_t epochs[4] = { 0 };
+
+    (void)state;
+    count_senders(&budget, epochs, 4, START);
+    budget.bytes = 600000;
+    assert_int_equal(budget_rate_code(&budget), 0);
+    count_senders(&budget, epochs, 1, START + 150 * MILLISECOND);
+    assert_float_equal(budget_rate_of(budget_rate_code(&budget)), 1e6F, 1e6F / 64);
+    budget.bytes = 600000;
+    count_senders(&budget, epochs, 1, START + SECOND);
+    assert_int_equal(budget_rate_code(&budget), 0);
+}
+
+static void budget_rate_of__returns_any_rate_to_within_a_64th(void **state)
+{
+    uint32_t last = 1;
+
+    (void)state;
+    assert_int_equal(budget_rate_code(&(struct budget){ .last_rate = 63 }), 0);
+    assert_true(budget_rate_of(0) == 0);
+    for (uint64_t rate = 64; rate < UINT64_MAX / 2; rate += rate / 100 + 1) {
+        uint32_t code = budget_rate_code(&(struct budget){ .last_rate = rate });
+
+        assert_in_range(code, last, (1 << BUDGET_RATE_BITS) - 1);
+        assert_in_range((uint64_t)budget_rate_of(code), rate - rate / 64, rate + rate / 64);
+        last = code;
+    }
+}
+
+static void budget_next_grant__takes_the_least_backlog_and_every_fourth_the_oldest(void **state)
+{
+    static const uint32_t order[] = { 1, 9, 8, 7, 2, 6, 5, 4, 3 };
+    struct budget budget = { .queue_kib = QUEUE_KIB };
+
+    (void)state;
+    for (uint32_t conn = 1; conn <= ARRAY_SIZE(order); conn++)
+        ask(&budget, conn, 20 - conn, 0);
+    for (size_t i = 0; i < ARRAY_SIZE(order); i++)
+        expect_grant(&budget, START, order[i], 20 - order[i]);
+    assert_null(budget_next_grant(&budget, START));
+    budget_fini(&budget);
+}
+
+static void budget_next_grant__is_a_quarter_of_the_queue_within_limits(void **state)
+{
+    static const uint16_t queues[] = { 0, QUEUE_KIB, UINT16_MAX }, packets[] = { 1, 64, 256 };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(queues); i++) {
+        struct budget budget = { .queue_kib = queues[i] };
+
+        ask(&budget, 1, UINT16_MAX, 0);
+        expect_grant(&budget, START, 1, packets[i]);
+        budget_fini(&budget);
+    }
+}
+
+/* Each grant is used up in its turn, so the test knows what is outstanding. */
+static void budget_next_grant__serves_all_and_stays_within_the_queue(void **state)
+{
+    enum { SENDERS = 200 };
+
+    (void)state;
+    for (uint64_t seed = 1; seed <= 20; seed++) {
+        struct budget budget = { .queue_kib = QUEUE_KIB };
+        struct budget_claim grants[SENDERS] = { 0 };
+        bool is_served[SENDERS] = { 0 };
+        uint32_t made = 0, packets = 0;
+        uint64_t random = seed;
+
+        for (uint32_t conn = 0; conn < SENDERS; conn++)
+            ask(&budget, conn, 1 + random_below(&random, 5 * seed), 0);
+        for (uint32_t used = 0; used < SENDERS; used++) {
+            for (const struct budget_claim *grant; (grant = budget_next_grant(&budget, START));) {
+                assert_false(is_served[grant->conn]);
+                is_served[grant->conn] = true;
+                grants[made++] = *grant;
+                packets += grant->packets;
+            }
+            assert_in_range(made - used, 1, BUDGET_SLOTS);
+            assert_in_range(packets * FRAGMENT, 1, QUEUE_KIB * KIB);
+            assert_int_equal(budget_granted(&budget, grants[used].conn, 0, grants[used].packets),
+                             0);
+            packets -= grants[used].packets;
+        }
+        budget_fini(&budget);
+    }
+}
+
+static void budget_next_grant__takes_back_grants_that_are_not_used(void **state)
+{
+    struct budget budget = { .queue_kib = QUEUE_KIB };
+
+    (void)state;
+    for (uint32_t conn = 1; conn <= 4; conn++) {
+        ask(&budget, conn, 1000, 0);
+        expect_grant(&budget, START + conn, conn, LARGEST_GRANT);
+    }
+    assert_int_equal(budget_deadline(&budget), NEVER);
+    ask(&budget, 5, 1000, 0);
+    assert_int_equal(budget_deadline(&budget), START + 1 + GRANT_LIFE);
+    assert_null(budget_next_grant(&budget, START + GRANT_LIFE));
+    expect_grant(&budget, START + 1 + GRANT_LIFE, 5, LARGEST_GRANT);
+    assert_int_equal(budget_granted(&budget, 1, 0, 0), 0);
+    assert_int_equal(budget_granted(&budget, 2, 0, 0), LARGEST_GRANT);
+    budget_fini(&budget);
+}
+
+static void budget_granted__counts_down_across_the_wrap(void **state)
+{
+    struct budget budget = { .queue_kib = QUEUE_KIB };
+
+    (void)state;
+    ask(&budget, 1, 10, UINT32_MAX - 3);
+    expect_grant(&budget, START, 1, 10);
+    assert_int_equal(budget_granted(&budget, 1, 1, UINT32_MAX - 3), 0);
+    assert_int_equal(budget_granted(&budget, 1, 0, UINT32_MAX - 3), 10);
+    assert_int_equal(budget_granted(&budget, 1, 0, 5), 1);
+    assert_int_equal(budget_granted(&budget, 1, 0, 6), 0);
+    assert_int_equal(budget.grant_count, 0);
+    budget_fini(&budget);
+}
+
+static void budget_ask__again_replaces_the_ask_and_keeps_its_place(void **state)
+{
+    struct budget budget = { .queue_kib = QUEUE_KIB };
+
+    (void)state;
+    ask(&budget, 1, 10, 0);
+    ask(&budget, 2, 5, 0);
+    ask(&budget, 1, 20, 0);
+    expect_grant(&budget, START, 1, 20);
+    expect_grant(&budget, START, 2, 5);
+    assert_null(budget_next_grant(&budget, START));
+    budget_fini(&budget);
+}
+
+static void budget_ask__is_ignored_until_the_grant_is_used(void **state)
+{
+    struct budget budget = { .queue_kib = QUEUE_KIB };
+
+    (void)state;
+    ask(&budget, 1, 10, 0);
+    expect_grant(&budget, START, 1, 10);
+    ask(&budget, 1, 30, 9);
+    assert_null(budget_next_grant(&budget, START));
+    ask(&budget, 1, 30, 10);
+    expect_grant(&budget, START, 1, 30);
+    assert_int_equal(budget_granted(&budget, 1, 0, 10), 30);
+    budget_fini(&budget);
+}
+
+static void budget_ask__without_memory_drops_only_the_new_ask(void **state)
+{
+    struct budget budget = { .queue_kib = QUEUE_KIB };
+
+    (void)state;
+    for (uint32_t conn = 1; conn <= BUDGET_SLOTS; conn++)
+        ask(&budget, conn, 1, 0);
+    memory_refuse(0, 1);
+    ask(&budget, BUDGET_SLOTS + 1, 1, 0);
+    assert_int_equal(memory_restore(), 1);
+    for (uint32_t conn = 1; conn <= BUDGET_SLOTS; conn++)
+        expect_grant(&budget, START, conn, 1);
+    assert_null(budget_next_grant(&budget, START + GRANT_LIFE));
+    budget_fini(&budget);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(budget_share__is_equal_until_it_is_too_small),
+        cmocka_unit_test(budget_share__a_few_senders_make_do_with_two_packets),
+        cmocka_unit_test(budget_count_sender__counts_each_once_in_this_epoch_or_the_last),
+        cmocka_unit_test(budget_count_sender__counts_a_new_sender_in_every_epoch),
+        cmocka_unit_test(budget_senders__stops_at_what_a_report_holds),
+        cmocka_unit_test(budget_rate_code__gives_the_mean_of_the_last_epoch),
+        cmocka_unit_test(budget_rate_of__returns_any_rate_to_within_a_64th),
+        cmocka_unit_test(budget_next_grant__takes_the_least_backlog_and_every_fourth_the_oldest),
+        cmocka_unit_test(budget_next_grant__is_a_quarter_of_the_queue_within_limits),
+        cmocka_unit_test(budget_next_grant__serves_all_and_stays_within_the_queue),
+        cmocka_unit_test(budget_next_grant__takes_back_grants_that_are_not_used),
+        cmocka_unit_test(budget_granted__counts_down_across_the_wrap),
+        cmocka_unit_test(budget_ask__again_replaces_the_ask_and_keeps_its_place),
+        cmocka_unit_test(budget_ask__is_ignored_until_the_grant_is_used),
+        cmocka_unit_test(budget_ask__without_memory_drops_only_the_new_ask),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,186 @@
+/* Round trips, and the drains that show whose a queue is. */
+#include "support/unit.h"
+
+#include "ptl_ips/path/delay.h"
+
+#define START (100 * SECOND)
+#define LEAST (2 * MILLISECOND)
+#define QUEUE (8 * MILLISECOND)
+enum { PERIOD_US = 1 << 18 };
+
+/* Enough samples for the average to settle. */
+static void settle(struct delay *delay, uint32_t round_trip, uint64_t now)
+{
+    for (unsigned i = 0; i < 100; i++)
+        delay_sample(delay, round_trip, now / MICROSECOND, now);
+}
+
+static struct delay with_queue(uint32_t queue)
+{
+    struct delay delay;
+
+    delay_init(&delay);
+    settle(&delay, LEAST, START);
+    settle(&delay, LEAST + queue, START);
+    return delay;
+}
+
+/* Runs the next drain, whose probe finds @left of the queue.  Then the queue is as before. */
+static void drain(struct delay *delay, uint32_t left)
+{
+    assert_true(delay_is_draining(delay, delay->drain_start));
+    uint64_t now = delay->probe_due;
+
+    assert_true(delay_take_probe(delay, now));
+    delay_sample_probe(delay, LEAST + left, now, now + LEAST + left);
+    settle(delay, delay->last, now + 100 * MILLISECOND);
+}
+
+static void delay_has_queue__ignores_noise_and_a_lone_late_report(void **state)
+{
+    struct delay delay = with_queue(DELAY_NOISE);
+
+    (void)state;
+    assert_false(delay_has_queue(&delay));
+    delay_sample(&delay, SECOND, 0, START);
+    assert_false(delay_has_queue(&delay));
+    assert_in_range(delay_queued(&delay), DELAY_NOISE - 4, DELAY_NOISE + 4);
+    settle(&delay, LEAST + 2 * DELAY_NOISE, START);
+    assert_true(delay_has_queue(&delay));
+    delay_sample(&delay, LEAST, 0, START);
+    assert_false(delay_has_queue(&delay));
+}
+
+static void delay_least__forgets_within_a_minute_or_so(void **state)
+{
+    struct delay delay = with_queue(QUEUE);
+    uint64_t now = START;
+
+    (void)state;
+    for (; now <= START + 60 * SECOND; now += SECOND) {
+        delay_sample(&delay, LEAST + QUEUE, 0, now);
+        assert_int_equal(delay_least(&delay), LEAST);
+    }
+    delay_sample(&delay, LEAST + QUEUE, 0, now + SECOND);
+    assert_int_equal(delay_least(&delay), LEAST + QUEUE);
+    assert_int_equal(delay.base, LEAST + QUEUE);
+    assert_false(delay_has_queue(&delay));
+    delay_sample(&delay, LEAST, 0, now + SECOND);
+    assert_int_equal(delay_least(&delay), LEAST);
+}
+
+/* The receiver's clock at the first drain of a sender that first hears it read @their_clock. */
+static uint32_t first_drain(uint32_t round_trip, uint32_t their_clock, uint64_t now)
+{
+    struct delay delay;
+
+    delay_init(&delay);
+    delay_sample(&delay, round_trip, their_clock, now);
+    return their_clock + (delay.drain_start - now) / MICROSECOND;
+}
+
+static void delay_sample__senders_drain_together_by_the_receivers_clock(void **state)
+{
+    (void)state;
+    assert_int_equal(first_drain(LEAST, 5 * PERIOD_US + 17, START), 6 * PERIOD_US);
+    assert_int_equal(first_drain(QUEUE, 5 * PERIOD_US + 200000, 987654321987), 6 * PERIOD_US);
+    assert_int_equal(first_drain(LEAST, UINT32_MAX - 5, START), 0);
+}
+
+static void delay_sample__a_long_path_joins_only_some_of_the_drains(void **state)
+{
+    (void)state;
+    assert_int_equal(first_drain(32 * MILLISECOND, 17, START), PERIOD_US);
+    assert_int_equal(first_drain(33 * MILLISECOND, 17, START), 2 * PERIOD_US);
+    assert_int_equal(first_drain(SECOND, 17, START), 32 * PERIOD_US);
+}
+
+static uint64_t drain_length(struct delay delay)
+{
+    uint64_t start = delay.drain_start, now = start;
+
+    assert_false(delay_is_draining(&delay, start - 1));
+    while (now < start + 2 * SECOND && delay_is_draining(&delay, now))
+        now += 10 * MICROSECOND;
+    return now - start;
+}
+
+/* A quarter more than the queue, and half a millisecond.  The wait for the probe is capped at
+ * 250 ms, and an eighth of the queue follows it. */
+static void delay_is_draining__lasts_as_the_queue_does_up_to_a_limit(void **state)
+{
+    (void)state;
+    assert_int_equal(drain_length(with_queue(DELAY_NOISE)), 0);
+    assert_in_range(drain_length(with_queue(QUEUE)), 10490 * MICROSECOND, 10510 * MICROSECOND);
+    assert_in_range(drain_length(with_queue(SECOND - LEAST)), 250 * MILLISECOND, 376 * MILLISECOND);
+}
+
+static void delay_take_probe__says_so_once_and_only_within_the_drain(void **state)
+{
+    struct delay delay = with_queue(QUEUE), unaware = delay;
+    uint64_t start = delay.drain_start, empty = start + 9250 * MICROSECOND;
+
+    (void)state;
+    assert_true(delay_is_draining(&delay, start));
+    struct delay late = delay;
+
+    assert_false(delay_take_probe(&delay, start + QUEUE));
+    assert_true(delay_take_probe(&delay, empty + MICROSECOND));
+    assert_false(delay_take_probe(&delay, empty + MICROSECOND));
+    assert_false(delay_take_probe(&late, late.drain_end + 1));
+    assert_true(delay_is_draining(&unaware, empty));
+    assert_false(delay_take_probe(&unaware, empty + MICROSECOND));
+}
+
+static void delay_is_shared__not_if_drains_empty_the_queue(void **state)
+{
+    struct delay delay = with_queue(QUEUE);
+
+    (void)state;
+    for (unsigned i = 0; i < 10; i++) {
+        drain(&delay, QUEUE / 5);
+        assert_false(delay_is_shared(&delay));
+    }
+}
+
+static void delay_is_shared__while_drains_leave_a_queue(void **state)
+{
+    struct delay delay = with_queue(QUEUE);
+
+    (void)state;
+    drain(&delay, 6 * MILLISECOND);
+    assert_true(delay_is_shared(&delay));
+    assert_int_equal(delay.base, LEAST + 6 * MILLISECOND);
+    assert_int_equal(delay_shared_target(&delay), 15 * MILLISECOND + DELAY_NOISE);
+    assert_true(drain_length(delay) > LEAST + QUEUE + QUEUE / 4 + LEAST / 4);
+    drain(&delay, 0);
+    assert_false(delay_is_shared(&delay));
+    assert_int_equal(delay.base, LEAST);
+}
+
+static void delay_sample_probe__takes_the_base_only_from_the_drains_probe(void **state)
+{
+    struct delay delay = with_queue(QUEUE);
+
+    (void)state;
+    drain(&delay, 0);
+    delay_sample_probe(&delay, LEAST + QUEUE, delay.probed_at + MICROSECOND, START + SECOND);
+    assert_int_equal(delay.base, LEAST);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(delay_has_queue__ignores_noise_and_a_lone_late_report),
+        cmocka_unit_test(delay_least__forgets_within_a_minute_or_so),
+        cmocka_unit_test(delay_sample__senders_drain_together_by_the_receivers_clock),
+        cmocka_unit_test(delay_sample__a_long_path_joins_only_some_of_the_drains),
+        cmocka_unit_test(delay_is_draining__lasts_as_the_queue_does_up_to_a_limit),
+        cmocka_unit_test(delay_take_probe__says_so_once_and_only_within_the_drain),
+        cmocka_unit_test(delay_is_shared__not_if_drains_empty_the_queue),
+        cmocka_unit_test(delay_is_shared__while_drains_leave_a_queue),
+        cmocka_unit_test(delay_sample_probe__takes_the_base_only_from_the_drains_probe),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
