@@ -179,6 +179,35 @@ static void congestion_sample__holds_its_share_behind_a_foreign_queue(void **sta
     assert_in_range(bottleneck_run(&model, SECOND).percent, 50, 100);
 }
 
+/* The first drain comes while the queue is still growing, and so leaves some of it. */
+static void congestion_sample__keeps_the_queue_short_after_an_early_drain(void **state)
+{
+    (void)state;
+    bottleneck_init(&model, PACKET_TIME, 50 * MILLISECOND);
+    bottleneck_run(&model, 10 * SECOND);
+    assert_in_range(bottleneck_run(&model, SECOND).longest_queue, 2, 25);
+}
+
+static void congestion_sample__shortens_the_queue_once_others_have_left(void **state)
+{
+    (void)state;
+    settled_path();
+    model.round_trip += 20 * MILLISECOND;
+    bottleneck_run(&model, 3 * SECOND);
+    model.round_trip = ROUND_TRIP;
+    bottleneck_run(&model, 10 * SECOND);
+    assert_in_range(bottleneck_run(&model, SECOND).longest_queue, 2, 12);
+}
+
+/* At 25 Mb/s the sender's own backlog lasts for more than a millisecond. */
+static void congestion_sample__keeps_the_queue_of_a_slow_link_short(void **state)
+{
+    (void)state;
+    bottleneck_init(&model, 4 * PACKET_TIME, ROUND_TRIP);
+    bottleneck_run(&model, 10 * SECOND);
+    assert_in_range(bottleneck_run(&model, SECOND).longest_queue, 2, 12);
+}
+
 static void congestion_lost__a_light_loss_costs_next_to_nothing(void **state)
 {
     (void)state;
@@ -422,6 +451,9 @@ int main(void)
         cmocka_unit_test(congestion_sample__fills_a_link_and_keeps_its_queue_short),
         cmocka_unit_test(congestion_sample__follows_the_rate_down_and_up),
         cmocka_unit_test(congestion_sample__holds_its_share_behind_a_foreign_queue),
+        cmocka_unit_test(congestion_sample__keeps_the_queue_short_after_an_early_drain),
+        cmocka_unit_test(congestion_sample__shortens_the_queue_once_others_have_left),
+        cmocka_unit_test(congestion_sample__keeps_the_queue_of_a_slow_link_short),
         cmocka_unit_test(congestion_lost__a_light_loss_costs_next_to_nothing),
         cmocka_unit_test(congestion_lost__a_heavy_loss_leaves_four_fifths_of_what_arrived),
         cmocka_unit_test(congestion_lost__the_losses_of_one_round_trip_make_one_cut),
