@@ -335,7 +335,7 @@ static void congestion_timed_out__leaves_two_packets_which_soon_grow(void **stat
     struct congestion congestion = settled_path();
 
     (void)state;
-    congestion_timed_out(&congestion);
+    congestion_timed_out(&congestion, 0);
     assert_window(&congestion, 2 * PACKET);
     for (unsigned i = 0; i < 5; i++)
         report(&congestion, (uint32_t)congestion.window, ROUND_TRIP);
@@ -344,18 +344,34 @@ static void congestion_timed_out__leaves_two_packets_which_soon_grow(void **stat
 
 static void congestion_restart__returns_to_the_window_that_was_shared(void **state)
 {
-    struct congestion congestion = untimed_path();
+    struct congestion congestion = settled_path();
+    float shared = congestion.window;
 
     (void)state;
     congestion_restart(&congestion);
-    assert_window(&congestion, 96000);
+    assert_window(&congestion, shared);
+    congestion_count_senders(&congestion, 2);
+    congestion_marked(&congestion, PIPE);
+    congestion.window = 2 * shared;
+    congestion_restart(&congestion);
+    assert_window(&congestion, 0.8F * shared);
+}
+
+/* Nothing could raise that window again. */
+static void congestion_restart__changes_nothing_without_a_round_trip(void **state)
+{
+    struct congestion congestion = untimed_path();
+
+    (void)state;
     congestion_count_senders(&congestion, 2);
     congestion_marked(&congestion, 96000);
     for (unsigned i = 0; i < 50; i++)
         deliver_window(&congestion);
-    assert_true(congestion.window > 96000);
+    float window = congestion.window;
+
     congestion_restart(&congestion);
-    assert_window(&congestion, 0.8F * 96000);
+    assert_true(window > 96000);
+    assert_window(&congestion, window);
 }
 
 #define PICK(random, values) (values)[random_below(random, ARRAY_SIZE(values))]
@@ -388,7 +404,7 @@ static void apply_extreme_input(struct congestion *congestion, uint64_t *random,
         congestion_undo(congestion);
         break;
     case 4:
-        congestion_timed_out(congestion);
+        congestion_timed_out(congestion, PACKET);
         break;
     default:
         congestion_delivered(congestion, sample.in_flight, sample.in_flight);
@@ -464,6 +480,7 @@ int main(void)
         cmocka_unit_test(congestion_marked__cuts_a_fifth_once_a_round_trip),
         cmocka_unit_test(congestion_marked__leaves_two_packets_or_an_eighth_if_paced),
         cmocka_unit_test(congestion_timed_out__leaves_two_packets_which_soon_grow),
+        cmocka_unit_test(congestion_restart__changes_nothing_without_a_round_trip),
         cmocka_unit_test(congestion_restart__returns_to_the_window_that_was_shared),
         cmocka_unit_test(congestion__survives_extreme_inputs),
         cmocka_unit_test(congestion_region_limit__halves_on_a_mark_and_else_adds_one),

@@ -112,7 +112,7 @@ static void delay_is_draining__lasts_as_the_queue_does_up_to_a_limit(void **stat
     (void)state;
     assert_int_equal(drain_length(with_queue(DELAY_NOISE)), 0);
     assert_in_range(drain_length(with_queue(QUEUE)), 10490 * MICROSECOND, 10510 * MICROSECOND);
-    assert_in_range(drain_length(with_queue(SECOND - LEAST)), 250 * MILLISECOND, 376 * MILLISECOND);
+    assert_in_range(drain_length(with_queue(SECOND - LEAST)), 250 * MILLISECOND, 282 * MILLISECOND);
 }
 
 static void delay_take_probe__says_so_once_and_only_within_the_drain(void **state)

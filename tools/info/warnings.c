@@ -30,10 +30,11 @@ static void check_socket_buffer(const struct config *config, int option, const c
     if (!setsockopt(fd, SOL_SOCKET, option, &bytes, length) &&
         !getsockopt(fd, SOL_SOCKET, option, &bytes, &length) &&
         (uint32_t)bytes / 2 < config->udp_buffer)
-        write_warning(limit,
-                      text_of("A socket buffer is held to %d KiB, which limits UDP's bandwidth",
-                              bytes / 2 / KIB),
-                      text_of("As root: sysctl -w %s=%u", limit, config->udp_buffer));
+        write_warning(
+            limit,
+            text_of("A socket buffer is held to %d KiB, which may slow UDP on a fast link",
+                    bytes / 2 / KIB),
+            text_of("As root: sysctl -w %s=%u", limit, config->udp_buffer));
     close(fd);
 }
 

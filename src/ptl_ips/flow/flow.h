@@ -348,5 +348,8 @@ void flow_answer_congestion(struct flow *flow, const struct hal_header *marked);
 /* Schedules @report, an ACK, NAK or RNR, for the end of the pass. */
 void flow_owe(struct flow *flow, enum wire_opcode report);
 
+/* Whether a report would say more than the acknowledgement that any packet carries. */
+bool flow_report_has_news(struct flow *flow);
+
 /* Sends the report that is owed.  False if the device had no room. */
 bool flow_report(struct flow *flow);

@@ -137,6 +137,11 @@ static struct arrival *arrival_of(struct flow *flow)
     return &engine->arrivals[(conn->id + flow->index) % ARRAY_SIZE(engine->arrivals)];
 }
 
+bool flow_report_has_news(struct flow *flow)
+{
+    return arrival_of(flow)->flow == flow || flow_engine_of(flow_conn_of(flow))->budget.grant_count;
+}
+
 uint32_t flow_conn_count_as_sender(struct flow_conn *conn)
 {
     struct budget *budget = &flow_engine_of(conn)->budget;

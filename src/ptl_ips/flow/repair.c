@@ -51,7 +51,8 @@ static void count_losses(struct flow *flow, const struct reported *reported, uin
     }
 }
 
-/* The first missing packet need not wait for the window, since what follows may wait for it. */
+/* The first resends need not wait for room in the window, since all that is in it may wait for
+ * them. */
 static uint32_t resend_allowance(struct flow *flow, const struct reported *reported)
 {
     uint32_t missing = 0;

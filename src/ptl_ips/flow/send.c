@@ -51,7 +51,7 @@ uint32_t flow_emit(struct flow *flow, struct send *send, uint32_t psn, uint32_t 
     }
     if (uses_dma(flow))
         send->dma_number = hal->issued;
-    if (flow->owed == OP_ACK && flow->seen == flow->expected)
+    if (flow->owed == OP_ACK && flow->seen == flow->expected && !flow_report_has_news(flow))
         flow->owed = 0;
     flow_counters(flow)->packets_sent += taken;
     return taken;
@@ -176,6 +176,8 @@ static bool transmit_some(struct flow *flow, struct send *send, struct room room
     if (!taken)
         return false;
     wants_ack &= taken == count;
+    if (unlikely(flow->backoff) && flow->sent == flow->acked)
+        flow_restart_deadline(flow); /* it has backed off while it waited for a grant */
     flow->sent += taken;
     flow->unasked = wants_ack ? 0 : MIN(flow->unasked + taken, UINT8_MAX);
     if (flow_conn_of(flow)->sender)
@@ -310,8 +312,8 @@ void flow_expire(struct flow *flow)
     flow->deadline = FROM_NEXT_PASS;
     if (sender && flow->sent != flow->acked &&
         conn->path.engine->now >
-            sender->used_at + MAX(SILENCE_TO_RESTART, 2 * path_timeout(&conn->path, 0)))
-        congestion_timed_out(flow_congestion(flow));
+            sender->heard_at + MAX(SILENCE_TO_RESTART, 2 * path_timeout(&conn->path, 0)))
+        congestion_timed_out(flow_congestion(flow), sender_in_flight(flow));
     if (!uses_dma(flow) || !has_packets_in_device(flow))
         flow_probe(flow);
 }

@@ -55,6 +55,7 @@ struct sender *sender_get(struct flow_conn *conn)
         return NULL;
     *sender = (struct sender){ .wake_at = NEVER,
                                .used_at = now_of(conn),
+                               .heard_at = now_of(conn),
                                .senders = ++engine->sender_count };
     for (unsigned i = 0; i < conn->flow_count; i++) {
         struct flow *flow = &conn->flows[i];
@@ -165,6 +166,8 @@ void sender_note_sent(struct flow *flow, uint32_t bytes, bool is_timed)
     struct sender *sender = conn->sender;
     struct flow_sender *state = flow_sender_of(flow);
 
+    if (!sender_in_flight(flow))
+        sender->heard_at = now_of(conn);
     state->unacked_bytes += bytes;
     if (serial_before(state->granted, flow->sent))
         state->granted = flow->sent;
@@ -199,7 +202,7 @@ static void note_delivered(struct flow *flow, uint32_t before)
     struct flow_conn *conn = flow_conn_of(flow);
     uint32_t after = sender_in_flight(flow);
 
-    conn->sender->used_at = now_of(conn);
+    conn->sender->used_at = conn->sender->heard_at = now_of(conn);
     if (after < before)
         congestion_delivered(flow_congestion(flow), before - after, before);
 }
@@ -324,7 +327,7 @@ static void take_senders(struct flow_conn *conn, uint32_t senders)
         congestion_count_senders(&conn->sender->rails[rail], senders);
 }
 
-/* A grant knows only of those that came before it, so it may raise the count but not lower it. */
+/* A grant knows only of those that came before it, so it never lowers what the peer has said. */
 void flow_conn_note_senders(struct flow_conn *conn, uint32_t senders)
 {
     if (senders > 1 && sender_get(conn) && senders > conn->sender->rails[0].senders)

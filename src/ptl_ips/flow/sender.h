@@ -40,6 +40,7 @@ struct flow_sender {
 struct sender {
     uint64_t wake_at;      /* when pacing lets more go, or NEVER */
     uint64_t used_at;      /* when it last sent or heard anything */
+    uint64_t heard_at;     /* when it last had a report, or began to wait for one */
     uint64_t reorder_time; /* for which a missing packet may be only late */
     uint32_t senders;      /* that the peer has, as it last said */
     bool has_resent;       /* since it last heard of a duplicate */

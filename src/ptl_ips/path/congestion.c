@@ -6,6 +6,7 @@ enum { MOST_WINDOW = 64 * MIB };
 #define YIELD_BETA 0.7F  /* what is left for ourselves when others fill the queue: TCP's */
 #define RENO_STEP 0.4F   /* the packets that a round trip adds, for a window like TCP's */
 #define FLOOR_PART 0.45F /* of the window; under half, so that two equal flows stay above it */
+#define FLOOR_PATIENCE (3 * SECOND)
 #define LEAST_EAGERNESS (1.0F / 128)
 
 void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t first_window)
@@ -42,6 +43,12 @@ static void set_window(struct congestion *congestion, float window)
 static bool is_in_first_window(const struct congestion *congestion)
 {
     return congestion->first_window && congestion->delivered <= congestion->first_window;
+}
+
+/* Until all that was in flight at a timeout has been delivered. */
+static bool is_after_outage(const struct congestion *congestion)
+{
+    return congestion->event.is_outage && congestion->delivered < congestion->event.end;
 }
 
 /* Many senders overshoot together. */
@@ -105,14 +112,19 @@ static void raise_ceiling(struct congestion *congestion, float round_trips)
 
 void congestion_delivered(struct congestion *congestion, uint32_t bytes, uint32_t in_flight)
 {
+    bool is_resuming = is_after_outage(congestion); /* resends give no samples to grow by */
+
     congestion->delivered += bytes;
+    if (is_resuming && congestion->window < congestion->event.window / 2)
+        set_window(congestion,
+                   MIN(congestion->window + (float)bytes, congestion->event.window / 2));
     overflow_delivered(&congestion->overflow, (float)bytes / congestion->packet);
     if (2 * (float)in_flight < congestion->window)
         return; /* a window that is not used proves nothing */
     if ((congestion->delivered > congestion->event.end || !congestion->event.has_set_ceiling) &&
         congestion->window > BETA * congestion->bounds.ceiling)
         raise_ceiling(congestion, MIN((float)bytes / congestion->window, 1));
-    if (!congestion_has_round_trip(congestion))
+    if (!congestion_has_round_trip(congestion) && !is_resuming)
         set_window(congestion, congestion->window + (float)bytes / (float)congestion->senders);
 }
 
@@ -149,6 +161,7 @@ static void join_event(struct congestion *congestion, uint32_t in_flight)
         .bounds = congestion->bounds,
     };
     congestion->height = 0;
+    congestion->pressed_for = 0;
     congestion->bounds.floor = BETA * MIN(congestion->bounds.floor, window);
     if (congestion_has_round_trip(congestion)) {
         float alone = window_for(congestion, window, delay_target(&congestion->delay));
@@ -180,7 +193,7 @@ static void cut_to_capacity(struct congestion *congestion)
         return;
     }
     set_ceiling(congestion, carried, false);
-    if (congestion->senders > 1 &&
+    if (congestion->senders > 1 && congestion_has_round_trip(congestion) &&
         (congestion->shared_window <= 0 || carried < congestion->shared_window))
         congestion->shared_window = carried;
 }
@@ -190,6 +203,8 @@ void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_
     const struct delay *delay = &congestion->delay;
     enum loss_cause cause = count > 1 ? LOSS_HEAVY : LOSS_AT_RANDOM;
 
+    if (is_after_outage(congestion))
+        return;
     join_event(congestion, in_flight);
     congestion->event.lost += (float)count * congestion->packet;
     if (congestion_has_round_trip(congestion) && !is_in_first_window(congestion)) {
@@ -218,13 +233,21 @@ void congestion_undo(struct congestion *congestion)
 
 void congestion_marked(struct congestion *congestion, uint32_t in_flight)
 {
+    if (is_after_outage(congestion))
+        return;
     join_event(congestion, in_flight);
     congestion->event.may_undo = false;
     cut_to_capacity(congestion);
 }
 
-void congestion_timed_out(struct congestion *congestion)
+/* What was in flight is then lost to the outage, and says nothing of the path's capacity. */
+void congestion_timed_out(struct congestion *congestion, uint32_t in_flight)
 {
+    congestion->event =
+        (struct congestion_event){ .end = congestion->delivered + in_flight,
+                                   .is_outage = true,
+                                   .window = is_after_outage(congestion) ? congestion->event.window
+                                                                         : congestion->window };
     congestion->window = MIN(congestion->window, 2 * congestion->packet);
     congestion->eagerness = most_eagerness(congestion);
 }
@@ -261,22 +284,31 @@ static bool is_queue_long(const struct congestion *congestion)
     return delay_queued(&congestion->delay) > (congestion->senders > 1 ? 2 * usual : usual);
 }
 
-/* The floor follows the window from below, and grows while others press on the window. */
+/* The floor follows the window from below, and grows while others press on the window.  TCP
+ * soon shows itself, in a drain or by a loss; if none does, the floor is given up again. */
 static void move_floor(struct congestion *congestion, const struct congestion_sample *sample,
                        float alone, float shared, float round_trips)
 {
     bool is_shared = delay_is_shared(&congestion->delay);
     float window = (float)sample->window, *floor = &congestion->bounds.floor;
     float followed = (is_shared ? 1 : FLOOR_PART) * MIN(window, alone);
-    bool is_holding = *floor > alone;
+    bool is_pressed = is_shared || *floor > alone || is_queue_long(congestion);
     bool is_ahead = congestion->to_mean < 0 &&
                     window > 1.15F * sample->mean_rate * (float)congestion->delay.smoothed;
 
-    if (is_ahead && is_holding && !is_shared)
+    float elapsed = round_trips * (float)congestion->delay.smoothed;
+    float *pressed_for = &congestion->pressed_for;
+
+    *pressed_for = is_shared ? 0
+                             : MIN(MAX(*pressed_for + (is_pressed ? elapsed : -elapsed), 0),
+                                   1.5F * FLOOR_PATIENCE);
+    bool is_needless = *pressed_for > FLOOR_PATIENCE;
+
+    if ((is_ahead || is_needless) && !is_shared && *floor > followed)
         *floor -= round_trips * *floor / 16;
     else if (*floor < followed)
         *floor += round_trips * (followed - *floor) / 4;
-    if ((is_holding || is_shared || is_queue_long(congestion)) && *floor < shared)
+    if (is_pressed && !is_needless && *floor < shared)
         *floor += round_trips * MAX(floor_step(congestion), congestion->to_mean);
 }
 

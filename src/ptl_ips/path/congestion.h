@@ -23,6 +23,7 @@ struct congestion_event {
     uint64_t end; /* by `delivered` */
     float lost;
     bool was_at_height; /* the window was steady, and had not given way since the last event */
+    bool is_outage;     /* it began with a timeout */
     bool has_set_ceiling;
     bool may_undo;
 
@@ -37,6 +38,7 @@ struct congestion {
     float eagerness;     /* the part of the window that a round trip with no queue adds */
     float height;        /* the greatest window since the last event */
     float shared_window; /* that has lately filled the link together with other senders'; or 0 */
+    float pressed_for;   /* nanoseconds for which the floor has been needed with no sign of TCP */
     float to_mean;       /* what a round trip adds, to make our rate equal to theirs */
     float on_wire; /* how much of what is in flight is in the network, and not at the receiver */
     float packet;  /* a full one */
@@ -109,7 +111,7 @@ void congestion_undo(struct congestion *congestion);
 void congestion_marked(struct congestion *congestion, uint32_t in_flight);
 
 /* Nothing has been heard for so long that the path may have changed. */
-void congestion_timed_out(struct congestion *congestion);
+void congestion_timed_out(struct congestion *congestion, uint32_t in_flight);
 
 /* TID flows have no window; instead their receiver limits the regions that are open at once.
  * Returns that limit, at most @most, after a region has ended. */

@@ -116,7 +116,7 @@ static void begin_drain(struct delay *delay, uint64_t now)
         delay->others_part /= 2;
         return;
     }
-    delay->drain_end = empty + DRAIN_MARGIN + delay->drained / 8;
+    delay->drain_end = empty + DRAIN_MARGIN + MIN(delay->drained, LONGEST_DRAIN) / 8;
     delay->probe_due = now + DRAIN_MARGIN < empty ? empty : NEVER;
 }
 

@@ -64,11 +64,15 @@ struct congestion_room congestion_room(struct congestion *congestion, uint32_t i
     return room;
 }
 
+/* Lone packets go unpaced, and must not run up a debt. */
 void congestion_sent(struct congestion *congestion, uint32_t bytes, uint64_t now)
 {
-    if (congestion_has_round_trip(congestion))
-        congestion->paced_until = MAX(congestion->paced_until, now - BURST_TIME) +
-                                  (uint64_t)((float)bytes / pacing_rate(congestion));
+    if (!congestion_has_round_trip(congestion))
+        return;
+    uint64_t start = MIN(MAX(congestion->paced_until, now - BURST_TIME), now);
+
+    congestion->paced_until =
+        MAX(congestion->paced_until, start + (uint64_t)((float)bytes / pacing_rate(congestion)));
 }
 
 /* What awaits its report is missing from the link, but each report costs both hosts a packet. */

@@ -1,11 +1,10 @@
 /* Which bytes of its rendezvous a receiver asks for next, how, and on which flow. */
 #include "ptl_ips/transfer/parts.h"
 
-enum { /* To one peer at once.  It need only keep the sender busy, whose flows keep within our
-          budget. */
-       MOST_GRANTED = 8 * MIB,
-       LEAST_REGION = 4 * HAL_PAGE
-};
+/* To one peer at once.  It need only keep the sender busy, whose flows keep within our budget. */
+enum { MOST_GRANTED = 8 * MIB };
+
+enum { LEAST_REGION = 4 * HAL_PAGE };
 
 /* Bulk flows take turns, which stripes a message over the rails. */
 static struct flow *choose_data_flow(struct xfer_conn *conn, uint32_t bytes)

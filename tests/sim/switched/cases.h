@@ -35,12 +35,15 @@ void case_random_loss(const struct point *point);
 void case_reordering(const struct point *point);
 void case_stock_buffers(const struct point *point);
 void case_ecn(const struct point *point);
+void case_outage(const struct point *point);
+void case_two_way(const struct point *point);
 void case_fast_alone(const struct point *point);
 
 /* cases_latency.c */
 void case_request_reply_loss(const struct point *point);
 void case_own_bulk_p99(const struct point *point);
 void case_other_bulk_p99(const struct point *point);
+void case_after_lone_packets(const struct point *point);
 void case_mix(const struct point *point);
 
 /* cases_collective.c */

@@ -106,3 +106,37 @@ void case_fast_alone(const struct point *point)
     report(point, solo.bed, part >= 0.9, "of_link=%.3f (>=0.9) ours=%.0f", part, solo.mbit);
     end_solo(&solo);
 }
+
+/* All is lost for 300 ms.  The next probe may be 250 ms away, so the time is judged from 500 ms on.
+ */
+void case_outage(const struct point *point)
+{
+    struct solo solo = run_solo(&point->network, LARGE_SOCKET, 1100 * MILLISECOND);
+    struct fabric *fabric = &solo.bed->fabric;
+
+    fabric->spec.loss = 1;
+    world_run(&fabric->world, 300 * MILLISECOND);
+    fabric->spec.loss = 0;
+    world_run(&fabric->world, 500 * MILLISECOND);
+    uint64_t before = stream_delivered(solo.stream);
+
+    world_run(&fabric->world, SECOND);
+    double part = mbit_of(stream_delivered(solo.stream) - before, SECOND) / point->network.mbit;
+
+    report(point, solo.bed, part >= 0.8, "of_link=%.2f (>=0.8)", part);
+    end_solo(&solo);
+}
+
+void case_two_way(const struct point *point)
+{
+    struct solo solo = run_solo(&point->network, LARGE_SOCKET, 0);
+    struct stream *back = stream_open(solo.bed->nodes[0], solo.bed->nodes[1]);
+
+    world_run(&solo.bed->fabric.world, MEASURED);
+    uint64_t least = MIN(stream_delivered(solo.stream), stream_delivered(back));
+    double part = mbit_of(least, MEASURED) / point->network.mbit;
+
+    report(point, solo.bed, part >= 0.8, "of_link=%.2f (>=0.8)", part);
+    end_solo(&solo);
+    stream_free(back);
+}

@@ -71,6 +71,28 @@ void case_other_bulk_p99(const struct point *point)
     ping_beside_bulk(point, 3, false, 0.25);
 }
 
+/* An incast leaves a tiny window, which the lone packets after it neither keep to nor raise. */
+void case_after_lone_packets(const struct point *point)
+{
+    struct bed *bed = bed_open(&point->network);
+    const struct rounds phases[] = {
+        { .kind = ROUND_GATHER, .nodes = 101, .length = 64 * KIB, .count = 4 },
+        { .kind = ROUND_GATHER, .nodes = 2, .length = KIB, .duration = 2 * SECOND },
+        { .kind = ROUND_GATHER, .nodes = 2, .length = 4 * KIB, .count = 1 },
+    };
+    struct samples times = { 0 };
+
+    bed_add_hosts(bed, 101);
+    bed_connect_root(bed);
+    bed_start(bed);
+    for (size_t i = 0; i < ARRAY_SIZE(phases); i++) {
+        samples_free(&times);
+        times = rounds_run(bed, &phases[i]);
+    }
+    report_times(point, bed, "4KiB", &times, 20, 0);
+    bed_close(bed);
+}
+
 static void run_mix(const struct point *point, uint32_t mark_above)
 {
     struct fabric_spec network = point->network;

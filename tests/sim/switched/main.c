@@ -32,6 +32,8 @@ static const struct axis queues = { { 32, 256, 1024 }, 64 }, shallow = { { 64 },
 static const struct axis trips = { { 0.2, 2, 20 }, 5 }, near = { { 0.2, 1 }, 0 },
                          nearest = { { 0.01 }, 0 };
 
+static const struct axis gigabit = { { 1000 }, 0 }, next_door = { { 0.05 }, 0 };
+
 static const struct test_case cases[] = {
     { "beside_tcp", case_beside_tcp, { &rates, &queues, &trips } },
     { "own_flows", case_own_flows, { &rates, &queues, &trips } },
@@ -46,6 +48,9 @@ static const struct test_case cases[] = {
     { "other_bulk_p99", case_other_bulk_p99, { &rates, &deep, &near } },
     { "many_ranks", case_many_ranks, { &fast, &vast, &nearest } },
     { "ecn", case_ecn, { &rates, &deep, &trips } },
+    { "outage", case_outage, { &rates, &queues, &trips } },
+    { "two_way", case_two_way, { &rates, &queues, &trips } },
+    { "after_lone_packets", case_after_lone_packets, { &gigabit, &deep, &next_door } },
     { "fast_alone", case_fast_alone, { &fast, &vast, &nearest } },
     { "incast_1000", case_incast_1000, { &fast, &vast, &nearest } },
     { "mix", case_mix, { &fast, &vast, &nearest } },

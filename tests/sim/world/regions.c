@@ -151,11 +151,16 @@ bool device_regions_place(struct device *device, struct packet *packet)
     return !(is_in_sequence && packet->may_suppress);
 }
 
+/* The first generations soon wrap.  Those of a device that is opened again are far from the last
+ * owner's, as src/hal_gen1/flows.c has them, so that its late packets are not placed. */
 void device_regions_init(struct device *device)
 {
+    uint32_t parked = parked_generation(device);
+
     device->regions = memset(memory_take(sizeof(struct regions)), 0, sizeof(struct regions));
     for (unsigned i = 0; i < DEVICE_MAX_FLOWS; i++)
-        device->regions->flows[i].generation = parked_generation(device) - 3;
+        device->regions->flows[i].generation =
+            (parked - 3 + 1021 * device->world->devices_closed) % parked;
     device->ops.region_open = device_region_open;
     device->ops.region_close = device_region_close;
     device->ops.region_is_drained = device_region_is_drained;
@@ -167,5 +172,6 @@ void device_regions_fini(struct device *device)
 {
     if (device->regions && device->regions->open)
         world_fail("%c left %u regions open", device->name, device->regions->open);
+    device->world->devices_closed++;
     free(device->regions);
 }

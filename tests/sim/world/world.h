@@ -36,6 +36,7 @@ struct packet {
 };
 
 struct world {
+    unsigned devices_closed;
     uint64_t now;
     uint64_t latency;
     uint32_t path_mtu; /* longer payloads vanish */
