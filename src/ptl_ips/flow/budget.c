@@ -49,6 +49,12 @@ void budget_count_sender(struct budget *budget, uint8_t *last_epoch, uint64_t no
     *last_epoch = budget->epoch;
 }
 
+bool budget_has_counted(const struct budget *budget, uint8_t last_epoch, uint64_t now)
+{
+    return last_epoch && now < budget->epoch_end + EPOCH &&
+           (last_epoch == budget->epoch || last_epoch % EPOCHS + 1 == budget->epoch);
+}
+
 uint32_t budget_rate_code(const struct budget *budget)
 {
     uint64_t rate = budget->last_rate / MAX(budget_senders(budget), 1);
@@ -84,6 +90,8 @@ static bool make_room_to_wait(struct budget *budget)
 {
     if (budget->waiting_count < budget->waiting_room)
         return true;
+    if (budget->waiting_count == BUDGET_MOST_WAITING)
+        return false;
     uint32_t room = MAX(2 * budget->waiting_room, BUDGET_SLOTS);
     struct budget_claim *waiting = malloc(room * sizeof(*waiting));
 

@@ -9,6 +9,8 @@
 
 enum {
     BUDGET_SLOTS = 16,
+    BUDGET_MOST_WAITING = 2048, /* which bounds the time to search them */
+
     BUDGET_SENDERS_MASK = 0xffff,
     BUDGET_GRANT_SHIFT = 16,
     BUDGET_RATE_BITS = 11
@@ -48,6 +50,9 @@ void budget_fini(struct budget *budget);
 /* Counts a sender once in each epoch.  @last_epoch is the sender's, and starts at 0. */
 void budget_count_sender(struct budget *budget, uint8_t *last_epoch, uint64_t now);
 
+/* Whether the sender with @last_epoch is one of those that count now. */
+bool budget_has_counted(const struct budget *budget, uint8_t last_epoch, uint64_t now);
+
 static inline uint32_t budget_senders(const struct budget *budget)
 {
     return MIN(MAX(budget->senders[0], budget->senders[1]), BUDGET_SENDERS_MASK);
@@ -58,8 +63,7 @@ static inline uint32_t budget_senders(const struct budget *budget)
 uint32_t budget_rate_code(const struct budget *budget);
 float budget_rate_of(uint32_t code);
 
-/* Records an ask, in place of any earlier one.  Without memory it is dropped, and will come again.
- */
+/* Records an ask, in place of any earlier one.  Without room it is dropped, and will come again. */
 void budget_ask(struct budget *budget, struct budget_claim ask);
 
 /* The packets that a flow is granted from @seen on.  A grant that is used up returns to the budget.

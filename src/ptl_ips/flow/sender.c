@@ -307,13 +307,15 @@ static void take_timing(struct flow *flow, const struct hal_packet *report)
 
     if (!round_trip)
         return;
-    struct congestion_sample sample = { .round_trip = round_trip,
-                                        .waited = total - round_trip,
-                                        .window = timed->window,
-                                        .in_flight = timed->in_flight,
-                                        .mean_rate = mean_rate(flow, header),
-                                        .their_clock = header->word[WORD_CLOCK] +
-                                                       (wall - report->arrived) / MICROSECOND };
+    struct congestion_sample sample = {
+        .round_trip = round_trip,
+        .waited = total - round_trip,
+        .window = timed->window,
+        .in_flight = timed->in_flight,
+        .mean_rate = mean_rate(flow, header),
+        .is_two_way = budget_has_counted(&flow_engine_of(conn)->budget, conn->budget_epoch, now),
+        .their_clock = header->word[WORD_CLOCK] + (wall - report->arrived) / MICROSECOND
+    };
 
     timed->sent_at = 0;
     path_sample_round_trip(&conn->path, total / MICROSECOND);

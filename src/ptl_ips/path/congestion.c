@@ -129,10 +129,12 @@ void congestion_delivered(struct congestion *congestion, uint32_t bytes, uint32_
 }
 
 /* What each sender keeps in the queue beyond the target.  It is equal for all, which makes their
- * rates equal in the end. */
+ * rates equal in the end.  Between a pair that both send, the round trip has two queues. */
 static float own_backlog(const struct congestion *congestion)
 {
-    return congestion->packet * (0.5F + 4 / (float)congestion->senders);
+    float packets = congestion->is_two_way && congestion->senders == 1 ? 8 : 4;
+
+    return congestion->packet * (0.5F + packets / (float)congestion->senders);
 }
 
 /* The window that would have given a round trip of @target. */
@@ -300,7 +302,7 @@ static void move_floor(struct congestion *congestion, const struct congestion_sa
     float *pressed_for = &congestion->pressed_for;
 
     *pressed_for = is_shared ? 0
-                             : MIN(MAX(*pressed_for + (is_pressed ? elapsed : -elapsed), 0),
+                             : MIN(MAX(*pressed_for + (is_pressed ? elapsed : -elapsed / 4), 0),
                                    1.5F * FLOOR_PATIENCE);
     bool is_needless = *pressed_for > FLOOR_PATIENCE;
 
@@ -360,6 +362,7 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
 
     delay_sample(delay, sample->round_trip, sample->their_clock, now);
     congestion->sampled_at = congestion->delivered;
+    congestion->is_two_way = sample->is_two_way;
     congestion->on_wire += (on_wire - congestion->on_wire) / 4;
     congestion->to_mean = step_to_mean(congestion, sample->mean_rate);
     congestion->height = MAX(congestion->height, congestion->window);

@@ -42,6 +42,7 @@ struct congestion {
     float to_mean;       /* what a round trip adds, to make our rate equal to theirs */
     float on_wire; /* how much of what is in flight is in the network, and not at the receiver */
     float packet;  /* a full one */
+    bool is_two_way;
     float limit;
     uint32_t first_window;
     uint32_t senders; /* that the receiver has */
@@ -95,6 +96,7 @@ struct congestion_sample {
     uint32_t waited;            /* besides, in the two hosts */
     uint32_t window, in_flight; /* as the packet left */
     float mean_rate; /* of the receiver's senders, in bytes for each nanosecond; 0 if unknown */
+    bool is_two_way; /* the receiver is sending us bulk data too */
     uint32_t their_clock; /* see delay_sample() */
 };
 
