@@ -155,7 +155,18 @@ static void delay_is_shared__while_drains_leave_a_queue(void **state)
     assert_true(drain_length(delay) > LEAST + QUEUE + QUEUE / 4 + LEAST / 4);
     drain(&delay, 0);
     assert_false(delay_is_shared(&delay));
-    assert_int_equal(delay.base, LEAST);
+    assert_int_equal(delay.base, LEAST + 3 * MILLISECOND);
+}
+
+/* A TCP stream's queue empties for a moment now and then. */
+static void delay_sample__leaves_the_base_that_a_drain_has_shown(void **state)
+{
+    struct delay delay = with_queue(QUEUE);
+
+    (void)state;
+    drain(&delay, 6 * MILLISECOND);
+    delay_sample(&delay, LEAST, 0, delay.drain_start - 1);
+    assert_int_equal(delay.base, LEAST + 6 * MILLISECOND);
 }
 
 static void delay_sample_probe__takes_the_base_only_from_the_drains_probe(void **state)
@@ -179,6 +190,7 @@ int main(void)
         cmocka_unit_test(delay_take_probe__says_so_once_and_only_within_the_drain),
         cmocka_unit_test(delay_is_shared__not_if_drains_empty_the_queue),
         cmocka_unit_test(delay_is_shared__while_drains_leave_a_queue),
+        cmocka_unit_test(delay_sample__leaves_the_base_that_a_drain_has_shown),
         cmocka_unit_test(delay_sample_probe__takes_the_base_only_from_the_drains_probe),
     };
 

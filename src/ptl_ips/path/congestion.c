@@ -11,13 +11,15 @@ enum { MOST_WINDOW = 64 * MIB };
 
 void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t first_window)
 {
-    *congestion = (struct congestion){ .window = (float)first_window,
-                                       .bounds.ceiling = MOST_WINDOW,
-                                       .limit = MOST_WINDOW,
-                                       .eagerness = 1,
-                                       .packet = (float)packet,
-                                       .senders = 1,
-                                       .first_window = first_window };
+    *congestion =
+        (struct congestion){ .window = (float)first_window,
+                             .bounds = { .floor = (float)first_window, .ceiling = MOST_WINDOW },
+                             .due = (float)first_window,
+                             .limit = MOST_WINDOW,
+                             .eagerness = 1,
+                             .packet = (float)packet,
+                             .senders = 1,
+                             .first_window = first_window };
     delay_init(&congestion->delay);
 }
 
@@ -65,6 +67,7 @@ void congestion_count_senders(struct congestion *congestion, uint32_t senders)
     if (!congestion->delivered)
         set_window(congestion, congestion->window * part);
     congestion->bounds.floor *= part;
+    congestion->due *= part;
     congestion->senders = senders;
     congestion->eagerness = MIN(congestion->eagerness, most_eagerness(congestion));
 }
@@ -163,6 +166,7 @@ static void join_event(struct congestion *congestion, uint32_t in_flight)
         .bounds = congestion->bounds,
     };
     congestion->height = 0;
+    congestion->due = 0;
     congestion->pressed_for = 0;
     congestion->bounds.floor = BETA * MIN(congestion->bounds.floor, window);
     if (congestion_has_round_trip(congestion)) {
@@ -251,6 +255,7 @@ void congestion_timed_out(struct congestion *congestion, uint32_t in_flight)
                                    .window = is_after_outage(congestion) ? congestion->event.window
                                                                          : congestion->window };
     congestion->window = MIN(congestion->window, 2 * congestion->packet);
+    congestion->due = 0;
     congestion->eagerness = most_eagerness(congestion);
 }
 
@@ -272,9 +277,11 @@ static float floor_step(const struct congestion *congestion)
 
     if (!delay_is_shared(delay))
         return step;
-    if (2 * (uint64_t)delay->smoothed < (uint64_t)delay->base + delay_shared_target(delay) &&
-        (float)congestion->delivered > (float)congestion->event.end + 4 * congestion->window)
-        return floor / 2;
+    if ((floor < congestion->due ||
+         2 * (uint64_t)delay->smoothed < (uint64_t)delay->base + delay_shared_target(delay)) &&
+        (!congestion->event.end ||
+         (float)congestion->delivered > (float)congestion->event.end + 4 * congestion->window))
+        return congestion->event.end ? floor / 2 : floor;
     return step * (1 + (float)delay_queued(delay) / (4 * MILLISECOND));
 }
 
@@ -324,6 +331,11 @@ static float choose_aim(struct congestion *congestion, const struct congestion_s
     float window = (float)sample->window;
     float alone = window_for(congestion, window, delay_target(delay));
     float shared = window_for(congestion, window, delay_shared_target(delay));
+    float due = delay->drains
+                    ? MIN(congestion->due, window_for(congestion, window, 2 * delay->before_drain))
+                    : congestion->due;
+
+    shared = MAX(shared, due);
 
     move_floor(congestion, sample, alone, shared, round_trips);
     if (delay_has_queue(delay))
@@ -349,6 +361,20 @@ static void learn_from_window(struct congestion *congestion, float window, float
         *shared += round_trips * (window - *shared) / 2;
 }
 
+/* The base is out of date while TCP's queue grows.  So a drain that shows our share to be small
+ * also says which window would make it two fifths.  In case it is wrong, that may only double the
+ * round trip. */
+static void reckon_due(struct congestion *congestion)
+{
+    const struct delay *delay = &congestion->delay;
+
+    if (delay->drains == 1 && !delay_is_shared(delay))
+        congestion->bounds.floor = MIN(congestion->bounds.floor, FLOOR_PART * congestion->window);
+    congestion->due = delay_is_shared(delay) && delay->own_part < 0.3F && congestion->senders == 1
+                          ? congestion->window * 0.4F / MAX(delay->own_part, 0.06F)
+                          : 0;
+}
+
 /* Each sample moves the window towards its aim by the part of a round trip that it stands for. */
 void congestion_sample(struct congestion *congestion, const struct congestion_sample *sample,
                        uint64_t now)
@@ -360,7 +386,11 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
                     ((float)sample->round_trip + (float)sample->waited);
     bool is_used = 2 * sample->in_flight >= sample->window;
 
+    uint32_t drains = delay->drains;
+
     delay_sample(delay, sample->round_trip, sample->their_clock, now);
+    if (delay->drains != drains)
+        reckon_due(congestion);
     congestion->sampled_at = congestion->delivered;
     congestion->is_two_way = sample->is_two_way;
     congestion->on_wire += (on_wire - congestion->on_wire) / 4;

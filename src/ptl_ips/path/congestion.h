@@ -39,6 +39,7 @@ struct congestion {
     float height;        /* the greatest window since the last event */
     float shared_window; /* that has lately filled the link together with other senders'; or 0 */
     float pressed_for;   /* nanoseconds for which the floor has been needed with no sign of TCP */
+    float due;           /* the first window, or what the last drain showed to be our share; or 0 */
     float to_mean;       /* what a round trip adds, to make our rate equal to theirs */
     float on_wire; /* how much of what is in flight is in the network, and not at the receiver */
     float packet;  /* a full one */

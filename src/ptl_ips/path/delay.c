@@ -23,20 +23,28 @@ static void note_least(struct delay *delay, uint32_t round_trip, uint64_t now)
         delay->least[0] = UINT32_MAX;
         delay->least_since = now;
     }
+    if (delay->base == delay_least(delay))
+        delay->base = 0; /* no drain has shown more, so it follows the least */
     delay->least[0] = MIN(delay->least[0], round_trip);
-    delay->base = MAX(delay->base ? MIN(delay->base, round_trip) : 0, delay_least(delay));
+    delay->base = MAX(delay->base, delay_least(delay));
+    delay->emptied = MIN(delay->emptied, round_trip);
 }
 
-/* The first packets after a drain have had their say on the base too, since its probe may have met
+/* The first packets after a drain have had their say too, since its probe may have met
  * those of a sender that ended the drain sooner. */
 static void judge_drain(struct delay *delay)
 {
-    uint32_t left = delay->base - MIN(delay->base, delay_target(delay));
+    uint32_t left = delay->emptied - MIN(delay->emptied, delay_target(delay));
 
+    delay->before_drain = delay->drained + delay_least(delay);
+    delay->own_part = delay->is_measured && delay->before_drain < LONGEST_DRAIN
+                          ? 1 - MIN((float)delay->emptied / (float)delay->before_drain, 1)
+                          : 1;
     if (delay->is_measured)
         delay->others_part +=
             (MIN((float)left / (float)(delay->drained + 1), 1) - delay->others_part) / 2;
     delay->is_measured = false;
+    delay->drains += delay->drain_end != 0;
 }
 
 static void plan_drain(struct delay *delay, uint32_t their_clock, uint64_t now)
@@ -65,7 +73,9 @@ void delay_sample(struct delay *delay, uint32_t round_trip, uint32_t their_clock
 void delay_sample_probe(struct delay *delay, uint32_t round_trip, uint64_t sent_at, uint64_t now)
 {
     if (sent_at / MICROSECOND == delay->probed_at / MICROSECOND) {
-        delay->base = round_trip;
+        /* Other traffic's queue comes and goes, and one probe may find it gone. */
+        delay->base = MAX(round_trip, delay->base / 2 + round_trip / 2);
+        delay->emptied = round_trip;
         delay->is_measured = true;
     }
     note_least(delay, round_trip, now);
@@ -114,6 +124,7 @@ static void begin_drain(struct delay *delay, uint64_t now)
     delay->drained = delay_queued(delay);
     if (delay->drained < 2 * DELAY_NOISE) {
         delay->others_part /= 2;
+        delay->base = delay_least(delay);
         return;
     }
     delay->drain_end = empty + DRAIN_MARGIN + MIN(delay->drained, LONGEST_DRAIN) / 8;

@@ -16,8 +16,12 @@ struct delay {
     uint32_t smoothed;
     uint32_t least[2]; /* in this half minute and the one before */
     uint32_t base;
-    uint32_t drained;  /* the queue as the last drain began */
-    float others_part; /* of the queue, that the last few drains left */
+    uint32_t emptied;      /* the least round trip since the last drain's probe */
+    uint32_t drains;       /* that have been judged */
+    uint32_t before_drain; /* the round trip as the last of them began */
+    float own_part;        /* of that */
+    uint32_t drained;      /* the queue as the last drain began */
+    float others_part;     /* of the queue, that the last few drains left */
     uint64_t least_since;
 
     uint64_t drain_start; /* of the next drain, or of this one; NEVER if none is planned */
