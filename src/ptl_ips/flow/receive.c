@@ -137,9 +137,12 @@ static struct arrival *arrival_of(struct flow *flow)
     return &engine->arrivals[(conn->id + flow->index) % ARRAY_SIZE(engine->arrivals)];
 }
 
+/* Among several senders, a report saved is worth more than its timing. */
 bool flow_report_has_news(struct flow *flow)
 {
-    return arrival_of(flow)->flow == flow || flow_engine_of(flow_conn_of(flow))->budget.grant_count;
+    const struct budget *budget = &flow_engine_of(flow_conn_of(flow))->budget;
+
+    return budget->grant_count || (arrival_of(flow)->flow == flow && budget_senders(budget) <= 1);
 }
 
 uint32_t flow_conn_count_as_sender(struct flow_conn *conn)

@@ -135,7 +135,7 @@ void congestion_delivered(struct congestion *congestion, uint32_t bytes, uint32_
  * rates equal in the end.  Between a pair that both send, the round trip has two queues. */
 static float own_backlog(const struct congestion *congestion)
 {
-    float packets = congestion->is_two_way && congestion->senders == 1 ? 8 : 4;
+    float packets = congestion_is_in_exchange(congestion) ? 12 : congestion->is_two_way ? 8 : 4;
 
     return congestion->packet * (0.5F + packets / (float)congestion->senders);
 }

@@ -61,6 +61,12 @@ static inline bool congestion_has_round_trip(const struct congestion *congestion
     return congestion->delay.smoothed;
 }
 
+/* As in an all-to-all. */
+static inline bool congestion_is_in_exchange(const struct congestion *congestion)
+{
+    return congestion->is_two_way && congestion->senders > 1;
+}
+
 void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t first_window);
 
 /* For a device that will report no round trip.  No more than @limit can be in flight, and a greater

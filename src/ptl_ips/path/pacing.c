@@ -75,11 +75,14 @@ void congestion_sent(struct congestion *congestion, uint32_t bytes, uint64_t now
         MAX(congestion->paced_until, start + (uint64_t)((float)bytes / pacing_rate(congestion)));
 }
 
-/* What awaits its report is missing from the link, but each report costs both hosts a packet. */
+/* What awaits its report is missing from the link, but each report costs both hosts a packet.  In
+ * an exchange the windows are small, and the data that comes back acknowledges ours. */
 uint32_t congestion_report_interval(const struct congestion *congestion)
 {
     float bytes = congestion->window / 6;
-    float least = MIN(congestion->window / 4, 4 * congestion->packet);
+    float least = congestion_is_in_exchange(congestion)
+                      ? MIN(congestion->window * 2 / 3, 8 * congestion->packet)
+                      : MIN(congestion->window / 4, 4 * congestion->packet);
 
     if (congestion_has_round_trip(congestion))
         bytes = MIN(bytes, pacing_rate(congestion) * REPORT_TIME);
