@@ -59,10 +59,9 @@ static NOINLINE void make_grants(struct ips *ips)
     while ((grant = budget_next_grant(budget, ips_now(ips)))) {
         struct conn *conn = conn_find(ips, grant->conn);
         struct flow *flow = conn && conn->state == CONN_UP ? conn_flow(conn, grant->flow) : NULL;
+        uint32_t seen = flow ? flow->seen : grant->from + grant->packets;
 
-        if (budget_granted(budget, grant->conn, grant->flow,
-                           flow ? flow->seen : grant->from + grant->packets) &&
-            !flow->owed)
+        if (budget_granted(budget, grant->conn, grant->flow, seen) && flow && !flow->owed)
             flow_owe(flow, OP_ACK);
     }
 }

@@ -36,10 +36,16 @@ add_unit_test(system)
 add_unit_test(blocks LAYERS ptl_shm mq ptl)
 add_unit_test(store_choice LAYERS ptl_shm mq ptl)
 add_unit_test(shm LAYERS ptl_shm mq ptl)
-add_unit_test(congestion LAYERS ptl_ips_path SOURCES support/bottleneck.c)
-add_unit_test(pacing LAYERS ptl_ips_path)
-add_unit_test(delay LAYERS ptl_ips_path)
-add_unit_test(overflow LAYERS ptl_ips_path)
+
+# Congestion control is pure, and needs nothing else of its layer.
+set(congestion_sources congestion.c delay.c overflow.c pacing.c)
+list(TRANSFORM congestion_sources PREPEND ${PROJECT_SOURCE_DIR}/src/ptl_ips/path/)
+foreach(name congestion pacing delay overflow)
+  add_unit_test(${name} SOURCES ${congestion_sources} support/bottleneck.c)
+  target_include_directories(unit-${name}-cases PRIVATE
+    $<TARGET_PROPERTY:ptl_ips_path,INTERFACE_INCLUDE_DIRECTORIES>)
+endforeach()
+
 add_unit_test(budget SOURCES ${PROJECT_SOURCE_DIR}/src/ptl_ips/flow/budget.c)
 target_include_directories(unit-budget-cases PRIVATE
   $<TARGET_PROPERTY:ptl_ips_flow,INTERFACE_INCLUDE_DIRECTORIES>)

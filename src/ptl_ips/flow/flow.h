@@ -340,7 +340,7 @@ uint32_t flow_conn_count_as_sender(struct flow_conn *conn);
 /* A packet that has a PSN of the flow. */
 void flow_receive(struct flow *flow, const struct hal_packet *packet);
 void flow_note_lost_payload(struct flow *flow, const struct hal_header *header);
-void flow_answer_probe(struct flow *flow, const struct hal_packet *probe);
+void flow_answer_probe(struct flow *flow, const struct hal_packet *packet);
 
 /* Answers a packet that has met congestion, before flow_receive(). */
 void flow_answer_congestion(struct flow *flow, const struct hal_header *marked);
