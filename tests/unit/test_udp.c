@@ -221,14 +221,29 @@ static void set_ip_option(int fd, int name, int value)
     assert_int_equal(setsockopt(fd, IPPROTO_IP, name, &value, sizeof(value)), 0);
 }
 
+/* QEMU's user mode lacks some, and the device does without them there. */
+static void need_option(int level, int name)
+{
+    int fd = socket(AF_INET, SOCK_DGRAM, 0), on = 1;
+    int result = setsockopt(fd, level, name, &on, sizeof(on));
+
+    close(fd);
+    if (result)
+        skip();
+}
+
 /* Of the next datagram on a plain socket that has IP_RECVTOS; or -1. */
 static int next_tos(int fd)
 {
     alignas(struct cmsghdr) char controls[CMSG_SPACE(sizeof(int))];
-    struct msghdr message = { .msg_control = controls, .msg_controllen = sizeof(controls) };
+    char byte;
+    struct msghdr message = { .msg_iov = &(struct iovec){ &byte, 1 },
+                              .msg_iovlen = 1,
+                              .msg_control = controls,
+                              .msg_controllen = sizeof(controls) };
 
     fd_wait(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, DEADLINE);
-    assert_int_equal(recvmsg(fd, &message, MSG_DONTWAIT), 0);
+    assert_int_equal(recvmsg(fd, &message, MSG_DONTWAIT), 1);
     const struct cmsghdr *control = CMSG_FIRSTHDR(&message);
 
     return control && control->cmsg_type == IP_TOS ? *CMSG_DATA(control) : -1;
@@ -306,6 +321,7 @@ static bool are_stamped_on_arrival(struct hal *from, struct hal *to)
 static void udp_receive__gives_the_time_of_arrival(void **state)
 {
     (void)state;
+    need_option(SOL_SOCKET, SO_TIMESTAMPNS);
     for (unsigned offload = 0; offload < 2; offload++) {
         struct hal *from = open_device(offload), *to = open_device(offload);
         uint64_t start = clock_now();
