@@ -52,14 +52,6 @@ void gen1_queue_restart(struct gen1_queue *queue)
     queue->laps += 2; /* past whatever was waiting */
 }
 
-uint32_t gen1_queue_waiting_bytes(const struct gen1 *gen1)
-{
-    const struct gen1_queue *queue = &gen1->queue;
-    uint32_t tail = (uint32_t)gen1->registers[ur_rcvhdrtail] * 4;
-
-    return (tail + queue->size - queue->offset) % queue->size;
-}
-
 /* The adapter writes the RHF last, so this load makes header and payload visible. */
 static ALWAYS_INLINE uint64_t load_rhf(const uint8_t *entry_end)
 {
@@ -220,6 +212,21 @@ bool gen1_queue_take(struct gen1_queue *queue, struct hal_packet *packet)
         decode_unusual(queue, rhf, packet);
     advance_queue(queue);
     return true;
+}
+
+/* Reading the tail register waits for the entries that the adapter has written.  Its value is not
+ * used, since it may lag behind an entry that has been taken already. */
+uint32_t gen1_queue_count_waiting(const struct gen1 *gen1)
+{
+    struct gen1_queue ahead = gen1->queue;
+    uint32_t count = 0;
+    uint64_t rhf;
+
+    (void)gen1->registers[ur_rcvhdrtail];
+    atomic_thread_fence(memory_order_acquire);
+    for (; count < ahead.size / ahead.entry_size && peek_entry(&ahead, ahead.tail, &rhf); count++)
+        advance_queue(&ahead);
+    return count;
 }
 
 static bool a_waiting_entry_has_a_buffer(const struct gen1_queue *queue)

@@ -17,7 +17,7 @@ void gen1_queue_try_sequence(struct gen1 *gen1);
 /* Goes to the entry that follows @taken others since the queue was last emptied. */
 void gen1_queue_seek(struct gen1_queue *queue, uint64_t taken);
 bool gen1_queue_has_packet(const struct gen1_queue *queue);
-uint32_t gen1_queue_waiting_bytes(const struct gen1 *gen1);
+uint32_t gen1_queue_count_waiting(const struct gen1 *gen1);
 
 /* On a context that is not shared: a count that grows by the bytes of each entry taken. */
 static inline uint64_t gen1_queue_taken_bytes(const struct gen1_queue *queue)

@@ -60,7 +60,8 @@ static void region_close(struct hal *hal, struct hal_region *region)
     region->registration = NULL;
     region->mark = gen1->sharers
                        ? gen1_relay_end(gen1)
-                       : gen1_queue_taken_bytes(&gen1->queue) + gen1_queue_waiting_bytes(gen1);
+                       : gen1_queue_taken_bytes(&gen1->queue) +
+                             (uint64_t)gen1_queue_count_waiting(gen1) * gen1->queue.entry_size;
 }
 
 static bool region_is_drained(struct hal *hal, const struct hal_region *region)

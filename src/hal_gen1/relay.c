@@ -126,7 +126,7 @@ uint64_t gen1_relay_end(struct gen1 *gen1)
 
     do {
         catch_up(gen1);
-        waiting = gen1_queue_waiting_bytes(gen1) / gen1->queue.entry_size;
+        waiting = gen1_queue_count_waiting(gen1);
     } while ((atomic_load(&gen1->shared->relayed) & ~COUNT_CLOSED) != gen1->relay.position);
     return gen1->relay.position + waiting;
 }

@@ -118,6 +118,23 @@ static void region__shows_drained_once_earlier_packets_are_received(void **state
     assert_true(ops->region_is_drained(rig->hal, &rig->region));
 }
 
+/* The adapter may show an entry before it moves the tail register past it.  The test stands in for
+ * the registers during the close. */
+static void region__shows_drained_though_the_tail_register_lags(void **state)
+{
+    struct rig *rig = *state;
+    struct gen1 *gen1 = gen1_of(rig->hal);
+    volatile uint64_t *registers = gen1->registers;
+    uint64_t lagging[ur_rcvtidflowtable + FLOWS] = { [ur_rcvhdrtail] = registers[ur_rcvhdrtail] };
+
+    open_region(rig);
+    assert_int_equal(place(rig, &rig->region, 1, 0)->status, HAL_PLACED);
+    gen1->registers = lagging;
+    close_region(rig);
+    gen1->registers = registers;
+    assert_true(rig->hal->ops->region_is_drained(rig->hal, &rig->region));
+}
+
 static void region__unmapped_tid_is_reported(void **state)
 {
     struct rig *rig = *state;
@@ -232,6 +249,7 @@ static const struct CMUnitTest tests[] = {
     WITH_RIG(region__old_generation_is_not_placed),
     WITH_RIG(region__closed_takes_no_byte),
     WITH_RIG(region__shows_drained_once_earlier_packets_are_received),
+    WITH_RIG(region__shows_drained_though_the_tail_register_lags),
     WITH_RIG(region__unmapped_tid_is_reported),
     WITH_RIG(region__flows_run_out_and_generations_move_on),
     WITH_RIG(region__buffer_that_is_mapped_again_gets_its_data),
