@@ -56,6 +56,13 @@ static bool create_sockets(struct shm *shm)
            !listen(shm->listener, SHM_MAX_LINKS) && shm_listen(shm);
 }
 
+/* A live peer that has closed the link may only be answering the end of our background thread. */
+static enum loss why_link_ends(const struct shm_link *link)
+{
+    return load_acquire(&link->in->closed) && !link_peer_is_alive(link) ? link_why_peer_ended(link)
+                                                                        : LOSS_LEAVING;
+}
+
 /* What was sent stays readable by its receivers. */
 static void shm_close(struct transport *transport)
 {
@@ -66,8 +73,7 @@ static void shm_close(struct transport *transport)
         struct shm_link *link = container_of(at, struct shm_link, all);
 
         if (link->peer)
-            link_break(link,
-                       load_acquire(&link->in->closed) ? link_why_peer_ended(link) : LOSS_LEAVING);
+            link_break(link, why_link_ends(link));
         link_destroy(link);
     }
     if (shm->segment)

@@ -551,6 +551,20 @@ static void shm__an_invalid_slot_ends_the_link(void **state)
         write_invalid_slot(slots[i]);
 }
 
+static void shm__a_peer_that_answers_our_close_has_not_broken_the_link(void **state)
+{
+    (void)state;
+    open_pair(8, KASSIST_NONE, false);
+    nodes[0].peer->pinned = true;
+    nodes[0].shm->ops->thread_stopping(nodes[0].shm);
+    shm_housekeep(nodes[1].shm, NEVER - SECOND);
+    assert_int_equal(nodes[1].peer->loss, LOSS_CLOSED);
+    nodes[0].shm->ops->close(nodes[0].shm);
+    assert_int_equal(nodes[0].peer->loss, LOSS_LEAVING);
+    mq_fini(&nodes[0].mq);
+    close_node(&nodes[1]);
+}
+
 static void shm_is_local__stays_right_however_often_it_is_asked(void **state)
 {
     enum { NEIGHBOURS = 64, QUESTIONS = 16 };
@@ -582,6 +596,7 @@ int main(void)
         cmocka_unit_test(shm__pulls_from_no_process_but_the_peer),
         cmocka_unit_test(shm__an_invalid_slot_ends_the_link),
         cmocka_unit_test(shm__a_send_to_be_delivered_waits_for_its_last_chunk_to_be_read),
+        cmocka_unit_test(shm__a_peer_that_answers_our_close_has_not_broken_the_link),
         cmocka_unit_test(shm_is_local__stays_right_however_often_it_is_asked),
     };
 
