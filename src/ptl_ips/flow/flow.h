@@ -133,6 +133,11 @@ static inline struct flow_engine *flow_engine_of(const struct flow_conn *conn)
     return container_of(conn->path.engine, struct flow_engine, path);
 }
 
+static inline uint64_t flow_conn_now(const struct flow_conn *conn)
+{
+    return conn->path.engine->now;
+}
+
 static inline struct ips_counters *flow_counters(struct flow *flow)
 {
     return &flow_conn_of(flow)->path.engine->counters;

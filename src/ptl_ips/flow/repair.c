@@ -11,11 +11,6 @@ static bool is_buffered(const struct reported *reported, uint32_t psn)
     return bit < reported->bits && reported->bitmap[bit / 8] >> bit % 8 & 1;
 }
 
-static uint64_t now_of(struct flow *flow)
-{
-    return flow_conn_of(flow)->path.engine->now;
-}
-
 /* A missing packet is lost at once, until the path has been seen to reorder.  From then on it must
  * stay missing for a while, or be missed by a probe. */
 static void declare_lost(struct flow *flow, uint32_t seen, bool is_answer)
@@ -27,11 +22,12 @@ static void declare_lost(struct flow *flow, uint32_t seen, bool is_answer)
     if (sender && sender->reorder_time && !is_answer) {
         bool is_pending = state->suspected_at && serial_before(flow->acked, state->suspect);
 
-        if (is_pending && now_of(flow) - state->suspected_at < sender->reorder_time)
+        if (is_pending &&
+            flow_conn_now(flow_conn_of(flow)) - state->suspected_at < sender->reorder_time)
             return;
         upto = is_pending ? state->suspect : flow->acked;
         state->suspect = seen;
-        state->suspected_at = now_of(flow);
+        state->suspected_at = flow_conn_now(flow_conn_of(flow));
     }
     flow->lost = MAX(flow->lost, MIN(upto - flow->acked, seen - flow->acked));
 }
@@ -161,8 +157,9 @@ static void take_gaps(struct flow *flow, const struct hal_packet *packet, bool i
     flow_conn_mark_ready(conn);
     if (header->opcode == OP_RNR) {
         flow->paused = true;
-        flow->deadline = now_of(flow) + rnr_code_time(header->kdeth & BITS_RNR_CODE) /
-                                            flow_hal(flow)->caps.timer_scale;
+        flow->deadline =
+            flow_conn_now(flow_conn_of(flow)) +
+            rnr_code_time(header->kdeth & BITS_RNR_CODE) / flow_hal(flow)->caps.timer_scale;
     }
     /* A resent packet is lost again if a packet or probe that left after it has arrived. */
     uint32_t overtaken =

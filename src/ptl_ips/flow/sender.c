@@ -8,11 +8,6 @@ enum { PACKET_OVERHEAD = 100 }; /* our header and the network's */
 #define LEAST_REORDER_TIME (250 * MICROSECOND)
 #define LONGEST_ROUND_TRIP SECOND
 
-static uint64_t now_of(const struct flow_conn *conn)
-{
-    return conn->path.engine->now;
-}
-
 static uint32_t full_packet(const struct flow *flow)
 {
     return flow->fragment + PACKET_OVERHEAD;
@@ -54,8 +49,8 @@ struct sender *sender_get(struct flow_conn *conn)
     if (!sender)
         return NULL;
     *sender = (struct sender){ .wake_at = NEVER,
-                               .used_at = now_of(conn),
-                               .heard_at = now_of(conn),
+                               .used_at = flow_conn_now(conn),
+                               .heard_at = flow_conn_now(conn),
                                .senders = ++engine->sender_count };
     for (unsigned i = 0; i < conn->flow_count; i++) {
         struct flow *flow = &conn->flows[i];
@@ -85,7 +80,7 @@ uint64_t sender_schedule(struct flow_conn *conn)
 
     if (!flow_conn_is_acknowledged(conn))
         return sender->wake_at;
-    if (now_of(conn) < sender->used_at + IDLE_LIFE)
+    if (flow_conn_now(conn) < sender->used_at + IDLE_LIFE)
         return sender->used_at + IDLE_LIFE;
     sender_destroy(conn);
     return NEVER;
@@ -126,7 +121,8 @@ struct room sender_room(struct flow *flow)
 {
     struct flow_conn *conn = flow_conn_of(flow);
     uint32_t in_flight = sender_in_flight(flow), packet = (uint32_t)flow_congestion(flow)->packet;
-    struct congestion_room free = congestion_room(flow_congestion(flow), in_flight, now_of(conn));
+    struct congestion_room free =
+        congestion_room(flow_congestion(flow), in_flight, flow_conn_now(conn));
     struct room room;
 
     uint32_t allowed = budget_room(flow, in_flight, &room.needs_grant);
@@ -135,7 +131,7 @@ struct room sender_room(struct flow *flow)
     room.unacked = MIN(free.window / packet, allowed);
     room.now = MIN(free.paced / packet, allowed);
     if (!room.now && (room.unacked || flow_congestion(flow)->delay.probe_due != NEVER))
-        conn->sender->wake_at = MIN(conn->sender->wake_at, now_of(conn) + free.wait);
+        conn->sender->wake_at = MIN(conn->sender->wake_at, flow_conn_now(conn) + free.wait);
     return room;
 }
 
@@ -144,10 +140,10 @@ uint32_t sender_room_to_resend(struct flow *flow, uint32_t missing)
     struct flow_conn *conn = flow_conn_of(flow);
     uint32_t in_flight = sender_in_flight(flow), packet = (uint32_t)flow_congestion(flow)->packet;
     struct congestion_room free = congestion_room(
-        flow_congestion(flow), in_flight - MIN(in_flight, missing * packet), now_of(conn));
+        flow_congestion(flow), in_flight - MIN(in_flight, missing * packet), flow_conn_now(conn));
 
     if (!free.paced && free.window)
-        conn->sender->wake_at = MIN(conn->sender->wake_at, now_of(conn) + free.wait);
+        conn->sender->wake_at = MIN(conn->sender->wake_at, flow_conn_now(conn) + free.wait);
     return free.paced / packet;
 }
 
@@ -156,7 +152,7 @@ static bool is_time_to_time(struct flow *flow)
 {
     const struct flow_conn *conn = flow_conn_of(flow);
 
-    return now_of(conn) - conn->sender->timed_at >=
+    return flow_conn_now(conn) - conn->sender->timed_at >=
            flow_congestion(flow)->delay.smoothed / (TIMED_PACKETS / 2);
 }
 
@@ -167,17 +163,17 @@ void sender_note_sent(struct flow *flow, uint32_t bytes, bool is_timed)
     struct flow_sender *state = flow_sender_of(flow);
 
     if (!sender_in_flight(flow))
-        sender->heard_at = now_of(conn);
+        sender->heard_at = flow_conn_now(conn);
     state->unacked_bytes += bytes;
     if (serial_before(state->granted, flow->sent))
         state->granted = flow->sent;
-    sender->used_at = now_of(conn);
-    congestion_sent(flow_congestion(flow), bytes, now_of(conn));
+    sender->used_at = flow_conn_now(conn);
+    congestion_sent(flow_congestion(flow), bytes, flow_conn_now(conn));
     if (!is_timed || !is_time_to_time(flow))
         return;
-    sender->timed_at = now_of(conn);
+    sender->timed_at = flow_conn_now(conn);
     sender->timed[sender->next_timed++ % TIMED_PACKETS] =
-        (struct timed_packet){ now_of(conn), flow->sent - 1,
+        (struct timed_packet){ flow_conn_now(conn), flow->sent - 1,
                                (uint32_t)flow_congestion(flow)->window, sender_in_flight(flow),
                                flow->index };
 }
@@ -194,7 +190,7 @@ void sender_note_resent(struct flow *flow, uint32_t psn, uint32_t count, uint32_
             timed->sent_at = 0;
     }
     conn->sender->has_resent = true;
-    congestion_sent(flow_congestion(flow), bytes, now_of(conn));
+    congestion_sent(flow_congestion(flow), bytes, flow_conn_now(conn));
 }
 
 static void note_delivered(struct flow *flow, uint32_t before)
@@ -202,7 +198,7 @@ static void note_delivered(struct flow *flow, uint32_t before)
     struct flow_conn *conn = flow_conn_of(flow);
     uint32_t after = sender_in_flight(flow);
 
-    conn->sender->used_at = conn->sender->heard_at = now_of(conn);
+    conn->sender->used_at = conn->sender->heard_at = flow_conn_now(conn);
     if (after < before)
         congestion_delivered(flow_congestion(flow), before - after, before);
 }
@@ -289,7 +285,7 @@ static void take_timing(struct flow *flow, const struct hal_packet *report)
 {
     const struct hal_header *header = report->header;
     struct flow_conn *conn = flow_conn_of(flow);
-    uint64_t wall = path_read_clock(conn->path.engine), now = now_of(conn);
+    uint64_t wall = path_read_clock(conn->path.engine), now = flow_conn_now(conn);
 
     if (header->kdeth & BIT_ANSWER) {
         uint64_t sent_at =

@@ -42,7 +42,7 @@ struct sender {
     uint64_t used_at;      /* when it last sent or heard anything */
     uint64_t heard_at;     /* when it last had a report, or began to wait for one */
     uint64_t reorder_time; /* for which a missing packet may be only late */
-    uint32_t senders;      /* that the peer has, as it last said */
+    uint32_t senders;      /* of the peer, for our share of its budget; a guess until it says */
     bool has_resent;       /* since it last heard of a duplicate */
     uint64_t timed_at;
     unsigned next_timed;

@@ -1,9 +1,8 @@
-#include "ptl_ips/path/congestion.h"
+/* How the window follows deliveries and round trips. */
+#include "ptl_ips/path/window.h"
 
 enum { MOST_WINDOW = 64 * MIB };
 
-#define BETA 0.8F        /* what an event leaves */
-#define YIELD_BETA 0.7F  /* what is left for ourselves when others fill the queue: TCP's */
 #define RENO_STEP 0.4F   /* the packets that a round trip adds, for a window like TCP's */
 #define FLOOR_PART 0.45F /* of the window; under half, so that two equal flows stay above it */
 #define FLOOR_PATIENCE (3 * SECOND)
@@ -28,35 +27,6 @@ void congestion_never_pace(struct congestion *congestion, uint32_t limit)
     congestion->limit = congestion->bounds.ceiling = (float)limit;
     congestion->window = MIN(congestion->window, congestion->limit);
     congestion->first_window = 0;
-}
-
-/* A window below one packet is kept by pacing, which needs a round trip. */
-static float least_window(const struct congestion *congestion)
-{
-    return congestion->packet * (congestion_has_round_trip(congestion) ? 0.125F : 2);
-}
-
-static void set_window(struct congestion *congestion, float window)
-{
-    congestion->window = MAX(MIN(window, congestion->bounds.ceiling), least_window(congestion));
-}
-
-/* The first window goes unpaced, so what it meets says nothing of the path's capacity. */
-static bool is_in_first_window(const struct congestion *congestion)
-{
-    return congestion->first_window && congestion->delivered <= congestion->first_window;
-}
-
-/* Until all that was in flight at a timeout has been delivered. */
-static bool is_after_outage(const struct congestion *congestion)
-{
-    return congestion->event.is_outage && congestion->delivered < congestion->event.end;
-}
-
-/* Many senders overshoot together. */
-static float most_eagerness(const struct congestion *congestion)
-{
-    return congestion->senders > 1 ? 0.2F : 1;
 }
 
 /* Senders to one receiver share the first window, the floor and the steps of a single one. */
@@ -87,14 +57,6 @@ void congestion_restart(struct congestion *congestion)
 static float reno_step(const struct congestion *congestion, float window)
 {
     return RENO_STEP * MIN(congestion->packet, window) / (float)congestion->senders;
-}
-
-/* TCP cannot grow in a short queue that we keep busy.  So when others overflow it, we give way as
- * TCP would, unless the delay has made us give way already, or shows us their share. */
-static bool must_yield(const struct congestion *congestion)
-{
-    return congestion->senders == 1 && !delay_is_shared(&congestion->delay) &&
-           !overflow_loses_at_random(&congestion->overflow);
 }
 
 /* It rises quickly to the last capacity, slowly near it, and ever faster beyond.  What was given up
@@ -129,134 +91,6 @@ void congestion_delivered(struct congestion *congestion, uint32_t bytes, uint32_
         raise_ceiling(congestion, MIN((float)bytes / congestion->window, 1));
     if (!congestion_has_round_trip(congestion) && !is_resuming)
         set_window(congestion, congestion->window + (float)bytes / (float)congestion->senders);
-}
-
-/* What each sender keeps in the queue beyond the target.  It is equal for all, which makes their
- * rates equal in the end.  Between a pair that both send, the round trip has two queues. */
-static float own_backlog(const struct congestion *congestion)
-{
-    float packets = congestion_is_in_exchange(congestion) ? 12 : congestion->is_two_way ? 8 : 4;
-
-    return congestion->packet * (0.5F + packets / (float)congestion->senders);
-}
-
-/* The window that would have given a round trip of @target. */
-static float window_for(const struct congestion *congestion, float window, uint32_t target)
-{
-    return window * MIN((float)target / (float)congestion->delay.recent, 2) +
-           own_backlog(congestion) + MAX(congestion->to_mean, -own_backlog(congestion) / 2);
-}
-
-/* A loss may be a random one, so it cuts only a window that the floor holds up. */
-static void join_event(struct congestion *congestion, uint32_t in_flight)
-{
-    float window = congestion->window;
-
-    if (congestion->delivered < congestion->event.end)
-        return;
-    if (congestion->event.has_set_ceiling)
-        overflow_answered(&congestion->overflow);
-    congestion->event = (struct congestion_event){
-        .end = congestion->delivered + MAX(in_flight, 1),
-        .was_at_height = window >= 0.85F * congestion->height &&
-                         (congestion->eagerness <= 0.1F || congestion->bounds.is_contested),
-        .may_undo = true,
-        .window = window,
-        .full_queue = congestion->overflow.full,
-        .bounds = congestion->bounds,
-    };
-    congestion->height = 0;
-    congestion->due = 0;
-    congestion->pressed_for = 0;
-    congestion->bounds.floor = BETA * MIN(congestion->bounds.floor, window);
-    if (congestion_has_round_trip(congestion)) {
-        float alone = window_for(congestion, window, delay_target(&congestion->delay));
-
-        set_window(congestion, MIN(window, MAX(alone, BETA * window)));
-    }
-}
-
-static void set_ceiling(struct congestion *congestion, float capacity, bool is_contested)
-{
-    struct congestion_bounds *bounds = &congestion->bounds;
-
-    congestion->event.has_set_ceiling = true;
-    bounds->capacity = capacity;
-    bounds->is_contested = is_contested;
-    bounds->ceiling = MAX((is_contested ? YIELD_BETA : BETA) * capacity, least_window(congestion));
-    set_window(congestion, congestion->window);
-    bounds->floor = MIN(bounds->floor, congestion->window);
-}
-
-/* The path carried the window less what it lost. */
-static void cut_to_capacity(struct congestion *congestion)
-{
-    float before = congestion->event.window;
-    float carried = MAX(before - congestion->event.lost, before / 2);
-
-    if (is_in_first_window(congestion)) {
-        set_window(congestion, MIN(congestion->window, BETA * carried));
-        return;
-    }
-    set_ceiling(congestion, carried, false);
-    if (congestion->senders > 1 && congestion_has_round_trip(congestion) &&
-        (congestion->shared_window <= 0 || carried < congestion->shared_window))
-        congestion->shared_window = carried;
-}
-
-void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_flight)
-{
-    const struct delay *delay = &congestion->delay;
-    enum loss_cause cause = count > 1 ? LOSS_HEAVY : LOSS_AT_RANDOM;
-
-    if (is_after_outage(congestion))
-        return;
-    join_event(congestion, in_flight);
-    congestion->event.lost += (float)count * congestion->packet;
-    if (congestion_has_round_trip(congestion) && !is_in_first_window(congestion)) {
-        float own_queue =
-            (float)(delay_target(delay) - delay_least(delay)) +
-            2 * own_backlog(congestion) / congestion->event.window * (float)delay->smoothed;
-
-        cause = overflow_lost(&congestion->overflow, count, delay_has_queue(delay), own_queue);
-    }
-    if ((cause != LOSS_AT_RANDOM || congestion->bounds.is_contested) &&
-        congestion->event.was_at_height && congestion->overflow.full > 0 && must_yield(congestion))
-        set_ceiling(congestion, congestion->event.window, true);
-    else if (cause == LOSS_HEAVY)
-        cut_to_capacity(congestion);
-}
-
-void congestion_undo(struct congestion *congestion)
-{
-    if (!congestion->event.may_undo)
-        return;
-    congestion->event.may_undo = false;
-    congestion->window = MAX(congestion->window, congestion->event.window);
-    congestion->bounds = congestion->event.bounds;
-    congestion->overflow.full = congestion->event.full_queue;
-}
-
-void congestion_marked(struct congestion *congestion, uint32_t in_flight)
-{
-    if (is_after_outage(congestion))
-        return;
-    join_event(congestion, in_flight);
-    congestion->event.may_undo = false;
-    cut_to_capacity(congestion);
-}
-
-/* What was in flight is then lost to the outage, and says nothing of the path's capacity. */
-void congestion_timed_out(struct congestion *congestion, uint32_t in_flight)
-{
-    congestion->event =
-        (struct congestion_event){ .end = congestion->delivered + in_flight,
-                                   .is_outage = true,
-                                   .window = is_after_outage(congestion) ? congestion->event.window
-                                                                         : congestion->window };
-    congestion->window = MIN(congestion->window, 2 * congestion->packet);
-    congestion->due = 0;
-    congestion->eagerness = most_eagerness(congestion);
 }
 
 /* The step of a round trip towards the mean rate of the receiver's senders. */
@@ -404,11 +238,8 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
         learn_from_window(congestion, (float)sample->window, round_trips);
     if (overflow_sample(&congestion->overflow, sample->round_trip - delay_least(delay), round_trips,
                         delay_follows_drain(delay, now)) &&
-        must_yield(congestion)) {
-        join_event(congestion, sample->in_flight);
-        if (congestion->event.was_at_height)
-            set_ceiling(congestion, congestion->event.window, true);
-    }
+        must_yield(congestion))
+        congestion_yield(congestion, sample->in_flight);
     float change = choose_aim(congestion, sample, is_used ? round_trips : 0) - congestion->window;
 
     if (change < 0 && has_queue)

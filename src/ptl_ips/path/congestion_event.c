@@ -1,0 +1,123 @@
+/* What losses, marks and timeouts do to the window. */
+#include "ptl_ips/path/window.h"
+
+#define YIELD_BETA 0.7F /* what is left for ourselves when others fill the queue: TCP's */
+
+/* A loss may be a random one, so it cuts only a window that the floor holds up. */
+static void join_event(struct congestion *congestion, uint32_t in_flight)
+{
+    float window = congestion->window;
+
+    if (congestion->delivered < congestion->event.end)
+        return;
+    if (congestion->event.has_set_ceiling)
+        overflow_answered(&congestion->overflow);
+    congestion->event = (struct congestion_event){
+        .end = congestion->delivered + MAX(in_flight, 1),
+        .was_at_height = window >= 0.85F * congestion->height &&
+                         (congestion->eagerness <= 0.1F || congestion->bounds.is_contested),
+        .may_undo = true,
+        .window = window,
+        .full_queue = congestion->overflow.full,
+        .bounds = congestion->bounds,
+    };
+    congestion->height = 0;
+    congestion->due = 0;
+    congestion->pressed_for = 0;
+    congestion->bounds.floor = BETA * MIN(congestion->bounds.floor, window);
+    if (congestion_has_round_trip(congestion)) {
+        float alone = window_for(congestion, window, delay_target(&congestion->delay));
+
+        set_window(congestion, MIN(window, MAX(alone, BETA * window)));
+    }
+}
+
+static void set_ceiling(struct congestion *congestion, float capacity, bool is_contested)
+{
+    struct congestion_bounds *bounds = &congestion->bounds;
+
+    congestion->event.has_set_ceiling = true;
+    bounds->capacity = capacity;
+    bounds->is_contested = is_contested;
+    bounds->ceiling = MAX((is_contested ? YIELD_BETA : BETA) * capacity, least_window(congestion));
+    set_window(congestion, congestion->window);
+    bounds->floor = MIN(bounds->floor, congestion->window);
+}
+
+/* The path carried the window less what it lost. */
+static void cut_to_capacity(struct congestion *congestion)
+{
+    float before = congestion->event.window;
+    float carried = MAX(before - congestion->event.lost, before / 2);
+
+    if (is_in_first_window(congestion)) {
+        set_window(congestion, MIN(congestion->window, BETA * carried));
+        return;
+    }
+    set_ceiling(congestion, carried, false);
+    if (congestion->senders > 1 && congestion_has_round_trip(congestion) &&
+        (congestion->shared_window <= 0 || carried < congestion->shared_window))
+        congestion->shared_window = carried;
+}
+
+void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_flight)
+{
+    const struct delay *delay = &congestion->delay;
+    enum loss_cause cause = count > 1 ? LOSS_HEAVY : LOSS_AT_RANDOM;
+
+    if (is_after_outage(congestion))
+        return;
+    join_event(congestion, in_flight);
+    congestion->event.lost += (float)count * congestion->packet;
+    if (congestion_has_round_trip(congestion) && !is_in_first_window(congestion)) {
+        float own_queue =
+            (float)(delay_target(delay) - delay_least(delay)) +
+            2 * own_backlog(congestion) / congestion->event.window * (float)delay->smoothed;
+
+        cause = overflow_lost(&congestion->overflow, count, delay_has_queue(delay), own_queue);
+    }
+    if ((cause != LOSS_AT_RANDOM || congestion->bounds.is_contested) &&
+        congestion->event.was_at_height && congestion->overflow.full > 0 && must_yield(congestion))
+        set_ceiling(congestion, congestion->event.window, true);
+    else if (cause == LOSS_HEAVY)
+        cut_to_capacity(congestion);
+}
+
+void congestion_undo(struct congestion *congestion)
+{
+    if (!congestion->event.may_undo)
+        return;
+    congestion->event.may_undo = false;
+    congestion->window = MAX(congestion->window, congestion->event.window);
+    congestion->bounds = congestion->event.bounds;
+    congestion->overflow.full = congestion->event.full_queue;
+}
+
+void congestion_marked(struct congestion *congestion, uint32_t in_flight)
+{
+    if (is_after_outage(congestion))
+        return;
+    join_event(congestion, in_flight);
+    congestion->event.may_undo = false;
+    cut_to_capacity(congestion);
+}
+
+/* What was in flight is then lost to the outage, and says nothing of the path's capacity. */
+void congestion_timed_out(struct congestion *congestion, uint32_t in_flight)
+{
+    congestion->event =
+        (struct congestion_event){ .end = congestion->delivered + in_flight,
+                                   .is_outage = true,
+                                   .window = is_after_outage(congestion) ? congestion->event.window
+                                                                         : congestion->window };
+    congestion->window = MIN(congestion->window, 2 * congestion->packet);
+    congestion->due = 0;
+    congestion->eagerness = most_eagerness(congestion);
+}
+
+void congestion_yield(struct congestion *congestion, uint32_t in_flight)
+{
+    join_event(congestion, in_flight);
+    if (congestion->event.was_at_height)
+        set_ceiling(congestion, congestion->event.window, true);
+}

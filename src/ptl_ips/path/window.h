@@ -1,0 +1,62 @@
+/* The rules for the window that congestion.c and congestion_event.c share. */
+#pragma once
+
+#include "ptl_ips/path/congestion.h"
+
+#define BETA 0.8F /* what an event leaves */
+
+/* A window below one packet is kept by pacing, which needs a round trip. */
+static inline float least_window(const struct congestion *congestion)
+{
+    return congestion->packet * (congestion_has_round_trip(congestion) ? 0.125F : 2);
+}
+
+static inline void set_window(struct congestion *congestion, float window)
+{
+    congestion->window = MAX(MIN(window, congestion->bounds.ceiling), least_window(congestion));
+}
+
+/* The first window goes unpaced, so what it meets says nothing of the path's capacity. */
+static inline bool is_in_first_window(const struct congestion *congestion)
+{
+    return congestion->first_window && congestion->delivered <= congestion->first_window;
+}
+
+/* Until all that was in flight at a timeout has been delivered. */
+static inline bool is_after_outage(const struct congestion *congestion)
+{
+    return congestion->event.is_outage && congestion->delivered < congestion->event.end;
+}
+
+/* Many senders overshoot together. */
+static inline float most_eagerness(const struct congestion *congestion)
+{
+    return congestion->senders > 1 ? 0.2F : 1;
+}
+
+/* TCP cannot grow in a short queue that we keep busy.  So when others overflow it, we give way as
+ * TCP would, unless the delay has made us give way already, or shows us their share. */
+static inline bool must_yield(const struct congestion *congestion)
+{
+    return congestion->senders == 1 && !delay_is_shared(&congestion->delay) &&
+           !overflow_loses_at_random(&congestion->overflow);
+}
+
+/* What each sender keeps in the queue beyond the target.  It is equal for all, which makes their
+ * rates equal in the end.  Between a pair that both send, the round trip has two queues. */
+static inline float own_backlog(const struct congestion *congestion)
+{
+    float packets = congestion_is_in_exchange(congestion) ? 12 : congestion->is_two_way ? 8 : 4;
+
+    return congestion->packet * (0.5F + packets / (float)congestion->senders);
+}
+
+/* The window that would have given a round trip of @target. */
+static inline float window_for(const struct congestion *congestion, float window, uint32_t target)
+{
+    return window * MIN((float)target / (float)congestion->delay.recent, 2) +
+           own_backlog(congestion) + MAX(congestion->to_mean, -own_backlog(congestion) / 2);
+}
+
+/* Others have filled the queue.  This counts as a loss, though none of ours was dropped. */
+void congestion_yield(struct congestion *congestion, uint32_t in_flight);
