@@ -20,8 +20,7 @@ struct hal_caps {
     uint32_t grant_size;    /* bytes to grant at a time */
     uint32_t queue_bytes;   /* payload that can wait to be received, from all peers together */
     uint32_t queue_packets; /* packets that one flow should have in flight to us at most */
-    uint32_t
-        first_window; /* bytes that may be sent to a peer before anything is known of the path */
+    uint32_t first_window; /* bytes that may be sent on a path that is not yet known */
     uint32_t min_timeout;  /* nanoseconds of silence before a probe */
     uint32_t timer_scale;  /* how many times too fast this device runs an RNR timer */
     uint32_t link_gbps;    /* 0 if unknown */
