@@ -102,7 +102,7 @@ add_layer(network USES ptl HIDES ptl_ips hal_udp hal_gen1
 add_layer(core USES am network HIDES gpu ptl_self ptl_shm
   SOURCES background.c burst.c census.c close.c connect.c connector.c counters.c delivery.c
     disconnect.c inquiries.c names.c open.c post.c progress.c registry.c runtime.c snapshot.c spin.c
-    trouble.c wait.c wakeup.c watchdog.c)
+    trouble.c user_copy.c wait.c wakeup.c watchdog.c)
 target_link_libraries(${own}core PUBLIC ${CMAKE_DL_LIBS})
 use_version(${own}core core/open.c core/snapshot.c)
 
@@ -112,11 +112,11 @@ add_layer(psm2 TARGET psm2_abi USES core
     post.c query.c)
 target_include_directories(${own}psm2_abi PRIVATE ${PROJECT_SOURCE_DIR}/include)
 
-set(layers psm2_abi core network am gpu mq ptl_self ptl_shm ${engine_layers} ptl hal_udp hal_gen1 base)
+set(layers core network am gpu mq ptl_self ptl_shm ${engine_layers} ptl hal_udp hal_gen1 base)
 list(TRANSFORM layers PREPEND "${own}")
 add_library(psm2 SHARED)
 add_library(psm2::psm2 ALIAS psm2)
-target_link_libraries(psm2 PRIVATE ${layers})
+target_link_libraries(psm2 PRIVATE ${own}psm2_abi ${layers})
 target_include_directories(psm2 INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 # nodelete: a client may unload the library with an endpoint, and so a thread, still running.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/psm2/libpsm2.map)
@@ -126,3 +126,24 @@ set_target_properties(psm2 PROPERTIES VERSION 2.2 SOVERSION 2 LINK_DEPENDS ${exp
 
 install(TARGETS psm2 EXPORT psm2 INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
+
+if(NOT FABRIC_FOUND)
+  return()
+endif()
+add_layer(fabric USES core PkgConfig::FABRIC
+  SOURCES address_table.c atomic.c av.c counter.c cq.c domain.c endpoint.c eq.c errors.c harvest.c
+    info.c initiator.c message.c multi_receive.c name.c operation.c parameters.c provider.c
+    receive.c reduce.c region.c remote.c report.c rma.c signal.c tagged.c target.c transmit.c
+    unsupported.c waitable.c)
+target_compile_definitions(${own}fabric
+  PRIVATE VERSION_MAJOR=${PROJECT_VERSION_MAJOR} VERSION_MINOR=${PROJECT_VERSION_MINOR})
+target_compile_options(${own}fabric PRIVATE -Wno-deprecated-declarations) # in libfabric 2's headers
+
+# libfabric looks for providers in a folder of this name beside itself, and in FI_PROVIDER_PATH.
+add_library(anypsm-fi MODULE)
+target_link_libraries(anypsm-fi PRIVATE ${own}fabric ${layers})
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/fabric/provider.map)
+target_link_options(anypsm-fi PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+set_target_properties(anypsm-fi PROPERTIES LINK_DEPENDS ${exports}
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libfabric)
+install(TARGETS anypsm-fi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/libfabric)

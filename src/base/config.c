@@ -53,8 +53,8 @@ static void name_line(const struct site_file *file, const struct site_line *line
     fail(why, STATUS_INVALID, "%.200s, line %u: %s", file->path, line->number, cause.text);
 }
 
-static bool apply_value(const struct setting *setting, const char *value, struct config *config,
-                        struct failure *why)
+static bool apply_value(const struct setting *setting, const char *name, const char *value,
+                        struct config *config, struct failure *why)
 {
     char allowed[160];
 
@@ -62,7 +62,7 @@ static bool apply_value(const struct setting *setting, const char *value, struct
         return true;
     value = setting_shown(setting, value);
     value_describe_allowed(setting, allowed, sizeof(allowed));
-    fail(why, STATUS_INVALID, "%s=%.*s is not valid: it must be %s", setting->name,
+    fail(why, STATUS_INVALID, "%s=%.*s is not valid: it must be %s", name,
          (int)MIN(strcspn(value, "\r\n"), 80), value, allowed);
     return false;
 }
@@ -74,7 +74,7 @@ static bool apply_line(const struct site_line *line, struct config *config, stru
     const char *meant;
 
     if (setting && line->value)
-        return apply_value(setting, line->value, config, why);
+        return apply_value(setting, line->name, line->value, config, why);
     if (setting_is_ignored(line->name))
         return true;
     if (setting)
@@ -121,21 +121,18 @@ static void apply_site_file(const struct site_file *file, struct reading *readin
         log_warning("%.200s has %u bad lines in all", file->path, ignored);
 }
 
-static void apply_environment(struct reading *reading)
+static void apply_variable(struct reading *reading, const struct setting *setting, const char *name,
+                           const char *value)
 {
     static _Atomic bool warned[SETTINGS_MAX];
+    struct failure why;
 
-    for (const struct setting *setting = settings; setting->name; setting++) {
-        const char *value = environment_value(setting->name);
-        struct failure why;
-
-        if (!value || apply_value(setting, value, reading->config, &why))
-            continue;
-        if (setting->strict)
-            record_error(reading, &why);
-        else if (reading->warns && !atomic_exchange(&warned[setting - settings], true))
-            log_warning("%s; ignoring it", why.text);
-    }
+    if (!value || apply_value(setting, name, value, reading->config, &why))
+        return;
+    if (setting->strict)
+        record_error(reading, &why);
+    else if (reading->warns && !atomic_exchange(&warned[setting - settings], true))
+        log_warning("%s; ignoring it", why.text);
 }
 
 /* Goes on after an error, since a setting decides whether errors are printed. */
@@ -147,11 +144,13 @@ static void read_all(struct reading *reading)
     reading->error = read_site_file(&file, &reading->why);
     apply_site_file(&file, reading);
     site_file_free(&file);
-    apply_environment(reading);
+    for (const struct setting *setting = settings; setting->name; setting++)
+        apply_variable(reading, setting, setting->name, environment_value(setting->name));
 }
 
 void config_preset(struct config *config)
 {
+    *config = (struct config){ 0 };
     for (const struct setting *setting = settings; setting->name; setting++)
         value_preset(setting, config);
 }
@@ -170,6 +169,16 @@ enum status config_read(struct config *config, struct failure *why)
 
     hint_at_environment();
     read_all(&reading);
+    *why = reading.why;
+    return reading.error;
+}
+
+enum status config_override(struct config *config, const struct setting *setting, const char *name,
+                            const char *value, struct failure *why)
+{
+    struct reading reading = { .config = config, .warns = true };
+
+    apply_variable(&reading, setting, name, value);
     *why = reading.why;
     return reading.error;
 }

@@ -71,6 +71,7 @@ struct config {
     struct config_range udp_ports;
     uint32_t udp_buffer;
     bool udp_offload;
+    bool is_well_known; /* no setting: peers make the epid from the address and port alone */
 
     uint32_t unit;
     uint32_t service_level;
@@ -94,6 +95,12 @@ struct config {
  * a warning, once in a process, and is ignored.  A misspelt name draws a hint.  A site file that
  * cannot be read is an error.  Even after an error, @config is filled in. */
 enum status config_read(struct config *config, struct failure *why);
+
+struct setting;
+
+/* Gives @setting the @value of a variable with another @name, by the rules of config_read(). */
+enum status config_override(struct config *config, const struct setting *setting, const char *name,
+                            const char *value, struct failure *why);
 
 /* If @why begins with NAME=value, and the site file set that, puts the file and line in front. */
 void config_name_origin(struct failure *why);

@@ -101,6 +101,10 @@ static void sleep_until_check(struct thread_state *state)
             fd_clear(ep->background.wakeup_fd);
             state->next_check = MIN(state->next_check, now + ALERT_TICK);
         }
+        if (atomic_exchange(&ep->background.is_summoned, false)) {
+            state->passes = load_relaxed(&ep->passes);
+            state->next_check = now;
+        }
     } while (!state->is_standing_in && now < state->next_check &&
              !atomic_load(&ep->background.stopping));
 }

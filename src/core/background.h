@@ -10,8 +10,9 @@
 #include <semaphore.h>
 
 struct background {
-    _Atomic bool wanted; /* work has been deferred since its last check */
-    _Atomic bool alert;  /* it is checking every millisecond */
+    _Atomic bool wanted;      /* work has been deferred since its last check */
+    _Atomic bool alert;       /* it is checking every millisecond */
+    _Atomic bool is_summoned; /* by ep_hand_over() */
     _Atomic bool stopping;
     bool started;
     int wakeup_fd;

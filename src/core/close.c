@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #define DEFAULT_TIMEOUT (10 * SECOND)
+#define BRIEF_GRACE (250 * MILLISECOND)
 #define UNBOUNDED_GRACE (2 * SECOND) /* for sends not seen complete, when there is no timeout */
 
 /* Waits for sends to be delivered.  False if any is left that the user has seen complete.  Other
@@ -58,6 +59,8 @@ void ep_destroy(struct endpoint *ep)
     }
     while (ep->gpu && !mq_wind_up_copies(&ep->mq))
         fd_wait(NULL, 0, 100 * MICROSECOND);
+    if (ep->front_end)
+        ep->front_end->fini(ep);
     am_fini(&ep->am);
     mq_fini(&ep->mq);
     if (ep->gpu)
@@ -107,4 +110,13 @@ struct closing closing_gracefully(const struct endpoint *ep, int64_t timeout)
     if (deadline == NEVER)
         return (struct closing){ now, UNBOUNDED_GRACE, NEVER, false };
     return (struct closing){ now, deadline - now, MAX(deadline - now, FORCED_TIMEOUT), false };
+}
+
+struct closing closing_for_good(const struct endpoint *ep)
+{
+    struct closing closing = closing_gracefully(ep, -1);
+
+    closing.grace = BRIEF_GRACE;
+    closing.may_drop = true;
+    return closing;
 }

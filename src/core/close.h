@@ -13,6 +13,10 @@ struct closing {
 
 struct closing closing_by_force(void);
 
+/* For a caller who cannot keep the endpoint open, and so waits only briefly for unfinished sends.
+ */
+struct closing closing_for_good(const struct endpoint *ep);
+
 /* A @timeout of 0 is none, and a negative one the default.  PSM2_CLOSE_TIMEOUT overrides it. */
 struct closing closing_gracefully(const struct endpoint *ep, int64_t timeout);
 

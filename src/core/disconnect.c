@@ -47,10 +47,7 @@ static void break_link(struct endpoint *ep, struct peer *peer, uint64_t *moved_a
 static void release_address(struct peer *peer)
 {
     mq_withdraw_from(peer);
-    peer->was_named = peer->released = true;
-    peer->connected = false;
-    peer->context = NULL;
-    peer->label = NULL;
+    peer_release(peer);
 }
 
 static enum status disconnect_by_force(struct endpoint *ep, struct peer *peer, uint64_t *moved_at)

@@ -8,6 +8,20 @@
 #include "core/watchdog.h"
 #include "ptl/transport.h"
 
+struct endpoint;
+
+/* The part that a front end may have in an endpoint's life. */
+struct front_end {
+    /* Ends each pass that finds mq.has_work set, and every thorough one.  It sets that again to be
+     * called in the next pass.  Returns how much it has done. */
+    unsigned (*serve)(struct endpoint *ep);
+
+    /* The transports have closed, and no request is under way. */
+    void (*fini)(struct endpoint *ep);
+
+    struct request *(*divide)(struct request *receive, uint64_t length); /* see struct mq */
+};
+
 struct endpoint {
     struct lock lock;
     struct transport *transports[PTL_KINDS]; /* NULL where not enabled */
@@ -32,7 +46,9 @@ struct endpoint {
 
     struct mq mq;
     struct background background;
-    struct list connects; /* connects that no caller waits for; see core/connector.h */
+    struct list connects;              /* connects that no caller waits for; see core/connector.h */
+    const struct front_end *front_end; /* or NULL */
+    uint32_t watchers; /* callers who wait for the background thread; see ep_hand_over() */
     struct config config;
     struct list in_registry;
     struct am am;
@@ -68,6 +84,9 @@ void ep_wake_others(struct endpoint *ep);
 
 /* Has the background thread step in within a millisecond or two, unless a caller makes a pass. */
 void ep_alert_background(struct endpoint *ep);
+
+/* Has it step in at once, for a caller who will sleep outside the library. */
+void ep_hand_over(struct endpoint *ep);
 
 /* Releases the lock after a change that another thread may need to know of. */
 static ALWAYS_INLINE void ep_unlock(struct endpoint *ep)

@@ -120,6 +120,8 @@ enum status ep_open(struct endpoint *ep, const uuid_t job_key, int unit, struct 
     mq_init(&ep->mq, config, config->job_key.is_set ? config->job_key.uuid : job_key,
             system_random());
     ep->mq.reports = trouble_reports;
+    ep->mq.takes_one_sided = ep->front_end != NULL;
+    ep->mq.divide = ep->front_end ? ep->front_end->divide : NULL;
     ep->mq.host.service_level = config->service_level;
     ep->mq.host.rank = rank_from_launcher();
     am_init(&ep->am, &ep->mq);

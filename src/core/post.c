@@ -26,9 +26,8 @@ static bool publish_and_unlock(struct endpoint *ep, struct request *request, voi
     return request;
 }
 
-/* False if memory has run out. */
-static bool classify_buffer(struct endpoint *ep, struct buffer *buffer, const void *address,
-                            uint64_t length)
+bool ep_classify_buffer(struct endpoint *ep, struct buffer *buffer, const void *address,
+                        uint64_t length)
 {
     *buffer = (struct buffer){ (void *)address, length, NULL };
     return likely(!ep->gpu) || gpu_classify(ep->gpu, buffer);
@@ -41,7 +40,7 @@ bool ep_isend(const struct outgoing *outgoing, const void *data, uint64_t length
     struct buffer buffer;
 
     lock_acquire(&ep->lock);
-    if (classify_buffer(ep, &buffer, data, length))
+    if (ep_classify_buffer(ep, &buffer, data, length))
         send = watch_copy(mq_isend(outgoing, buffer));
     return publish_and_unlock(ep, send, handle);
 }
@@ -53,7 +52,7 @@ bool ep_irecv(struct endpoint *ep, struct pattern pattern, void *address, uint64
     struct buffer buffer;
 
     lock_acquire(&ep->lock);
-    if (classify_buffer(ep, &buffer, address, length))
+    if (ep_classify_buffer(ep, &buffer, address, length))
         receive = watch_copy(mq_irecv(&ep->mq, pattern, buffer, context));
     return publish_and_unlock(ep, receive, handle);
 }
@@ -90,7 +89,7 @@ enum status ep_send(struct outgoing outgoing, const void *data, uint64_t length)
     /* A handler may be running within the very connect that the send would wait for. */
     if (ep->am.running && peer_is_connecting(outgoing.peer))
         error = STATUS_UNREACHABLE;
-    else if (classify_buffer(ep, &buffer, data, length))
+    else if (ep_classify_buffer(ep, &buffer, data, length))
         send = mq_isend(&outgoing, buffer);
 
     if (send && send->state != REQUEST_DEQUEUED) {
@@ -136,7 +135,7 @@ enum status ep_receive_claimed(struct request *message, void *address, uint64_t 
     lock_acquire(&ep->lock);
     if (message->state != REQUEST_PROBED) {
         error = STATUS_INVALID;
-    } else if (!classify_buffer(ep, &buffer, address, length)) {
+    } else if (!ep_classify_buffer(ep, &buffer, address, length)) {
         error = STATUS_NO_MEMORY;
     } else {
         mq_receive_probed(message, buffer, context);

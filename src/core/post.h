@@ -43,6 +43,10 @@ static ALWAYS_INLINE bool ep_enter_to_receive(struct endpoint *ep, const struct 
 /* The fast path of a blocking send.  False if it has done nothing. */
 bool ep_try_send(struct peer *peer, struct envelope envelope, const void *data);
 
+/* With the lock: describes the user's memory.  False if memory has run out. */
+bool ep_classify_buffer(struct endpoint *ep, struct buffer *buffer, const void *address,
+                        uint64_t length);
+
 /* The slow paths take any memory.  They store the request's address at @handle before any other
  * thread can see it complete, and return false only when memory has run out. */
 bool ep_isend(const struct outgoing *outgoing, const void *data, uint64_t length, void *handle);

@@ -79,8 +79,10 @@ NOINLINE void ep_run_handlers(struct endpoint *ep)
 
 static NOINLINE unsigned control_flow(struct endpoint *ep)
 {
-    unsigned done = mq_progress(&ep->mq, ep->caller_is_away);
+    unsigned done = mq_progress(&ep->mq, ep->caller_is_away && !ep->watchers);
 
+    if (ep->front_end)
+        done += ep->front_end->serve(ep);
     if (done)
         flush_network(ep);
     return done;
@@ -124,6 +126,7 @@ NOINLINE FLATTEN unsigned ep_progress(struct endpoint *ep)
 unsigned ep_progress_thoroughly(struct endpoint *ep)
 {
     store_relaxed(&ep->housekeeping_due, true);
+    ep->mq.has_work |= ep->front_end != NULL;
     return ep_progress(ep);
 }
 

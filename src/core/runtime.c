@@ -10,14 +10,20 @@
 #define STOP_GRACE SECOND
 #define EXIT_GRACE (250 * MILLISECOND)
 
-void runtime_start(void)
+bool runtime_has_gpu(void)
 {
     unsigned plugs = stdio_plug();
+    bool is_usable = gpu_load_driver(&(struct failure){ 0 }) == GPU_USABLE;
 
+    stdio_unplug(plugs);
+    return is_usable;
+}
+
+void runtime_start(void)
+{
     /* After a failure, opening an endpoint tries again and reports the cause. */
     if (config_is_on("PSM2_CUDA"))
-        gpu_load_driver(&(struct failure){ 0 });
-    stdio_unplug(plugs);
+        runtime_has_gpu();
     registry_join();
 }
 

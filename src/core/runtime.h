@@ -7,6 +7,9 @@
 
 void runtime_start(void);
 
+/* Loads the GPU's driver, and returns whether buffers may be on a GPU. */
+bool runtime_has_gpu(void);
+
 /* The last user closes the endpoints that are still open, which sets @result.  False if there was
  * no user. */
 bool runtime_stop(enum status *result);

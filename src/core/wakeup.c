@@ -18,6 +18,12 @@ void ep_alert_background(struct endpoint *ep)
     }
 }
 
+void ep_hand_over(struct endpoint *ep)
+{
+    atomic_store(&ep->background.is_summoned, true);
+    fd_signal(ep->background.wakeup_fd);
+}
+
 NOINLINE void ep_wake_others(struct endpoint *ep)
 {
     if (ep->mq.host.deferred)

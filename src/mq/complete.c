@@ -88,7 +88,10 @@ void send_finish(struct request *send, enum status error)
 
     msg->moved = 0;
     send->mq->finished++;
+    if (msg->transfer)
+        request_end_rendezvous(send);
     if (send->mode == COMPLETION_SILENT) {
+        send->mq->failed_copies += error && kind_is_matched(msg->kind);
         request_count_copy(send, -1);
         request_release_buffer(send);
         mq_free_request(send);
@@ -96,8 +99,6 @@ void send_finish(struct request *send, enum status error)
     }
     if (unlikely(throttle_has_said_break(msg->peer)) && !error)
         error = STATUS_UNREACHABLE;
-    if (msg->transfer)
-        request_end_rendezvous(send);
     msg->peer->sends--;
     request_complete(send, error);
 }
@@ -121,6 +122,9 @@ void receive_finish(struct request *receive, enum status error)
         mq_discard(receive);
     } else if (msg->kind == KIND_ACTIVE) {
         list_append(&mq->active, &msg->link);
+    } else if (msg->kind == KIND_RMA) {
+        list_append(&mq->one_sided, &msg->link);
+        mq->has_work = true;
     } else {
         msg->peer->pinned = true;
         request_complete(receive, error);

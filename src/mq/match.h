@@ -90,14 +90,3 @@ receive_queue_head(struct receive_queue *queue, struct peer *source, struct enve
 
     return likely(receive_accepts(head, source, envelope)) ? head : NULL;
 }
-
-/* Removes and returns the oldest receive that accepts the message, or returns NULL. */
-static ALWAYS_INLINE struct request *
-receive_queue_take(struct receive_queue *queue, struct peer *source, struct envelope envelope)
-{
-    struct request *receive = receive_queue_search(queue, source, envelope);
-
-    if (receive)
-        receive_queue_remove(queue, receive);
-    return receive;
-}

@@ -44,15 +44,37 @@ struct request *message_create_sink(struct peer *peer, uint32_t length)
     return sink;
 }
 
+/* Removes and returns the receive for a message, or returns NULL. */
+static struct request *take_receive(struct mq *mq, struct peer *peer, struct envelope envelope,
+                                    enum message_kind kind, uint64_t length)
+{
+    struct receive_queue *posted = &mq->posted[kind_of_receive(kind)];
+    struct request *receive;
+
+    while ((receive = receive_queue_search(posted, peer, envelope))) {
+        struct request *taker =
+            unlikely(receive->mode == COMPLETION_DIVIDED) ? mq->divide(receive, length) : receive;
+
+        if (taker == receive) {
+            receive->mode = COMPLETION_QUEUED;
+            receive_queue_remove(posted, receive);
+        }
+        if (taker)
+            return taker;
+    }
+    return NULL;
+}
+
 struct request *message_match(struct peer *peer, struct envelope envelope, enum message_kind kind,
                               uint64_t length)
 {
     struct mq *mq = mq_of(peer);
-    struct request *receive = receive_queue_take(&mq->posted[kind], peer, envelope);
+    struct request *receive = take_receive(mq, peer, envelope, kind, length);
 
     if (!receive)
         return NULL;
     message_assign(mq, receive, peer, envelope, MIN(length, request_capacity(receive)));
+    receive->msg.kind = kind;
     receive->state = REQUEST_MOVING;
     return receive;
 }
@@ -94,7 +116,7 @@ void message_queue_unexpected(struct request *message)
     if (msg->capacity && !msg->transfer)
         traffic_add(&mq->buffered_early, msg->capacity);
     message->state = REQUEST_UNEXPECTED;
-    list_append(&mq->unexpected[msg->kind].fresh, &msg->link);
+    list_append(&mq->unexpected[kind_of_receive(msg->kind)].fresh, &msg->link);
 }
 
 void message_queue_envelope(struct request *control, struct envelope envelope,

@@ -12,6 +12,7 @@ void mq_init(struct mq *mq, const struct config *config, const uuid_t job_key, u
     list_init(&mq->probed);
     list_init(&mq->dequeued);
     list_init(&mq->active);
+    list_init(&mq->one_sided);
     list_init(&mq->throttles);
     list_init(&mq->postponed);
     list_init(&mq->ending);
@@ -27,6 +28,7 @@ void mq_init(struct mq *mq, const struct config *config, const uuid_t job_key, u
 void mq_fini(struct mq *mq)
 {
     mq_begin_closing(mq);
+    list_splice(&mq->active, &mq->one_sided);
     while (!list_is_empty(&mq->active))
         mq_discard(request_at(list_pop(&mq->active)));
     for (unsigned kind = 0; kind < MATCHED_KINDS; kind++) {

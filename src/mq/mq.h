@@ -30,6 +30,7 @@ struct mq {
     bool has_work;         /* for mq_progress() */
     bool peer_was_lost;    /* for src/am, which clears it */
     struct list active;    /* active messages that have arrived whole, for src/am */
+    struct list one_sided; /* likewise those of KIND_RMA, for the front end */
     struct list throttles; /* those that the next pass must serve */
     struct ptl_host host;
     struct traffic sent[PTL_KINDS], received[PTL_KINDS], sent_active[PTL_KINDS];
@@ -48,6 +49,15 @@ struct mq {
     uint32_t held_sends, rendezvous_sends; /* not yet complete */
     uint32_t young_sends[2]; /* the rendezvous that began since the last tick, and the one before */
     uint64_t ticks;
+
+    /* For a front end that has a part in passes; see core/endpoint.h. */
+    bool takes_one_sided;
+    uint32_t failed_copies; /* of mq_send_copy(), since the front end last took the count */
+    uint32_t peers_failed;  /* counts the links that have ended, and the connects that failed */
+
+    /* Chooses what takes a message of @length bytes that a COMPLETION_DIVIDED receive has matched:
+     * that receive, or mq_cut_receive() of it.  NULL if it has withdrawn the receive. */
+    struct request *(*divide)(struct request *receive, uint64_t length);
 
     struct damage damage; /* of the link that is ending */
     struct mq_reports reports;
@@ -84,7 +94,7 @@ struct outgoing {
     struct peer *peer;
     uint64_t tag_low;
     uint32_t tag_high;
-    enum message_kind kind; /* tagged, untagged or RMA */
+    enum message_kind kind; /* a matched one */
     enum completion_level level;
     enum completion_mode mode; /* queued or awaited */
     void *context;
@@ -111,8 +121,15 @@ void mq_start_send(struct mq *mq, struct request *send, struct peer *peer, struc
 /* Sends the message without a request, or does nothing and returns false. */
 bool mq_try_send(struct peer *peer, struct envelope envelope, const void *data);
 
-/* Sends a copy of an active message, now or as soon as there is room. */
+/* Sends a copy of a message of a matched kind, which counts as complete at once.  It is eager, but
+ * waits for its quota, and for a connect. */
+enum status mq_send_copy(struct peer *peer, struct envelope envelope, const void *data,
+                         enum message_kind kind);
+
+/* Each sends a copy of a message that flow control does not hold, now or as soon as there is room.
+ */
 enum status mq_send_active(struct peer *peer, struct envelope envelope, const void *data);
+enum status mq_send_one_sided(struct peer *peer, struct envelope envelope, const void *data);
 
 /* True only if mq_irecv() would do no more than mq_post_receive().  Every unexpected message has a
  * cost, so one test stands for all their queues. */
@@ -146,13 +163,17 @@ static inline struct request *mq_find_unexpected(struct mq *mq, const struct pat
 void mq_claim(struct request *message);
 void mq_receive_probed(struct request *message, struct buffer buffer, void *context);
 
+/* Takes the first @length bytes of a posted receive's buffer for a receive of their own, which is
+ * in no queue and is about to be matched.  NULL without memory. */
+struct request *mq_cut_receive(struct request *receive, uint64_t length);
+
 /* Completes a posted receive with @error and no data. */
 void mq_withdraw(struct request *receive, enum status error);
 
 /* Fails the posted receives that name @peer. */
 void mq_withdraw_from(struct peer *peer);
 
-/* Frees a message that has left the `unexpected`, `probed` or `active` queue. */
+/* Frees a message that has left the `unexpected`, `probed`, `active` or `one_sided` queue. */
 void mq_discard(struct request *message);
 
 /* A request in its free state is a tagged receive with no flag, stage or transfer, and msg.moved 0.

@@ -101,7 +101,7 @@ struct request *mq_irecv(struct mq *mq, struct pattern pattern, struct buffer bu
 
 void mq_claim(struct request *message)
 {
-    arrival_queue_remove(&message->mq->unexpected[message->msg.kind], message);
+    arrival_queue_remove(&message->mq->unexpected[kind_of_receive(message->msg.kind)], message);
     message->state = REQUEST_PROBED;
     list_append(&message->mq->probed, &message->msg.link);
 }
@@ -110,6 +110,24 @@ void mq_receive_probed(struct request *message, struct buffer buffer, void *cont
 {
     list_remove(&message->msg.link);
     receive_message(message, buffer, context);
+}
+
+struct request *mq_cut_receive(struct request *receive, uint64_t length)
+{
+    struct request *cut = mq_new_request(receive->mq);
+    uint64_t left = request_capacity(receive) - length;
+
+    if (!cut)
+        return NULL;
+    mq_give_buffer(cut, receive->msg.buffer, length, receive->msg.context);
+    cut->msg.peer = receive->msg.peer;
+    if (cut->msg.peer)
+        cut->msg.peer->awaited++;
+    else
+        cut->mq->wildcards++;
+    receive->long_members = 0;
+    mq_give_buffer(receive, receive->msg.buffer + length, left, receive->msg.context);
+    return cut;
 }
 
 void mq_withdraw(struct request *receive, enum status error)
@@ -122,6 +140,7 @@ void mq_withdraw(struct request *receive, enum status error)
     else
         receive->mq->wildcards--;
     msg->length = msg->wanted = 0;
+    receive->mode = COMPLETION_QUEUED;
     request_complete(receive, error);
 }
 

@@ -19,6 +19,7 @@ enum completion_mode {
     COMPLETION_QUEUED,  /* its completion is queued */
     COMPLETION_AWAITED, /* a blocking send is watching it */
     COMPLETION_SILENT,  /* it owns its buffer, and is freed when done */
+    COMPLETION_DIVIDED, /* a posted receive that mq.divide shares out; queued, once it has ended */
 };
 
 /* While a request is not with a transport, msg.link is its place in the queue that its state names.
@@ -69,7 +70,7 @@ static inline uint64_t request_length(const struct request *request)
     return request->long_members & LONG_LENGTH ? request->long_length : request->msg.length;
 }
 
-/* A length past 32 bits is final: neither of these may be called again for the request. */
+/* After a length past 32 bits, its LONG_ bit must be cleared before another is set. */
 
 static ALWAYS_INLINE void request_set_capacity(struct request *request, uint64_t capacity)
 {

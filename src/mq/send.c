@@ -9,14 +9,15 @@ static bool gains_by_export(const struct request *send)
 
     return send->stage && send->stage->is_worth_exporting && msg->peer->kind == PTL_SELF &&
            !mq_holds_sends(msg->peer) &&
-           receive_queue_search(&send->mq->posted[msg->kind], msg->peer, ptl_envelope(msg));
+           receive_queue_search(&send->mq->posted[kind_of_receive(msg->kind)], msg->peer,
+                                ptl_envelope(msg));
 }
 
 static bool can_be_eager(const struct request *send)
 {
     const struct ptl_msg *msg = &send->msg;
 
-    return msg->level < LEVEL_MATCHED && kind_is_matched(msg->kind) &&
+    return msg->level < LEVEL_MATCHED &&
            mq_is_eager_length(send->mq, msg->peer, request_length(send)) && !gains_by_export(send);
 }
 
@@ -29,7 +30,7 @@ static void count_send(const struct request *send)
 
 void send_note_connected(struct request *send)
 {
-    if (can_be_eager(send))
+    if (send->msg.transfer && can_be_eager(send))
         request_end_rendezvous(send);
     count_send(send);
 }
@@ -79,18 +80,39 @@ void mq_start_send(struct mq *mq, struct request *send, struct peer *peer, struc
         send_without_room(send);
 }
 
-bool mq_try_send(struct peer *peer, struct envelope envelope, const void *data)
+static ALWAYS_INLINE bool try_send(struct peer *peer, struct envelope envelope, const void *data,
+                                   enum message_kind kind)
 {
     struct mq *mq = mq_of(peer);
 
     if (!mq_is_eager_length(mq, peer, envelope.length) || !throttle_spend(peer, envelope.length))
         return false;
-    if (unlikely(!peer->ops->try_send(peer, envelope, data, KIND_TAGGED))) {
+    if (unlikely(!peer->ops->try_send(peer, envelope, data, kind))) {
         peer->quota += throttle_cost(envelope.length);
         return false;
     }
     traffic_add(&mq->sent[peer->kind], envelope.length);
     return true;
+}
+
+bool mq_try_send(struct peer *peer, struct envelope envelope, const void *data)
+{
+    return try_send(peer, envelope, data, KIND_TAGGED);
+}
+
+enum status mq_send_copy(struct peer *peer, struct envelope envelope, const void *data,
+                         enum message_kind kind)
+{
+    if (try_send(peer, envelope, data, kind))
+        return STATUS_OK;
+    struct request *copy = send_new_copy(peer, envelope, data, kind);
+
+    if (!copy)
+        return STATUS_NO_MEMORY;
+    if (!peer_is_connecting(peer))
+        count_send(copy);
+    quota_send(copy);
+    return STATUS_OK;
 }
 
 static bool suits_fast_path(const struct outgoing *outgoing, struct buffer buffer)
@@ -142,4 +164,10 @@ enum status mq_send_active(struct peer *peer, struct envelope envelope, const vo
         return STATUS_UNREACHABLE;
     traffic_add(&mq_of(peer)->sent_active[peer->kind], envelope.length);
     return send_unmatched(peer, envelope, data, KIND_ACTIVE);
+}
+
+enum status mq_send_one_sided(struct peer *peer, struct envelope envelope, const void *data)
+{
+    traffic_add(&mq_of(peer)->sent_active[peer->kind], envelope.length);
+    return send_unmatched(peer, envelope, data, KIND_RMA);
 }

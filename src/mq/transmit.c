@@ -34,7 +34,7 @@ bool send_transmit(struct request *send)
 {
     struct ptl_msg *msg = &send->msg;
     const struct ptl_ops *ops = msg->peer->ops;
-    bool must_wait = msg->transfer || (msg->level != LEVEL_COPIED && ops->needs_acknowledgements);
+    bool must_wait = msg->transfer || msg->level > ops->immediate_level;
     bool is_done =
         !send_read_stage(send) ||
         (!must_wait && ops->try_send(msg->peer, ptl_envelope(msg), msg->buffer, msg->kind));

@@ -13,21 +13,25 @@ static struct request *begin_unmatched(struct peer *peer, struct envelope envelo
 {
     struct request *message;
 
+    if (kind == KIND_RMA && !mq_of(peer)->takes_one_sided)
+        return message_create_sink(peer, envelope.length);
     switch (kind) {
     case KIND_TAGGED:
     case KIND_UNTAGGED:
+    case KIND_MARKED:
         message = message_create(peer, envelope, kind, false);
         if (message)
             message_queue_unexpected(message);
         return message;
     case KIND_ACTIVE:
+    case KIND_RMA:
         if (mq_of(peer)->active_bytes > ACTIVE_BUDGET && peer->kind != PTL_SELF)
             return NULL;
         return message_create(peer, envelope, kind, false);
     case KIND_CONTROL:
     case KIND_PAYLOAD:
         return flow_control_begin_receive(peer, envelope, kind);
-    default: /* this library sends no other kind eagerly */
+    default: /* this library sends no other kind */
         return message_create_sink(peer, envelope.length);
     }
 }
@@ -186,9 +190,16 @@ void ptl_up_connected(struct peer *peer)
     peer->quota = 0;
 }
 
-/* Only with a throttle does anything wait for the connect. */
+static void note_failure(struct mq *mq)
+{
+    mq->peers_failed++;
+    mq->has_work = true;
+}
+
+/* Only with a throttle does any request wait for the connect. */
 void ptl_up_connect_failed(struct peer *peer)
 {
+    note_failure(mq_of(peer));
     if (!peer->throttle)
         return;
     mq_of(peer)->finished++;
@@ -225,6 +236,7 @@ void ptl_up_peer_lost(struct peer *peer)
 {
     struct mq *mq = mq_of(peer);
 
+    note_failure(mq);
     mq->peer_was_lost = true;
     mq->finished++;
     flow_control_end(peer);

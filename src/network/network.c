@@ -150,7 +150,8 @@ static enum status start_engine(struct network *network, struct ptl_host *host,
 
     for (unsigned rail = 0; rail < devices->count; rail++)
         network->transport.devices[rail] = devices->rails[rail]->description;
-    host->epid = epid_make(devices->epid_kind, devices->rails[0]->locator, take_incarnation());
+    host->epid = epid_make(devices->epid_kind, devices->rails[0]->locator,
+                           config->is_well_known ? 0 : take_incarnation());
     network->ips = ips_create(&params, clock_now());
     return network->ips ? STATUS_OK
                         : fail(why, STATUS_NO_MEMORY, "out of memory for the protocol engine");

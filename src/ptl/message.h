@@ -12,16 +12,23 @@ enum message_kind {
     KIND_TAGGED,
     KIND_UNTAGGED, /* matched like a tagged one, in queues of its own */
     KIND_ACTIVE,   /* runs a handler */
-    KIND_RMA,      /* names memory by a key; an endpoint that has registered none declines it */
+    KIND_RMA,      /* asks for a one-sided operation, or answers; always eager */
     KIND_CONTROL,  /* flow control's own; see mq/throttle.h */
     KIND_PAYLOAD,  /* the data of a message whose envelope flow control has sent ahead */
+    KIND_MARKED,   /* a tagged one, with one more bit for the front end that receives it */
 };
 
 enum { MATCHED_KINDS = KIND_UNTAGGED + 1, KIND_BITS = 3, KIND_MASK = (1 << KIND_BITS) - 1 };
 
 static inline bool kind_is_matched(unsigned kind)
 {
-    return kind < MATCHED_KINDS;
+    return kind < MATCHED_KINDS || kind == KIND_MARKED;
+}
+
+/* The kind of receive that takes a matched message of @kind. */
+static inline enum message_kind kind_of_receive(unsigned kind)
+{
+    return kind == KIND_UNTAGGED ? KIND_UNTAGGED : KIND_TAGGED;
 }
 
 static inline bool kind_has_user_data(unsigned kind)
@@ -29,10 +36,11 @@ static inline bool kind_has_user_data(unsigned kind)
     return kind != KIND_CONTROL;
 }
 
-/* How far a message has come when its send completes.  Each level includes those before it. */
+/* How far a message has come when its send completes. */
 enum completion_level {
     LEVEL_COPIED,       /* its buffer may be reused */
     LEVEL_ACKNOWLEDGED, /* the peer can read it even if this process is killed */
+    LEVEL_ARRIVED,      /* the peer has read it, if only into its queue of unexpected messages */
     LEVEL_MATCHED,      /* a receive has taken it */
     LEVEL_DELIVERED,    /* its data is in that receive's buffer, if that is host memory */
 };

@@ -80,6 +80,14 @@ void peer_hand_out(struct peer *peer)
     peer->released = false;
 }
 
+void peer_release(struct peer *peer)
+{
+    peer->was_named = peer->released = true;
+    peer->connected = false;
+    peer->context = NULL;
+    peer->label = NULL;
+}
+
 void peer_collect(struct peer *peer)
 {
     bool in_use = peer->connects || peer->callers || peer->awaited || peer->unexpected ||

@@ -104,8 +104,9 @@ static inline bool peer_is_connecting(const struct peer *peer)
     return peer->state == PEER_CONNECTING || (peer->state == PEER_IDLE && peer->connects);
 }
 
-/* The user has connected, and keeps the address until a disconnect. */
+/* The user has connected, and keeps the address until a disconnect releases it. */
 void peer_hand_out(struct peer *peer);
+void peer_release(struct peer *peer);
 
 /* Frees @peer if nothing can refer to it any more. */
 void peer_collect(struct peer *peer);

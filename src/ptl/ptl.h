@@ -22,8 +22,8 @@ struct ptl_ops {
     /* Fetches the wanted bytes of an offered message, or declines it. */
     void (*accept)(struct transfer *transfer);
 
-    /* Whether try_send() falls short of LEVEL_ACKNOWLEDGED. */
-    bool needs_acknowledgements;
+    /* The highest enum completion_level that try_send() reaches. */
+    uint8_t immediate_level;
 
     /* Optional: something now depends on the peer.  If it was watched already, it is asked now. */
     void (*watch)(struct peer *peer);

@@ -41,6 +41,7 @@ static const struct ptl_ops self_ops = {
     .try_send = ptl_up_message,
     .send = self_send,
     .accept = self_accept,
+    .immediate_level = LEVEL_ARRIVED,
 };
 
 static enum status self_connect(struct transport *transport, struct peer *peer, struct failure *why)

@@ -219,6 +219,13 @@ bool link_write_eager(struct shm_link *link, struct ptl_msg *msg)
     } else if (!write_inline(link, envelope, msg->buffer, msg->kind)) {
         return false;
     }
-    ptl_finish(msg, STATUS_OK);
+    if (likely(!awaits_reader(msg))) {
+        ptl_finish(msg, STATUS_OK);
+        return true;
+    }
+    next_slot(link); /* the reader does not count a slot whose second half is open */
+    msg->moved = link->written;
+    list_move(&link->unread, &msg->link);
+    link_mark_busy(link);
     return true;
 }

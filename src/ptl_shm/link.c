@@ -40,6 +40,7 @@ struct shm_link *link_create(struct shm *shm, struct peer *peer, struct shm_ring
     }
     block_holder_init(&link->blocks, &link->out->consumed);
     list_init(&link->queue);
+    list_init(&link->unread);
     list_init(&link->offered);
     list_init(&link->chunking);
     list_init(&link->accepting);

@@ -41,6 +41,7 @@ struct shm_link {
     struct list queue;        /* sends that have not yet left, in order */
 
     const uint8_t *likely_payload; /* where the peer's next payload is expected, or NULL */
+    struct list unread; /* eager sends at LEVEL_ARRIVED; `moved` is the slot after their last */
     struct block_holder blocks;
     uint32_t prefetched, to_prefetch; /* bytes of the pool, for the next lone payload */
     struct ptl_msg *arriving;         /* the eager message that SLOT_MORE continues */
@@ -140,8 +141,8 @@ void shm_accept(struct transfer *transfer);
 /* Writes acceptances, queued sends and chunks as far as there is room.  Returns how many. */
 unsigned link_write_pending(struct shm_link *link);
 
-/* Completes the transfers of which the peer has all, though their sends are not yet complete. */
-unsigned link_retire_fetched(struct shm_link *link);
+/* Completes the sends that the peer has read all of, and that waited only for that. */
+unsigned link_retire_read(struct shm_link *link);
 
 /* eager.c */
 

@@ -68,6 +68,7 @@ const struct ptl_ops shm_ops = {
     .try_send = shm_try_send,
     .send = shm_send,
     .accept = shm_accept,
+    .immediate_level = LEVEL_ACKNOWLEDGED,
     .is_flushed = shm_is_flushed,
     .unacknowledged = shm_unacknowledged,
     .reset = shm_reset,

@@ -49,10 +49,10 @@ static NOINLINE unsigned scan_doorbell(struct shm *shm)
     return done;
 }
 
-static bool waits_for_room(const struct shm_link *link)
+static bool waits_for_reader(const struct shm_link *link)
 {
     return !list_is_empty(&link->queue) || !list_is_empty(&link->chunking) ||
-           !list_is_empty(&link->accepting);
+           !list_is_empty(&link->accepting) || !list_is_empty(&link->unread);
 }
 
 static unsigned progress_busy_link(struct shm_link *link)
@@ -63,7 +63,7 @@ static unsigned progress_busy_link(struct shm_link *link)
 
     done += link_write_pending(link);
     done += link_pull(link);
-    if (!waits_for_room(link) && list_is_empty(&link->fetching) && !link_has_arrivals(link)) {
+    if (!waits_for_reader(link) && list_is_empty(&link->fetching) && !link_has_arrivals(link)) {
         list_detach(&link->busy);
         link->stalled_since = 0;
         if (load_relaxed(&link->out->wants_room))
@@ -176,7 +176,7 @@ uint64_t shm_prepare_sleep(struct transport *transport, struct pollfd *fds, unsi
     list_for_each(at, &shm->busy) {
         struct shm_link *link = container_of(at, struct shm_link, busy);
 
-        if (waits_for_room(link))
+        if (waits_for_reader(link))
             unsettled |= !atomic_exchange(&link->out->wants_room, true);
         may_pull |= link->process.pid && !list_is_empty(&link->fetching) &&
                     transfer_first(&link->fetching)->remote_address;

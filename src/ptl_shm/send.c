@@ -82,7 +82,7 @@ static void finish_chunking(struct shm_link *link, struct transfer *transfer)
     transfer_finish(transfer, STATUS_OK);
 }
 
-unsigned link_retire_fetched(struct shm_link *link)
+static unsigned retire_fetched(struct shm_link *link)
 {
     struct transfer *transfer;
     unsigned count = 0;
@@ -96,6 +96,18 @@ unsigned link_retire_fetched(struct shm_link *link)
         if (!serial_before(link->chunked, fetched_number(fetched)))
             break;
         finish_chunking(link, transfer);
+    }
+    return count;
+}
+
+unsigned link_retire_read(struct shm_link *link)
+{
+    unsigned count = retire_fetched(link);
+
+    for (struct ptl_msg *msg; (msg = ptl_first(&link->unread)); count++) {
+        if (serial_before(load_acquire(&link->out->consumed), msg->moved))
+            break;
+        ptl_finish(msg, STATUS_OK);
     }
     return count;
 }
@@ -116,7 +128,7 @@ static bool write_chunk(struct shm_link *link, struct transfer *transfer)
     uint32_t bytes = MIN(fragment_size(link, wanted), wanted - transfer->moved);
 
     if (!bytes)
-        return false; /* it waits to be delivered, which link_retire_fetched() will see */
+        return false; /* it waits to be delivered, which link_retire_read() will see */
     /* No chunks once the peer has been told that it may stop reading: the last one would complete a
      * send whose data may be lost. */
     if (!has_slots(link, 1) || unlikely(ptl_up_has_said_break(link->peer)))
@@ -138,14 +150,14 @@ static bool write_chunk(struct shm_link *link, struct transfer *transfer)
     publish_slot(link, slot, SLOT_CHUNK, bytes);
     transfer->moved += bytes;
     plan_pool_prefetch(link, transfer->moved == wanted ? MIN(wanted, SHM_BLOCK_BYTES) : 0);
-    if (transfer->moved == wanted && transfer->msg->level != LEVEL_DELIVERED)
+    if (transfer->moved == wanted && !awaits_reader(transfer->msg))
         finish_chunking(link, transfer);
     return true;
 }
 
 static unsigned write_chunks(struct shm_link *link)
 {
-    unsigned retired = link_retire_fetched(link), count = 0;
+    unsigned retired = link_retire_read(link), count = 0;
     struct transfer *transfer;
 
     while (count < CHUNKS_PER_PUSH && (transfer = transfer_first(&link->chunking)) &&

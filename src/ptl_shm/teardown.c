@@ -44,14 +44,16 @@ void link_destroy(struct shm_link *link)
 
 void link_break(struct shm_link *link, enum loss loss)
 {
+    link_retire_read(link);
     ptl_up_losing(link->peer, loss);
     announce_close(link);
     stop_polling(link);
-    link_retire_fetched(link);
+    link_retire_read(link);
     if (link->arriving)
         ptl_up_done(link->arriving, STATUS_UNREACHABLE);
     transfer_fail_all(&link->chunking);
     transfer_fail_all(&link->offered);
+    ptl_fail_all(&link->unread);
     ptl_fail_all(&link->queue);
     transfer_fail_all(&link->fetching);
     transfer_fail_all(&link->accepting);

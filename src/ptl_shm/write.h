@@ -45,6 +45,11 @@ static ALWAYS_INLINE void publish_slot(struct shm_link *link, struct shm_slot *s
     publish_control(link, slot, control_word(link->written++, type, bytes));
 }
 
+static inline bool awaits_reader(const struct ptl_msg *send)
+{
+    return send->level == LEVEL_ARRIVED || send->level == LEVEL_DELIVERED;
+}
+
 /* Fragments are small enough that the reader copies one while the writer copies the next. */
 static inline uint32_t fragment_size(const struct shm_link *link, uint64_t length)
 {

@@ -33,7 +33,7 @@ define("uint16", "backlog", "Packets for which it asks a grant")
 define("uint32", "flow", "Flow", base.DEC, nil, 0x70000)
 define("uint32", "for_good", "The whole endpoint is closing")
 define("uint32", "kind", "Kind", base.DEC,
-       { [0] = "tagged", "untagged", "active", "RMA", "control", "payload" }, 0x380000)
+       { [0] = "tagged", "untagged", "active", "RMA", "control", "payload", "marked" }, 0x380000)
 define("bool", "answer", "Answers a probe", 32, nil, 0x400000)
 define("bool", "timed", "Has a delay", 32, nil, 0x800000)
 define("bool", "duplicate", "A packet has come twice", 32, nil, 0x1000000)

@@ -6,7 +6,7 @@ enum { COALESCED_BYTES = 16 * KIB };
 
 static bool admit_eager(struct xfer_conn *conn, struct ptl_msg *msg)
 {
-    bool awaits_ack = msg->level == LEVEL_ACKNOWLEDGED;
+    bool awaits_ack = msg->level != LEVEL_COPIED;
 
     if (!eager_queue(conn, ptl_envelope(msg), msg->buffer, msg->kind, awaits_ack ? msg : NULL))
         return false;
