@@ -1,4 +1,3 @@
-pkg_check_modules(FABRIC QUIET IMPORTED_TARGET libfabric)
 find_library(SYSTEM_FABRIC libfabric.so.1)
 if(FABRIC_FOUND)
   add_executable(fabric-exercise exercise.c rig.c)
