@@ -10,6 +10,8 @@ static struct av *av_of(struct fid_av *fid)
     return container_of(fid, struct av, fid);
 }
 
+/* The domain's lock keeps an address from being given out while av_remove() is still making the
+ * endpoints forget it. */
 static int av_insert(struct fid_av *fid, const void *names, size_t count, fi_addr_t *addresses,
                      uint64_t flags, void *context)
 {
@@ -19,6 +21,7 @@ static int av_insert(struct fid_av *fid, const void *names, size_t count, fi_add
         return -FI_EBADFLAGS;
     if ((count && !names) || count > INT32_MAX || (flags & FI_SYNC_ERR && !errors))
         return -FI_EINVAL;
+    pthread_mutex_lock(&av_of(fid)->domain->lock);
     for (size_t i = 0; i < count; i++) {
         struct name name;
         bool is_valid = name_read((const uint8_t *)names + i * sizeof(name), &name);
@@ -30,6 +33,7 @@ static int av_insert(struct fid_av *fid, const void *names, size_t count, fi_add
         if (errors)
             errors[i] = !is_valid ? FI_EINVAL : address == FI_ADDR_NOTAVAIL ? FI_ENOMEM : 0;
     }
+    pthread_mutex_unlock(&av_of(fid)->domain->lock);
     return inserted;
 }
 

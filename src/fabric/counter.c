@@ -34,6 +34,7 @@ static int counter_add_value(struct fid_cntr *fid, uint64_t amount)
 
 static int counter_add_errors(struct fid_cntr *fid, uint64_t amount)
 {
+    atomic_fetch_add(&counter_of(fid)->errors_seen, amount);
     counter_add(counter_of(fid), true, amount);
     return 0;
 }
@@ -47,6 +48,7 @@ static int counter_set_value(struct fid_cntr *fid, uint64_t value)
 static int counter_set_errors(struct fid_cntr *fid, uint64_t value)
 {
     atomic_store(&counter_of(fid)->errors, value);
+    atomic_store(&counter_of(fid)->errors_seen, value);
     return counter_add_errors(fid, 0);
 }
 

@@ -204,7 +204,8 @@ static unsigned take_one_sided(struct fabric_ep *ep)
     return count;
 }
 
-/* Replies come before the look for lost peers, since a peer may answer and then leave. */
+/* Replies come before the look for lost peers, since a peer may answer and then leave.  A fence
+ * may wait for a read to be harvested. */
 unsigned harvest_serve(struct endpoint *core)
 {
     struct fabric_ep *ep = fabric_ep_of_core(core);
@@ -213,7 +214,7 @@ unsigned harvest_serve(struct endpoint *core)
 
     done += report_failed_injects(ep);
     done += initiator_serve(ep);
-    if (core->caller_is_away || core->watchers || mq->closing)
+    if (core->caller_is_away || core->watchers || mq->closing || ep->is_deferring)
         done += harvest_all(ep);
     mq->has_work |= !list_is_empty(&mq->one_sided) || mq->failed_copies || mq->closing;
     return done;

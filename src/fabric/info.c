@@ -167,8 +167,10 @@ static void offer_endpoint(struct fi_ep_attr *attr, const struct fi_ep_attr *hin
  * do not look whether they were. */
 static int choose_mr_mode(uint32_t version, int hint)
 {
-    if (hint == FI_MR_BASIC || hint == FI_MR_SCALABLE)
-        return hint;
+    int old_mode = hint & ~FI_MR_LOCAL;
+
+    if (old_mode == FI_MR_BASIC || old_mode == FI_MR_SCALABLE)
+        return old_mode;
     return version < FI_VERSION(1, 5) ? FI_MR_SCALABLE : hint & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
 }
 

@@ -128,8 +128,9 @@ static bool must_wait(const struct operation *operation)
 
     if (operation->type == OPERATION_ONE_SIDED && peer_is_connecting(peer))
         return true;
-    return operation->is_fenced && (peer->sends || peer->copies > remote->deferred_copies ||
-                                    !list_is_empty(&remote->unanswered));
+    return operation->is_fenced &&
+           (peer->sends || mq_unsent_copies(peer) > remote->deferred_copies ||
+            !list_is_empty(&remote->unanswered));
 }
 
 static void count_deferred(const struct operation *operation, int sign)
@@ -168,19 +169,19 @@ void initiator_take_reply(struct fabric_ep *ep, const struct ptl_msg *reply,
     stop_awaiting_reply(ep, operation, error);
 }
 
-/* No reply follows the bytes of a read. */
+/* No reply follows the bytes of a read, and none need follow those of a write that has failed. */
 void initiator_end_request(struct fabric_ep *ep, struct operation *operation,
                            const struct request *request)
 {
+    bool is_read = is_bulk(operation, RMA_READ);
+
     operation->bulk = NULL;
     operation_fail(operation, request->msg.status);
-    if (operation->type == OPERATION_ONE_SIDED && operation->header.opcode == RMA_READ) {
-        if (!operation->error)
-            operation->error =
-                io_vector_scatter(ep, &operation->destination, operation->data, operation->length);
-        if (operation->header.id)
-            stop_awaiting_reply(ep, operation, 0);
-    }
+    if (is_read && !operation->error)
+        operation->error =
+            io_vector_scatter(ep, &operation->destination, operation->data, operation->length);
+    if (operation->header.id && (is_read || operation->error))
+        stop_awaiting_reply(ep, operation, 0);
     end_event(ep, operation); /* NOLINT(clang-analyzer-unix.Malloc) */
 }
 
@@ -227,6 +228,7 @@ unsigned initiator_serve(struct fabric_ep *ep)
     if (!ep->is_deferring && ep->peers_failed == ep->core.mq.peers_failed)
         return 0;
     ep->is_deferring = false;
+    ep->peers_failed = ep->core.mq.peers_failed;
     list_for_each_safe(at, &ep->busy_remotes) {
         struct remote *remote = container_of(at, struct remote, busy);
 
@@ -237,7 +239,6 @@ unsigned initiator_serve(struct fabric_ep *ep)
         remote_settle(ep, remote);
     }
     ep->is_deferring |= !report_reserve(ep); /* to come back for what that has left undone */
-    ep->peers_failed = ep->core.mq.peers_failed;
     ep->core.mq.has_work |= ep->is_deferring;
     return done;
 }

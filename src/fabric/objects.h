@@ -30,7 +30,7 @@ struct domain {
     _Atomic unsigned users;
     bool has_virtual_addresses, chooses_keys, has_gpu;
 
-    pthread_mutex_t lock; /* for `endpoints` */
+    pthread_mutex_t lock; /* for `endpoints`, and for changes to an address vector */
     struct list endpoints;
 
     pthread_mutex_t regions_mutex; /* which also makes the atomic operations atomic */
@@ -82,7 +82,7 @@ struct counter {
     struct waitable waitable;
     _Atomic unsigned regions; /* that are bound to it */
     _Atomic uint64_t value, errors;
-    _Atomic uint64_t errors_seen; /* when the user last read them, or was told of them */
+    _Atomic uint64_t errors_seen; /* when the user last read or set them, or was told of them */
 };
 
 enum counted {

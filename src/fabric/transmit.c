@@ -18,7 +18,7 @@ static int begin_transmit(struct fabric_ep *ep, fi_addr_t address, uint64_t capa
     int error = report_reserve(ep) ? remote_get(ep, address, remote) : -FI_ENOMEM;
 
     if (error || !is_limited ||
-        MAX((*remote)->peer->copies, (*remote)->operations) < ep->queue_size)
+        MAX(mq_unsent_copies((*remote)->peer), (*remote)->operations) < ep->queue_size)
         return error;
     ep_progress(&ep->core);
     harvest_all(ep);

@@ -225,6 +225,10 @@ void mq_begin_leaving(struct peer *peer);
 
 bool mq_holds_sends(const struct peer *peer);
 
+/* The copies that have yet to leave for @peer.  A buffered payload is not among them: it may stay
+ * until a message that is sent after it has been received. */
+uint32_t mq_unsent_copies(const struct peer *peer);
+
 /* Fails the sends to @peer that are still held. */
 void mq_fail_held(struct peer *peer);
 

@@ -254,6 +254,11 @@ bool mq_holds_sends(const struct peer *peer)
     return peer->throttle && !list_is_empty(&peer->throttle->held);
 }
 
+uint32_t mq_unsent_copies(const struct peer *peer)
+{
+    return peer->copies - (peer->throttle ? peer->throttle->buffered_by_number.count : 0);
+}
+
 void mq_fail_held(struct peer *peer)
 {
     struct list *held = peer->throttle ? &peer->throttle->held : NULL;
