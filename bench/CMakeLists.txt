@@ -1,4 +1,5 @@
 set(ANYPSM_UCX_PREFIX "" CACHE PATH "Where UCX is installed, to benchmark against it")
+set(ANYPSM_INTEL_MPI_PREFIX "" CACHE PATH "Where Intel MPI is installed, to benchmark through it")
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -33,4 +34,20 @@ if(ANYPSM_UCX_PREFIX)
   add_player(ucx SOURCES backend_ucx.c
     LIBRARIES ${ANYPSM_UCX_PREFIX}/lib/libucp.so ${ANYPSM_UCX_PREFIX}/lib/libucs.so)
   target_include_directories(bench-ucx SYSTEM PRIVATE ${ANYPSM_UCX_PREFIX}/include)
+endif()
+
+# Intel MPI's runtime comes without headers, but has MPICH's ABI.
+if(ANYPSM_INTEL_MPI_PREFIX AND TARGET anypsm-fi)
+  find_path(ANYPSM_MPICH_INCLUDE mpi_proto.h
+    HINTS ${ANYPSM_INTEL_MPI_PREFIX}/include PATH_SUFFIXES mpich mpich-${CMAKE_SYSTEM_PROCESSOR})
+  if(ANYPSM_MPICH_INCLUDE)
+    add_player(impi SOURCES backend_mpi.c LIBRARIES ${ANYPSM_INTEL_MPI_PREFIX}/lib/libmpi.so.12)
+    target_include_directories(bench-impi SYSTEM PRIVATE ${ANYPSM_MPICH_INCLUDE})
+    # GCC takes MPICH's MPI_STATUSES_IGNORE for an array without room.
+    set(quiet $<$<C_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
+    target_compile_options(bench-impi PRIVATE ${quiet})
+    target_link_options(bench-impi PRIVATE ${quiet})
+    add_dependencies(bench-impi anypsm-fi)
+    file(CREATE_LINK ${ANYPSM_INTEL_MPI_PREFIX} ${CMAKE_CURRENT_BINARY_DIR}/intel-mpi SYMBOLIC)
+  endif()
 endif()

@@ -42,10 +42,10 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--build", type=lambda path: Path(path).resolve(), required=True, help=argparse.SUPPRESS)
     add("--inside", help=argparse.SUPPRESS)  # the group to run, now that two-hosts is set up
-    add("--groups", type=lambda text: text.split(","), default="host,mpi,idle,net,loss",
-        help="where to measure (%(default)s); the last two need root")
+    add("--groups", type=lambda text: text.split(","), default="host,mpi,idle,net,loss,ofi,ofi-net",
+        help="where to measure (%(default)s); the last four need root")
     add("--libraries", type=lambda text: text.split(","),
-        default="ours,intel,ucx,openmpi,bare,bare-nt,62-local,1-remote",
+        default="ours,intel,ucx,openmpi,bare,bare-nt,62-local,1-remote,shm,tcp,psm3",
         help="whom to measure (%(default)s)")
     add("--baseline", type=lambda path: Path(path).resolve(), metavar="DIR",
         help="also measure the library of another build or installation")
@@ -109,7 +109,7 @@ def run_group(name: str, group: Group, options: argparse.Namespace) -> None:
                                  build=options.baseline))
     measures = options.measures or group.measures
     results = report.Results(libraries, options.bounds)
-    two_hosts = group.two_hosts is not None
+    two_hosts = group.two_hosts is not None and not group.on_first_host
     for played in range(0, options.rounds, ROUNDS_PER_LAUNCH):
         with ExitStack() as cleanup:
             pairs = [Pair(library, options.build, options.cpus, two_hosts, cleanup)

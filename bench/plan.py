@@ -49,7 +49,7 @@ class Library:
     mca: dict[str, str] = field(default_factory=dict)  # for the MPI player
     psm2_run: bool = False
     needs: tuple[Path, ...] = ()
-    build: Path | None = None  # whose psm2-run starts it, if not the one being measured
+    build: Path | None = None  # whose psm2-run or provider it uses, if not the one being measured
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,19 @@ class Group:
     measures: list[Measure]
     libraries: list[Library]
     two_hosts: list[str] | None = None  # the options of tests/support/two-hosts
+    on_first_host: bool = False  # both players, for a library that wants a network even so
 
 
 def intel_library() -> Path:
     found = glob.glob("/usr/lib/*-linux-gnu/libpsm2.so.2")
     return Path(found[0] if found else "/usr/lib64/libpsm2.so.2")
+
+
+def through_intel_mpi(*peers: str) -> list[Library]:
+    """Ours, and providers that come with Intel MPI."""
+    on_eth0 = {"PSM2_UDP_IFACE": "eth0", "FI_TCP_IFACE": "eth0", "PSM3_HAL": "sockets"}
+    return [Library("ours", "impi", "ours", {**on_eth0, "FI_PROVIDER": "anypsm"}),
+            *(Library(name, "impi", "peer", {**on_eth0, "FI_PROVIDER": name}) for name in peers)]
 
 
 def groups(build: Path) -> dict[str, Group]:
@@ -76,6 +84,7 @@ def groups(build: Path) -> dict[str, Group]:
         Library("ucx", "ucx", "peer", {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "eth0"}),
         Library("openmpi", "mpi", "peer", mca={"pml": "ob1", "btl": "self,tcp"}),
     ]
+    on_libfabric = [Measure("latency", 8), Measure("rate", 8), Measure("bandwidth", MIB)]
     return {
         "host": Group(
             "Within a host, raw API",
@@ -112,4 +121,11 @@ def groups(build: Path) -> dict[str, Group]:
         "loss": Group(
             "Between two hosts, 1% loss, offloads off",
             [Measure("bandwidth", MIB)], over_network, two_hosts=["--loss", "1"]),
+        "ofi": Group(
+            "Within a host, libfabric's providers through Intel MPI",
+            on_libfabric, through_intel_mpi("shm", "tcp", "psm3"), two_hosts=[],
+            on_first_host=True),
+        "ofi-net": Group(
+            "Between two hosts (veth, MTU 1500), libfabric's providers through Intel MPI",
+            on_libfabric, through_intel_mpi("tcp", "psm3"), two_hosts=[]),
     }

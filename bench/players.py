@@ -30,11 +30,27 @@ class Round:
     cache_line_after: float
 
 
+def intel_launcher(library: Library, build: Path, two_hosts: bool) -> list[str]:
+    """With I_MPI_FABRICS=ofi, messages within a host go through the provider too."""
+    root = (build / "bench/intel-mpi").resolve()
+    ours = [path.parent for path in (library.build or build).glob("lib*/**/libanypsm-fi.so")]
+    if library.role != "peer" and not ours:
+        raise PlayerError(f"{library.name} has no libfabric provider")
+    providers = root / "lib" if library.role == "peer" else ours[0]
+    where = (["-launcher", "rsh", "-launcher-exec", "on-host", "-hosts", "host-a,host-b",
+              "-ppn", "1"] if two_hosts else [])
+    return ["env", f"I_MPI_ROOT={root}", "I_MPI_FABRICS=ofi", "I_MPI_PIN=0",
+            f"LD_LIBRARY_PATH={root}/lib", f"FI_PROVIDER_PATH={providers}",
+            f"{root}/bin/mpiexec", "-n", "2", *where]
+
+
 def commands(library: Library, build: Path, arguments: list[str],
              two_hosts: bool) -> list[list[str]]:
     player = ["env", *(f"{name}={value}" for name, value in library.environment.items()),
               *([str((library.build or build) / "bin/psm2-run")] if library.psm2_run else []),
               str(build / f"bench/bench-{library.player}"), *arguments]
+    if library.player == "impi":
+        return [[*intel_launcher(library, build, two_hosts), *player, "0"]]
     if library.player != "mpi":
         second = [*player, "1"]
         return [[*player, "0"], ["on-host", "host-b", shlex.join(second)] if two_hosts else second]
