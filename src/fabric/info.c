@@ -57,6 +57,15 @@ static bool is_our_address(const void *address, size_t size)
     return !address || (size >= sizeof(name) && name_read(address, &name));
 }
 
+/* A source address that leaves all to the library. */
+static const struct name anywhere = { .magic = NAME_MAGIC };
+
+static bool is_our_source(const void *address, size_t size)
+{
+    return is_our_address(address, size) ||
+           (size >= sizeof(anywhere) && !memcmp(address, &anywhere, sizeof(anywhere)));
+}
+
 static bool suits_transmit(const struct fi_tx_attr *attr)
 {
     return !attr || (!(attr->caps & ~ALL_CAPS) && !(attr->op_flags & ~TRANSMIT_OP_FLAGS) &&
@@ -105,7 +114,7 @@ bool info_suits_domain(const struct fi_info *info)
 bool info_suits_endpoint(const struct fi_info *info)
 {
     return info_suits_domain(info) && suits_type(info->ep_attr) && suits_transmit(info->tx_attr) &&
-           suits_receive(info->rx_attr) && is_our_address(info->src_addr, info->src_addrlen) &&
+           suits_receive(info->rx_attr) && is_our_source(info->src_addr, info->src_addrlen) &&
            is_our_address(info->dest_addr, info->dest_addrlen);
 }
 
@@ -163,15 +172,14 @@ static void offer_endpoint(struct fi_ep_attr *attr, const struct fi_ep_attr *hin
     attr->tx_ctx_cnt = attr->rx_ctx_cnt = 1;
 }
 
-/* We need no mode.  A program that can take virtual addresses or our keys is given them, since some
- * do not look whether they were. */
+/* We need no mode, but the two old ones are demands. */
 static int choose_mr_mode(uint32_t version, int hint)
 {
     int old_mode = hint & ~FI_MR_LOCAL;
 
     if (old_mode == FI_MR_BASIC || old_mode == FI_MR_SCALABLE)
         return old_mode;
-    return version < FI_VERSION(1, 5) ? FI_MR_SCALABLE : hint & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
+    return version < FI_VERSION(1, 5) ? FI_MR_SCALABLE : 0;
 }
 
 /* Every level of threading and progress is met by the highest, which is what we give. */
@@ -227,7 +235,8 @@ int info_get(uint32_t version, const char *node, const char *service, uint64_t f
     struct name named;
 
     hints = hints ? hints : &no_hints;
-    const void *source = hints->src_addr, *destination = hints->dest_addr;
+    const void *source = hints->src_addr ? hints->src_addr : &anywhere;
+    const void *destination = hints->dest_addr;
 
     if (flags & ASKED_BY_PROVIDER || !is_asked_for(hints) || !info_suits_endpoint(hints) ||
         ((node || service) && !name_resolve(node, service, flags, &named)))
