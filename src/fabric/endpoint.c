@@ -106,17 +106,20 @@ static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
     }
 }
 
-/* Without a queue, errors could not be told. */
+/* Without a queue, errors could not be told.  An endpoint that has one only for transmitting may
+ * well mean to post no receive, so it just cannot. */
 static int enable_endpoint(struct fabric_ep *ep)
 {
     bool transmits = ep->caps & (FI_SEND | FI_READ | FI_WRITE), receives = ep->caps & FI_RECV;
 
     if (!ep->av)
         return -FI_ENOAV;
-    if ((transmits && !ep->transmit.cq) || (receives && !ep->receive.cq))
+    if ((transmits && !ep->transmit.cq) || (receives && !ep->receive.cq && !ep->transmit.cq))
         return -FI_ENOCQ;
     lock_visit(&ep->core.lock);
     ep->is_enabled = true;
+    if (!ep->receive.cq)
+        ep->caps &= ~FI_RECV;
     lock_release(&ep->core.lock);
     return 0;
 }
