@@ -31,7 +31,8 @@ if(ANYPSM_RPMBUILD AND NOT CMAKE_CROSSCOMPILING)
 endif()
 set(CPACK_PACKAGE_FILE_NAME ${PROJECT_NAME}-${PROJECT_VERSION}-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_PACKAGE_CONTACT "The anypsm authors")
-set(CPACK_PACKAGE_DESCRIPTION "A drop-in libpsm2.so.2, with its headers, tools and manual.
+set(CPACK_PACKAGE_DESCRIPTION "A drop-in libpsm2.so.2, with its headers, tools and manual,
+and a libfabric provider.
 It is installed in /opt/anypsm, and only programs that ask for it use it.")
 set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_SOURCE_DIR}/generators.cmake)
 set(CPACK_STRIP_FILES ON)
@@ -39,6 +40,10 @@ set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+# Only libfabric loads the provider, and an MPI may bring its own; see also generators.cmake.
+if(TARGET anypsm-fi)
+  set(CPACK_DEBIAN_PACKAGE_SUGGESTS libfabric1)
+endif()
 set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
 set(CPACK_RPM_PACKAGE_LICENSE BSD-3-Clause)
 set(CPACK_RPM_PACKAGE_VENDOR ${CPACK_PACKAGE_CONTACT})
@@ -47,7 +52,7 @@ set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /opt)
 # If it provided libpsm2.so.2, dnf could take it for the system's, which programs must be able to
 # find.  Build-id links would be files in /usr/lib.
 set(CPACK_RPM_PACKAGE_AUTOPROV no)
-set(CPACK_RPM_SPEC_MORE_DEFINE "%define __requires_exclude ^libpsm2|pkg-config
+set(CPACK_RPM_SPEC_MORE_DEFINE "%define __requires_exclude ^libpsm2|^libfabric|pkg-config
 %define _build_id_links none")
 set(CPACK_SOURCE_GENERATOR "")
 include(CPack)

@@ -3,3 +3,6 @@
 if(CPACK_GENERATOR MATCHES "^(DEB|RPM)$")
   set(CPACK_PACKAGING_INSTALL_PREFIX /opt/anypsm)
 endif()
+
+# CPack has no setting by which to leave a package out of the dependencies that it finds.
+set(SHLIBDEPS_EXECUTABLE dpkg-shlibdeps -xlibfabric1)

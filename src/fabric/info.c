@@ -2,6 +2,7 @@
 
 #include "core/runtime.h"
 #include "fabric/name.h"
+#include "fabric/parameters.h"
 
 #include <rdma/providers/fi_prov.h>
 #include <stdlib.h>
@@ -241,6 +242,7 @@ int info_get(uint32_t version, const char *node, const char *service, uint64_t f
     if (flags & ASKED_BY_PROVIDER || !is_asked_for(hints) || !info_suits_endpoint(hints) ||
         ((node || service) && !name_resolve(node, service, flags, &named)))
         return -FI_ENODATA;
+    parameters_hint();
     if (node || service)
         *(flags & FI_SOURCE || !node ? &source : &destination) = &named;
     struct fi_info *info = fi_allocinfo();

@@ -1,8 +1,11 @@
 #include "fabric/parameters.h"
 
+#include "base/hint.h"
 #include "base/settings.h"
 
 #include <stdio.h>
+#include <strings.h>
+#include <unistd.h>
 
 #define OURS "PSM2_"
 #define THEIRS "FI_ANYPSM_"
@@ -35,6 +38,40 @@ void parameters_define(struct fi_provider *provider)
             fi_param_define(provider, parameter_for(setting), FI_PARAM_STRING,
                             "%s Overrides %s. (default: %s)", setting->help, setting->name,
                             has_preset ? setting->preset : "unset");
+    }
+}
+
+/* A setting that is no parameter is suggested by its own name. */
+static void hint_at(const char *variable)
+{
+    char twin[CONFIG_TEXT_MAX], meant[CONFIG_TEXT_MAX];
+
+    snprintf(twin, sizeof(twin), OURS "%s", variable + strlen(THEIRS));
+    const char *nearest = hint_for(twin);
+
+    if (!nearest)
+        return;
+    const struct setting *setting = setting_named(nearest);
+    const char *parameter = setting ? parameter_for(setting) : NULL;
+
+    snprintf(meant, sizeof(meant), "%s%s", parameter ? THEIRS : "",
+             parameter ? parameter : nearest);
+    if (strcmp(variable, meant) != 0)
+        log_warning("%s is not a setting; did you mean %s?", variable, meant);
+}
+
+void parameters_hint(void)
+{
+    static atomic_flag hinted = ATOMIC_FLAG_INIT;
+
+    if (atomic_flag_test_and_set(&hinted))
+        return;
+    for (char **entry = environ; entry && *entry; entry++) {
+        char variable[CONFIG_TEXT_MAX];
+
+        snprintf(variable, sizeof(variable), "%.*s", (int)strcspn(*entry, "="), *entry);
+        if (!strncasecmp(variable, THEIRS, strlen(THEIRS)))
+            hint_at(variable);
     }
 }
 

@@ -8,5 +8,8 @@
 
 void parameters_define(struct fi_provider *provider);
 
+/* Warns of each variable that looks like a misspelt parameter, once in a process. */
+void parameters_hint(void);
+
 /* As config_read(). */
 enum status parameters_read(struct config *config, struct failure *why);

@@ -27,6 +27,11 @@ set_tests_properties(abi-headers PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 add_test(NAME abi-exports COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_exports.py
   --cc ${CMAKE_C_COMPILER} --readelf ${CMAKE_READELF} ${headers} $<TARGET_FILE:psm2>)
 
+if(TARGET anypsm-fi)
+  add_test(NAME abi-provider COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_provider.py
+    ${CMAKE_READELF} $<TARGET_FILE:anypsm-fi>)
+endif()
+
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT ANYPSM_SANITIZE)
   set(baseline ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_baseline.py --cc ${CMAKE_C_COMPILER}
     $<TARGET_FILE:psm2>)

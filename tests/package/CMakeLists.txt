@@ -6,6 +6,7 @@ function(add_package_test name script)
     TEST_BUILD_DIR=${PROJECT_BINARY_DIR}
     TEST_CMAKE=${CMAKE_COMMAND}
     TEST_CPACK=${CMAKE_CPACK_COMMAND}
+    TEST_HAS_PROVIDER=$<TARGET_EXISTS:anypsm-fi>
     TEST_LIBDIR=${CMAKE_INSTALL_LIBDIR})
   add_test(NAME ${name}
     COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
@@ -24,4 +25,7 @@ add_package_test(package.tarball test_package.py Tarball)
 add_package_test(package.deb test_package.py Deb)
 add_package_test(package.rpm test_package.py Rpm)
 add_package_test(package.fetch_content test_fetch_content.py)
+if(TARGET anypsm-fi)
+  add_package_test(package.provider_hints test_hints.py)
+endif()
 set_tests_properties(package.tarball package.deb package.rpm PROPERTIES RESOURCE_LOCK cpack)

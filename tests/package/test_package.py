@@ -1,4 +1,5 @@
 """Makes a package of this build, unpacks it somewhere else, and uses it."""
+import json
 import os
 import re
 import shlex
@@ -9,6 +10,7 @@ import unittest
 from user import BUILD, CMAKE, SOURCE, UserTest, need, run
 
 LIBDIR = os.environ["TEST_LIBDIR"]
+HAS_PROVIDER = os.environ["TEST_HAS_PROVIDER"] == "1"
 
 
 class Unpacked:
@@ -41,6 +43,18 @@ class Unpacked:
     def test_the_model_finds_its_shim(self):
         self.assertIn("hfi1_0", run(self.prefix / "bin/psm2-model", "--", "ls",
                                     "/sys/class/infiniband"))
+
+    def test_psm2_info_tells_whether_the_provider_is_there(self):
+        provider = self.prefix / LIBDIR / "libfabric/libanypsm-fi.so"
+        report = json.loads(run(self.prefix / "bin/psm2-info", "--json"))
+        self.assertEqual(provider.exists(), HAS_PROVIDER)
+        self.assertEqual([item["path"] for item in report["libfabric_providers"]],
+                         [str(provider)] * HAS_PROVIDER)
+
+    @unittest.skipUnless(HAS_PROVIDER and shutil.which("fi_info"), "needs libfabric and fi_info")
+    def test_libfabric_loads_the_provider(self):
+        self.assertIn("provider: anypsm\n", run(
+            "fi_info", FI_PROVIDER="anypsm", FI_PROVIDER_PATH=self.prefix / LIBDIR / "libfabric"))
 
     def test_the_manual_is_there(self):
         def pages(prefix):
@@ -88,6 +102,11 @@ class Deb(Unpacked, UserTest):
         self.assertIn("libuuid1", relations)
         self.assertNotIn("psm2", relations)
 
+    def test_it_only_suggests_libfabric(self):
+        self.assertNotIn("fabric", run("dpkg-deb", "--field", self.package, "Depends"))
+        self.assertEqual(run("dpkg-deb", "--field", self.package, "Suggests").split(),
+                         ["libfabric1"] * HAS_PROVIDER)
+
 
 class Rpm(Unpacked, UserTest):
     @classmethod
@@ -115,7 +134,7 @@ class Rpm(Unpacked, UserTest):
         for file in [*self.prefix.glob("bin/*"), *self.prefix.rglob("*.so*")]:
             linked.update(re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "--dynamic", file)))
         self.assertIn("libuuid.so.1", needs)
-        self.assertEqual(needs - {"rpmlib", "rtld"}, linked - {"libpsm2.so.2"})
+        self.assertEqual(needs - {"rpmlib", "rtld"}, linked - {"libpsm2.so.2", "libfabric.so.1"})
 
     def test_it_neither_stands_in_for_nor_displaces_another_libpsm2(self):
         self.assertEqual({re.split(r"[ (]", line)[0] for line in self.query("--provides")},

@@ -27,7 +27,7 @@ def need(*programs):
 def run(*command, cwd=None, **variables):
     """Returns both output streams of a command that must succeed."""
     environment = {name: value for name, value in os.environ.items()
-                   if not name.startswith(("LD_", "PSM2_", "GIT_"))}
+                   if not name.startswith(("LD_", "PSM2_", "FI_", "GIT_"))}
     environment.update(LC_ALL="C", PSM2_UDP_IFACE="lo", **variables)
     done = subprocess.run(command, cwd=cwd, env=environment, text=True, timeout=800,
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT)

@@ -28,6 +28,8 @@ class Build:
         self.make("all")
         for page in "man1/psm2-run.1", "man1/psm2-model.1", "man3/psm2_init.3":
             self.assertTrue((self.build / "share/man" / page).exists(), page)
+        # The host's libfabric is for another platform.
+        self.assertFalse((self.build / "lib/libfabric").exists())
 
 
 class Platform(Build):

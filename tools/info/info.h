@@ -34,6 +34,7 @@ void survey_transports(const struct config *config);
 void survey_adapters(void);
 void survey_interfaces(const struct config *config);
 void survey_settings(void);
+void survey_provider(void);
 
 /* warnings.c */
 

@@ -11,8 +11,9 @@
 static const char usage[] =
     "Usage: psm2-info [--json] [--pid PID]\n"
     "Print anypsm's version; the transports, adapters and interfaces of this host, with which\n"
-    "would be used and why; every setting, and whether the environment or the site file gave\n"
-    "it; and warnings of what will hurt, with the cure.\n"
+    "would be used and why; the libfabric provider, if it is installed; every setting, and\n"
+    "whether the environment or the site file gave it; and warnings of what will hurt, with\n"
+    "the cure.\n"
     "\n"
     "  -j, --json     print one JSON object\n"
     "  -p, --pid PID  show instead the endpoints of a running process of this user's: waiting\n"
@@ -80,6 +81,7 @@ int main(int argc, char **argv)
     survey_transports(read_config_quietly(&config) ? &config : NULL);
     survey_adapters();
     survey_interfaces(&config);
+    survey_provider();
     survey_settings();
     fflush(stdout);
     warn_of_trouble(&config, &trial);

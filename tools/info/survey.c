@@ -7,7 +7,11 @@
 #include "hal_udp/udp.h"
 #include "info.h"
 
+#include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -82,6 +86,22 @@ void survey_transports(const struct config *config)
         write_transports(config);
     if (config && config->cuda)
         try_cuda();
+}
+
+/* It is in a folder beside the library. */
+void survey_provider(void)
+{
+    char path[PATH_MAX];
+    Dl_info library;
+
+    write_section("libfabric_providers");
+    if (!dladdr(dlsym(RTLD_NEXT, "psm2_init"), &library) || !realpath(library.dli_fname, path))
+        return;
+    char *name = strrchr(path, '/');
+
+    snprintf(name, sizeof(path) - (size_t)(name - path), "/libfabric/libanypsm-fi.so");
+    if (access(path, R_OK) == 0)
+        write_item("name path", "anypsm", path);
 }
 
 void survey_adapters(void)
