@@ -2,6 +2,7 @@
 
 #include "core/runtime.h"
 #include "fabric/name.h"
+#include "fabric/objects.h"
 #include "fabric/parameters.h"
 
 #include <rdma/providers/fi_prov.h>
@@ -173,11 +174,13 @@ static void offer_endpoint(struct fi_ep_attr *attr, const struct fi_ep_attr *hin
     attr->tx_ctx_cnt = attr->rx_ctx_cnt = 1;
 }
 
-/* We need no mode, but the two old ones are demands. */
-static int choose_mr_mode(uint32_t version, int hint)
+/* We need no mode, but the two old ones are demands.  A domain that is open keeps its own. */
+static int choose_mr_mode(uint32_t version, const struct fi_domain_attr *hint)
 {
-    int old_mode = hint & ~FI_MR_LOCAL;
+    int old_mode = hint->mr_mode & ~FI_MR_LOCAL;
 
+    if (hint->domain)
+        return domain_of(hint->domain)->mr_mode;
     if (old_mode == FI_MR_BASIC || old_mode == FI_MR_SCALABLE)
         return old_mode;
     return version < FI_VERSION(1, 5) ? FI_MR_SCALABLE : 0;
@@ -194,7 +197,7 @@ static void offer_domain(struct fi_domain_attr *attr, const struct fi_domain_att
     attr->data_progress = hint->data_progress ? hint->data_progress : FI_PROGRESS_AUTO;
     attr->resource_mgmt = hint->resource_mgmt ? hint->resource_mgmt : FI_RM_ENABLED;
     attr->av_type = hint->av_type;
-    attr->mr_mode = choose_mr_mode(version, hint->mr_mode);
+    attr->mr_mode = choose_mr_mode(version, hint);
     attr->mr_key_size = sizeof(uint64_t);
     attr->cq_data_size = CQ_DATA_BYTES;
     attr->cq_cnt = attr->cntr_cnt = MOST_OBJECTS;

@@ -28,6 +28,7 @@ struct domain {
     struct fid_domain fid;
     struct fabric *fabric;
     _Atomic unsigned users;
+    int mr_mode;
     bool has_virtual_addresses, chooses_keys, has_gpu;
 
     pthread_mutex_t lock; /* for `endpoints`, and for changes to an address vector */

@@ -71,10 +71,21 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **out, voi
     return 0;
 }
 
+/* The hints may name a domain that is open, and some other provider's. */
+static int get_info(uint32_t version, const char *node, const char *service, uint64_t flags,
+                    const struct fi_info *hints, struct fi_info **out)
+{
+    const struct fid_domain *open = hints && hints->domain_attr ? hints->domain_attr->domain : NULL;
+
+    if (open && open->mr != &region_ops)
+        return -FI_ENODATA;
+    return info_get(version, node, service, flags, hints, out);
+}
+
 static struct fi_provider provider = {
     .version = FI_VERSION(VERSION_MAJOR, VERSION_MINOR),
     .name = PROVIDER_NAME,
-    .getinfo = info_get,
+    .getinfo = get_info,
     .fabric = fabric_open,
 };
 
