@@ -2,6 +2,7 @@
 #include "base/system.h"
 #include "core/close.h"
 #include "core/open.h"
+#include "fabric/census.h"
 #include "fabric/info.h"
 #include "fabric/multi_receive.h"
 #include "fabric/parameters.h"
@@ -19,6 +20,13 @@ static const uuid_t job_key = "anypsm libfabric";
 
 static const uint64_t counted_flags[COUNTED] = { FI_SEND,  FI_RECV,        FI_READ,
                                                  FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE };
+
+static _Atomic unsigned opens_tried, opens_done, closes_done;
+
+struct endpoint_counts anypsm_fi_count_endpoints(void)
+{
+    return (struct endpoint_counts){ opens_tried, opens_done, closes_done };
+}
 
 static struct fabric_ep *endpoint_of(struct fid *fid)
 {
@@ -231,6 +239,7 @@ static int endpoint_close(struct fid *fid)
     if (av)
         av->users--;
     domain->users--;
+    closes_done++;
     return 0;
 }
 
@@ -347,6 +356,7 @@ int endpoint_open(struct fid_domain *parent, struct fi_info *info, struct fid_ep
         error = create_endpoint(domain, info, &config, context, &ep, &why);
     stdio_unplug(plugs);
     cancel_restore(cancel_state);
+    opens_tried++;
     if (error && !config.quiet_errors)
         log_warning("cannot open an endpoint: %s", why.text);
     if (error)
@@ -355,6 +365,7 @@ int endpoint_open(struct fid_domain *parent, struct fi_info *info, struct fid_ep
     list_append(&domain->endpoints, &ep->in_domain);
     pthread_mutex_unlock(&domain->lock);
     domain->users++;
+    opens_done++;
     *out = &ep->fid;
     return 0;
 }

@@ -8,15 +8,17 @@ set(private_build_dir ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${private_name})
 set(private_install_dir ${CMAKE_INSTALL_LIBDIR}/${private_name})
 
 # What psm2-run and the shim share, with the library's reader of the site file.
-add_library(psm2-run-rank OBJECT rank.c ${PROJECT_SOURCE_DIR}/src/base/site_file.c)
+add_library(psm2-run-rank OBJECT mca.c rank.c ${PROJECT_SOURCE_DIR}/src/base/site_file.c)
 target_include_directories(psm2-run-rank PUBLIC ${PROJECT_SOURCE_DIR}/src/base)
 set_target_properties(psm2-run-rank PROPERTIES
   POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 
-add_library(psm2-run-shim MODULE endpoint.c libraries.c pml_cm.c shim.c spawn.c unused.c)
-target_include_directories(psm2-run-shim PRIVATE ${PROJECT_SOURCE_DIR}/include)
+add_library(psm2-run-shim MODULE btl_ofi.c choice.c endpoint.c libraries.c pml_cm.c provider.c
+  shim.c spawn.c unused.c variables.c)
+target_include_directories(psm2-run-shim PRIVATE
+  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(psm2-run-shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${private_build_dir})
-target_link_libraries(psm2-run-shim PRIVATE psm2-run-rank ${CMAKE_DL_LIBS})
+target_link_libraries(psm2-run-shim PRIVATE psm2-run-rank Threads::Threads ${CMAKE_DL_LIBS})
 
 # The library under a name that no other has, for when it must be preloaded by name.
 set(alias anypsm-libpsm2.so.2)
@@ -27,6 +29,9 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 add_executable(psm2-run main.c carry.c env.c openmpi.c preload.c)
 target_link_libraries(psm2-run PRIVATE psm2-run-rank)
 add_dependencies(psm2-run psm2 psm2-run-shim)
+if(TARGET anypsm-fi)
+  add_dependencies(psm2-run anypsm-fi)
+endif()
 use_version(psm2-run)
 target_compile_definitions(psm2-run PRIVATE
   VERSION=ANYPSM_VERSION

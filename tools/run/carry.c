@@ -49,6 +49,7 @@ static void for_each_setting(void (*act)(const char *name, const char *value))
 {
     for_each_variable("PSM2_", act);
     for_each_variable("HFI_", act);
+    for_each_variable("FI_", act);
 }
 
 static void drop_copy(const char *name, const char *value)

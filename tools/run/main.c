@@ -10,8 +10,9 @@
 
 static const char usage[] =
     "Usage: psm2-run [--] COMMAND [ARGUMENT]...\n"
-    "Run COMMAND, and all that it starts, on anypsm's libpsm2, with or without an Omni-Path\n"
-    "adapter. With Open MPI either of these works, on one host or on several:\n"
+    "Run COMMAND, and all that it starts, on anypsm's libpsm2 or its libfabric provider, with or\n"
+    "without an Omni-Path adapter. With Open MPI, MPICH, MVAPICH or Intel MPI either of these\n"
+    "works, on one host or on several:\n"
     "\n"
     "  psm2-run mpirun -n 4 PROGRAM\n"
     "  mpirun -n 4 psm2-run PROGRAM\n"
@@ -19,9 +20,10 @@ static const char usage[] =
     "  -h, --help     print this text\n"
     "  -V, --version  print the version\n"
     "\n"
-    "In front of mpirun, it takes every PSM2_ and HFI_ variable to all hosts. An MPI's ranks\n"
-    "get PSM2_ON_PEER_LOST=abort unless it is set, and a job that does not use the library is\n"
-    "told why.\n"
+    "In front of mpirun, it takes every PSM2_, HFI_ and FI_ variable to all hosts. An MPI that\n"
+    "needs libfabric gets the provider anypsm, unless FI_PROVIDER or a setting of the MPI's own\n"
+    "chooses otherwise. An MPI's ranks get PSM2_ON_PEER_LOST=abort unless it is set, and a job\n"
+    "that does not use the library is told why.\n"
     "Set PSM2_IDENTIFY=1 to see the library, transports and interface in use.\n"
     "The exit status is that of COMMAND; or 125 if psm2-run fails, 126 if COMMAND cannot be\n"
     "run, and 127 if it is not found.\n";

@@ -53,6 +53,16 @@ struct pml {
                 int mode, void *comm);
 };
 
+/* The start of every component, such as mca_pml_base_selected_component, in versions 4 and 5. */
+struct component {
+    int mca_version[3];
+    char project[16];
+    int project_version[3];
+    char framework[32];
+    int framework_version[3];
+    char name[64];
+};
+
 /* Each PML calls this with its name when it is given peers, first of all within MPI_Init(). Every
  * release has the same arguments. */
 int mca_pml_base_pml_check_selected(const char *name, void *peers, size_t count);

@@ -1,51 +1,16 @@
-/* Open MPI takes a parameter from the command line, else from a variable, else from the user's
- * file, else from the system's. mpirun passes OMPI_MCA_ variables to every host. */
+/* Brings psm2-run and its defaults to Open MPI's ranks. */
+#include "mca.h"
 #include "platform.h"
 #include "rank.h"
 #include "run.h"
 #include "site_file.h"
 
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* A part of Open MPI that has parameters of its own. */
-struct part {
-    const char *prefix;    /* of its variables */
-    const char *user_file; /* within the home directory */
-};
-
-static const struct part ompi = { "OMPI_MCA_", ".openmpi/mca-params.conf" };
-static const struct part prrte = { "PRTE_MCA_", ".prte/mca-params.conf" }; /* version 5's mpirun */
-
-static bool file_sets(const char *path, const char *parameter)
-{
-    FILE *file = fopen(path, "re");
-    char *line = NULL, name[64];
-    size_t size = 0;
-    bool found = false;
-
-    if (!file)
-        return false;
-    while (!found && getline(&line, &size, file) > 0)
-        found = sscanf(line, " %63[^= \t\n]", name) == 1 && !strcmp(name, parameter);
-    free(line);
-    fclose(file);
-    return found;
-}
-
-static const char *variable_get(const struct part *part, const char *parameter)
-{
-    char *variable = format("%s%s", part->prefix, parameter);
-    const char *value = getenv(variable);
-
-    free(variable);
-    return value;
-}
-
-static void variable_set(const struct part *part, const char *parameter, const char *value)
+static void variable_set(const struct mca_part *part, const char *parameter, const char *value)
 {
     char *variable = format("%s%s", part->prefix, parameter);
 
@@ -53,27 +18,15 @@ static void variable_set(const struct part *part, const char *parameter, const c
     free(variable);
 }
 
-static bool user_files_set(const struct part *part, const char *parameter)
+static bool is_set(const struct mca_part *part, const char *parameter)
 {
-    const char *chosen = variable_get(part, "mca_base_param_files");
-    char *paths = chosen ? format("%s", chosen) : format("%s/%s", env_get("HOME"), part->user_file);
-    bool found = false;
-
-    for (char *rest = paths, *path; !found && (path = strsep(&rest, ",:"));)
-        found = file_sets(path, parameter);
-    free(paths);
-    return found;
-}
-
-static bool is_set(const struct part *part, const char *parameter)
-{
-    return variable_get(part, parameter) || user_files_set(part, parameter);
+    return mca_user_value(part, parameter).is_set;
 }
 
 static void set_default(const char *parameter, const char *value)
 {
-    if (!is_set(&ompi, parameter))
-        variable_set(&ompi, parameter, value);
+    if (!is_set(&mca_ompi, parameter))
+        variable_set(&mca_ompi, parameter, value);
 }
 
 /* Returns the words that go before the agent's path. If an agent is missing, Open MPI 4 exits with
@@ -94,9 +47,9 @@ static bool is_psm2_run(const char *agent, const char *self)
 }
 
 /* There is room for one agent, whose path Open MPI splits at spaces and passes through a shell. */
-static bool become_agent(const struct part *part, const char *parameter, const char *self)
+static bool become_agent(const struct mca_part *part, const char *parameter, const char *self)
 {
-    const char *agent = variable_get(part, parameter);
+    const char *agent = mca_variable(part, parameter);
 
     if (agent && is_psm2_run(agent, self))
         variable_set(part, parameter, NULL); /* that of an enclosing psm2-run */
@@ -136,8 +89,8 @@ static void keep_network(void)
  * keeps for --tune files: the public mca_base_env_list would forbid the user's -x. */
 static void reach_other_hosts(const char *self, const char *preload_variables)
 {
-    become_agent(&prrte, "odls_base_exec_agent", self);
-    if (!become_agent(&ompi, "orte_fork_agent", self))
+    become_agent(&mca_prrte, "odls_base_exec_agent", self);
+    if (!become_agent(&mca_ompi, "orte_fork_agent", self))
         set_default("mca_base_env_list_internal", carry_list(preload_variables));
 }
 
@@ -150,18 +103,18 @@ static bool is_rank_of_one_host_job(void)
 
 /* Only version 4's osc pt2pt carries one-sided calls over PSM2, and Debian excludes it along with
  * ucx. It refuses MPI_THREAD_MULTIPLE, though, so osc rdma keeps first choice where it is sure to
- * work. */
+ * work. The shim adds the libfabric provider for that thread level. */
 static void enable_one_sided_calls(void)
 {
     set_default("osc", "^ucx");
-    if (is_rank_of_one_host_job() && !is_set(&ompi, "btl"))
+    if (is_rank_of_one_host_job() && !is_set(&mca_ompi, "btl"))
         set_default("osc_rdma_mtls", "none");
 }
 
 void openmpi_setup(const char *self, const char *preload_variables)
 {
     bool is_rank = getenv("OMPI_COMM_WORLD_RANK") != NULL;
-    const char *agent = variable_get(&ompi, "orte_fork_agent");
+    const char *agent = mca_variable(&mca_ompi, "orte_fork_agent");
 
     if (is_rank)
         carry_restore();

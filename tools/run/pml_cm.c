@@ -107,19 +107,11 @@ static int persistent_send_init(const void *buffer, size_t count, struct datatyp
     return original.isend_init(buffer, count, type, peer, tag, mode, comm, handle);
 }
 
-/* A program that names one of libmpi's variables holds the live copy of it. */
-static void *find_variable(void *libmpi, const char *name)
-{
-    void *address = dlsym(RTLD_DEFAULT, name);
-
-    return address ? address : dlsym(libmpi, name);
-}
-
 /* Compares two objects whose contents are known with ompi_abi.h. */
 static bool layout_is_known(void *libmpi)
 {
-    const struct datatype *type = find_variable(libmpi, "ompi_mpi_double");
-    const struct request *request = find_variable(libmpi, "ompi_request_empty");
+    const struct datatype *type = library_find_variable(libmpi, "ompi_mpi_double");
+    const struct request *request = library_find_variable(libmpi, "ompi_request_empty");
 
     return type && type->size == sizeof(double) && type->true_ub == sizeof(double) &&
            (type->flags & TYPE_IS_CONTIGUOUS) && request && request->fortran_handle == 1 &&
@@ -128,9 +120,9 @@ static bool layout_is_known(void *libmpi)
 
 static bool replace_persistent_sends(void *libmpi)
 {
-    struct pml *pml = find_variable(libmpi, "mca_pml");
+    struct pml *pml = library_find_variable(libmpi, "mca_pml");
 
-    byte_type = find_variable(libmpi, "ompi_mpi_byte");
+    byte_type = library_find_variable(libmpi, "ompi_mpi_byte");
     if (!pml || !byte_type || !layout_is_known(libmpi))
         return false;
     original = *pml;

@@ -16,7 +16,7 @@ void env_set(const char *name, const char *value);
  * Returns the names of the variables that do so, joined by semicolons. */
 const char *preload_setup(const char *self);
 
-/* Copies the PSM2_ and HFI_ variables into ones that Open MPI takes to every rank. */
+/* Copies the PSM2_, HFI_ and FI_ variables into ones that Open MPI takes to every rank. */
 void carry_pack(void);
 
 /* In a rank, sets those of them that it lacks. */
