@@ -11,7 +11,7 @@ fi
 
 # shellcheck disable=SC2034 # The scripts that source this file use them.
 {
-    build_packages=(gcc libc6-dev make cmake pkg-config python3 libnuma-dev uuid-dev)
+    build_packages=(gcc libc6-dev make cmake pkg-config python3 libnuma-dev uuid-dev libfabric-dev)
     mpi_packages=(openmpi-bin libopenmpi-dev)
     two_host_packages=(iproute2 nftables ethtool)
     platform_packages=(musl-tools gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user dpkg-dev rpm)

@@ -31,6 +31,9 @@ function(add_mpi_test name)
     list(APPEND test_JOB --program $<TARGET_FILE:mpi-exercise> --pairs $<TARGET_FILE:mpi-pairs>
       --persistent $<TARGET_FILE:mpi-persistent> --module $<TARGET_FILE:mpi-persistent-module>)
   endif()
+  if(TARGET anypsm-fi)
+    list(APPEND test_JOB --provider $<TARGET_FILE:anypsm-fi>)
+  endif()
   if(test_LONG)
     set(long LONG)
   endif()
@@ -60,6 +63,12 @@ add_mpi_test(persistent.dlopen JOB persistent-dlopen --select psm2)
 add_mpi_test(unasked.one_rank JOB exercise --ranks 1)
 add_mpi_test(unasked.no_mpirun JOB exercise --ranks 1 --form alone)
 add_mpi_test(unasked.thread_multiple JOB exercise --thread-multiple)
+if(TARGET anypsm-fi)
+  add_mpi_test(provider.windows WRAPPER ${two_hosts}
+    JOB exercise --form inner --thread-multiple --two-hosts)
+  add_mpi_test(provider.messages WRAPPER ${two_hosts}
+    JOB exercise --form inner --select provider --ranks 4 --two-hosts)
+endif()
 add_mpi_test(named.one_host JOB exercise --form inner --select psm2)
 add_mpi_test(ob1.two_hosts WRAPPER ${two_hosts} JOB exercise --select ob1 --two-hosts)
 add_mpi_test(installed.two_hosts WRAPPER ${two_hosts}
@@ -74,6 +83,9 @@ function(add_launch_test name script)
   if(TARGET mpi-meet)
     list(APPEND paths TEST_MEET=$<TARGET_FILE:mpi-meet> TEST_PROFILER=$<TARGET_FILE:mpi-profiler>
       TEST_EXERCISE=$<TARGET_FILE:mpi-exercise> TEST_INTERLUDE=$<TARGET_FILE:mpi-interlude>)
+  endif()
+  if(TARGET anypsm-fi)
+    list(APPEND paths TEST_PROVIDER=$<TARGET_FILE:anypsm-fi>)
   endif()
   set_tests_properties(mpi.${name} PROPERTIES
     ENVIRONMENT "${paths}" SKIP_RETURN_CODE 77 TIMEOUT 300)
@@ -92,6 +104,18 @@ if(NOT ANYPSM_SANITIZE)
   add_launch_test(slurm test_slurm.py)
   add_launch_test(bubblewrap test_bubblewrap.py)
   set_tests_properties(mpi.slurm mpi.bubblewrap PROPERTIES LABELS long)
+
+  add_launch_test(provider.plain_programs test_provider.py PlainPrograms)
+  add_launch_test(provider.openmpi test_provider.py OpenMpi -k in_front -k choice -k silent)
+  foreach(test openmpi.all:OpenMpi openmpi5:OpenMpi5 mpich:Mpich mvapich:Mvapich intel_mpi:IntelMpi
+      imb:Benchmarks huge.mpich:HugeOnMpich huge.intel_mpi:HugeOnIntelMpi)
+    string(REPLACE : ";" test ${test})
+    list(POP_FRONT test name class)
+    add_launch_test(provider.${name} test_provider.py ${class})
+    set_tests_properties(mpi.provider.${name} PROPERTIES LABELS long TIMEOUT 900)
+  endforeach()
+  set_tests_properties(mpi.provider.huge.mpich mpi.provider.huge.intel_mpi PROPERTIES
+    RESOURCE_LOCK memory)
 endif()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

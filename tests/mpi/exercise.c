@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define EXPECT(condition) expect(condition, #condition, __LINE__)
 
@@ -179,6 +180,44 @@ static void atomics(void)
     MPI_Win_free(&window);
 }
 
+static int count_ranks_on_this_host(void)
+{
+    char own[MPI_MAX_PROCESSOR_NAME] = "", other[MPI_MAX_PROCESSOR_NAME];
+    int length, count = 0;
+
+    MPI_Get_processor_name(own, &length);
+    for (int root = 0; root < ranks; root++) {
+        memcpy(other, own, sizeof(other));
+        MPI_Bcast(other, sizeof(other), MPI_CHAR, root, MPI_COMM_WORLD);
+        count += !strcmp(own, other);
+    }
+    return count;
+}
+
+/* The settings that lead an MPI to the library must leave it knowing which ranks share a host. */
+static void shared_window(void)
+{
+    int local_rank, local_ranks, unit, *own, *other;
+    MPI_Aint size;
+    MPI_Comm host;
+    MPI_Win window;
+
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_rank(host, &local_rank);
+    MPI_Comm_size(host, &local_ranks);
+    EXPECT(local_ranks == count_ranks_on_this_host());
+    MPI_Win_allocate_shared(sizeof(int), sizeof(int), MPI_INFO_NULL, host, &own, &window);
+    *own = TAG + local_rank;
+    MPI_Win_fence(0, window);
+    for (int i = 0; i < local_ranks; i++) {
+        MPI_Win_shared_query(window, i, &size, &unit, &other);
+        EXPECT(size == sizeof(int) && *other == TAG + i);
+    }
+    MPI_Win_fence(0, window);
+    MPI_Win_free(&window);
+    MPI_Comm_free(&host);
+}
+
 /* Any argument asks for MPI_THREAD_MULTIPLE, under which Open MPI chooses differently. */
 int main(int argc, char **argv)
 {
@@ -200,6 +239,7 @@ int main(int argc, char **argv)
     }
     cancelled_receive_takes_nothing();
     atomics();
+    shared_window();
 
     printf("rank %d of %d passed\n", rank, ranks);
     MPI_Finalize();

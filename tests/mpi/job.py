@@ -16,8 +16,9 @@ from evidence import MIB, expect, need, skip
 SELECTIONS = {
     "psm2": {"pml": "cm", "mtl": "psm2", "btl": "self"},
     "ofi": {"pml": "cm", "mtl": "ofi", "btl": "self"},
-    "ofi+ofi": {"pml": "cm", "mtl": "ofi", "btl": "self,ofi", "osc": "rdma"},
-    "psm2+ofi": {"pml": "cm", "mtl": "psm2", "btl": "self,ofi", "osc": "rdma"},
+    "ofi+ofi": {"pml": "cm", "mtl": "ofi", "btl": "self,ofi", "osc": "sm,rdma"},
+    "psm2+ofi": {"pml": "cm", "mtl": "psm2", "btl": "self,ofi", "osc": "sm,rdma"},
+    "provider": {"mtl": "ofi"},
     "ob1": {"pml": "ob1"},
 }
 
@@ -90,6 +91,7 @@ def parse_options():
     parser.add_argument("--pairs", help="the library built from pairs.c")
     parser.add_argument("--persistent", help="the executable built from persistent.c")
     parser.add_argument("--module", help="the library built from persistent.c")
+    parser.add_argument("--provider", help="the libfabric provider, if it was built")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--form", choices=["outer", "inner", "alone"], default="outer",
                         help="psm2-run around mpirun, around each rank, or with no mpirun")
@@ -144,6 +146,15 @@ def run_job(options, program, directory):
     return output
 
 
+def libraries_in_use(options):
+    """psm2-run leads to the provider, unless --over has chosen libfabric's psm2."""
+    if options.over or not options.provider:
+        return [options.library]
+    if options.select == "provider":
+        return [options.provider]
+    return [options.library] + [options.provider] * options.thread_multiple
+
+
 def judge_link(options, before, after):
     grown = {name: after[name] - before[name] for name in after}
     print("host-a's counters grew by", grown)
@@ -165,7 +176,8 @@ def main():
         output = run_job(options, workload.command(options, directory), directory)
         workload.judge(options, directory, output)
         if options.select != "ob1":
-            evidence.judge_library(output, options.library, options.ranks, 1 + options.btl_ofi)
+            evidence.judge_libraries(output, libraries_in_use(options), options.ranks,
+                                     1 + options.btl_ofi)
     if options.over:
         evidence.judge_transport(output, options.over, options.ranks, one_sided=options.btl_ofi)
     if options.two_hosts:

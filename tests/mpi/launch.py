@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from evidence import need, skip
 PSM2_RUN, LIBRARY = (Path(os.environ[f"TEST_{name}"]) for name in ("PSM2_RUN", "LIBRARY"))
 DEADLINE_S = 60
 BOTH_HOSTS = "--host", "host-a,host-b"
+# mpirun prints this if the shell that it forks is quicker than it is.
+LAUNCH_RACE = r".* plm:[rs]sh: Warning: setpgid.*\n"
 UNUSED = "did not use anypsm"
 
 
@@ -42,13 +45,36 @@ def intel_variables():
             "FI_PSM2_NAME_SERVER": "0"}
 
 
-def by_dlopen(library, then=""):
+def mpich_root(name):
+    return Path(os.environ.get(f"ANYPSM_{name}_ROOT") or skip(
+        f"needs conda-forge's {name.lower()} at ANYPSM_{name}_ROOT"))
+
+
+def provider():
+    return Path(os.environ.get("TEST_PROVIDER") or skip(
+        "needs libfabric at build time (Debian package libfabric-dev)"))
+
+
+def by_dlopen(library, then="", level=0):
     """An MPI program that loads its MPI with RTLD_LOCAL, and finds each call in that alone."""
     return [sys.executable, "-c", "import ctypes, os, sys; mpi = ctypes.CDLL(sys.argv[1]); "
-            f"assert mpi.MPI_Init(None, None) == mpi.MPI_Finalize() == 0\n{then}", library]
+            f"assert mpi.MPI_Init_thread(None, None, {level}, ctypes.byref(ctypes.c_int())) == 0; "
+            f"assert mpi.MPI_Finalize() == 0\n{then}", library]
+
+
+def on_host_b(command):
+    return f"on-host host-b {shlex.quote(command)}"
+
+
+def firewall(*rules):
+    return "nft " + shlex.quote(
+        "add table ip f; add chain ip f c { type filter hook input priority 0; }; "
+        + "; ".join(f"add rule ip f c meta l4proto udp {rule}" for rule in rules))
 
 
 class Case(unittest.TestCase):
+    deadline_s = DEADLINE_S
+
     def setUp(self):
         directory = evidence.scratch_directory()
         self.addCleanup(directory.cleanup)
@@ -71,11 +97,11 @@ class Case(unittest.TestCase):
 
     def finish(self, process, succeeds=True):
         try:
-            output = process.communicate(timeout=DEADLINE_S)[0]
+            output = process.communicate(timeout=self.deadline_s)[0]
         except subprocess.TimeoutExpired as late:
             self.fail(f"out of time:\n{(late.output or b'').decode(errors='replace')}")
         self.assertEqual(process.returncode == 0, succeeds, output)
-        return output
+        return re.sub(LAUNCH_RACE, "", output)
 
     def output(self, *command, **variables):
         return self.finish(self.start(*command, **variables))

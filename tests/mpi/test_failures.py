@@ -1,24 +1,15 @@
 """What the user of Open MPI sees when something stands between its two hosts."""
 
-import shlex
+import re
 import subprocess
 import unittest
 
 from evidence import need
-from launch import BOTH_HOSTS, DEADLINE_S, PSM2_RUN, Case, built, mpirun
+from launch import (BOTH_HOSTS, DEADLINE_S, LAUNCH_RACE, PSM2_RUN, Case, built, firewall, mpirun,
+                    on_host_b)
 
 JOB = PSM2_RUN, mpirun(), *BOTH_HOSTS, built("INTERLUDE")
 need("nft", "nftables")
-
-
-def on_host_b(command):
-    return f"on-host host-b {shlex.quote(command)}"
-
-
-def firewall(*rules):
-    return "nft " + shlex.quote(
-        "add table ip f; add chain ip f c { type filter hook input priority 0; }; "
-        + "; ".join(f"add rule ip f c meta l4proto udp {rule}" for rule in rules))
 
 
 def shell(command):
@@ -51,7 +42,7 @@ class Failures(Case):
     def test_a_connect_that_is_prohibited_says_so(self):
         shell(on_host_b(firewall("reject with icmp type admin-prohibited")))
         job = self.start("timeout", str(DEADLINE_S), *JOB, "true")
-        self.assertRegex(job.stdout.readline(),
+        self.assertRegex(next((line for line in job.stdout if not re.match(LAUNCH_RACE, line)), ""),
                          r"still connecting .* 192\.0\.2\.2:\d+.*administratively prohibited")
         shell(on_host_b("nft flush ruleset"))
         self.assertEqual(self.finish(job).count("came through"), 2)

@@ -9,7 +9,8 @@ import launch
 from launch import BOTH_HOSTS, PSM2_RUN, Case
 
 SHOW = sys.executable, "-c", """import json, os
-own = {name: value for name, value in os.environ.items() if name.startswith(("PSM2_", "HFI_"))}
+own = {name: value for name, value in os.environ.items()
+       if name.startswith(("PSM2_", "HFI_", "FI_"))}
 json.dump(own, open(os.uname().nodename, "w"))"""
 ON_LOSS = "PSM2_ON_PEER_LOST"
 
@@ -26,7 +27,8 @@ class Carrying(Case):
     def assert_carried(self, *launcher, odd="a=b", **variables):
         mark = self.home / "executed"
         settings = {"PSM2_UDP_IFACE": f"a  b;'c' \"d\" \\ * %41 é\n$(touch {mark}) `touch {mark}`",
-                    "PSM2_CLOSE_TIMEOUT": f'"; touch {mark}; "', "PSM2_MTU": "", "HFI_SL": odd}
+                    "PSM2_CLOSE_TIMEOUT": f'"; touch {mark}; "', "PSM2_MTU": "", "HFI_SL": odd,
+                    "FI_PROVIDER": "^a,b", "FI_ANYPSM_MTU": "1"}
         for seen in self.seen(*launcher, **settings, **variables):
             self.assertEqual({name: seen.get(name) for name in settings}, settings)
         self.assertFalse(mark.exists())

@@ -106,8 +106,11 @@ class OpenMpi5(Telling):
     def setUpClass(cls):
         cls.mpirun = Path(launch.mpirun5())
 
-    def test_a_build_without_the_mtl_is_told(self):
-        self.assert_told("built without mtl psm2", PSM2_RUN, self.mpirun, "-n", "2",
+    def test_a_build_without_the_mtl_or_the_provider_is_told(self):
+        psm2_run = self.install(self.home / "prefix")
+        for provider in self.home.glob("prefix/**/libanypsm-fi.so"):
+            provider.unlink()
+        self.assert_told("built without mtl psm2", psm2_run, self.mpirun, "-n", "2",
                          *by_dlopen(self.mpirun.parent.parent / "lib/libmpi.so.40"))
 
 

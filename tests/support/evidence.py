@@ -78,11 +78,15 @@ def judge_ranks_passed(output, ranks):
 
 
 def judge_library(output, library, ranks, endpoints=1):
-    """Every rank must have opened at least so many endpoints, all in this library."""
+    judge_libraries(output, [library], ranks, endpoints)
+
+
+def judge_libraries(output, libraries, ranks, endpoints=1):
+    """Every rank must have opened at least so many endpoints, all in these libraries."""
     opened = re.findall(r"anypsm \S+ \((.*)\) on (\S+, pid \d+):", output)
     processes = [process for file, process in opened]
-    expect({Path(file).resolve() for file, process in opened} == {Path(library).resolve()},
-           f"the ranks did not identify {library}")
+    expect({Path(file).resolve() for file, process in opened} ==
+           {Path(file).resolve() for file in libraries}, f"the ranks did not identify {libraries}")
     expect(len(set(processes)) == ranks, f"{len(set(processes))} ranks used the library")
     expect(min(map(processes.count, processes)) >= endpoints, "a rank opened too few endpoints")
 

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -17,6 +18,8 @@ PSM2_RUN, LIBRARY_DIR, WHICH_LIBRARY, RIVAL, ADAPTER, ASK, LIBMPI = (
     ("PSM2_RUN", "LIBRARY_DIR", "WHICH_LIBRARY", "RIVAL", "ADAPTER", "ASK", "LIBMPI"))
 LIBRARY = (LIBRARY_DIR / "libpsm2.so.2").resolve()
 UNIT = "/sys/class/infiniband/hfi1_0"
+# mpirun prints this if the shell that it forks is quicker than it is.
+LAUNCH_RACE = r".* plm:[rs]sh: Warning: setpgid.*\n"
 AGENTS = "OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"  # Open MPI 4's, and 5's
 
 
@@ -38,7 +41,8 @@ class Case(unittest.TestCase):
 
     def output(self, *command, **variables):
         result = self.call(*command, **variables)
-        self.assertEqual((result.returncode, result.stderr), (0, ""), result.stdout)
+        self.assertEqual((result.returncode, re.sub(LAUNCH_RACE, "", result.stderr)), (0, ""),
+                         result.stdout)
         return result.stdout.strip()
 
     def loaded(self, *launcher, **variables):
@@ -139,6 +143,12 @@ class Defaults(Case):
         self.assertEqual(self.osc(), "")
         moved = file.rename(self.home / "chosen.conf")
         self.assertEqual(self.osc(OMPI_MCA_mca_base_param_files=f"/dev/null,{moved}"), "")
+
+    def test_a_tune_file_wins(self):
+        file = self.home / "tune"
+        for text, expected in ("-x osc --mca btl osc\n", "^ucx"), ("-x A=1 --mca osc sm\n", ""):
+            file.write_text(text)
+            self.assertEqual(self.osc(OMPI_MCA_mca_base_envar_file_prefix=file), expected)
 
     def test_the_users_agent_for_version_5_wins(self):
         self.assertEqual(self.output(PSM2_RUN, "printenv", AGENTS[1], **{AGENTS[1]: "env"}), "env")
