@@ -1,6 +1,6 @@
 """Usage: test_provider.py READELF PROVIDER
 
-Checks that the libfabric provider exports only its entry point, and needs no libpsm2.
+Checks that the provider exports only what libfabric and the shim call, and needs no libpsm2.
 """
 
 import os
@@ -17,7 +17,7 @@ def main(readelf, provider):
     exported, needed = list(exports(elf)), re.findall(r"NEEDED.*\[(.*)\]", elf)
     problems = [f"it needs {name}" for name in needed + re.findall(r" UND (\S+)", elf)
                 if "psm2" in name]
-    if exported != ["FUNC fi_prov_ini"]:
+    if sorted(exported) != ["FUNC anypsm_fi_count_endpoints", "FUNC fi_prov_ini"]:
         problems.append(f"it exports {exported}")
     if "libfabric.so.1" not in needed:  # An MPI may keep libfabric's symbols to itself.
         problems.append("it is not linked to libfabric")
