@@ -21,7 +21,7 @@ enum { SHORT = 100, LARGE = 300 * KIB, PIECE = 16 * MIB };
 
 static const uuid_t job_key = { 1 };
 static struct endpoint *sender, *receiver;
-static uint8_t sent[LARGE], received[8][LARGE];
+static uint8_t sent[LARGE], received[2 * (LEVEL_DELIVERED + 1)][LARGE];
 
 static struct endpoint *open_endpoint(const uuid_t key)
 {
@@ -275,18 +275,28 @@ static void acknowledged__sends_keep_within_the_receivers_budget(void **state)
         assert_int_equal(finish(sends[i]).status, STATUS_OK);
 }
 
-static void kinds__rma_without_registered_memory_fails_its_send(void **state)
+static void kinds__rma_is_dropped_by_an_endpoint_without_a_front_end(void **state)
 {
     struct peer *peer = start_connect(sender, receiver);
     struct request *receive = post_receive(receiver, (struct pattern){ 0 }, received[0], LARGE);
 
     (void)state;
     assert_int_equal(
-        finish(post_send((struct outgoing){ peer, 1, .kind = KIND_RMA }, sent, SHORT)).status,
-        STATUS_UNREACHABLE);
+        finish(post_send((struct outgoing){ peer, .kind = KIND_UNTAGGED }, NULL, 0)).status,
+        STATUS_OK);
+    lock_acquire(&sender->lock);
+    for (uint32_t length = 0; length <= 8 * KIB; length += 4 * KIB)
+        assert_int_equal(mq_send_one_sided(peer, (struct envelope){ 1, 0, length }, sent),
+                         STATUS_OK);
+    ep_unlock(sender);
     assert_int_equal(finish(post_send((struct outgoing){ peer, .tag_low = 2 }, sent, SHORT)).status,
                      STATUS_OK);
     expect_message(receive, received[0], 2, SHORT);
+    lock_acquire(&receiver->lock);
+    bool has_kept_any = !list_is_empty(&receiver->mq.one_sided) || receiver->mq.active_bytes;
+
+    lock_release(&receiver->lock);
+    assert_false(has_kept_any);
 }
 
 /* 4 GiB and one piece more.  All pieces but the first and the last are the same memory. */
@@ -363,7 +373,7 @@ int main(int argc, char **argv)
         pair_test(kinds__tagged_and_untagged_never_match_each_other),
         pair_test(kinds__survive_flow_control),
         pair_test(acknowledged__sends_keep_within_the_receivers_budget),
-        pair_test(kinds__rma_without_registered_memory_fails_its_send),
+        pair_test(kinds__rma_is_dropped_by_an_endpoint_without_a_front_end),
         pair_test(length__beyond_4_gib_is_known_to_a_short_receive),
     };
     const struct CMUnitTest long_tests[] = { pair_test(

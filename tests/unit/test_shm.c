@@ -449,6 +449,81 @@ static void shm__a_send_to_be_delivered_waits_for_its_last_chunk_to_be_read(void
     close_pair();
 }
 
+static struct request *send_to_arrive(uint32_t length)
+{
+    return mq_isend(&(struct outgoing){ nodes[0].peer, .level = LEVEL_ARRIVED },
+                    (struct buffer){ source, length, NULL });
+}
+
+static void expect_ended(struct node *node, struct request *request, enum status status)
+{
+    assert_int_equal(request->state, REQUEST_COMPLETE);
+    assert_int_equal(request->msg.status, status);
+    assert_ptr_equal(list_pop(&node->mq.completed), &request->msg.link);
+    mq_free_request(request);
+}
+
+/* The shortest come in a burst, so that some share a slot. */
+static void shm__a_send_to_arrive_waits_to_be_read_but_not_to_be_matched(void **state)
+{
+    static const uint32_t lengths[] = { 0, 8, 16, 17, 48, 49, 9 * KIB, EAGER_LIMIT };
+    static uint8_t buffer[EAGER_LIMIT];
+
+    (void)state;
+    open_pair(9, KASSIST_NONE, false);
+    for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
+        struct request *sends[SHM_SLOTS / 8];
+        unsigned count = lengths[i] <= 16 ? ARRAY_SIZE(sends) - 1 : 1;
+
+        for (unsigned n = 0; n < count; n++)
+            sends[n] = send_to_arrive(lengths[i]);
+        for (unsigned passes = 0; passes < 10; passes++)
+            make_pass(&nodes[0]);
+        assert_true(list_is_empty(&nodes[0].mq.completed));
+        for (unsigned passes = 0; passes < 10; passes++)
+            make_pass(&nodes[1]);
+        make_pass(&nodes[0]);
+        for (unsigned n = 0; n < count; n++) {
+            expect_ended(&nodes[0], sends[n], STATUS_OK);
+            expect_ended(
+                &nodes[1],
+                receive_tagged(&nodes[1].mq, (struct pattern){ 0 }, buffer, sizeof(buffer), NULL),
+                STATUS_OK);
+            assert_int_equal(memcmp(buffer, source, lengths[i]), 0);
+        }
+    }
+    close_pair();
+}
+
+static void shm__a_send_to_arrive_wakes_its_sleeping_sender(void **state)
+{
+    (void)state;
+    open_pair(10, KASSIST_NONE, false);
+    struct request *send = send_to_arrive(8);
+    int wakeup_fd = fall_asleep(&nodes[0]);
+
+    make_pass(&nodes[1]);
+    assert_true(is_readable(wakeup_fd));
+    make_pass(&nodes[0]);
+    expect_ended(&nodes[0], send, STATUS_OK);
+    close_pair();
+}
+
+static void shm__a_send_to_arrive_fails_with_its_link_unless_it_was_read(void **state)
+{
+    (void)state;
+    open_pair(11, KASSIST_NONE, true);
+    struct request *read = send_to_arrive(8);
+
+    make_pass(&nodes[1]);
+    struct request *unread = send_to_arrive(8);
+
+    nodes[0].peer->ops->reset(nodes[0].peer);
+    expect_ended(&nodes[0], read, STATUS_OK);
+    expect_ended(&nodes[0], unread, STATUS_UNREACHABLE);
+    close_pair();
+}
+
 /* The child has the sender's addresses, and other data there. */
 static void shm__pulls_from_no_process_but_the_peer(void **state)
 {
@@ -596,6 +671,9 @@ int main(void)
         cmocka_unit_test(shm__pulls_from_no_process_but_the_peer),
         cmocka_unit_test(shm__an_invalid_slot_ends_the_link),
         cmocka_unit_test(shm__a_send_to_be_delivered_waits_for_its_last_chunk_to_be_read),
+        cmocka_unit_test(shm__a_send_to_arrive_waits_to_be_read_but_not_to_be_matched),
+        cmocka_unit_test(shm__a_send_to_arrive_wakes_its_sleeping_sender),
+        cmocka_unit_test(shm__a_send_to_arrive_fails_with_its_link_unless_it_was_read),
         cmocka_unit_test(shm__a_peer_that_answers_our_close_has_not_broken_the_link),
         cmocka_unit_test(shm_is_local__stays_right_however_often_it_is_asked),
     };
