@@ -80,12 +80,12 @@ static int mr_mode_for(uint32_t version, int hint)
     return info->domain_attr->mr_mode;
 }
 
-TEST(getinfo__keeps_only_the_registration_modes_that_change_addresses)
+TEST(getinfo__needs_no_registration_mode_and_follows_the_old_ones)
 {
     int basic = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
 
     begin(0);
-    EQUAL(mr_mode_for(API_VERSION, basic | FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_ENDPOINT), basic);
+    EQUAL(mr_mode_for(API_VERSION, basic | FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_ENDPOINT), 0);
     EQUAL(mr_mode_for(API_VERSION, FI_MR_BASIC), FI_MR_BASIC);
     EQUAL(mr_mode_for(API_VERSION, FI_MR_BASIC | FI_MR_LOCAL), FI_MR_BASIC);
     EQUAL(mr_mode_for(FI_VERSION(1, 4), FI_MR_UNSPEC), FI_MR_SCALABLE);
@@ -152,7 +152,7 @@ TEST(parameters__are_listed_with_help_and_without_the_secret)
 GROUP(negotiation, CASE(getinfo__offers_one_reliable_endpoint_with_no_mode),
       CASE(getinfo__gives_no_primary_capability_that_was_not_asked_for),
       CASE(getinfo__echoes_what_an_mpi_asks_for),
-      CASE(getinfo__keeps_only_the_registration_modes_that_change_addresses),
+      CASE(getinfo__needs_no_registration_mode_and_follows_the_old_ones),
       CASE(getinfo__refuses_what_does_not_hold),
       CASE(parameter__overrides_its_variable_and_is_checked),
       CASE(parameters__are_listed_with_help_and_without_the_secret))

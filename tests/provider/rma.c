@@ -38,7 +38,7 @@ TEST(rma__moves_each_length_by_offset)
 
 TEST(rma__moves_each_length_by_virtual_address)
 {
-    pair_open((struct wishes){ .mr_mode = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED });
+    pair_open((struct wishes){ .mr_mode = FI_MR_BASIC });
     write_and_read_each_length((uintptr_t)landed);
 }
 

@@ -20,7 +20,7 @@ enum { THREADS = 3, ROUNDS = 120, ADDITIONS = 200 };
 static atomic_bool is_over;
 static uint64_t key;
 
-static void run_threads(void *(*work)(void *number), void *(*beside)(void *unused))
+static void run_together(void *(*work)(void *number), void *(*beside)(void *unused))
 {
     pthread_t threads[THREADS + 1];
 
@@ -86,7 +86,7 @@ static void *sleep_on_the_queue(void *unused)
 TEST(threads__share_an_endpoint_and_its_queues_with_a_sleeper)
 {
     pair_open((struct wishes){ 0 });
-    run_threads(exchange_messages, sleep_on_the_queue);
+    run_together(exchange_messages, sleep_on_the_queue);
     expect_nothing(receiver->rx);
     expect_nothing(sender->tx);
 }
@@ -140,7 +140,7 @@ TEST(threads__add_atomically_while_objects_come_and_go)
 {
     pair_open((struct wishes){ .has_counters = true });
     key = fi_mr_key(node_register(receiver, landed, 8, REMOTE_ACCESS));
-    run_threads(add_ones, open_and_close);
+    run_together(add_ones, open_and_close);
     EQUAL(fi_cntr_read(sender->counters[READS]), THREADS * ADDITIONS);
     EQUAL(fi_cntr_read(receiver->counters[REMOTE_READS]), THREADS * ADDITIONS);
 }
@@ -163,7 +163,7 @@ static void *send_rounds(void *unused)
 TEST(threads__all_wake_from_one_counter)
 {
     pair_open((struct wishes){ .has_counters = true });
-    run_threads(wait_for_the_count, send_rounds);
+    run_together(wait_for_the_count, send_rounds);
     expect_many_done(receiver->rx, ROUNDS);
 }
 
