@@ -33,7 +33,7 @@ enum { MOST_QUEUE_SIZE = MIB, MOST_OBJECTS = 64 * KIB, MOST_ENDPOINTS = 4 * KIB 
      FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR |                \
      FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
-#define PROTOCOL (FI_PROV_SPECIFIC | 0x617073)
+#define PROTOCOL 0x80617073U /* the top bit makes it a provider's own */
 #define GENERIC_TAG_FORMAT UINT64_C(0xaaaaaaaaaaaaaaaa)
 
 uint64_t info_complete_caps(uint64_t caps)
@@ -179,11 +179,15 @@ static int choose_mr_mode(uint32_t version, const struct fi_domain_attr *hint)
 {
     int old_mode = hint->mr_mode & ~FI_MR_LOCAL;
 
+<<<<<<< Updated upstream
     if (hint->domain)
         return domain_of(hint->domain)->mr_mode;
     if (old_mode == FI_MR_BASIC || old_mode == FI_MR_SCALABLE)
+=======
+    if (old_mode == OLD_MODE_BASIC || old_mode == OLD_MODE_SCALABLE)
+>>>>>>> Stashed changes
         return old_mode;
-    return version < FI_VERSION(1, 5) ? FI_MR_SCALABLE : 0;
+    return version < FI_VERSION(1, 5) ? OLD_MODE_SCALABLE : 0;
 }
 
 /* Every level of threading and progress is met by the highest, which is what we give. */

@@ -3,6 +3,9 @@
 
 #include "fabric/fabric.h"
 
+/* FI_MR_BASIC and FI_MR_SCALABLE, at whose mere mention libfabric 2's headers warn. */
+enum { OLD_MODE_BASIC = 1, OLD_MODE_SCALABLE = 2 };
+
 /* The provider's part of fi_getinfo(). */
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
              const struct fi_info *hints, struct fi_info **out);

@@ -8,8 +8,9 @@ static void end_event(struct fabric_ep *ep, struct operation *operation)
     if (--operation->events)
         return;
     uint64_t flags = operation->flags;
-    struct completion completion = { .entry = { operation->context, flags, operation->length },
-                                     .error = operation->error };
+    struct completion completion = {
+        .entry = { operation->context, flags, .len = operation->length }, .error = operation->error
+    };
 
     report_count(ep,
                  flags & FI_SEND   ? COUNT_SEND

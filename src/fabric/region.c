@@ -154,7 +154,12 @@ static int region_open_vector(struct fid *parent, const struct iovec *parts, siz
                               uint64_t access, uint64_t offset, uint64_t key, uint64_t flags,
                               struct fid_mr **out, void *context)
 {
-    struct fi_mr_attr attr = { parts, count, access, offset, key, .context = context };
+    struct fi_mr_attr attr = { .mr_iov = parts,
+                               .iov_count = count,
+                               .access = access,
+                               .offset = offset,
+                               .requested_key = key,
+                               .context = context };
 
     return region_open(parent, &attr, flags, out);
 }
