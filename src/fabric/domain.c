@@ -56,14 +56,9 @@ int domain_open(struct fid_fabric *parent, struct fi_info *info, struct fid_doma
     *domain = (struct domain){
         .fid = { { FI_CLASS_DOMAIN, context, &domain_fid_ops }, &domain_ops, &region_ops },
         .fabric = container_of(parent, struct fabric, fid),
-<<<<<<< Updated upstream
         .mr_mode = mode,
-        .has_virtual_addresses = mode == FI_MR_BASIC || mode & FI_MR_VIRT_ADDR,
-        .chooses_keys = mode == FI_MR_BASIC || mode & FI_MR_PROV_KEY,
-=======
         .has_virtual_addresses = mode == OLD_MODE_BASIC || mode & FI_MR_VIRT_ADDR,
         .chooses_keys = mode == OLD_MODE_BASIC || mode & FI_MR_PROV_KEY,
->>>>>>> Stashed changes
         .has_gpu = info->caps & FI_HMEM,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .regions_mutex = PTHREAD_MUTEX_INITIALIZER,

@@ -179,13 +179,9 @@ static int choose_mr_mode(uint32_t version, const struct fi_domain_attr *hint)
 {
     int old_mode = hint->mr_mode & ~FI_MR_LOCAL;
 
-<<<<<<< Updated upstream
     if (hint->domain)
         return domain_of(hint->domain)->mr_mode;
-    if (old_mode == FI_MR_BASIC || old_mode == FI_MR_SCALABLE)
-=======
     if (old_mode == OLD_MODE_BASIC || old_mode == OLD_MODE_SCALABLE)
->>>>>>> Stashed changes
         return old_mode;
     return version < FI_VERSION(1, 5) ? OLD_MODE_SCALABLE : 0;
 }
