@@ -170,14 +170,18 @@ void initiator_take_reply(struct fabric_ep *ep, const struct ptl_msg *reply,
     stop_awaiting_reply(ep, operation, error);
 }
 
-/* No reply follows the bytes of a read, and none need follow those of a write that has failed. */
+/* No reply follows the bytes of a read, and none need follow those of a write that has failed.
+ * A write's reply has the last word, since its target may leave before it acknowledges the bytes.
+ */
 void initiator_end_request(struct fabric_ep *ep, struct operation *operation,
                            const struct request *request)
 {
     bool is_read = is_bulk(operation, RMA_READ);
+    bool is_answered = operation->type == OPERATION_ONE_SIDED && !is_read && !operation->header.id;
 
     operation->bulk = NULL;
-    operation_fail(operation, request->msg.status);
+    if (!is_answered)
+        operation_fail(operation, request->msg.status);
     if (is_read && !operation->error)
         operation->error =
             io_vector_scatter(ep, &operation->destination, operation->data, operation->length);

@@ -73,7 +73,13 @@ static int receive_as_operation(struct fabric_ep *ep, const struct receive *rece
     return error;
 }
 
-/* A claimed message is kept in the user's struct fi_context. */
+static int receive_plainly(struct fabric_ep *ep, const struct receive *receive)
+{
+    return receive->destination.count > 1 ? receive_as_operation(ep, receive, OPERATION_RECEIVE)
+                                          : receive_in_place(ep, receive);
+}
+
+/* A claimed message is kept in the user's struct fi_context, until it is received. */
 static void **claim_in(void *context)
 {
     return &((struct fi_context *)context)->internal[0];
@@ -119,10 +125,12 @@ static int receive_claimed(struct fabric_ep *ep, struct receive *receive, uint64
     if (!receive->claimed || receive->claimed->mq != &ep->core.mq ||
         receive->claimed->state != REQUEST_PROBED)
         return -FI_EINVAL;
-    if (flags & FI_DISCARD)
-        return receive_as_operation(ep, receive, OPERATION_DISCARD);
-    return receive->destination.count > 1 ? receive_as_operation(ep, receive, OPERATION_RECEIVE)
-                                          : receive_in_place(ep, receive);
+    int error = flags & FI_DISCARD ? receive_as_operation(ep, receive, OPERATION_DISCARD)
+                                   : receive_plainly(ep, receive);
+
+    if (!error)
+        *claim_in(receive->context) = NULL;
+    return error;
 }
 
 static int choose_receive(struct fabric_ep *ep, struct receive *receive, fi_addr_t address,
@@ -143,8 +151,7 @@ static int choose_receive(struct fabric_ep *ep, struct receive *receive, fi_addr
         return peek(ep, receive, flags);
     if (flags & FI_MULTI_RECV)
         return receive_as_operation(ep, receive, OPERATION_MULTI_RECEIVE);
-    return receive->destination.count > 1 ? receive_as_operation(ep, receive, OPERATION_RECEIVE)
-                                          : receive_in_place(ep, receive);
+    return receive_plainly(ep, receive);
 }
 
 static int check_flags(uint64_t flags, enum message_kind kind, const struct fi_msg_tagged *message)
