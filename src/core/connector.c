@@ -36,6 +36,7 @@ void connector_start(struct connect *connect)
         if (peer && !peer->connects++ && peer->state == PEER_DOWN)
             peer_set_idle(peer);
         target->peer = peer;
+        target->session = peer ? peer->session : 0;
     }
 }
 
@@ -215,10 +216,14 @@ enum status connector_finish(struct connect *connect)
     return worst ? worst->result : STATUS_OK;
 }
 
+/* A link may have come and gone since the last housekeeping, and that is no failure to connect. */
 static void finish_unattended(struct connect *connect, bool quietly)
 {
+    const struct connect_target *target = &connect->targets[0];
+    bool was_up = target->peer && target->peer->session != target->session;
+
     list_remove(&connect->link);
-    if (connector_finish(connect) && !quietly)
+    if (connector_finish(connect) && !was_up && !quietly)
         log_warning("%s", connect->failure.text);
     free(connect);
 }

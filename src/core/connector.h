@@ -8,6 +8,7 @@
 struct connect_target {
     epid_t epid;
     bool is_wanted;
+    uint32_t session;   /* the peer's, at the start */
     enum status result; /* once finished */
     struct peer *peer;  /* NULL if not wanted, or without memory; once finished, unless connected */
 };

@@ -8,7 +8,7 @@ endif()
 add_executable(provider-suite addresses.c arguments.c arithmetic.c atomics.c child.c counters.c
   deaths.c floods.c gpu.c huge.c leaving.c levels.c main.c messages.c multi_receive.c naming.c
   negotiation.c probes.c queues.c rig.c rma.c threads.c)
-target_compile_options(provider-suite PRIVATE -Wno-deprecated-declarations) # in libfabric 2's headers
+target_compile_options(provider-suite PRIVATE -Wno-deprecated-declarations) # for libfabric 2
 target_link_libraries(provider-suite PRIVATE PkgConfig::FABRIC PkgConfig::CMOCKA cuda-declared
   Threads::Threads ${CMAKE_DL_LIBS} m)
 add_dependencies(provider-suite anypsm-fi)
@@ -30,14 +30,18 @@ set(shm PSM2_DEVICES=self,shm)
 set(udp PSM2_DEVICES=self,hfi PSM2_HAL=udp PSM2_UDP_IFACE=lo)
 set(data messages probes multi_receive rma atomics counters)
 set(pairs ${data} queues addresses levels floods leaving threads)
+set(isolated ${PROJECT_SOURCE_DIR}/tests/support/loopback-only)
 set(with_driver ${PROJECT_SOURCE_DIR}/tests/cuda/with-driver $<TARGET_FILE:cuda-probe>
   $<TARGET_FILE_DIR:cuda-standin>)
 
 add_provider_test(provider-self SET PSM2_DEVICES=self GROUPS --self ${data})
 add_provider_test(provider-shm SET ${shm} GROUPS ${pairs} deaths negotiation arguments naming)
-add_provider_test(provider-udp SET ${udp} GROUPS ${pairs} deaths)
+add_provider_test(provider-udp SET ${udp} GROUPS ${pairs})
+# Elsewhere, another test might be given the port of a dead peer.
+add_provider_test(provider-udp-deaths SET ${udp} WRAPPER ${isolated} GROUPS deaths)
 add_provider_test(provider-udp-loss SET ${udp} PSM2_FAULT_RECVLOST=50 GROUPS ${data} levels leaving)
-add_provider_test(provider-unnamed SET FI_PROVIDER=^psm,psm2,psm3,verbs GROUPS naming)
+add_provider_test(provider-unnamed SET FI_PROVIDER=^psm,psm2,psm3,verbs WRAPPER ${isolated}
+  GROUPS naming)
 
 foreach(transport shm udp)
   add_provider_test(provider-gpu-${transport} SET ${${transport}} WRAPPER ${with_driver} GROUPS gpu)
@@ -45,8 +49,8 @@ foreach(transport shm udp)
   if(ANYPSM_SANITIZE STREQUAL "thread")
     add_provider_test(threads-provider-${transport} SET ${${transport}} GROUPS threads)
   elseif(NOT ANYPSM_SANITIZE) # A sanitized provider cannot go into these.
-    add_test(NAME provider-utilities-${transport} COMMAND
-      ${PROJECT_SOURCE_DIR}/tests/support/loopback-only ${CMAKE_CURRENT_SOURCE_DIR}/utilities)
+    add_test(NAME provider-utilities-${transport} COMMAND ${isolated}
+      ${CMAKE_CURRENT_SOURCE_DIR}/utilities)
     set_tests_properties(provider-utilities-${transport} PROPERTIES
       ENVIRONMENT "${provider};${${transport}}" SKIP_RETURN_CODE 77 TIMEOUT 600)
   endif()

@@ -1,6 +1,9 @@
 /* What was injected arrives, however soon its sender leaves. */
 #include "child.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 enum { COUNT = 900, LENGTH = KIB };
 
 /* All of this is likely to be posted before the connect has ended. */
@@ -106,7 +109,30 @@ TEST(close__with_all_kinds_under_way_reports_none_of_them)
     expect_error(receiver->rx, NULL, FI_EHOSTUNREACH);
 }
 
-GROUP(leaving, CASE(injects__survive_an_exit), CASE(injects__survive_a_close),
+/* The wait lets the sender's housekeeping look at its connect. */
+TEST(close__right_after_the_connect_is_no_failure_to_connect)
+{
+    int log = memfd_create("stderr", MFD_CLOEXEC), saved = dup(STDERR_FILENO);
+    struct fi_cq_tagged_entry entry;
+    char text[4 * KIB] = "";
+
+    pair_connect();
+    dup2(log, STDERR_FILENO);
+    int closed = fi_close(&receiver->ep->fid);
+    ssize_t waited = fi_cq_sread(sender->tx, &entry, 1, NULL, 50);
+
+    receiver->ep = NULL;
+    dup2(saved, STDERR_FILENO);
+    assert_true(pread(log, text, sizeof(text) - 1, 0) >= 0);
+    close(log);
+    close(saved);
+    OK(closed);
+    EQUAL(waited, -FI_EAGAIN);
+    assert_null(strstr(text, "cannot connect"));
+}
+
+GROUP(leaving, CASE(close__right_after_the_connect_is_no_failure_to_connect),
+      CASE(injects__survive_an_exit), CASE(injects__survive_a_close),
       CASE(injects__behind_a_fence_survive_an_exit),
       CASE(write__succeeds_though_its_target_closes_at_once),
       CASE(close__with_all_kinds_under_way_reports_none_of_them))
