@@ -180,6 +180,29 @@ static void atomics(void)
     MPI_Win_free(&window);
 }
 
+/* Open MPI 4.1.4's osc rdma has a fault in each of these. */
+static void swap_and_fetch_with_gaps(void)
+{
+    const long zero = 0, seven = 7, added[2] = { 10, 20 };
+    long exposed[2] = { 0, 3 }, fetched[3] = { -1, -1, -1 }, old = -1;
+    MPI_Datatype every_other;
+    MPI_Win window;
+
+    MPI_Type_vector(2, 1, 2, MPI_LONG, &every_other);
+    MPI_Type_commit(&every_other);
+    MPI_Win_create(exposed, sizeof(exposed), sizeof(long), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    MPI_Win_fence(0, window);
+    MPI_Compare_and_swap(&seven, &zero, &old, MPI_LONG, rank, 0, window);
+    MPI_Win_fence(0, window);
+    MPI_Get_accumulate(added, 2, MPI_LONG, fetched, 1, every_other, right, 0, 2, MPI_LONG, MPI_SUM,
+                       window);
+    MPI_Win_fence(0, window);
+    EXPECT(old == 0 && exposed[0] == 17 && exposed[1] == 23);
+    EXPECT(fetched[0] == 7 && fetched[1] == -1 && fetched[2] == 3);
+    MPI_Win_free(&window);
+    MPI_Type_free(&every_other);
+}
+
 static int count_ranks_on_this_host(void)
 {
     char own[MPI_MAX_PROCESSOR_NAME] = "", other[MPI_MAX_PROCESSOR_NAME];
@@ -239,6 +262,7 @@ int main(int argc, char **argv)
     }
     cancelled_receive_takes_nothing();
     atomics();
+    swap_and_fetch_with_gaps();
     shared_window();
 
     printf("rank %d of %d passed\n", rank, ranks);

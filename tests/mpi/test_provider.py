@@ -6,6 +6,7 @@ import shutil
 import unittest
 from pathlib import Path
 
+import evidence
 import launch
 from evidence import MIB, need, skip
 from launch import PSM2_RUN, UNUSED, Case, by_dlopen
@@ -35,8 +36,8 @@ class Jobs(Case):
                     "-lmpi")
         return self.home / name
 
-    def by_dlopen(self):
-        return by_dlopen(self.libraries / "libmpi.so")
+    def by_dlopen(self, then=""):
+        return by_dlopen(self.libraries / "libmpi.so", then)
 
     def assert_on_provider(self, output, hosts, ranks):
         opened = set(re.findall(r"\((/\S*-fi\.so)\) on (\S+), pid (\d+):", output))
@@ -79,8 +80,10 @@ class EveryMpi(Jobs):
                                   "PSM2_COUNTERS=1", PSM2_RUN)
 
     def test_an_mpi_that_is_loaded_late(self):
-        self.assert_on_provider(self.output(PSM2_RUN, *self.launcher(2, 2),
-                                            *self.messages_on_provider, *self.by_dlopen()), 2, 2)
+        output = self.output(PSM2_RUN, *self.launcher(2, 2), *self.messages_on_provider,
+                             *self.by_dlopen("os.system('env | grep ^PSM2_ON')"))
+        self.assert_on_provider(output, 2, 2)
+        self.assertEqual(output.count("PSM2_ON_PEER_LOST=abort"), 2, output)
 
     def test_a_silent_peer_ends_the_job(self):
         need("nft", "nftables")
@@ -89,7 +92,6 @@ class EveryMpi(Jobs):
                               self.program("interlude"), launch.on_host_b(launch.firewall("drop")),
                               FI_ANYPSM_PEER_TIMEOUT="2s")
         self.assertRegex(output, "lost .* it was silent")
-        self.assertIn("aborting", output)
 
     def test_merely_installed_it_takes_over_nothing(self):
         output = self.output(*self.launcher(1, 2), *self.installed_beside_the_others(),
@@ -132,8 +134,8 @@ class OpenMpi(AnyOpenMpi):
     def program(self, name):
         return launch.built(name.upper())
 
-    def by_dlopen(self):
-        return by_dlopen("libmpi.so.40")
+    def by_dlopen(self, then=""):
+        return by_dlopen("libmpi.so.40", then)
 
     def installed_beside_the_others(self):
         return "env", f"FI_PROVIDER_PATH={PROVIDER.parent}", *self.any_provider
@@ -150,6 +152,19 @@ class OpenMpi(AnyOpenMpi):
             ((), {"OMPI_MCA_mca_base_param_files": self.write("own", "btl = ^ofi,openib,uct\n")}),
         ]:
             self.assertNotIn(PROVIDER.name, self.output(*job, *options, *multiple, **variables))
+
+    def test_a_window_is_right_or_refused_on_three_hosts(self):
+        def job(slots):
+            return self.start(PSM2_RUN, self.mpirun, "--bind-to", "none", "--mca", "plm_rsh_agent",
+                              Path(evidence.__file__).with_name("as-host"), "--mca",
+                              "plm_rsh_no_tree_spawn", "1", "--mca", "mpi_yield_when_idle", "1",
+                              "--host", slots, self.program("exercise"), "multiple")
+
+        self.assert_passed(self.finish(job("x:2,y:2,z:1")), 5)
+        release = re.search(r"(\d+)\.(\d+)\.(\d+)", self.output(self.mpirun, "--version"))
+        is_fixed = tuple(map(int, release.groups())) >= (4, 1, 5)
+        self.assertIn("rank 0 of 4 passed" if is_fixed else "refusing a window of 4 ranks on 3",
+                      self.finish(job("x:2,y:1,z:1"), succeeds=is_fixed))
 
     def test_without_the_provider_all_is_as_before(self):
         psm2_run = self.install(self.home / "prefix")

@@ -13,8 +13,8 @@ target_include_directories(psm2-run-rank PUBLIC ${PROJECT_SOURCE_DIR}/src/base)
 set_target_properties(psm2-run-rank PROPERTIES
   POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 
-add_library(psm2-run-shim MODULE btl_ofi.c choice.c endpoint.c libraries.c pml_cm.c provider.c
-  shim.c spawn.c unused.c variables.c)
+add_library(psm2-run-shim MODULE btl_ofi.c choice.c endpoint.c libraries.c osc_rdma.c pml_cm.c
+  provider.c shim.c spawn.c unused.c variables.c)
 target_include_directories(psm2-run-shim PRIVATE
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(psm2-run-shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${private_build_dir})

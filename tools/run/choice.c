@@ -8,8 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define OPEN_MPI "Open MPI v"
 #define INTEL_MPI "Intel(R) MPI Library "
+
+enum {
+    FIRST_OF_4 = RELEASE(4, 0, 0),
+    OSC_RDMA_FIXED = RELEASE(4, 1, 5),
+    FIRST_OF_5 = RELEASE(5, 0, 0)
+};
 
 static bool is_given(const char *name)
 {
@@ -21,15 +26,15 @@ static bool is_given(const char *name)
 /* @list is the providers that the MPI itself was given, if any. Returns whether ours is chosen. */
 static bool choose_provider(const char *list)
 {
+    static char chosen[256];
+
     if (*list && !list_names(list, PROVIDER))
         return false;
     if (is_given("FI_PROVIDER"))
         return list_names(variable_of_user("FI_PROVIDER"), PROVIDER);
-    const char *chosen = *list ? strdup(list) : PROVIDER;
-
-    if (chosen)
-        variable_set_default("FI_PROVIDER", chosen);
-    return chosen != NULL;
+    snprintf(chosen, sizeof(chosen), "%s", *list ? list : PROVIDER);
+    variable_set_default("FI_PROVIDER", chosen);
+    return true;
 }
 
 /* Open MPI has three names for each of its lists of providers. */
@@ -65,18 +70,19 @@ static void set_open_mpi_default(const char *name, const char *value)
 /* Version 5 takes mtl ofi and btl ofi by itself, once it has the provider. Version 4 has mtl psm2
  * and osc pt2pt, and needs the provider only for windows under MPI_THREAD_MULTIPLE. Debian turns
  * its btl ofi off, with the two others that are named here. */
-static void choose_for_open_mpi(void *mpi, unsigned long major)
+static void choose_for_open_mpi(void *mpi, unsigned long release)
 {
     const bool *is_multiple = library_find_variable(mpi, "ompi_mpi_thread_multiple");
-    bool is_on_us = !open_mpi_is_denied("pml", "cm") &&
-                    !(open_mpi_is_denied("mtl", "psm2") && open_mpi_is_denied("mtl", "ofi"));
+    bool may_use_us = !open_mpi_is_denied("pml", "cm");
+    bool needs_mtl = release >= FIRST_OF_5 && may_use_us && !open_mpi_is_denied("mtl", "ofi");
     bool is_asked_for = open_mpi_is_given("mtl", "ofi") || open_mpi_is_given("btl", "ofi") ||
                         list_names(open_mpi_providers("include").text, PROVIDER);
-    bool needs_btl =
-        major == 4 && is_on_us && is_multiple && *is_multiple && !open_mpi_is_denied("btl", "ofi");
+    bool needs_btl = release >= FIRST_OF_4 && release < FIRST_OF_5 && is_multiple && *is_multiple &&
+                     may_use_us &&
+                     !(open_mpi_is_denied("mtl", "psm2") && open_mpi_is_denied("mtl", "ofi")) &&
+                     !open_mpi_is_denied("btl", "ofi");
 
-    if (!(is_asked_for || needs_btl || (major > 4 && is_on_us)) ||
-        libfabric_state() == LIBFABRIC_TOO_OLD ||
+    if (!(is_asked_for || needs_btl || needs_mtl) || libfabric_state() == LIBFABRIC_TOO_OLD ||
         list_names(open_mpi_providers("exclude").text, PROVIDER) ||
         !choose_provider(open_mpi_providers("include").text))
         return;
@@ -84,6 +90,8 @@ static void choose_for_open_mpi(void *mpi, unsigned long major)
         set_open_mpi_default("OMPI_MCA_btl", "^uct,openib");
         set_open_mpi_default("OMPI_MCA_osc_rdma_mtls", "none");
     }
+    if (needs_btl && release < OSC_RDMA_FIXED)
+        osc_rdma_guard_windows();
     btl_ofi_skip_sleep();
 }
 
@@ -133,8 +141,8 @@ static bool starts_with(const char *text, const char *start)
 
 static void choose_by_version(void *mpi, const char *version)
 {
-    if (starts_with(version, OPEN_MPI))
-        choose_for_open_mpi(mpi, strtoul(version + strlen(OPEN_MPI), NULL, 10));
+    if (open_mpi_release(version))
+        choose_for_open_mpi(mpi, open_mpi_release(version));
     else if (starts_with(version, INTEL_MPI))
         choose_for_intel_mpi(version + strlen(INTEL_MPI));
     else
@@ -148,8 +156,11 @@ bool choose_for_mpi(const char *question)
     if (!mpi)
         return false;
     const char *version = library_mpi_version(mpi);
-    bool is_own_question = starts_with(version, OPEN_MPI) == starts_with(question, "OMPI_");
+    unsigned long release = open_mpi_release(version);
+    bool is_own_question = (release != 0) == starts_with(question, "OMPI_");
 
+    if (is_own_question && release && release < OSC_RDMA_FIXED)
+        set_open_mpi_default("OMPI_MCA_osc_rdma_network_max_amo", "0"); /* see osc_rdma.c */
     if (is_own_question && provider_is_installed()) {
         rank_abort_on_lost_peer();
         choose_by_version(mpi, version);

@@ -101,6 +101,20 @@ const char *library_mpi_version(void *mpi)
     return *version || (describe && !describe(version, &length)) ? version : "of unknown make";
 }
 
+unsigned long open_mpi_release(const char *version)
+{
+    static const char prefix[] = "Open MPI v";
+    unsigned long release = 0;
+
+    if (strncmp(version, prefix, strlen(prefix)) != 0)
+        return 0;
+    char *rest = (char *)version + strlen(prefix);
+
+    for (int part = 0; part < 3; part++, rest++)
+        release = (release << 8) + strtoul(rest, &rest, 10);
+    return release;
+}
+
 struct mpich_device mpich_device(const char *version)
 {
     const char *line = strstr(version, "ICH Device:"); /* MPICH's or MVAPICH's */

@@ -9,7 +9,8 @@
 enum { TYPE_IS_CONTIGUOUS = 0x10, TYPE_HAS_NO_GAPS = 0x20 };
 enum { SEND_BUFFERED = 2 };
 enum { REQUEST_ACTIVE = 2, REQUEST_COMPLETED = 1 };
-enum { OMPI_OUT_OF_RESOURCE = -2 };
+enum { OMPI_OUT_OF_RESOURCE = -2, OMPI_NOT_SUPPORTED = -8 };
+enum { COMM_TYPE_SHARED = 0 };
 
 /* The start of what an MPI_Datatype points to. */
 struct datatype {
@@ -74,3 +75,13 @@ int mca_pml_base_select(bool progress_threads, bool mpi_threads);
 /* The root of MPI_Comm_spawn() or MPI_Comm_spawn_multiple() starts the new job with this. */
 int ompi_dpm_spawn(int count, const char **commands, char ***arguments, const int *ranks,
                    const void *infos, const char *port);
+
+/* btl ofi's compare-and-swap. */
+int mca_btl_ofi_acswap(void *btl, void *peer, void *result, uint64_t target, void *result_handle,
+                       void *target_handle, uint64_t compare, uint64_t value, int flags, int order,
+                       void *callback, void *context, void *data);
+
+/* Every new window passes through this. After @comm, version 4 has three arguments of at most a
+ * word each, and version 5 has two. */
+int ompi_osc_base_select(void *window, void **base, size_t size, int unit, void *comm, void *sixth,
+                         void *seventh, void *eighth);

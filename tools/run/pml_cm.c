@@ -17,8 +17,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define RELEASE(major, minor, patch) (((major) << 16) + ((minor) << 8) + (patch))
-
 enum { FIRST_KNOWN = RELEASE(4, 0, 1), FIRST_FIXED = RELEASE(4, 1, 6) };
 
 /* Set once, within MPI_Init(). */
@@ -130,23 +128,6 @@ static bool replace_persistent_sends(void *libmpi)
     return true;
 }
 
-/* Returns 0 if libmpi does not call itself Open MPI. */
-static unsigned long find_release(void *libmpi)
-{
-    static const char prefix[] = "Open MPI v";
-    int (*describe)(char *, int *) =
-        (int (*)(char *, int *))dlsym(libmpi, "PMPI_Get_library_version");
-    char text[8192] = "", *rest = text + strlen(prefix);
-    unsigned long release = 0;
-    int length;
-
-    if (!describe || describe(text, &length) || strncmp(text, prefix, strlen(prefix)) != 0)
-        return 0;
-    for (int part = 0; part < 3; part++, rest++)
-        release = (release << 8) + strtoul(rest, &rest, 10);
-    return release;
-}
-
 static void warn_of_wrong_data(unsigned long release)
 {
     if (!rank_warns_for_job())
@@ -162,7 +143,7 @@ static void warn_of_wrong_data(unsigned long release)
 
 static void repair_or_warn(void *libmpi)
 {
-    unsigned long release = find_release(libmpi);
+    unsigned long release = open_mpi_release(library_mpi_version(libmpi));
 
     if (!release || release >= FIRST_FIXED)
         return;

@@ -27,6 +27,10 @@ void *library_open_mpi(void);
 /* What MPI_Get_library_version() says. */
 const char *library_mpi_version(void *mpi);
 
+/* As RELEASE() makes it; 0 if @version is not that of an Open MPI. */
+#define RELEASE(major, minor, patch) (((major) << 16) + ((minor) << 8) + (patch))
+unsigned long open_mpi_release(const char *version);
+
 /* Such as "ch4:ucx ofi"; empty if @version is not that of an MPICH or an MVAPICH. */
 struct mpich_device {
     char name[32];
@@ -54,6 +58,7 @@ bool choose_for_mpi(const char *question);
 const char *mpich_setting(const char *name);
 
 void btl_ofi_skip_sleep(void);
+void osc_rdma_guard_windows(void);
 
 bool provider_is_installed(void);
 
