@@ -108,14 +108,23 @@ static int report_peek(struct fabric_ep *ep, struct receive *receive, struct req
     return 0;
 }
 
-/* The lock is let go meanwhile, so that a peek in vain may yield the CPU. */
+/* The lock is let go meanwhile, so that a peek in vain may yield the CPU.
+ *
+ * A plain peek at any source leaves what its own pass brings in for the next one.  MPICH's
+ * MPI_Dist_graph_create probes and then receives, both from any source, and gets a wrong graph if
+ * we answer before it has polled its own shared memory. */
 static int peek(struct fabric_ep *ep, struct receive *receive, uint64_t flags)
 {
-    fabric_ep_unlock(ep);
-    struct request *message = ep_probe(&ep->core, &receive->pattern);
+    struct request *message = mq_find_unexpected(&ep->core.mq, &receive->pattern);
 
+    if (message)
+        return report_peek(ep, receive, message, flags);
+    fabric_ep_unlock(ep);
+    message = ep_probe(&ep->core, &receive->pattern);
     if (!message)
         lock_acquire(&ep->core.lock);
+    if (!receive->pattern.source && !(flags & (FI_CLAIM | FI_DISCARD)))
+        message = NULL;
     return report_peek(ep, receive, message, flags);
 }
 
