@@ -184,6 +184,7 @@ class OpenMpi5(AnyOpenMpi):
         self.assert_told("FI_PROVIDER=tcp; remove that", FI_PROVIDER="tcp")
         self.assert_told("pml=ob1", "--mca", "pml", "ob1")
         self.assert_told(r"mtl=\^ofi", "--mca", "mtl", "^ofi")
+        self.assert_told("--with-ft", "--with-ft", "ulfm")
 
     def test_a_pml_that_wins_unasked_is_named(self):
         self.assertRegex(self.output(PSM2_RUN, *self.launcher(1, 2), "--mca", "pml_ob1_priority",

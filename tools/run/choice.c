@@ -61,6 +61,13 @@ static bool open_mpi_is_denied(const char *framework, const char *component)
     return list_excludes(mca_user_value(&mca_ompi, framework).text, component);
 }
 
+bool open_mpi_tolerates_faults(void)
+{
+    struct mca_value value = mca_user_value(&mca_ompi, "mpi_ft_enable");
+
+    return *value.text && !strchr("0fFnNdD", *value.text);
+}
+
 static void set_open_mpi_default(const char *name, const char *value)
 {
     if (!mca_user_value(&mca_ompi, name + strlen(mca_ompi.prefix)).is_set)
@@ -73,7 +80,7 @@ static void set_open_mpi_default(const char *name, const char *value)
 static void choose_for_open_mpi(void *mpi, unsigned long release)
 {
     const bool *is_multiple = library_find_variable(mpi, "ompi_mpi_thread_multiple");
-    bool may_use_us = !open_mpi_is_denied("pml", "cm");
+    bool may_use_us = !open_mpi_is_denied("pml", "cm") && !open_mpi_tolerates_faults();
     bool needs_mtl = release >= FIRST_OF_5 && may_use_us && !open_mpi_is_denied("mtl", "ofi");
     bool is_asked_for = open_mpi_is_given("mtl", "ofi") || open_mpi_is_given("btl", "ofi") ||
                         list_names(open_mpi_providers("include").text, PROVIDER);

@@ -57,6 +57,9 @@ bool choose_for_mpi(const char *question);
 /* The value of one of MPICH's variables, which has several prefixes; empty if unset. */
 const char *mpich_setting(const char *name);
 
+/* Whether it was started --with-ft, which needs pml ob1 and ranks that outlive a lost peer. */
+bool open_mpi_tolerates_faults(void);
+
 void btl_ofi_skip_sleep(void);
 void osc_rdma_guard_windows(void);
 

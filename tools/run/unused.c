@@ -66,7 +66,9 @@ static void explain_openmpi(FILE *line)
     struct mca_value mtls = mca_user_value(&mca_ompi, "mtl");
     bool has_psm2 = mtl_psm2_has_looked();
 
-    if (list_excludes(pmls.text, "cm"))
+    if (open_mpi_tolerates_faults())
+        fputs("Open MPI was started --with-ft, which needs its own transports", line);
+    else if (list_excludes(pmls.text, "cm"))
         fprintf(line, "Open MPI was given pml=%.40s; remove that, or use --mca pml cm", pmls.text);
     else if (!has_psm2 && list_excludes(mtls.text, "ofi"))
         fprintf(line, "Open MPI was given mtl=%.40s; remove that", mtls.text);
