@@ -86,7 +86,7 @@ struct config {
     bool tid_cache;
     bool suppress_headers;
     bool share_contexts;
-    uint32_t ranks_per_context;
+    uint32_t ranks_per_context, endpoints_per_rank;
     uint32_t contexts_per_job;
     uint32_t local_ranks[CONFIG_HINTS], local_rank[CONFIG_HINTS]; /* the first that is set counts */
 };

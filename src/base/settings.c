@@ -122,6 +122,8 @@ const struct setting settings[] = {
       .help = "Share the adapter's contexts when local ranks outnumber them." },
     { "PSM2_RANKS_PER_CONTEXT", NUMBER(ranks_per_context, 1, 8),
       .help = "Processes to put on each context; unset, as few as will do." },
+    { "PSM2_ENDPOINTS_PER_RANK", NUMBER(endpoints_per_rank, 1, 64), .preset = "1",
+      .help = "Endpoints that each local rank will open, for the sharing of contexts." },
     { "PSM2_MAX_CONTEXTS_PER_JOB", NUMBER(contexts_per_job, 0, UINT16_MAX), .preset = "0",
       .help = "Contexts that the job's local ranks may take; 0 is all." },
     { "MPI_LOCALNRANKS", NUMBER(local_ranks[0], 0, MIB),

@@ -176,7 +176,7 @@ static uint32_t contexts_for_job(const struct choice *choice, const struct confi
 
     if (config->contexts_per_job)
         contexts = MIN(contexts, config->contexts_per_job);
-    return MAX(contexts, 1);
+    return MAX(contexts / config->endpoints_per_rank, 1);
 }
 
 static enum status plan_sharing(struct gen1_allocation *allocation, const struct choice *choice,

@@ -34,3 +34,12 @@ add_model_jobs(.no_tids MODEL sdma_packets>0 tid_packets=0 SET PSM2_TID=0)
 add_model_jobs(.shared RANKS 8 ${all_paths} --procs-per-node 64 --contexts 1 shared_contexts=1)
 add_model_jobs(.second_unit ${all_paths} --units 2 --unit-hidden 0 --renamed)
 add_model_jobs(.rails ${all_paths} --units 2 --separate-rails contexts=4 SET PSM2_MULTIRAIL=1)
+
+# Each rank opens two endpoints, though the adapter has only one context for each rank.
+if(TARGET anypsm-fi)
+  add_mpi_test(provider.model LONG
+    WRAPPER ${PROJECT_SOURCE_DIR}/tests/support/loopback-only
+      ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/gen1/on-model $<TARGET_FILE:psm2-model>
+      --procs-per-node 64 --contexts 4 shared_contexts=4 -- env PSM2_DEVICES=self,hfi
+    JOB exercise --thread-multiple --ranks 4)
+endif()

@@ -2,6 +2,7 @@
 #include "mca.h"
 #include "rank.h"
 #include "shim.h"
+#include "site_file.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -97,6 +98,9 @@ static void choose_for_open_mpi(void *mpi, unsigned long release)
         set_open_mpi_default("OMPI_MCA_btl", "^uct,openib");
         set_open_mpi_default("OMPI_MCA_osc_rdma_mtls", "none");
     }
+    if ((needs_btl || needs_mtl || open_mpi_is_given("btl", "ofi")) &&
+        !setting_is_given("PSM2_ENDPOINTS_PER_RANK", NULL, 0))
+        variable_set_default("PSM2_ENDPOINTS_PER_RANK", "2");
     if (needs_btl && release < OSC_RDMA_FIXED)
         osc_rdma_guard_windows();
     btl_ofi_skip_sleep();
