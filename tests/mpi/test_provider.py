@@ -115,7 +115,7 @@ class EveryMpi(Jobs):
 
 class AnyOpenMpi(EveryMpi):
     manuals_settings = ("OMPI_MCA_pml=cm", "OMPI_MCA_mtl=ofi", "OMPI_MCA_btl=self,ofi",
-                        "OMPI_MCA_osc=sm,rdma")
+                        "OMPI_MCA_osc=sm,rdma", "OMPI_MCA_osc_rdma_network_max_amo=0")
     any_provider = "OMPI_MCA_mtl=ofi", "OMPI_MCA_btl=self,tcp,ofi"
 
     def launcher(self, hosts, ranks):

@@ -274,7 +274,7 @@ class OtherHostOfVersion5(Case):
         need_two_hosts()
 
     def test_ranks_get_the_library_in_both_forms(self):
-        mpirun = [os.environ["ANYPSM_MPIRUN5"], *OtherHost.MPIRUN[1:]]
+        mpirun = [os.environ["ANYPSM_MPIRUN5"], *OtherHost.MPIRUN[1:], "--stdin", "none"]
         self.assertEqual(self.loaded(TWO_HOSTS, *mpirun), RIVAL.resolve())
         self.assertEqual(self.loaded(TWO_HOSTS, PSM2_RUN, *mpirun), LIBRARY)
         self.assertEqual(self.loaded(TWO_HOSTS, *mpirun, PSM2_RUN), LIBRARY)
