@@ -54,7 +54,10 @@ static void expect_on_gpu(size_t offset, const uint8_t *data, size_t length)
 static uint64_t expose_gpu(void)
 {
     struct iovec whole = { into, ROOM };
-    struct fi_mr_attr attr = { &whole, 1, REMOTE_ACCESS, .requested_key = 7,
+    struct fi_mr_attr attr = { .mr_iov = &whole,
+                               .iov_count = 1,
+                               .access = REMOTE_ACCESS,
+                               .requested_key = 7,
                                .iface = FI_HMEM_CUDA };
     struct fid_mr *region;
 

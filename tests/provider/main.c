@@ -4,10 +4,11 @@
 
 #include <stdio.h>
 
-#define GROUPS(X)                                                                              \
-    X(addresses)                                                                               \
-    X(arguments)                                                                               \
-    X(atomics) X(counters) X(deaths) X(floods) X(gpu) X(huge) X(leaving) X(levels) X(messages) \
+#define GROUPS(X)                                                                   \
+    X(addresses)                                                                    \
+    X(arguments)                                                                    \
+    X(atomics)                                                                      \
+    X(counters) X(deaths) X(floods) X(gpu) X(huge) X(leaving) X(levels) X(messages) \
         X(multi_receive) X(naming) X(negotiation) X(probes) X(queues) X(rma) X(threads)
 
 #define X(name) int run_##name(void);

@@ -86,9 +86,9 @@ TEST(getinfo__needs_no_registration_mode_and_follows_the_old_ones)
 
     begin(0);
     EQUAL(mr_mode_for(API_VERSION, basic | FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_ENDPOINT), 0);
-    EQUAL(mr_mode_for(API_VERSION, FI_MR_BASIC), FI_MR_BASIC);
-    EQUAL(mr_mode_for(API_VERSION, FI_MR_BASIC | FI_MR_LOCAL), FI_MR_BASIC);
-    EQUAL(mr_mode_for(FI_VERSION(1, 4), FI_MR_UNSPEC), FI_MR_SCALABLE);
+    EQUAL(mr_mode_for(API_VERSION, MR_BASIC), MR_BASIC);
+    EQUAL(mr_mode_for(API_VERSION, MR_BASIC | FI_MR_LOCAL), MR_BASIC);
+    EQUAL(mr_mode_for(FI_VERSION(1, 4), 0), MR_SCALABLE);
 }
 
 #define REFUSED(member, value) (hints->member = (value), EQUAL(ask(), -FI_ENODATA))
@@ -104,8 +104,8 @@ TEST(getinfo__refuses_what_does_not_hold)
     REFUSED(addr_format, FI_SOCKADDR_IN6);
     REFUSED(tx_attr->msg_order, FI_ORDER_SAW);
     REFUSED(rx_attr->msg_order, FI_ORDER_RAS);
-    REFUSED(tx_attr->comp_order, FI_ORDER_STRICT);
-    REFUSED(rx_attr->comp_order, FI_ORDER_DATA);
+    REFUSED(tx_attr->comp_order, ORDER_STRICT);
+    REFUSED(rx_attr->comp_order, ORDER_DATA);
     REFUSED(tx_attr->op_flags, FI_COMMIT_COMPLETE);
     REFUSED(tx_attr->inject_size, INJECT + 1);
     REFUSED(tx_attr->iov_limit, 9);

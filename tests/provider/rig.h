@@ -36,6 +36,9 @@ enum {
     DEADLINE_MS = 120000,
 };
 
+/* Their names with FI_ draw a warning from the headers of libfabric 2. */
+enum { MR_BASIC = 1, MR_SCALABLE = 2, ORDER_STRICT = 0x1ff, ORDER_DATA = 1 << 16 };
+
 enum counted { SENDS, RECEIVES, READS, WRITES, REMOTE_READS, REMOTE_WRITES, COUNTERS };
 
 /* Zero stands for what most cases want. */

@@ -38,7 +38,7 @@ TEST(rma__moves_each_length_by_offset)
 
 TEST(rma__moves_each_length_by_virtual_address)
 {
-    pair_open((struct wishes){ .mr_mode = FI_MR_BASIC });
+    pair_open((struct wishes){ .mr_mode = MR_BASIC });
     write_and_read_each_length((uintptr_t)landed);
 }
 
@@ -183,7 +183,7 @@ TEST(rma__with_a_wrong_key_offset_or_access_touches_nothing)
 
 TEST(rma__with_a_wrong_virtual_address_touches_nothing)
 {
-    pair_open((struct wishes){ .mr_mode = FI_MR_BASIC });
+    pair_open((struct wishes){ .mr_mode = MR_BASIC });
     try_wrong_accesses((uintptr_t)landed + KIB);
 }
 
