@@ -4,12 +4,12 @@
 
 #include <stdio.h>
 
-#define GROUPS(X)                                                                   \
-    X(addresses)                                                                    \
-    X(arguments)                                                                    \
-    X(atomics)                                                                      \
-    X(counters) X(deaths) X(floods) X(gpu) X(huge) X(leaving) X(levels) X(messages) \
-        X(multi_receive) X(naming) X(negotiation) X(probes) X(queues) X(rma) X(threads)
+/* clang-format off */
+#define GROUPS(X)                                                                       \
+    X(addresses) X(arguments) X(atomics) X(counters) X(deaths) X(floods) X(gpu) X(huge) \
+    X(leaving) X(levels) X(messages) X(multi_receive) X(naming) X(negotiation)          \
+    X(probes) X(queues) X(rma) X(threads)
+/* clang-format on */
 
 #define X(name) int run_##name(void);
 GROUPS(X)
