@@ -65,7 +65,7 @@ add_layer(base USES PkgConfig::UUID Threads::Threads
   SOURCES arch/copy_${arch}.c config.c hint.c ids.c lock.c log.c map.c pool.c proof.c settings.c
     rank.c site_file.c status.c system.c timer.c value.c)
 add_layer(hal USES base)
-add_layer(hal_udp USES hal SOURCES interface.c receive.c send.c udp.c)
+add_layer(hal_udp USES hal SOURCES clues.c interface.c match.c receive.c route.c send.c udp.c)
 if(arch STREQUAL "x86_64")
   add_layer(hal_gen1 USES hal PkgConfig::NUMA
     SOURCES advice.c bulk.c choose.c context.c driver.c failure.c flows.c freeze.c kernel.c pio.c
@@ -82,13 +82,13 @@ add_layer(ptl_ips/path USES hal
   SOURCES checksum.c congestion.c congestion_event.c delay.c faults.c filter.c overflow.c pacing.c
     rails.c round_trip.c)
 add_layer(ptl_ips/flow USES ptl_ips_path
-  SOURCES budget.c flow.c receive.c reorder.c repair.c rnr.c send.c send_queue.c sender.c)
+  SOURCES budget.c flow.c pieces.c receive.c reorder.c repair.c rnr.c send.c send_queue.c sender.c)
 add_layer(ptl_ips/transfer USES ptl_ips_flow ptl
   SOURCES data.c deliver.c eager.c grant.c push.c rendezvous.c rendezvous_receive.c
-    rendezvous_send.c tid_region.c tid_send.c xfer.c)
+    rendezvous_send.c stripe.c tid_region.c tid_send.c xfer.c)
 add_layer(ptl_ips USES ptl_ips_transfer
-  SOURCES close.c confirm.c conn.c describe.c handshake.c ips.c keepalive.c liveness.c progress.c
-    receive.c timer.c transport.c)
+  SOURCES close.c confirm.c conn.c describe.c handshake.c ips.c keepalive.c liveness.c paths.c
+    progress.c receive.c survey.c timer.c transport.c)
 # A program gets the objects only of the layers that it names, so this names the engine's.
 set(engine_layers ptl_ips ptl_ips_transfer ptl_ips_flow ptl_ips_path)
 set(engine_layers ${engine_layers} PARENT_SCOPE)

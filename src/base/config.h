@@ -23,7 +23,7 @@ enum fault_point {
     POINT_DMA_BUSY,
     FAULT_POINTS
 };
-enum { CONFIG_TEXT_MAX = 64, CONFIG_HINTS = 3 };
+enum { CONFIG_TEXT_MAX = 256, CONFIG_HINTS = 3 };
 
 struct config_range {
     uint32_t first, last;

@@ -86,7 +86,7 @@ const struct setting settings[] = {
       .help = "Picks which packets and sends those are." },
 
     { "PSM2_UDP_IFACE", SETTING_TEXT, AT(udp_interface), .preset = "", .strict = true,
-      .help = "The interface, address or subnet (10.1.0.0/16) to use for UDP." },
+      .help = "The interfaces, addresses or subnets (10.1.0.0/16) to keep UDP to; up to 4, with commas." },
     { "PSM2_UDP_PORT_RANGE", SETTING_RANGE, AT(udp_ports), .preset = "0", .max = UINT16_MAX,
       .strict = true, .help = "The UDP ports to choose from, as FIRST-LAST; 0 is any." },
     { "PSM2_UDP_BUFFER", BYTES(udp_buffer, 16 * KIB, 1024 * MIB), .preset = "4194304",

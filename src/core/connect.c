@@ -1,6 +1,7 @@
 #include "core/connect.h"
 
 #include "core/wait.h"
+#include "network/network.h"
 
 enum { MOST_PASSES_TO_CATCH_UP = 16 };
 
@@ -55,13 +56,23 @@ enum status ep_connect(struct connect *connect)
     return result;
 }
 
-struct peer *ep_start_connect(struct endpoint *ep, epid_t epid, uint64_t deadline)
+void ep_describe_contact(const struct endpoint *ep, struct contact *contact)
+{
+    *contact = (struct contact){ 0 };
+    if (ep->transports[PTL_IPS])
+        network_describe_contact(ep->transports[PTL_IPS], contact);
+}
+
+struct peer *ep_start_connect(struct endpoint *ep, epid_t epid, const struct contact *contact,
+                              uint64_t deadline)
 {
     struct connect *connect = connector_create(ep, 1, deadline);
 
     if (!connect)
         return NULL;
     connect->is_unattended = true;
+    if (contact)
+        connect->contact = *contact;
     connect->targets[0] = (struct connect_target){ .epid = epid, .is_wanted = true };
     lock_visit(&ep->lock);
     connector_start(connect);

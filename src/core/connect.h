@@ -13,7 +13,11 @@ enum status ep_connect(struct connect *connect);
 /* Starts to connect, and returns the address at once; or NULL without memory.  What is posted for
  * the peer meanwhile waits.  If the connect fails, those requests fail too, and a line on stderr
  * says why. */
-struct peer *ep_start_connect(struct endpoint *ep, epid_t epid, uint64_t deadline);
+struct peer *ep_start_connect(struct endpoint *ep, epid_t epid, const struct contact *contact,
+                              uint64_t deadline);
+
+/* What a peer may pass to that along with our epid; it may pass NULL too. */
+void ep_describe_contact(const struct endpoint *ep, struct contact *contact);
 
 /* The address of a peer that needs no connect, or NULL. */
 struct peer *ep_find_peer(struct endpoint *ep, epid_t epid);

@@ -39,12 +39,15 @@ void connector_start(struct connect *connect)
     }
 }
 
-static enum status start_handshake(struct endpoint *ep, struct peer *peer, struct failure *why)
+static enum status start_handshake(const struct connect *connect, struct peer *peer,
+                                   struct failure *why)
 {
+    struct endpoint *ep = connect->ep;
+
     if (epid_kind(peer->epid) == EPID_INVALID)
         return fail(why, STATUS_UNREACHABLE, "that is no epid of this library");
     ep_for_each_transport(transport, ep, connect) {
-        enum status error = transport->ops->connect(transport, peer, why);
+        enum status error = transport->ops->connect(transport, peer, &connect->contact, why);
 
         if (error != STATUS_UNKNOWN_PEER)
             return error;
@@ -87,7 +90,7 @@ static void start_idle_peers(struct connect *connect)
         if (is_settled(connect, peer))
             continue;
         enum status error =
-            peer->state == PEER_IDLE ? start_handshake(connect->ep, peer, &why) : STATUS_OK;
+            peer->state == PEER_IDLE ? start_handshake(connect, peer, &why) : STATUS_OK;
 
         if (error)
             peer_set_down(peer, error);
@@ -173,7 +176,7 @@ static void explain_failure(struct connect *connect, const struct connect_target
              trouble_explain_silence(target->peer, silence));
     if (timed_out || (connect->explained && target->epid == connect->explained))
         cause = known.text;
-    else if (target->result == STATUS_UNREACHABLE && epid_kind(target->epid) == EPID_UDP)
+    else if (target->result == STATUS_UNREACHABLE && epid_is_udp(target->epid))
         cause = "nothing listens there: it is gone; or a firewall rejects our packets (see "
                 "PSM2_UDP_PORT_RANGE); or that address leads to another host from here, as "
                 "loopback or a container bridge would (see PSM2_UDP_IFACE)";

@@ -20,6 +20,7 @@ struct connect {
     size_t settled; /* the peers before it are up or down */
     uint64_t start, deadline, next_retry;
     uint64_t report_at;     /* when to report silent peers, unless an answer comes first */
+    struct contact contact; /* of its only target; or all zeroes */
     epid_t explained;       /* the peer that `failure` is about */
     struct failure failure; /* once finished with an error, the text for it */
     struct connect_target targets[];

@@ -1,5 +1,6 @@
 #include "core/trouble.h"
 
+#include "base/random.h"
 #include "base/system.h"
 #include "core/names.h"
 
@@ -7,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { EXPLAINED_SILENCE_S = 4, UNEXPLAINED_SILENCE_S = 10 };
+enum { EXPLAINED_SILENCE_S = 4, UNEXPLAINED_SILENCE_S = 10, REPORTED_LINKS = 64 };
 
 #define QUIET_TIME (300 * SECOND)
 
@@ -133,4 +134,24 @@ static void report_held_for_long(struct peer *peer)
             peer_name(peer, name));
 }
 
-const struct mq_reports trouble_reports = { report_held_for_long, report_silence, report_loss };
+/* A link that fails takes the paths to many peers with it, so a process tells of the first alone.
+ */
+static void report_path(struct peer *peer, const struct path_change *change)
+{
+    static _Atomic uint64_t quiet_until[REPORTED_LINKS][2];
+    _Atomic uint64_t *quiet = quiet_until[mix64(change->link) % REPORTED_LINKS];
+    bool is_back = !change->substitute;
+    char name[PEER_NAME_MAX];
+
+    if (!may_report(&quiet[is_back]))
+        return;
+    atomic_store(&quiet[!is_back], 0);
+    if (is_back)
+        log_warning("the path by %s works again, to %s", change->path, peer_name(peer, name));
+    else
+        log_warning("the path by %s has failed, to %s; its traffic now goes by %s", change->path,
+                    peer_name(peer, name), change->substitute);
+}
+
+const struct mq_reports trouble_reports = { report_held_for_long, report_silence, report_loss,
+                                            report_path };

@@ -1,6 +1,7 @@
 /* Endpoints: opening and closing one, binding it, and its options. */
 #include "base/system.h"
 #include "core/close.h"
+#include "core/connect.h"
 #include "core/open.h"
 #include "fabric/census.h"
 #include "fabric/info.h"
@@ -192,8 +193,9 @@ static ssize_t endpoint_cancel(fid_t fid, void *context)
 
 static int endpoint_get_name(fid_t fid, void *bytes, size_t *size)
 {
-    struct name name = { NAME_MAGIC, .epid = endpoint_of(fid)->core.mq.host.epid };
+    struct name name = { endpoint_of(fid)->core.mq.host.epid, .magic = NAME_MAGIC };
 
+    ep_describe_contact(&endpoint_of(fid)->core, &name.contact);
     if (!size)
         return -FI_EINVAL;
     size_t room = bytes ? *size : 0;
@@ -284,15 +286,19 @@ static void take_source_address(struct config *config, const struct name *source
 {
     uint32_t host = htonl(epid_node(source->epid));
     uint16_t port = epid_port(source->epid);
+    bool is_ipv6 = epid_kind(source->epid) != EPID_UDP && source->contact.ipv6_count;
 
-    if (epid_kind(source->epid) != EPID_UDP)
+    if (epid_kind(source->epid) != EPID_UDP && !is_ipv6)
         return;
     config->hal = CONFIG_HAL_UDP;
     config->devices |= DEVICE_NETWORK;
     config->is_well_known = port != 0;
     if (port)
         config->udp_ports = (struct config_range){ port, port };
-    if (host)
+    if (is_ipv6)
+        inet_ntop(AF_INET6, source->contact.bytes, config->udp_interface,
+                  sizeof(config->udp_interface));
+    else if (host)
         inet_ntop(AF_INET, &host, config->udp_interface, sizeof(config->udp_interface));
 }
 

@@ -4,12 +4,12 @@
 #include "fabric/fabric.h"
 #include "ptl/epid.h"
 
-enum { NAME_MAGIC = 0x6d737061, NAME_TEXT_MAX = 96 };
+enum { NAME_MAGIC = 0x7061, NAME_TEXT_MAX = 96 };
 
 struct name {
-    uint32_t magic;
-    uint32_t unused;
     epid_t epid;
+    uint16_t magic;
+    struct contact contact;
 };
 
 static_assert(sizeof(struct name) <= FI_NAME_MAX, "MPIs have room for no more");

@@ -25,7 +25,7 @@ static struct peer *reach_peer(struct endpoint *core, const struct name *name)
     struct peer *peer = ep_find_peer(core, name->epid);
 
     if (!peer)
-        return ep_start_connect(core, name->epid, connect_deadline(core, 0));
+        return ep_start_connect(core, name->epid, &name->contact, connect_deadline(core, 0));
     peer_hand_out(peer);
     return peer;
 }

@@ -3,9 +3,11 @@
  * blocks for long or is a cancellation point.
  *
  * A locator is the 48 bits of an epid that say where a device is: its low 16 bits tell apart the
- * devices of one node.  A route is whatever 64 bits the device needs to send there. */
+ * devices of one node.  For an address that does not fit, locate() makes one up.  A route is
+ * whatever 64 bits the device needs to send there. */
 #pragma once
 
+#include "hal/address.h"
 #include "hal/header.h"
 
 enum { HAL_MAX_RAILS = 4, HAL_REGION_TIDS = 256, HAL_PAGE = 4096 };
@@ -20,17 +22,17 @@ struct hal_caps {
     uint32_t grant_size;    /* bytes to grant at a time */
     uint32_t queue_bytes;   /* payload that can wait to be received, from all peers together */
     uint32_t queue_packets; /* packets that one flow should have in flight to us at most */
-    uint32_t first_window; /* bytes that may be sent on a path that is not yet known */
-    uint32_t min_timeout;  /* nanoseconds of silence before a probe */
-    uint32_t timer_scale;  /* how many times too fast this device runs an RNR timer */
-    uint32_t link_gbps;    /* 0 if unknown */
-    bool has_cookies;      /* see struct hal_header */
-    bool has_dma;          /* send_bulk() reads its data later, and is not ordered with send() */
-    bool has_regions;      /* the region_ operations and send_expected() exist */
-    bool has_costly_sends; /* each is a system call, so small messages should share one */
-    bool has_bounces;      /* a packet to a closed port may come back as HAL_BOUNCED */
-    bool has_firewalls;    /* they may forget an idle peer, or translate addresses */
-    bool has_unknown_path; /* the path's MTU may be below both ends'; see DEVICE_DONT_FRAGMENT */
+    uint32_t first_window;  /* bytes that may be sent on a path that is not yet known */
+    uint32_t min_timeout;   /* nanoseconds of silence before a probe */
+    uint32_t timer_scale;   /* how many times too fast this device runs an RNR timer */
+    uint32_t link_gbps;     /* 0 if unknown */
+    bool has_cookies;       /* see struct hal_header */
+    bool has_dma;           /* send_bulk() reads its data later, and is not ordered with send() */
+    bool has_regions;       /* the region_ operations and send_expected() exist */
+    bool has_costly_sends;  /* each is a system call, so small messages should share one */
+    bool has_bounces;       /* a packet to a closed port may come back as HAL_BOUNCED */
+    bool has_firewalls;     /* they may forget an idle peer, or translate addresses */
+    bool has_unknown_path;  /* a path's MTU may be below both ends', and may change */
 };
 
 enum hal_status {
@@ -52,7 +54,10 @@ enum hal_net_error {
     NET_ERROR_CLOSED_PORT = 200, /* nothing listens there, or a firewall says so */
     NET_ERROR_PROHIBITED,
     NET_ERROR_UNREACHABLE, /* its host or network */
-    NET_ERROR_TRANSLATED,  /* found by the engine: an address is rewritten on the way */
+    /* The engine finds these. */
+    NET_ERROR_TRANSLATED, /* an address is rewritten on the way */
+    NET_ERROR_NO_ADDRESS, /* none of the peer's is one that we can send to */
+    NET_ERROR_SELECTIVE,  /* probes get through, and other packets do not */
 };
 
 struct hal_packet {
@@ -106,6 +111,16 @@ struct hal_time {
     uint64_t now;  /* the clock that the engine is given */
 };
 
+/* The way from a device to an address. */
+struct hal_link {
+    const char *name;   /* of the interface that it leaves by */
+    uint32_t rating;    /* the greater is the better */
+    uint16_t mtu;       /* the payload bytes that our end of it carries */
+    uint16_t overhead;  /* what a packet has besides, as an IP MTU counts */
+    uint16_t interface; /* tells apart those of one device */
+    bool is_own;        /* the address is one of this host's */
+};
+
 struct hal;
 
 struct hal_ops {
@@ -115,6 +130,10 @@ struct hal_ops {
      * A service level that the device cannot use is replaced by the one it was opened with. */
     uint64_t (*route)(struct hal *hal, uint64_t locator, unsigned service_level, unsigned path);
     bool (*is_from)(struct hal *hal, const struct hal_packet *packet, uint64_t locator);
+
+    /* Optional, for a device that has `addresses`; see hal_locate() and hal_source(). */
+    uint64_t (*locate)(struct hal *hal, const struct hal_address *address, struct hal_link *link);
+    uint64_t (*source)(struct hal *hal, const struct hal_packet *packet);
 
     /* Sends one packet, padded with zeroes, and is done with its arguments on return.  False means
      * no room: try again after receiving. */
@@ -174,9 +193,31 @@ struct hal {
     const struct hal_ops *ops;
     uint64_t issued, released; /* DMA completion numbers; see send_bulk() */
     bool needs_service;
-    int fd; /* readable when there is something to receive */
-    uint64_t locator;
+    int fd;                              /* readable when there is something to receive */
+    uint64_t locator;                    /* as an epid has it */
+    const struct hal_address *addresses; /* best first; without any, only `locator` reaches it */
+    unsigned address_count;
     struct hal_caps caps;
-    char name[32];        /* of the interface or adapter */
-    char description[96]; /* for people: the kind of device, its name and its address */
+    char name[32];         /* of the interface or adapter */
+    char description[160]; /* for people: the kind of device, its name and its address */
 };
+
+enum { HAL_IPV4_OVERHEAD = 20 + 8 + sizeof(struct hal_header) };
+
+/* Returns a locator for @address, and describes the way there; or 0 if there is none. */
+static inline uint64_t hal_locate(struct hal *hal, const struct hal_address *address,
+                                  struct hal_link *link)
+{
+    *link = (struct hal_link){ hal->name, .mtu = MIN(hal->caps.mtu, UINT16_MAX),
+                               .overhead = HAL_IPV4_OVERHEAD };
+    if (hal->ops->locate)
+        return hal->ops->locate(hal, address, link);
+    return hal_address_is_mapped(address) ? hal_address_bits(address) : 0;
+}
+
+/* A locator that answers @packet, and lasts as long as that does; or @guess if the device cannot
+ * tell. */
+static inline uint64_t hal_source(struct hal *hal, const struct hal_packet *packet, uint64_t guess)
+{
+    return hal->ops->source ? hal->ops->source(hal, packet) : guess;
+}

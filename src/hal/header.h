@@ -7,11 +7,6 @@
 
 enum { HAL_HEADER_WORDS = 7, HAL_OFFSET_WORD = 6 };
 
-/* A request in hal_header.device[0], to send() of a device with hal_caps.has_unknown_path: the
- * packet probes the path's MTU, so it must arrive in one piece or not at all.  The device clears
- * the bit, which never reaches the wire. */
-enum { DEVICE_DONT_FRAGMENT = 1 };
-
 struct hal_header {
     /* The engine puts the connection's cookie here, and its own id for it in `sender`.  A device
      * without hal_caps.has_cookies writes its routing there instead: the LRH, job key and HCRC. */

@@ -1,7 +1,8 @@
 #include "hal_udp/interface.h"
 
-#include <arpa/inet.h>
-#include <ctype.h>
+#include "base/system.h"
+#include "hal/hal.h"
+
 #include <fnmatch.h>
 #include <ifaddrs.h>
 #include <linux/ethtool.h>
@@ -9,7 +10,6 @@
 #include <linux/sockios.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 
 enum { LIST_BYTES = 256 };
@@ -20,164 +20,255 @@ static const char *const container_bridges[] = {
     "cni*",    "flannel*",        "vboxnet*", "vmnet*",
 };
 
-static uint32_t address_of(const struct ifaddrs *entry)
+static bool ask_ethtool(int socket, const char *name, void *command)
 {
-    struct sockaddr_in address;
+    struct ifreq request = { .ifr_data = command };
 
-    memcpy(&address, entry->ifa_addr, sizeof(address));
-    return ntohl(address.sin_addr.s_addr);
-}
-
-static bool is_in_subnet(uint32_t address, const char *subnet)
-{
-    size_t length = strcspn(subnet, "/");
-    char dotted[INET_ADDRSTRLEN], *end = NULL;
-    unsigned long bits = subnet[length] ? strtoul(subnet + length + 1, &end, 10) : 32;
-    struct in_addr base;
-
-    if (length >= sizeof(dotted) || bits > 32 ||
-        (end && (*end || !isdigit((unsigned char)subnet[length + 1]))))
-        return false;
-    snprintf(dotted, sizeof(dotted), "%.*s", (int)length, subnet);
-    return inet_pton(AF_INET, dotted, &base) == 1 &&
-           !((uint64_t)(address ^ ntohl(base.s_addr)) >> (32 - bits));
-}
-
-/* Leaves @name empty if there is no default route. */
-static void find_default_route(char name[IF_NAMESIZE])
-{
-    FILE *routes = fopen("/proc/thread-self/net/route", "re");
-    char line[256], device[IF_NAMESIZE], metric[16], mask[16];
-    unsigned long least = UINT64_MAX;
-
-    name[0] = '\0';
-    while (routes && fgets(line, sizeof(line), routes)) {
-        if (sscanf(line, "%15s %*s %*s %*s %*s %*s %15s %15s", device, metric, mask) == 3 &&
-            !strcmp(mask, "00000000") && strtoul(metric, NULL, 10) < least) {
-            least = strtoul(metric, NULL, 10);
-            memcpy(name, device, IF_NAMESIZE);
-        }
-    }
-    if (routes)
-        fclose(routes);
+    snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
+    return !ioctl(socket, SIOCETHTOOL, &request);
 }
 
 static bool is_bridge(int socket, const char *name)
 {
     struct ethtool_drvinfo driver = { .cmd = ETHTOOL_GDRVINFO };
-    struct ifreq request = { .ifr_data = (char *)&driver };
 
-    snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
-    return !ioctl(socket, SIOCETHTOOL, &request) && !strcmp(driver.driver, "bridge");
+    return ask_ethtool(socket, name, &driver) && !strcmp(driver.driver, "bridge");
 }
 
-static enum interface_rank rank_of(const struct ifaddrs *entry, const char *wanted,
-                                   const char *default_route, int socket)
+static enum interface_rank rank_of(const struct interface *interface, unsigned flags, int socket)
 {
-    if (!(entry->ifa_flags & IFF_UP))
-        return RANK_DOWN;
-    if (*wanted)
-        return !strcasecmp(entry->ifa_name, wanted) || is_in_subnet(address_of(entry), wanted)
-                   ? RANK_WANTED
-                   : RANK_NOT_WANTED;
-    if (entry->ifa_flags & IFF_LOOPBACK)
+    if (interface_position_in(interface, "fe80::/10") == 0)
+        return RANK_TRANSIENT;
+    if (interface_position_in(interface, "127.0.0.0/8, ::1") >= 0)
         return RANK_LOOPBACK;
-    if (!strcmp(entry->ifa_name, default_route))
-        return RANK_DEFAULT_ROUTE;
     for (size_t i = 0; i < ARRAY_SIZE(container_bridges); i++) {
-        if (!fnmatch(container_bridges[i], entry->ifa_name, 0))
+        if (!fnmatch(container_bridges[i], interface->name, 0))
             return RANK_CONTAINER_BRIDGE;
     }
     /* IFF_RUNNING would do, but follows the carrier by up to a second. */
-    if (!(entry->ifa_flags & IFF_LOWER_UP))
+    if (!(flags & IFF_LOWER_UP))
         return RANK_DOWN;
-    return is_bridge(socket, entry->ifa_name) ? RANK_BRIDGE : RANK_ORDINARY;
+    if (interface_position_in(interface, "169.254.0.0/16") == 0)
+        return RANK_LINK_LOCAL;
+    if (interface->is_on_loopback)
+        return RANK_ON_LOOPBACK;
+    return is_bridge(socket, interface->name) ? RANK_BRIDGE : RANK_ORDINARY;
 }
 
-bool interface_survey(const char *wanted, int socket,
-                      void (*visit)(const struct interface *interface, void *context),
-                      void *context)
+static struct hal_address read_address(const struct sockaddr *from, int family)
 {
-    char default_route[IF_NAMESIZE];
-    struct ifaddrs *entries;
+    union socket_address address;
 
-    find_default_route(default_route);
-    if (getifaddrs(&entries))
-        return false;
-    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-        if (!entry->ifa_addr || entry->ifa_addr->sa_family != AF_INET)
-            continue;
-        struct interface interface = { .rank = rank_of(entry, wanted, default_route, socket),
-                                       .address = address_of(entry) };
-
-        snprintf(interface.name, sizeof(interface.name), "%s", entry->ifa_name);
-        visit(&interface, context);
-    }
-    freeifaddrs(entries);
-    return true;
+    memcpy(&address, from, family == AF_INET ? sizeof(address.v4) : sizeof(address.v6));
+    address.any.sa_family = family;
+    return address_from_socket(&address);
 }
 
-void interface_keep_best(const struct interface *interface, void *context)
+static unsigned prefix_of(const struct ifaddrs *entry)
 {
-    struct interface *best = context;
+    struct hal_address mask = read_address(entry->ifa_netmask, entry->ifa_addr->sa_family);
+    bool is_ipv4 = entry->ifa_addr->sa_family == AF_INET;
+    unsigned bits = is_ipv4 ? 96 : 0;
 
-    if (interface->rank > best->rank)
-        *best = *interface;
+    for (unsigned i = bits / 8; i < sizeof(mask.ip); i++)
+        bits += __builtin_popcount(mask.ip[i]);
+    return bits;
 }
 
-static bool measure_interface(int socket, struct interface *interface)
+static void measure_interface(int socket, struct interface *interface)
 {
     struct ethtool_cmd link = { .cmd = ETHTOOL_GSET };
-    struct ifreq request = { .ifr_data = (char *)&link };
+    struct ifreq request = { 0 };
 
-    memcpy(request.ifr_name, interface->name, IF_NAMESIZE);
     /* An unknown speed is all ones, on which ethtool_cmd_speed() overflows. */
-    if (!ioctl(socket, SIOCETHTOOL, &request) && link.speed_hi <= INT16_MAX)
-        interface->gbps = ethtool_cmd_speed(&link) / 1000;
-    if (ioctl(socket, SIOCGIFMTU, &request))
-        return false;
-    interface->mtu = request.ifr_mtu;
-    return true;
+    if (ask_ethtool(socket, interface->name, &link) && link.speed_hi <= INT16_MAX)
+        interface->address.link = MIN(MAX(ethtool_cmd_speed(&link) / 100, 1), LINK_SPEED_MASK);
+    memcpy(request.ifr_name, interface->name, IF_NAMESIZE);
+    interface->mtu = ioctl(socket, SIOCGIFMTU, &request) ? 0 : request.ifr_mtu;
 }
 
-/* Appends to a list of LIST_BYTES, which ends in "..." once it is full. */
-static void list_interface(const struct interface *interface, void *context)
+/* A link that the user has named is taken even without a carrier, which may come. */
+static struct interface describe_entry(const struct ifaddrs *entry, const char *wanted, int socket)
 {
-    char *list = context, dotted[INET_ADDRSTRLEN];
-    size_t used = strlen(list);
+    struct interface interface = { .address =
+                                       read_address(entry->ifa_addr, entry->ifa_addr->sa_family),
+                                   .prefix = prefix_of(entry),
+                                   .is_on_loopback = entry->ifa_flags & IFF_LOOPBACK };
 
-    inet_ntop(AF_INET, &(uint32_t){ htonl(interface->address) }, dotted, sizeof(dotted));
-    if (snprintf(list + used, LIST_BYTES - used, "%s%s (%s%s)", used ? ", " : "", interface->name,
-                 dotted, interface->rank == RANK_DOWN ? ", down" : "") >= (int)(LIST_BYTES - used))
+    snprintf(interface.name, sizeof(interface.name), "%s", entry->ifa_name);
+    if (!(entry->ifa_flags & IFF_UP))
+        return interface;
+    interface.rank = rank_of(&interface, entry->ifa_flags | (*wanted ? IFF_LOWER_UP : 0), socket);
+    if (interface.rank > RANK_TRANSIENT)
+        measure_interface(socket, &interface);
+    return interface;
+}
+
+static bool is_ip(const struct ifaddrs *entry)
+{
+    return entry->ifa_addr && entry->ifa_netmask &&
+           (entry->ifa_addr->sa_family == AF_INET || entry->ifa_addr->sa_family == AF_INET6);
+}
+
+/* False, with errno set, on failure. */
+static bool list_addresses(const char *wanted, struct interfaces *interfaces)
+{
+    int fd = fd_adopt(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    struct ifaddrs *entries;
+    unsigned count = 0;
+
+    if (fd >= 0 && !getifaddrs(&entries)) {
+        for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
+            count += is_ip(entry);
+        interfaces->all = calloc(count + 1, sizeof(*interfaces->all));
+        for (const struct ifaddrs *entry = entries; entry && interfaces->all;
+             entry = entry->ifa_next) {
+            if (is_ip(entry))
+                interfaces->all[interfaces->count++] = describe_entry(entry, wanted, fd);
+        }
+        freeifaddrs(entries);
+    }
+    fd_close(fd);
+    return interfaces->all != NULL;
+}
+
+/* An epid holds an IPv4 address whole, so a plain one goes before any IPv6 address but one that the
+ * user or the host's name points to. */
+static uint64_t merit_of(const struct interface *interface)
+{
+    bool is_ipv4 = hal_address_is_mapped(&interface->address);
+    unsigned tier =
+        interface->rank >= RANK_HOST_NAME ? 2 : is_ipv4 && interface->rank >= RANK_BRIDGE;
+
+    return (uint64_t)tier << 32 | interface->rank << 24 | is_ipv4 << 16 |
+           (interface->address.link & LINK_SPEED_MASK);
+}
+
+/* Equals keep the kernel's order. */
+static void sort_by_merit(struct interfaces *interfaces)
+{
+    for (unsigned i = 1; i < interfaces->count; i++) {
+        struct interface next = interfaces->all[i];
+        unsigned at = i;
+
+        for (; at && merit_of(&interfaces->all[at - 1]) < merit_of(&next); at--)
+            interfaces->all[at] = interfaces->all[at - 1];
+        interfaces->all[at] = next;
+    }
+}
+
+static bool repeats_a_subnet(const struct interfaces *interfaces, const struct interface *interface)
+{
+    for (const struct interface *other = interfaces->all; other < interface; other++) {
+        if (other->is_chosen && !strcmp(other->name, interface->name) &&
+            address_is_in_subnet(&interface->address, &other->address, other->prefix))
+            return true;
+    }
+    return false;
+}
+
+/* Returns how many it has chosen. */
+static unsigned choose_by_clues(struct interfaces *interfaces)
+{
+    unsigned chosen = 0;
+
+    clue_neighbours(interfaces);
+    clue_default_routes(interfaces);
+    clue_routed_host(interfaces);
+    clue_host_name(interfaces);
+    clue_launcher(interfaces);
+    sort_by_merit(interfaces);
+    for (unsigned i = 0; i < interfaces->count && chosen < HAL_MAX_ADDRESSES; i++) {
+        struct interface *interface = &interfaces->all[i];
+
+        interface->is_chosen =
+            interface->rank >= RANK_LOOPBACK + !!chosen && !repeats_a_subnet(interfaces, interface);
+        chosen += interface->is_chosen;
+    }
+    return chosen;
+}
+
+static bool choose_for_entry(struct interfaces *interfaces, const char *entry, unsigned position)
+{
+    for (struct interface *at = interfaces->all; at < interfaces->all + interfaces->count; at++) {
+        if (at->rank < RANK_CONTAINER_BRIDGE || interface_position_in(at, entry) < 0)
+            continue;
+        at->entry = at->is_chosen ? at->entry : position;
+        at->is_chosen = true;
+        return true;
+    }
+    return false;
+}
+
+/* Hosts may differ, and a link may be out of service, so one entry that fits is enough. */
+static unsigned choose_as_wanted(struct interfaces *interfaces, const char *wanted)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    char entry[CONFIG_TEXT_MAX], missing[CONFIG_TEXT_MAX] = "";
+    unsigned chosen = 0;
+
+    sort_by_merit(interfaces);
+    for (const char *rest = wanted; list_next_entry(&rest, entry);) {
+        if (choose_for_entry(interfaces, entry, chosen))
+            chosen++;
+        else
+            memcpy(missing, entry, sizeof(entry));
+    }
+    for (struct interface *at = interfaces->all; at < interfaces->all + interfaces->count; at++) {
+        if (at->rank >= RANK_CONTAINER_BRIDGE)
+            at->rank = interface_position_in(at, wanted) >= 0 ? RANK_WANTED : RANK_NOT_WANTED;
+    }
+    if (chosen && *missing && !atomic_flag_test_and_set(&warned))
+        log_warning("PSM2_UDP_IFACE names %s, which is no interface that is up on this host; going "
+                    "on without it",
+                    missing);
+    return chosen;
+}
+
+/* The list ends in "..." once it is full. */
+static const char *list_interfaces(const struct interfaces *interfaces, char list[LIST_BYTES])
+{
+    char address[INET6_ADDRSTRLEN];
+    size_t used = 0;
+
+    for (const struct interface *at = interfaces->all;
+         at < interfaces->all + interfaces->count && used < LIST_BYTES; at++) {
+        if (at->rank != RANK_TRANSIENT)
+            used += snprintf(list + used, LIST_BYTES - used, "%s%s (%s%s)", used ? ", " : "",
+                             at->name, address_text(&at->address, address),
+                             at->rank == RANK_DOWN ? ", down" : "");
+    }
+    if (used >= LIST_BYTES)
         memcpy(list + LIST_BYTES - sizeof("..."), "...", sizeof("..."));
+    return used ? list : "none";
 }
 
-static enum status explain_no_choice(const char *wanted, int socket, struct failure *why)
+enum status interfaces_choose(const char *wanted, struct interfaces *interfaces,
+                              struct failure *why)
 {
-    char list[LIST_BYTES] = "";
+    char list[LIST_BYTES];
 
-    interface_survey(wanted, socket, list_interface, list);
-    if (*wanted)
+    *interfaces = (struct interfaces){ 0 };
+    if (!list_addresses(wanted, interfaces))
+        return fail_errno(why, STATUS_NO_NETWORK, "cannot list the network interfaces");
+    clue_ipv6_flags(interfaces);
+    unsigned chosen = *wanted ? choose_as_wanted(interfaces, wanted) : choose_by_clues(interfaces);
+
+    if (*wanted && chosen > HAL_MAX_RAILS)
         return fail(why, STATUS_NO_NETWORK,
-                    "PSM2_UDP_IFACE=%s is not valid: it must be the name, IPv4 address or subnet "
-                    "of an interface that is up; this host has %s",
-                    wanted, *list ? list : "none");
+                    "PSM2_UDP_IFACE=%s is not valid: it may name at most %d links", wanted,
+                    HAL_MAX_RAILS);
+    if (chosen)
+        return STATUS_OK;
+    if (*wanted)
+        return fail(
+            why, STATUS_NO_NETWORK,
+            "PSM2_UDP_IFACE=%.100s is not valid: it must list the names, addresses or subnets "
+            "of interfaces that are up; this host has %s",
+            wanted, list_interfaces(interfaces, list));
     return fail(
         why, STATUS_NO_NETWORK,
-        "no usable network interface is up with an IPv4 address: name one in "
+        "no usable network interface is up with an address: name one in "
         "PSM2_UDP_IFACE, or set PSM2_DEVICES=self,shm for a job on one host; this host has %s",
-        *list ? list : "none");
-}
-
-enum status interface_choose(const char *wanted, int socket, struct interface *chosen,
-                             struct failure *why)
-{
-    *chosen = (struct interface){ .rank = RANK_DOWN };
-    if (!interface_survey(wanted, socket, interface_keep_best, chosen))
-        return fail_errno(why, STATUS_NO_NETWORK, "cannot list the network interfaces");
-    if (chosen->rank < RANK_LOOPBACK)
-        return explain_no_choice(wanted, socket, why);
-    if (!measure_interface(socket, chosen))
-        return fail_errno(why, STATUS_NO_NETWORK, "cannot read the MTU of %s", chosen->name);
-    return STATUS_OK;
+        list_interfaces(interfaces, list));
 }

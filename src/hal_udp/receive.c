@@ -3,6 +3,7 @@
 #include "hal_udp/socket.h"
 
 #include <errno.h>
+#include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -27,8 +28,28 @@ void udp_prepare_buffers(struct udp *udp, unsigned count)
     }
 }
 
+static enum hal_net_error net_error_of_icmp6(const struct sock_extended_err *error)
+{
+    enum { FAILED_POLICY = 5, REJECTED_ROUTE = 6 };
+
+    if (error->ee_type != ICMP6_DST_UNREACH)
+        return error->ee_type == ICMP6_TIME_EXCEEDED ? NET_ERROR_UNREACHABLE : NET_ERROR_NONE;
+    switch (error->ee_code) {
+    case ICMP6_DST_UNREACH_NOPORT:
+        return NET_ERROR_CLOSED_PORT;
+    case ICMP6_DST_UNREACH_ADMIN:
+    case FAILED_POLICY:
+    case REJECTED_ROUTE:
+        return NET_ERROR_PROHIBITED;
+    default:
+        return NET_ERROR_UNREACHABLE;
+    }
+}
+
 static enum hal_net_error net_error_of(const struct sock_extended_err *error)
 {
+    if (error->ee_origin == SO_EE_ORIGIN_ICMP6)
+        return net_error_of_icmp6(error);
     if (error->ee_origin != SO_EE_ORIGIN_ICMP)
         return NET_ERROR_NONE;
     if (error->ee_type != ICMP_DEST_UNREACH)
@@ -53,7 +74,8 @@ static enum hal_net_error find_net_error(struct msghdr *message)
          control = CMSG_NXTHDR(message, control)) {
         struct sock_extended_err error;
 
-        if (control->cmsg_level != IPPROTO_IP || control->cmsg_type != IP_RECVERR)
+        if (!(control->cmsg_level == IPPROTO_IP && control->cmsg_type == IP_RECVERR) &&
+            !(control->cmsg_level == IPPROTO_IPV6 && control->cmsg_type == IPV6_RECVERR))
             continue;
         memcpy(&error, CMSG_DATA(control), sizeof(error));
         return net_error_of(&error);
@@ -143,7 +165,8 @@ static struct notes read_notes(struct mmsghdr *message)
         if (control->cmsg_level == SOL_SOCKET && control->cmsg_type == SCM_TIMESTAMPNS) {
             memcpy(&time, CMSG_DATA(control), sizeof(time));
             notes.arrived = from_timespec(time);
-        } else if (control->cmsg_level == IPPROTO_IP && control->cmsg_type == IP_TOS) {
+        } else if ((control->cmsg_level == IPPROTO_IP && control->cmsg_type == IP_TOS) ||
+                   (control->cmsg_level == IPPROTO_IPV6 && control->cmsg_type == IPV6_TCLASS)) {
             notes.is_marked = IPTOS_ECN(*CMSG_DATA(control)) == IPTOS_ECN_CE;
         } else if (control->cmsg_level == IPPROTO_UDP && control->cmsg_type == UDP_GRO) {
             memcpy(&size, CMSG_DATA(control), sizeof(size));
@@ -151,6 +174,15 @@ static struct notes read_notes(struct mmsghdr *message)
         }
     }
     return notes;
+}
+
+static uint64_t bits_of_source(const union socket_address *source)
+{
+    if (likely(source->any.sa_family == AF_INET))
+        return (uint64_t)ntohl(source->v4.sin_addr.s_addr) << 16 | ntohs(source->v4.sin_port);
+    struct hal_address address = address_from_socket(source);
+
+    return hal_address_bits(&address);
 }
 
 static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigned max)
@@ -162,6 +194,7 @@ static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigne
         uint32_t end = udp->messages[udp->next].msg_len;
         struct notes notes = read_notes(&udp->messages[udp->next]);
         uint32_t segment = notes.segment;
+        uint64_t source = bits_of_source(&udp->sources[udp->next]);
 
         do {
             if (count == max)
@@ -174,8 +207,8 @@ static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigne
                 .header = (const void *)start,
                 .payload = start + sizeof(struct hal_header),
                 .length = is_ours ? size - sizeof(struct hal_header) : 0,
-                .source = ntohl(udp->sources[udp->next].sin_addr.s_addr),
-                .source_port = ntohs(udp->sources[udp->next].sin_port),
+                .source = source >> 16,
+                .source_port = (uint16_t)source,
                 .status = is_ours ? HAL_RECEIVED : HAL_DAMAGED,
                 .congested = notes.is_marked,
                 .arrived = notes.arrived,

@@ -8,13 +8,57 @@
 #include <unistd.h>
 
 /* The kernel allows 64 segments, but before Linux 5.16 counts the IP and UDP headers as data. */
-enum { MAX_SEGMENTS = 63, MAX_DATAGRAM = 65507, ATTEMPTS = 3, GSO_PAUSE = 32 };
+enum { MAX_SEGMENTS = 63, MAX_DATAGRAM = 65487, ATTEMPTS = 3, GSO_PAUSE = 32 };
+
+/* The headers of a system call that sends to one route. */
+struct parcel {
+    union socket_address to;
+    struct msghdr message; /* but for its data */
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo)) +
+                                         CMSG_SPACE(sizeof(uint16_t))];
+};
 
 /* Packets that lie end to end in udp.outgoing, each of `segment` bytes but for the last. */
 struct batch {
-    struct sockaddr_in to;
+    uint64_t route;
     uint32_t segment, length;
 };
+
+static void add_control(struct parcel *parcel, int level, int type, const void *data, size_t size)
+{
+    struct cmsghdr *control = (void *)(parcel->control + parcel->message.msg_controllen);
+
+    memset(control, 0, CMSG_SPACE(size));
+    control->cmsg_len = CMSG_LEN(size);
+    control->cmsg_level = level;
+    control->cmsg_type = type;
+    memcpy(CMSG_DATA(control), data, size);
+    parcel->message.msg_control = parcel->control;
+    parcel->message.msg_controllen += CMSG_SPACE(size);
+}
+
+/* A socket that is bound to no address must name one that the peer has been told of. */
+static void address_parcel(const struct udp *udp, uint64_t route, struct parcel *parcel)
+{
+    struct hal_address to = udp_destination(udp, route);
+    const uint8_t *source = udp->addresses[route >> ROUTE_SOURCE_SHIFT].ip;
+    struct in6_pktinfo from_ipv6 = { 0 };
+    struct in_pktinfo from_ipv4 = { 0 };
+
+    parcel->message =
+        (struct msghdr){ .msg_name = &parcel->to,
+                         .msg_namelen = address_to_socket(&to, udp->family, &parcel->to),
+                         .msg_iovlen = 1 };
+    if (udp->hal.address_count == 1)
+        return;
+    if (route & LOCATOR_IPV6) {
+        memcpy(&from_ipv6.ipi6_addr, source, sizeof(from_ipv6.ipi6_addr));
+        add_control(parcel, IPPROTO_IPV6, IPV6_PKTINFO, &from_ipv6, sizeof(from_ipv6));
+    } else {
+        memcpy(&from_ipv4.ipi_spec_dst, source + 12, sizeof(from_ipv4.ipi_spec_dst));
+        add_control(parcel, IPPROTO_IP, IP_PKTINFO, &from_ipv4, sizeof(from_ipv4));
+    }
+}
 
 /* A failed call may only be reporting that an earlier packet, to any peer, has bounced.  Then
  * nothing was sent, and the call must be made again. */
@@ -39,26 +83,10 @@ static uint32_t stage_packet(struct udp *udp, uint32_t at, const struct hal_head
     uint8_t *packet = udp->outgoing + at;
 
     memcpy(packet, header, sizeof(*header));
-    packet[offsetof(struct hal_header, device)] = 0; /* DEVICE_DONT_FRAGMENT */
     if (length)
         copy_piece(packet + sizeof(*header), payload, length, (uintptr_t)payload + COPY_LEAD);
     memset(packet + sizeof(*header) + length, 0, UDP_ALIGN);
     return at + sizeof(*header) + ALIGN_UP(length, UDP_ALIGN);
-}
-
-/* A connection keeps the packet size that it started with.  If its path narrows later, IP must
- * fragment the packets, which is slower but gets there. */
-static bool path_has_narrowed(long result)
-{
-    return result < 0 && errno == EMSGSIZE;
-}
-
-static void allow_fragments(struct udp *udp, bool allowed)
-{
-    int policy = allowed ? IP_PMTUDISC_DONT : IP_PMTUDISC_DO, saved_errno = errno;
-
-    setsockopt(udp->hal.fd, IPPROTO_IP, IP_MTU_DISCOVER, &policy, sizeof(policy));
-    errno = saved_errno;
 }
 
 static COLD void note_refusal(struct udp *udp, const struct hal_header *header)
@@ -67,15 +95,22 @@ static COLD void note_refusal(struct udp *udp, const struct hal_header *header)
         udp->refusal = (struct bounce){ *header, errno };
 }
 
-static long send_staged(struct udp *udp, uint64_t route, size_t size)
+/* sendto() is the quicker, where it will do. */
+static long send_parcel(struct udp *udp, struct parcel *parcel, size_t size)
 {
-    struct sockaddr_in to = udp_address(route);
+    struct iovec all = { udp->outgoing, size };
     unsigned attempts = 0;
     long result;
 
-    do
-        result = syscall(SYS_sendto, udp->hal.fd, udp->outgoing, size, 0, &to, sizeof(to));
-    while (result < 0 && should_retry(udp, &attempts));
+    parcel->message.msg_iov = &all;
+    do {
+        if (parcel->message.msg_controllen)
+            result = syscall(SYS_sendmsg, udp->hal.fd, &parcel->message, 0);
+        else
+            result = syscall(SYS_sendto, udp->hal.fd, udp->outgoing, size, 0, &parcel->to,
+                             parcel->message.msg_namelen);
+    } while (result < 0 && should_retry(udp, &attempts));
+    parcel->message.msg_iov = NULL;
     return result;
 }
 
@@ -84,13 +119,11 @@ bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header, 
 {
     struct udp *udp = udp_of(hal);
     size_t size = stage_packet(udp, 0, header, payload, length);
-    long result = send_staged(udp, route, size);
+    struct parcel parcel;
 
-    if (unlikely(path_has_narrowed(result)) && !(header->device[0] & DEVICE_DONT_FRAGMENT)) {
-        allow_fragments(udp, true);
-        result = send_staged(udp, route, size);
-        allow_fragments(udp, false);
-    }
+    address_parcel(udp, route, &parcel);
+    long result = send_parcel(udp, &parcel, size);
+
     if (unlikely(result < 0))
         note_refusal(udp, header);
     return had_room(result);
@@ -120,29 +153,12 @@ static uint32_t fill_batch(struct udp *udp, struct batch *batch, const struct ha
 
 static long send_segmented(struct udp *udp, struct batch *batch)
 {
-    union {
-        struct cmsghdr header;
-        char bytes[CMSG_SPACE(sizeof(uint16_t))];
-    } control = { .bytes = { 0 } };
-    struct iovec all = { udp->outgoing, batch->length };
-    struct msghdr message = { .msg_name = &batch->to,
-                              .msg_namelen = sizeof(batch->to),
-                              .msg_iov = &all,
-                              .msg_iovlen = 1,
-                              .msg_control = &control,
-                              .msg_controllen = sizeof(control) };
     uint16_t segment = batch->segment;
-    unsigned attempts = 0;
-    long result;
+    struct parcel parcel;
 
-    control.header.cmsg_len = CMSG_LEN(sizeof(segment));
-    control.header.cmsg_level = IPPROTO_UDP;
-    control.header.cmsg_type = UDP_SEGMENT;
-    memcpy(CMSG_DATA(&control.header), &segment, sizeof(segment));
-    do
-        result = syscall(SYS_sendmsg, udp->hal.fd, &message, 0);
-    while (result < 0 && should_retry(udp, &attempts));
-    return result;
+    address_parcel(udp, batch->route, &parcel);
+    add_control(&parcel, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
+    return send_parcel(udp, &parcel, batch->length);
 }
 
 static long send_separately(struct udp *udp, struct batch *batch)
@@ -150,14 +166,14 @@ static long send_separately(struct udp *udp, struct batch *batch)
     struct mmsghdr messages[MAX_SEGMENTS];
     struct iovec parts[MAX_SEGMENTS];
     unsigned count = 0, sent = 0, attempts = 0;
+    struct parcel parcel;
 
+    address_parcel(udp, batch->route, &parcel);
     for (uint32_t at = 0; at < batch->length; at += batch->segment, count++) {
         parts[count] =
             (struct iovec){ udp->outgoing + at, MIN(batch->segment, batch->length - at) };
-        messages[count].msg_hdr = (struct msghdr){ .msg_name = &batch->to,
-                                                   .msg_namelen = sizeof(batch->to),
-                                                   .msg_iov = &parts[count],
-                                                   .msg_iovlen = 1 };
+        messages[count].msg_hdr = parcel.message;
+        messages[count].msg_hdr.msg_iov = &parts[count];
     }
     while (sent < count) {
         long result = syscall(SYS_sendmmsg, udp->hal.fd, messages + sent, count - sent, 0);
@@ -183,18 +199,13 @@ static long send_batch(struct udp *udp, struct batch *batch)
         result = send_separately(udp, batch);
         udp->gso_pause = result < 0 ? 0 : GSO_PAUSE;
     }
-    if (unlikely(path_has_narrowed(result))) {
-        allow_fragments(udp, true);
-        result = send_separately(udp, batch);
-        allow_fragments(udp, false);
-    }
     return result;
 }
 
 bool udp_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk)
 {
     struct udp *udp = udp_of(hal);
-    struct batch batch = { udp_address(route), sizeof(struct hal_header) + bulk->fragment, 0 };
+    struct batch batch = { route, sizeof(struct hal_header) + bulk->fragment, 0 };
     uint32_t offset = fill_batch(udp, &batch, bulk, 0);
 
     if (!had_room(send_batch(udp, &batch)))

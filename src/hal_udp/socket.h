@@ -1,7 +1,9 @@
 /* What the parts of the UDP device share. */
 #pragma once
 
+#include "base/map.h"
 #include "base/platform.h"
+#include "hal_udp/interface.h"
 #include "hal_udp/udp.h"
 
 #include <netinet/in.h>
@@ -21,6 +23,7 @@ struct bounce {
 
 struct udp {
     struct hal hal;
+    int family; /* of the socket; one of AF_INET6 with several addresses takes IPv4 too */
     bool has_gso;
     uint8_t gso_pause;  /* batches to send without it, since a device has refused it */
     bool errors_queued; /* the socket's error queue may hold something */
@@ -30,7 +33,7 @@ struct udp {
     uint32_t offset;
     struct mmsghdr messages[UDP_BUFFERS];
     struct iovec parts[UDP_BUFFERS];
-    struct sockaddr_in sources[UDP_BUFFERS];
+    union socket_address sources[UDP_BUFFERS];
     alignas(struct cmsghdr) char controls[UDP_BUFFERS][2 * CMSG_SPACE(sizeof(int)) +
                                                        CMSG_SPACE(sizeof(struct timespec))];
     uint8_t *buffers; /* UDP_BUFFERS of them, and then `outgoing` */
@@ -43,19 +46,45 @@ struct udp {
     uint32_t socket_bytes; /* the size of the receive buffer */
     struct bounce bounces[UDP_MAX_BOUNCES];
     struct bounce refusal, reported_refusal; /* the last packet that this host would not send */
+
+    struct interface own[HAL_MAX_ADDRESSES]; /* one for each of hal.addresses */
+    struct hal_address addresses[HAL_MAX_ADDRESSES];
+    struct udp_host **hosts; /* see route.c */
+    struct map hosts_by_key;
 };
+
+#define LOCATOR_IPV6 (UINT64_C(1) << 48)
+#define LOCATOR_PASSING (UINT64_C(1) << 49) /* from udp_source(); with IPv6, it indexes `sources` \
+                                             */
+
+enum { ROUTE_SOURCE_SHIFT = 52, UDP_GRANULE = 16, UDP_LARGEST_MTU = 9000, UDP_LEAST_PAYLOAD = 256 };
 
 static inline struct udp *udp_of(struct hal *hal)
 {
     return container_of(hal, struct udp, hal);
 }
 
-static inline struct sockaddr_in udp_address(uint64_t locator)
+static inline uint32_t udp_overhead_for(const struct hal_address *address)
 {
-    return (struct sockaddr_in){ .sin_family = AF_INET,
-                                 .sin_port = htons((uint16_t)locator),
-                                 .sin_addr.s_addr = htonl((uint32_t)(locator >> 16)) };
+    return HAL_IPV4_OVERHEAD + (hal_address_is_mapped(address) ? 0 : 20);
 }
+
+/* 0 if @mtu is too small. */
+static inline uint32_t udp_payload_for(uint32_t mtu, const struct hal_address *address)
+{
+    uint32_t overhead = udp_overhead_for(address);
+
+    return mtu < overhead + UDP_LEAST_PAYLOAD
+               ? 0
+               : (MIN(mtu, UDP_LARGEST_MTU) - overhead) / UDP_GRANULE * UDP_GRANULE;
+}
+
+/* route.c */
+void udp_hosts_fini(struct udp *udp);
+uint64_t udp_locate(struct hal *hal, const struct hal_address *address, struct hal_link *link);
+uint64_t udp_source(struct hal *hal, const struct hal_packet *packet);
+uint64_t udp_route(struct hal *hal, uint64_t locator, unsigned service_level, unsigned path);
+struct hal_address udp_destination(const struct udp *udp, uint64_t route);
 
 bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header, const void *payload,
               uint32_t length);

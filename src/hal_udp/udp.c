@@ -2,17 +2,13 @@
 #include "hal_udp/interface.h"
 #include "hal_udp/socket.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/ip.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 enum {
-    OVERHEAD = 20 + 8 + sizeof(struct hal_header),
-    LARGEST_MTU = 9000,
-    SMALLEST_MTU = 256 + OVERHEAD,
-    GRANULE = 16,
+    PORT_TRIES = 64, /* to find one that is free on several addresses */
     FIRST_WINDOW = 24 * KIB,
     BURST_BYTES = 44 * 1408, /* as many Ethernet frames as one call can take */
 };
@@ -20,14 +16,9 @@ enum {
 static void udp_close(struct hal *hal)
 {
     fd_close(hal->fd);
+    udp_hosts_fini(udp_of(hal));
     free(udp_of(hal)->buffers);
     free(udp_of(hal));
-}
-
-static uint64_t udp_route(struct hal *hal, uint64_t locator, unsigned service_level, unsigned path)
-{
-    (void)hal, (void)service_level, (void)path;
-    return locator;
 }
 
 static bool udp_is_from(struct hal *hal, const struct hal_packet *packet, uint64_t locator)
@@ -49,6 +40,8 @@ static const struct hal_ops udp_ops = {
     .close = udp_close,
     .route = udp_route,
     .is_from = udp_is_from,
+    .locate = udp_locate,
+    .source = udp_source,
     .send = udp_send,
     .send_bulk = udp_send_bulk,
     .receive = udp_receive,
@@ -61,120 +54,226 @@ static bool set_option(int fd, int level, int name, int value)
     return !setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-/* Starts at a random port of the range, so that the ranks of a host seldom collide. */
-static enum status bind_port(struct hal *hal, const struct interface *interface,
-                             struct config_range ports, struct failure *why)
+/* Returns 0 or errno.  @port is 0 for any, and is set to the one that was taken. */
+static int bind_socket(struct udp *udp, uint16_t *port)
 {
-    uint32_t count = ports.last - ports.first + 1, start = system_random() % count;
+    struct hal_address local =
+        udp->hal.address_count == 1 ? udp->own[0].address : (struct hal_address){ 0 };
+    union socket_address address;
 
-    for (uint32_t i = 0; i < count; i++) {
-        uint64_t host = (uint64_t)interface->address << 16;
-        struct sockaddr_in address = udp_address(host | (ports.first + (start + i) % count));
-        socklen_t length = sizeof(address);
+    local.port = *port;
+    socklen_t length = address_to_socket(&local, udp->family, &address);
 
-        if (!bind(hal->fd, (struct sockaddr *)&address, length) &&
-            !getsockname(hal->fd, (struct sockaddr *)&address, &length)) {
-            hal->locator = host | ntohs(address.sin_port);
-            return STATUS_OK;
-        }
-        if (errno != EADDRINUSE && errno != EACCES)
-            return fail_errno(why, STATUS_NO_NETWORK,
-                              "cannot bind a UDP socket on %s (PSM2_UDP_IFACE can name another)",
-                              interface->name);
-    }
-    return fail(why, STATUS_NO_FREE_PORT, "PSM2_UDP_PORT_RANGE=%u-%u has no free port on %s: %s",
-                ports.first, ports.last, interface->name,
-                errno == EACCES ? "these need privilege, so choose ports from 1024 up"
-                                : "widen it, as each endpoint on this host needs its own");
+    if (bind(udp->hal.fd, &address.any, length) || getsockname(udp->hal.fd, &address.any, &length))
+        return errno;
+    *port = address_from_socket(&address).port;
+    return 0;
 }
 
-static void set_caps_and_name(struct hal *hal, const struct interface *interface,
-                              uint32_t socket_bytes)
+static void name_device(struct udp *udp, uint16_t port)
 {
-    uint32_t mtu = (MIN(interface->mtu, LARGEST_MTU) - OVERHEAD) / GRANULE * GRANULE;
-    /* The kernel charges a datagram up to twice its size, and eager messages need room too. */
-    uint32_t queue_bytes = socket_bytes / 5 * 2;
-    struct in_addr address = { htonl(interface->address) };
-    char dotted[INET_ADDRSTRLEN];
+    struct hal *hal = &udp->hal;
+    bool is_ipv4 = hal_address_is_mapped(&udp->own[0].address);
+    char address[INET6_ADDRSTRLEN], others[32] = "";
 
+    for (unsigned i = 0; i < hal->address_count; i++) {
+        udp->addresses[i] = udp->own[i].address;
+        udp->addresses[i].port = port;
+    }
+    hal->addresses = udp->addresses;
+    hal->locator = hal_address_bits(udp->addresses);
+    if (hal->address_count > 1)
+        snprintf(others, sizeof(others), ", and %u more address%s", hal->address_count - 1,
+                 hal->address_count > 2 ? "es" : "");
+    snprintf(hal->name, sizeof(hal->name), "%s", udp->own[0].name);
+    snprintf(hal->description, sizeof(hal->description), "udp on %s, %s%s%s:%u, MTU %u%s",
+             udp->own[0].name, is_ipv4 ? "" : "[", address_text(udp->addresses, address),
+             is_ipv4 ? "" : "]", port, udp->own[0].mtu, others);
+}
+
+static void set_caps(struct udp *udp)
+{
+    struct hal *hal = &udp->hal;
+    /* The kernel charges a datagram up to twice its size, and eager messages need room too. */
+    uint32_t queue_bytes = udp->socket_bytes / 5 * 2, mtu = 0;
+
+    for (unsigned i = 0; i < hal->address_count; i++)
+        mtu = MAX(mtu, udp_payload_for(udp->own[i].mtu, &udp->own[i].address));
     hal->caps = (struct hal_caps){
         .mtu = mtu,
         .short_mtu = mtu,
-        .granule = GRANULE,
+        .granule = UDP_GRANULE,
         .burst = BURST_BYTES,
         .psn_bits = 31,
         .grant_size = 16 * BURST_BYTES,
         .queue_bytes = queue_bytes,
         .queue_packets = UINT32_MAX,
-        .first_window = MAX(FIRST_WINDOW, 4 * (mtu + OVERHEAD)),
+        .first_window = MAX(FIRST_WINDOW, 4 * (mtu + HAL_IPV4_OVERHEAD)),
         .min_timeout = 200 * MICROSECOND,
         .timer_scale = 1,
-        .link_gbps = interface->gbps,
+        .link_gbps = (udp->own[0].address.link & LINK_SPEED_MASK) / 10,
         .has_cookies = true,
         .has_costly_sends = true,
         .has_bounces = true,
         .has_firewalls = true,
         .has_unknown_path = true,
     };
-    snprintf(hal->name, sizeof(hal->name), "%s", interface->name);
-    snprintf(hal->description, sizeof(hal->description), "udp on %s, %s:%u, MTU %u",
-             interface->name, inet_ntop(AF_INET, &address, dotted, sizeof(dotted)),
-             (uint16_t)hal->locator, interface->mtu);
+}
+
+/* The engine finds the path's MTU by itself, so the kernel is to fragment nothing, and to believe
+ * no ICMP message about it.  IPv4's options apply to such traffic on an IPv6 socket too. */
+static bool set_ip_options(const struct udp *udp)
+{
+    int fd = udp->hal.fd;
+
+    if (set_option(fd, IPPROTO_IP, IP_RECVTOS, 1))
+        set_option(fd, IPPROTO_IP, IP_TOS, IPTOS_ECN_ECT0);
+    if (udp->family == AF_INET6 && set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1))
+        set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
+    return set_option(fd, IPPROTO_IP, IP_RECVERR, 1) &&
+           set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE) &&
+           (udp->family == AF_INET ||
+            (set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, udp->hal.address_count == 1) &&
+             set_option(fd, IPPROTO_IPV6, IPV6_RECVERR, 1) &&
+             set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE)));
 }
 
 static enum status set_up_socket(struct udp *udp, const struct config *config, struct failure *why)
 {
-    int fd = udp->hal.fd, socket_bytes;
+    int fd = udp->hal.fd =
+            fd_adopt(socket(udp->family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
+        socket_bytes;
     socklen_t length = sizeof(socket_bytes);
-    struct interface interface;
-    enum status error = interface_choose(config->udp_interface, fd, &interface, why);
 
-    if (error)
-        return error;
-    if (interface.mtu < SMALLEST_MTU)
-        return fail(why, STATUS_NO_NETWORK,
-                    "the MTU of %s is %u, and must be at least %d: raise it, or name another "
-                    "interface in PSM2_UDP_IFACE",
-                    interface.name, interface.mtu, SMALLEST_MTU);
-    if (!set_option(fd, IPPROTO_IP, IP_RECVERR, 1) ||
-        !set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO) ||
-        !set_option(fd, SOL_SOCKET, SO_RCVBUF, (int)config->udp_buffer) ||
+    if (fd < 0)
+        return fail_errno(why, STATUS_NO_NETWORK, "cannot open a UDP socket");
+    if (!set_ip_options(udp) || !set_option(fd, SOL_SOCKET, SO_RCVBUF, (int)config->udp_buffer) ||
         !set_option(fd, SOL_SOCKET, SO_SNDBUF, (int)config->udp_buffer) ||
         getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &socket_bytes, &length))
         return fail_errno(why, STATUS_DEVICE_FAILED, "cannot set up a UDP socket");
     udp->has_gso = config->udp_offload && set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
     set_option(fd, IPPROTO_UDP, UDP_GRO, config->udp_offload);
-    if (set_option(fd, IPPROTO_IP, IP_RECVTOS, 1))
-        set_option(fd, IPPROTO_IP, IP_TOS, IPTOS_ECN_ECT0);
     set_option(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1);
     udp->socket_bytes = socket_bytes;
-    error = bind_port(&udp->hal, &interface, config->udp_ports, why);
-    if (!error)
-        set_caps_and_name(&udp->hal, &interface, socket_bytes);
+    return STATUS_OK;
+}
+
+/* Gives it the chosen addresses for @entry of PSM2_UDP_IFACE, which without that setting is 0. */
+static enum status take_addresses(struct udp *udp, const struct interfaces *interfaces,
+                                  unsigned entry, struct failure *why)
+{
+    udp->family = AF_INET;
+    for (const struct interface *at = interfaces->all; at < interfaces->all + interfaces->count;
+         at++) {
+        bool is_wide_enough = udp_payload_for(at->mtu, &at->address);
+
+        if (!at->is_chosen || at->entry != entry || (!is_wide_enough && udp->hal.address_count))
+            continue;
+        if (!is_wide_enough)
+            return fail(why, STATUS_NO_NETWORK,
+                        "the MTU of %s is %u, and must be at least %u: raise it, or name another "
+                        "interface in PSM2_UDP_IFACE",
+                        at->name, at->mtu, udp_overhead_for(&at->address) + UDP_LEAST_PAYLOAD);
+        udp->own[udp->hal.address_count++] = *at;
+        udp->family = hal_address_is_mapped(&at->address) ? udp->family : AF_INET6;
+    }
+    return STATUS_OK;
+}
+
+static struct udp *create_device(void)
+{
+    struct udp *udp = calloc(1, sizeof(*udp));
+    uint8_t *buffers =
+        udp ? aligned_alloc(HAL_PAGE, (size_t)(UDP_BUFFERS + 1) * UDP_BUFFER_BYTES) : NULL;
+
+    if (!buffers) {
+        free(udp);
+        return NULL;
+    }
+    udp->hal = (struct hal){ .ops = &udp_ops, .fd = -1 };
+    udp->buffers = buffers;
+    udp->outgoing = buffers + (size_t)UDP_BUFFERS * UDP_BUFFER_BYTES;
+    udp_prepare_buffers(udp, UDP_BUFFERS);
+    return udp;
+}
+
+/* An entry of the list that repeats an earlier one makes no rail. */
+static enum status create_rails(const struct interfaces *interfaces, struct hal **rails,
+                                unsigned *count, struct failure *why)
+{
+    enum status error = STATUS_OK;
+
+    for (unsigned entry = 0; entry < HAL_MAX_RAILS && !error; entry++) {
+        struct udp *udp = create_device();
+
+        if (!udp)
+            return fail_errno(why, STATUS_NO_MEMORY, "cannot open a UDP socket");
+        error = take_addresses(udp, interfaces, entry, why);
+        if (udp->hal.address_count)
+            rails[(*count)++] = &udp->hal;
+        else
+            udp_close(&udp->hal);
+    }
     return error;
 }
 
-enum status udp_open(const struct config *config, struct hal **hal, struct failure *why)
+/* Sets errno with STATUS_NO_FREE_PORT. */
+static enum status bind_rails(const struct config *config, struct hal **rails, unsigned count,
+                              uint16_t port, struct failure *why)
 {
-    struct udp *udp = calloc(1, sizeof(*udp));
+    for (unsigned rail = 0; rail < count; rail++) {
+        struct udp *udp = udp_of(rails[rail]);
 
-    if (!udp)
-        return fail_errno(why, STATUS_NO_MEMORY, "cannot open a UDP socket");
-    udp->hal.ops = &udp_ops;
-    udp->buffers = aligned_alloc(HAL_PAGE, (size_t)(UDP_BUFFERS + 1) * UDP_BUFFER_BYTES);
-    udp->hal.fd =
-        udp->buffers ? fd_adopt(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) : -1;
+        fd_close(udp->hal.fd);
+        enum status error = set_up_socket(udp, config, why);
 
-    enum status error = udp->hal.fd < 0
-                            ? fail_errno(why, STATUS_NO_NETWORK, "cannot open a UDP socket")
-                            : set_up_socket(udp, config, why);
-
-    if (error) {
-        udp_close(&udp->hal);
-        return error;
+        if (error)
+            return error;
+        errno = bind_socket(udp, &port);
+        if (errno == EADDRINUSE || errno == EACCES)
+            return STATUS_NO_FREE_PORT;
+        if (errno)
+            return fail_errno(why, STATUS_NO_NETWORK,
+                              "cannot bind a UDP socket on %s (PSM2_UDP_IFACE can name another)",
+                              udp->own[0].name);
+        name_device(udp, port);
+        set_caps(udp);
     }
-    udp->outgoing = udp->buffers + (size_t)UDP_BUFFERS * UDP_BUFFER_BYTES;
-    udp_prepare_buffers(udp, UDP_BUFFERS);
-    *hal = &udp->hal;
     return STATUS_OK;
+}
+
+/* Starts at a random port of the range, so that the ranks of a host seldom collide. */
+static enum status find_port(const struct config *config, struct hal **rails, unsigned count,
+                             struct failure *why)
+{
+    struct config_range ports = config->udp_ports;
+    uint32_t size = ports.last - ports.first + 1, start = system_random() % size;
+
+    for (uint32_t i = 0; i < (ports.last ? size : PORT_TRIES); i++) {
+        enum status error = bind_rails(config, rails, count, ports.first + (start + i) % size, why);
+
+        if (error != STATUS_NO_FREE_PORT)
+            return error;
+    }
+    return fail(why, STATUS_NO_FREE_PORT, "PSM2_UDP_PORT_RANGE=%u-%u has no free port on %s: %s",
+                ports.first, ports.last, udp_of(rails[0])->own[0].name,
+                errno == EACCES ? "these need privilege, so choose ports from 1024 up"
+                                : "widen it, as each endpoint on this host needs its own");
+}
+
+enum status udp_open(const struct config *config, struct hal *rails[HAL_MAX_RAILS], unsigned *count,
+                     struct failure *why)
+{
+    struct interfaces interfaces;
+    enum status error = interfaces_choose(config->udp_interface, &interfaces, why);
+
+    *count = 0;
+    if (!error)
+        error = create_rails(&interfaces, rails, count, why);
+    free(interfaces.all);
+    if (!error)
+        error = find_port(config, rails, *count, why);
+    while (error && *count)
+        udp_close(rails[--*count]);
+    return error;
 }

@@ -19,6 +19,7 @@ struct mq_reports {
     void (*held_for_long)(struct peer *receiver);
     void (*silent)(struct peer *peer, unsigned seconds);
     void (*lost)(struct peer *peer, const struct damage *damage);
+    void (*path_changed)(struct peer *peer, const struct path_change *change);
 };
 
 struct mq {

@@ -213,6 +213,12 @@ void ptl_up_silent(struct peer *peer, unsigned seconds)
         mq_of(peer)->reports.silent(peer, seconds);
 }
 
+void ptl_up_path_changed(struct peer *peer, const struct path_change *change)
+{
+    if (mq_of(peer)->reports.path_changed)
+        mq_of(peer)->reports.path_changed(peer, change);
+}
+
 bool ptl_up_has_said_break(const struct peer *peer)
 {
     return throttle_has_said_break(peer);

@@ -37,11 +37,59 @@ enum status devices_open(struct devices *devices, const struct config *config, c
     if (unit > 0)
         return fail(why, STATUS_NO_SUCH_UNIT, "there is no unit %d: UDP is unit 0", unit);
     warn_of_later_adapter(config);
-    enum status error = udp_open(config, &devices->rails[0], why);
+    enum status error = udp_open(config, devices->rails, &devices->count, why);
 
-    devices->epid_kind = EPID_UDP;
-    devices->count = !error;
+    devices->epid_kind =
+        error || hal_address_is_mapped(devices->rails[0]->addresses) ? EPID_UDP : EPID_UDP6;
     return error;
+}
+
+/* Any that do not fit are told in the handshake. */
+void devices_describe_contact(const struct devices *devices, struct contact *contact)
+{
+    uint8_t ipv4[sizeof(contact->bytes)];
+    size_t ipv4_bytes = 0, ipv6_bytes = 0;
+
+    *contact = (struct contact){ 0 };
+    for (unsigned rail = 0; rail < devices->count; rail++) {
+        for (unsigned i = 0; i < devices->rails[rail]->address_count; i++) {
+            const struct hal_address *address = &devices->rails[rail]->addresses[i];
+            size_t size = hal_address_is_mapped(address) ? 4 : sizeof(address->ip);
+            size_t *used = size == 4 ? &ipv4_bytes : &ipv6_bytes;
+
+            if (ipv4_bytes + ipv6_bytes + size > sizeof(contact->bytes))
+                continue;
+            memcpy((size == 4 ? ipv4 : contact->bytes) + *used,
+                   address->ip + sizeof(address->ip) - size, size);
+            *used += size;
+        }
+    }
+    memcpy(contact->bytes + ipv6_bytes, ipv4, ipv4_bytes);
+    contact->ipv6_count = ipv6_bytes / 16;
+    contact->ipv4_count = ipv4_bytes / 4;
+}
+
+unsigned devices_find_addresses(const struct devices *devices, epid_t epid,
+                                const struct contact *contact,
+                                struct hal_address addresses[HAL_MAX_ADDRESSES])
+{
+    unsigned count = contact && epid_is_udp(epid) && contact_is_valid(contact)
+                         ? MIN(contact->ipv6_count + contact->ipv4_count, HAL_MAX_ADDRESSES)
+                         : 0;
+
+    for (unsigned i = 0, at = 0; i < count; i++) {
+        size_t size = i < contact->ipv6_count ? 16 : 4;
+
+        addresses[i] = hal_address_of(epid_port(epid));
+        memcpy(addresses[i].ip + 16 - size, contact->bytes + at, size);
+        at += size;
+    }
+    if (count)
+        return count;
+    if (epid_kind(epid) == EPID_UDP6)
+        return udp_guess_ipv6(devices->rails, devices->count, epid_locator(epid), addresses);
+    addresses[0] = hal_address_of(epid_locator(epid));
+    return 1;
 }
 
 void devices_close(struct devices *devices)
@@ -51,6 +99,14 @@ void devices_close(struct devices *devices)
 
         hal->ops->close(hal);
     }
+}
+
+epid_t network_epid_of_ipv6(const uint8_t ip[16], uint16_t port)
+{
+    struct hal_address address = { .port = port };
+
+    memcpy(address.ip, ip, sizeof(address.ip));
+    return epid_make(EPID_UDP6, hal_address_bits(&address), 0);
 }
 
 const char *devices_network_name(enum epid_kind kind)

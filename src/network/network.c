@@ -29,18 +29,20 @@ static const struct hal_caps *caps_of(const struct transport *transport)
 }
 
 static enum status network_connect(struct transport *transport, struct peer *peer,
-                                   struct failure *why)
+                                   const struct contact *contact, struct failure *why)
 {
     struct network *network = network_of(transport);
     enum epid_kind theirs = epid_kind(peer->epid), ours = network->devices.epid_kind;
 
     if (theirs == EPID_LOCAL)
         return STATUS_UNKNOWN_PEER;
-    if (theirs != ours)
+    if (!epid_shares_network(peer->epid, peer->host->epid))
         return fail(why, STATUS_OTHER_NETWORK,
                     "it uses %s and this endpoint uses %s; set PSM2_HAL alike on all hosts",
                     devices_network_name(theirs), devices_network_name(ours));
-    enum status error = ips_connect(network->ips, peer, clock_now());
+    struct hal_address addresses[HAL_MAX_ADDRESSES];
+    unsigned count = devices_find_addresses(&network->devices, peer->epid, contact, addresses);
+    enum status error = ips_connect_at(network->ips, peer, addresses, count, clock_now());
 
     return error ? fail(why, error, "%s", status_text(error)) : STATUS_OK;
 }
@@ -179,6 +181,11 @@ enum status network_open(struct ptl_host *host, const struct config *config, int
     else
         *out = &network->transport;
     return error;
+}
+
+void network_describe_contact(const struct transport *network, struct contact *contact)
+{
+    devices_describe_contact(&network_of(network)->devices, contact);
 }
 
 unsigned network_progress(struct transport *network)

@@ -9,6 +9,11 @@
 enum status network_open(struct ptl_host *host, const struct config *config, int unit,
                          struct transport **out, struct failure *why);
 
+void network_describe_contact(const struct transport *network, struct contact *contact);
+
+/* That of an endpoint whose first address is @ip, but for its incarnation. */
+epid_t network_epid_of_ipv6(const uint8_t ip[16], uint16_t port);
+
 /* A pass makes these calls directly, so that they can be inlined. */
 
 /* Receives, runs the timers, and sends.  Returns how many packets came. */

@@ -18,6 +18,12 @@ static const char *explain_net_error(unsigned kind)
     case NET_ERROR_CLOSED_PORT:
         return "ICMP says that its port is unreachable: it is gone, or a firewall rejects our "
                "packets, so " OPEN_THE_FIREWALL;
+    case NET_ERROR_NO_ADDRESS:
+        return "it has only IPv4 addresses and we only IPv6, or the reverse, "
+               "so " CHOOSE_THE_NETWORK;
+    case NET_ERROR_SELECTIVE:
+        return "it answers probes, but our other packets never reach it: a firewall or a faulty "
+               "device on the way drops them by their size or content";
     case NET_ERROR_PROHIBITED:
         return "ICMP says that our packets are administratively prohibited: a firewall rejects "
                "them, so " OPEN_THE_FIREWALL;
@@ -56,6 +62,13 @@ void network_explain_silence(const struct peer *peer, char text[SILENCE_TEXT_MAX
     if (epid_kind(peer->epid) == EPID_GEN1)
         known = "nothing comes back: it is stopped or gone, its link is down, or its PSM2_PKEY or "
                 "HFI_SL differs";
+    if (epid_kind(peer->epid) == EPID_UDP6 && peer->state != PEER_UP &&
+        error.kind != NET_ERROR_NO_ADDRESS && error.kind != NET_ERROR_PROHIBITED &&
+        error.kind != EPERM)
+        known =
+            "it does not answer at the IPv6 address that we take it to have; through PSM2, hosts "
+            "must differ only in the last 32 bits of that, or else be listed in /etc/hosts (the "
+            "libfabric provider takes any address); or a firewall is in the way";
     if (known)
         snprintf(text, SILENCE_TEXT_MAX, "%s", known);
     else if (error.kind == NET_ERROR_TRANSLATED)

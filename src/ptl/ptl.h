@@ -91,6 +91,15 @@ void ptl_up_done(struct ptl_msg *msg, enum status error);
 /* A peer that something depends on has not answered for another second. */
 void ptl_up_silent(struct peer *peer, unsigned seconds);
 
+struct path_change {
+    uint64_t link;          /* tells apart this endpoint's links */
+    const char *path;       /* for people */
+    const char *substitute; /* that its traffic takes instead; NULL if it works again */
+};
+
+/* One of several paths to a peer has failed, or is back. */
+void ptl_up_path_changed(struct peer *peer, const struct path_change *change);
+
 /* Whether the peer has been told that it may stop reading.  No send can succeed after that. */
 bool ptl_up_has_said_break(const struct peer *peer);
 

@@ -42,8 +42,9 @@ struct transport {
 /* Only connect() is required.  The others are called only for what a transport has set going. */
 struct transport_ops {
     /* Starts to connect to a peer that is PEER_IDLE, or leaves it so to be asked again later.
-     * STATUS_UNKNOWN_PEER leaves it to the next transport. */
-    enum status (*connect)(struct transport *transport, struct peer *peer, struct failure *why);
+     * STATUS_UNKNOWN_PEER leaves it to the next transport.  @contact may be NULL. */
+    enum status (*connect)(struct transport *transport, struct peer *peer,
+                           const struct contact *contact, struct failure *why);
 
     /* Gives up on a peer that is PEER_CONNECTING. */
     void (*abandon_connect)(struct peer *peer);

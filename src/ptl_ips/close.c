@@ -16,7 +16,7 @@ static uint64_t close_interval(const struct conn *conn, unsigned tries)
 
 static void send_close(struct conn *conn)
 {
-    struct hal *hal = ips_hal(ips_of(conn));
+    struct hal *hal = flow_hal(conn_flow(conn, 0));
     uint32_t acks[WIRE_MAX_FLOWS];
     struct hal_header header;
 
@@ -53,20 +53,28 @@ void close_expire(struct conn *conn)
         conn_destroy(conn, STATUS_OK);
 }
 
-void close_send_reset(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+static struct hal_header reset_for(const struct hal_header *asked)
 {
-    const struct hal_header *asked = packet->header;
-    uint64_t locator = epid_locator(wire_get64(asked, WORD_EPID));
-    struct hal *hal = ips_hal(ips);
     struct hal_header reset = { .opcode = OP_RESET };
 
-    if (rail == 0 && !hal->ops->is_from(hal, packet, locator))
-        return;
     header_set_cookie(&reset, header_cookie(asked));
     reset.word[WORD_CONN] = asked->word[WORD_SENDER_ID];
     reset.word[WORD_SENDER_ID] = asked->word[WORD_CONN];
-    hal->ops->send(hal, hal->ops->route(hal, locator, ips->xfer.host->service_level, 0), &reset,
-                   NULL, 0);
+    return reset;
+}
+
+/* A device that cannot tell where the packet came from answers to its epid, by the first rail. */
+void close_send_reset(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+{
+    uint64_t named = epid_locator(wire_get64(packet->header, WORD_EPID));
+    uint64_t source = hal_source(ips_rail(ips, rail), packet, 0);
+    struct hal *hal = ips_rail(ips, source ? rail : 0);
+    struct hal_header reset = reset_for(packet->header);
+
+    if (source || rail || hal->ops->is_from(hal, packet, named))
+        hal->ops->send(
+            hal, hal->ops->route(hal, source ? source : named, ips->xfer.host->service_level, 0),
+            &reset, NULL, 0);
 }
 
 void close_receive(struct conn *conn, unsigned rail, const struct hal_packet *packet)
@@ -78,7 +86,12 @@ void close_receive(struct conn *conn, unsigned rail, const struct hal_packet *pa
         memcpy(&ack, packet->payload + i * sizeof(ack), sizeof(ack));
         xfer_take_ack(conn_flow(conn, i), ack);
     }
-    close_send_reset(ips_of(conn), rail, packet);
+    struct hal_header reset = reset_for(packet->header);
+
+    if (rail && rail == flow_rail(conn_flow(conn, 0)))
+        flow_send_header(conn_flow(conn, 0), &reset); /* as the first rail may be down */
+    else
+        close_send_reset(ips_of(conn), rail, packet);
     conn_drop(conn, packet->header->word[WORD_FOR_GOOD] ? LOSS_CLOSED : LOSS_RESET);
 }
 

@@ -1,5 +1,5 @@
 /* A connection's life: it is made, comes up, and is freed. */
-#include "ptl_ips/conn.h"
+#include "ptl_ips/paths.h"
 
 #include "base/random.h"
 
@@ -8,8 +8,7 @@
 struct conn *conn_create(struct ips *ips, struct peer *peer)
 {
     struct flow_engine *engine = &ips->xfer.flow;
-    struct conn *conn = malloc(sizeof(*conn) + engine->flow_count * sizeof(struct flow) +
-                               (ips_rail_count(ips) - 1) * sizeof(uint64_t));
+    struct conn *conn = malloc(sizeof(*conn) + engine->flow_count * sizeof(struct flow));
 
     if (!conn)
         return NULL;
@@ -24,26 +23,10 @@ struct conn *conn_create(struct ips *ips, struct peer *peer)
     return conn;
 }
 
-static uint64_t *locator_of(const struct conn *conn, unsigned later_rail)
-{
-    void *locators = conn_flow(conn, ips_of(conn)->xfer.flow.flow_count);
-
-    return (uint64_t *)locators + (later_rail - 1);
-}
-
-struct path_address path_up_address(const struct path *path, unsigned rail)
-{
-    const struct conn *conn = container_of(path, struct conn, xfer.flow.path);
-    const struct peer *peer = conn->xfer.peer;
-
-    return (struct path_address){ rail ? *locator_of(conn, rail) : epid_locator(peer->epid),
-                                  peer->service_level };
-}
-
 void conn_reroute(struct conn *conn)
 {
     if (conn->state == CONN_UP)
-        flow_conn_reroute(&conn->xfer.flow);
+        paths_assign(conn);
 }
 
 void conn_clear_suspicion(struct conn *conn)
@@ -65,7 +48,6 @@ void conn_bring_up(struct conn *conn, const struct wire_hello *theirs, uint64_t 
     struct peer *peer = conn->xfer.peer;
     struct flow_parameters parameters = { .cookie = cookie,
                                           .id = theirs->id,
-                                          .mtu = theirs->mtu,
                                           .credits = theirs->credits,
                                           .queue_kib = theirs->queue_kib,
                                           .psn_bits = theirs->psn_bits,
@@ -76,8 +58,7 @@ void conn_bring_up(struct conn *conn, const struct wire_hello *theirs, uint64_t 
     conn->silence = 0;
     conn->check_due = NEVER;
     conn_clear_suspicion(conn);
-    for (unsigned rail = 1; rail < ips_rail_count(ips); rail++)
-        *locator_of(conn, rail) = theirs->locators[rail];
+    conn->is_new = true;
     flow_conn_start(&conn->xfer.flow, &parameters);
     xfer_conn_start(&conn->xfer, theirs->features & FEATURE_REGIONS ? theirs->region_fragment : 0,
                     theirs->psn_bits);
@@ -104,6 +85,7 @@ void conn_destroy(struct conn *conn, enum status error)
 {
     if (conn->xfer.peer)
         conn_detach_peer(conn, error);
+    paths_free(conn);
     timer_set(&ips_of(conn)->timers, &conn->timer, NEVER);
     ids_release(&ips_of(conn)->conns, &conn->xfer.flow.id);
     free(conn);

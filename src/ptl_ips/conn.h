@@ -18,7 +18,7 @@ enum { CHECKS_PER_SECOND = 3 };
 
 enum conn_state { CONN_CONNECTING, CONN_UP, CONN_CLOSING };
 
-/* In memory it is followed by the flows, and then by the locators of the peer's later rails. */
+/* In memory it is followed by the flows. */
 struct conn {
     struct timer timer;
     union {
@@ -31,6 +31,9 @@ struct conn {
     unsigned check_phase : 2;  /* which of this second's checks is next */
     bool has_bounced : 1;      /* from a closed port, since it was suspected */
     unsigned quiet_rounds : 3; /* since one of our keepalives bounced, with none from the peer */
+    bool has_paths : 1;        /* see paths.h */
+    bool may_widen : 1;        /* without them: its path has carried less than both ends could */
+    bool is_new : 1;           /* it has had no chance of a survey */
     struct xfer_conn xfer;     /* peer.link points here */
 };
 
@@ -47,6 +50,7 @@ struct ips {
     const struct ptl_ops *ops; /* for peers that are up */
     struct ids conns;
     struct timers timers;
+    struct map path_sets;
 
     /* Passes. */
     uint64_t stalled_since; /* when a pass first left work that no packet will prompt, or NEVER */
@@ -139,7 +143,7 @@ static inline struct hal *ips_rail(const struct ips *ips, unsigned rail)
     return ips->xfer.flow.path.rails[rail];
 }
 
-/* The first rail, which our epid names.  Connections begin and end on it. */
+/* The first rail, which our epid names.  All rails are of its kind. */
 static inline struct hal *ips_hal(const struct ips *ips)
 {
     return ips_rail(ips, 0);
@@ -150,10 +154,14 @@ static inline struct ips_counters *counters_of(struct ips *ips)
     return &ips->xfer.flow.path.counters;
 }
 
+/* paths.c and survey.c come first, and have paths.h. */
+
 /* conn.c */
 
 /* A connection to @peer in CONN_CONNECTING, or NULL. */
 struct conn *conn_create(struct ips *ips, struct peer *peer);
+
+/* After paths_for_traffic(). */
 void conn_bring_up(struct conn *conn, const struct wire_hello *theirs, uint64_t cookie);
 void conn_reroute(struct conn *conn);
 
@@ -222,7 +230,7 @@ void close_send_reset(struct ips *ips, unsigned rail, const struct hal_packet *p
 
 /* handshake.c */
 
-void handshake_receive(struct ips *ips, const struct hal_packet *packet);
+void handshake_receive(struct ips *ips, unsigned rail, const struct hal_packet *packet);
 
 /* Sends CONNECT and sets the timer to repeat it, or gives up after the timeout. */
 void handshake_call(struct conn *conn);

@@ -1,6 +1,6 @@
 /* A connection's state, for people. */
-#include "ptl_ips/conn.h"
 #include "ptl_ips/flow/sender.h"
+#include "ptl_ips/paths.h"
 
 #include <stdio.h>
 
@@ -19,7 +19,10 @@ void conn_describe(const struct peer *peer, char *text, size_t size)
                            conn->xfer.flow.responded ? 0 : conn->silence / CHECKS_PER_SECOND,
                            (unsigned)conn->xfer.flow.path.round_trip);
 
-    for (unsigned i = 0; i < conn_flow_count(conn) && used < size; i++) {
+    snprintf(text + used, size - used, ", payload %u", conn->xfer.flow.mtu);
+    paths_describe(conn, text, size);
+    used = strlen(text);
+    for (unsigned i = 0; i < conn_flow_count(conn) && used + 1 < size; i++) {
         struct flow *flow = conn_flow(conn, i);
 
         used += snprintf(text + used, size - used,

@@ -4,15 +4,18 @@
  * path's MTU is unknown, the first two are padded to the devices' MTU, so an answer shows that
  * packets of that size fit. */
 #include "base/proof.h"
-#include "ptl_ips/conn.h"
+#include "ptl_ips/paths.h"
 
 enum { TRIES_PER_MTU_SEARCH = 4, DOUBLINGS = 7, TRIES_PER_SECOND = 4 };
 
 #define FIRST_RETRY (2 * MILLISECOND)
 #define STAMP_LIFE (30 * SECOND)
 
-/* Payloads that fit the common IP MTUs of 9000, 4096, 1500, 1450, 1400, 1280 and 576. */
-static const uint16_t smaller_mtus[] = { 8912, 4000, 1408, 1360, 1312, 1184, 480 };
+/* One end of a handshake's path, and where its packets go. */
+struct way {
+    unsigned rail;
+    uint64_t locator;
+};
 
 static uint64_t prove_hello(const struct ips *ips, const struct wire_hello *hello)
 {
@@ -41,9 +44,9 @@ static uint64_t cookie_of_call(const struct conn *conn, const struct wire_hello 
 
 /* Fills in the rest of @hello, and sends it in a payload of @length bytes, or of its own size.
  */
-static void send_hello(struct ips *ips, uint64_t locator, struct wire_hello hello, uint32_t length)
+static void send_hello(struct ips *ips, struct way way, struct wire_hello hello, uint32_t length)
 {
-    struct hal *hal = ips_hal(ips);
+    struct hal *hal = ips_rail(ips, way.rail);
     struct hal_header header = { .opcode = hello.step, .sender = hello.id };
 
     hello.version = WIRE_VERSION;
@@ -57,19 +60,19 @@ static void send_hello(struct ips *ips, uint64_t locator, struct wire_hello hell
         hello.queue_kib = ips->xfer.flow.budget.queue_kib;
         hello.psn_bits = hal->caps.psn_bits;
         hello.flows = ips->xfer.flow.flow_count;
-        for (unsigned rail = 0; rail < ips_rail_count(ips); rail++)
-            hello.locators[rail] = ips_rail(ips, rail)->locator;
+        hello.most_mtu = ips->xfer.flow.path.mtu;
+        paths_advertise(ips, &hello);
         hello.proof = prove_hello(ips, &hello);
     }
-    header.device[0] = hal->caps.has_unknown_path ? DEVICE_DONT_FRAGMENT : 0;
     header_set_cookie(&header, hello.caller_nonce);
     memcpy(ips->padded, &hello, sizeof(hello));
-    hal->ops->send(hal, hal->ops->route(hal, locator, ips->xfer.host->service_level, 0), &header,
-                   ips->padded,
+    hal->ops->send(hal, hal->ops->route(hal, way.locator, ips->xfer.host->service_level, 0),
+                   &header, ips->padded,
                    hal->caps.has_unknown_path ? MAX(length, sizeof(hello)) : sizeof(hello));
 }
 
-static void send_connect(struct conn *conn, uint32_t mtu)
+static void send_connect(struct conn *conn, const struct candidate *path, unsigned via,
+                         uint32_t mtu)
 {
     struct wire_hello hello = { .step = OP_CONNECT,
                                 .mtu = mtu,
@@ -77,43 +80,52 @@ static void send_connect(struct conn *conn, uint32_t mtu)
                                 .from = ips_of(conn)->xfer.host->epid,
                                 .to = conn->xfer.peer->epid,
                                 .stamp = conn->stamp,
-                                .id = conn->xfer.flow.id };
+                                .id = conn->xfer.flow.id,
+                                .via = via };
 
-    send_hello(ips_of(conn), epid_locator(hello.to), hello, conn->stamp ? 0 : mtu);
+    send_hello(ips_of(conn), (struct way){ path->rail, path->locator }, hello,
+               conn->stamp ? 0 : mtu);
+}
+
+/* Smaller sizes are tried only now and then, since a peer that is just slow answers them all.  If
+ * one of them wins by chance, a survey corrects that. */
+static void call_address(struct conn *conn, const struct candidate *path, unsigned via,
+                         uint32_t tries)
+{
+    bool tries_smaller = !conn->stamp && tries && tries % TRIES_PER_MTU_SEARCH == 0 &&
+                         ips_hal(ips_of(conn))->caps.has_unknown_path;
+
+    for (uint32_t mtu = MIN(conn->xfer.flow.mtu, path->link.mtu); mtu;
+         mtu = tries_smaller ? survey_size_below(&path->link, mtu) : 0)
+        send_connect(conn, path, via, mtu);
 }
 
 void handshake_call(struct conn *conn)
 {
     struct ips *ips = ips_of(conn);
     uint32_t tries = conn->silence++;
+    struct candidate path;
 
     if (ips->peer_timeout_s && tries > DOUBLINGS + TRIES_PER_SECOND * ips->peer_timeout_s) {
         conn_destroy(conn, STATUS_TIMED_OUT);
         return;
     }
-    send_connect(conn, conn->xfer.flow.mtu);
-    /* Smaller sizes are tried only now and then, since a peer that is just slow answers them all.
-     */
-    if (!conn->stamp && tries && tries % TRIES_PER_MTU_SEARCH == 0 &&
-        ips_hal(ips)->caps.has_unknown_path) {
-        for (unsigned i = 0; i < ARRAY_SIZE(smaller_mtus); i++) {
-            if (smaller_mtus[i] < conn->xfer.flow.mtu)
-                send_connect(conn, smaller_mtus[i]);
-        }
-    }
+    for (unsigned via = 0; paths_to_call(conn, via, &path); via++)
+        call_address(conn, &path, via, tries);
     timer_set(&ips->timers, &conn->timer, ips_now(ips) + (FIRST_RETRY << MIN(tries, DOUBLINGS)));
 }
 
-static void answer_call(struct ips *ips, const struct wire_hello *call, struct wire_hello reply,
-                        uint32_t length)
+static void answer_call(struct ips *ips, struct way way, const struct wire_hello *call,
+                        struct wire_hello reply, uint32_t length)
 {
     reply.caller_nonce = call->caller_nonce;
     reply.from = call->to; /* which, in a refusal, may be an endpoint that was here before */
     reply.to = call->from;
-    send_hello(ips, epid_locator(reply.to), reply, length);
+    reply.via = call->via;
+    send_hello(ips, way, reply, length);
 }
 
-static void send_accept(struct conn *conn, const struct wire_hello *call)
+static void send_accept(struct conn *conn, struct way way, const struct wire_hello *call)
 {
     struct wire_hello accept = { .step = OP_ACCEPT,
                                  .mtu = conn->xfer.flow.mtu,
@@ -121,14 +133,15 @@ static void send_accept(struct conn *conn, const struct wire_hello *call)
                                  .stamp = call->stamp,
                                  .id = conn->xfer.flow.id };
 
-    answer_call(ips_of(conn), call, accept, 0);
+    answer_call(ips_of(conn), way, call, accept, 0);
 }
 
 static bool has_sane_parameters(const struct wire_hello *hello)
 {
     return hello->mtu >= WIRE_MIN_MTU && hello->id && hello->timer_scale && hello->credits &&
            hello->credits <= WIRE_MAX_WINDOW && hello->psn_bits >= 24 && hello->psn_bits <= 31 &&
-           hello->flows;
+           hello->flows && hello->most_mtu >= WIRE_MIN_MTU &&
+           hello->address_count <= HAL_MAX_ADDRESSES;
 }
 
 static enum status check_call(const struct ips *ips, const struct wire_hello *call)
@@ -137,14 +150,14 @@ static enum status check_call(const struct ips *ips, const struct wire_hello *ca
 
     if (call->version != WIRE_VERSION)
         return STATUS_OTHER_VERSION;
-    if (call->to != epid || ips->closing || ips->xfer.flow.path.dead_rails)
+    if (call->to != epid || ips->closing)
         return STATUS_UNREACHABLE;
     if (call->proof != prove_hello(ips, call))
         return STATUS_OTHER_KEY;
     if ((call->features ^ ips->features) & FEATURE_CHECKSUM)
         return STATUS_REFUSED;
     if (!has_sane_parameters(call) || call->from == epid ||
-        epid_kind(call->from) != epid_kind(epid) ||
+        !epid_shares_network(call->from, epid) ||
         (epid_node(call->from) == epid_node(epid) && call->uid != ips->uid))
         return STATUS_REFUSED;
     return STATUS_OK;
@@ -158,12 +171,22 @@ static bool is_fresh(const struct ips *ips, const struct peer *peer, uint64_t st
 }
 
 /* Replaces any connection that the peer has: it calls again only if it has lost its end. */
-static void accept_call(struct ips *ips, const struct wire_hello *call)
+static void accept_call(struct ips *ips, struct way way, const struct wire_hello *call,
+                        const struct hal_address *source)
 {
+    struct candidate path;
+
+    if (!paths_locate_on(ips, way.rail, source, &path))
+        return;
     liveness_sweep(ips);
     struct peer *peer = peer_get(ips->xfer.host, call->from);
     struct conn *conn = peer ? conn_create(ips, peer) : NULL;
 
+    if (conn && !paths_for_traffic(conn, path, call)) {
+        conn->xfer.peer = NULL;
+        conn_destroy(conn, STATUS_OK);
+        conn = NULL;
+    }
     if (conn) {
         peer->callers++;
         if (peer->state == PEER_CONNECTING)
@@ -172,19 +195,20 @@ static void accept_call(struct ips *ips, const struct wire_hello *call)
             conn_drop(conn_of_peer(peer), LOSS_RESET);
         peer->callers--;
         conn_bring_up(conn, call, cookie_of_call(conn, call));
-        send_accept(conn, call);
+        send_accept(conn, way, call);
     } else if (peer) {
         peer_collect(peer);
     }
 }
 
-static void take_call(struct ips *ips, const struct wire_hello *call, uint32_t length)
+static void take_call(struct ips *ips, struct way way, const struct wire_hello *call,
+                      const struct hal_address *source, uint32_t length)
 {
     enum status error = check_call(ips, call);
 
     if (error) {
         counters_of(ips)->strays++;
-        answer_call(ips, call, (struct wire_hello){ .step = OP_REFUSE, .error = error }, 0);
+        answer_call(ips, way, call, (struct wire_hello){ .step = OP_REFUSE, .error = error }, 0);
         return;
     }
     struct peer *peer = peer_find(ips->xfer.host, call->from);
@@ -194,17 +218,17 @@ static void take_call(struct ips *ips, const struct wire_hello *call, uint32_t l
     struct conn *conn = peer && peer->link ? conn_of_peer(peer) : NULL;
 
     if (conn && conn->state == CONN_UP && conn->xfer.flow.cookie == cookie_of_call(conn, call)) {
-        send_accept(conn, call);
+        send_accept(conn, way, call);
     } else if (!is_fresh(ips, peer, call->stamp)) {
         uint32_t mtu = MIN(call->mtu, ips->xfer.flow.path.mtu);
 
         answer_call(
-            ips, call,
+            ips, way, call,
             (struct wire_hello){ .step = OP_CHALLENGE, .mtu = mtu, .stamp = ips_next_stamp(ips) },
             MIN(mtu, length));
     } else if (!conn || conn->state == CONN_UP || !conn->stamp ||
                call->from < ips->xfer.host->epid) {
-        accept_call(ips, call); /* of two calls that cross, the lower epid's stands */
+        accept_call(ips, way, call, source); /* of two calls that cross, the lower epid's stands */
     }
 }
 
@@ -227,7 +251,7 @@ static void note_translation(struct conn *conn, uint32_t address)
 
 /* A hello from an address other than its sender's has passed through NAT.  It makes no connection,
  * but the caller learns of the translation, so that it can report it. */
-static void take_translated(struct ips *ips, const struct wire_hello *hello,
+static void take_translated(struct ips *ips, unsigned rail, const struct wire_hello *hello,
                             const struct hal_packet *packet)
 {
     struct conn *conn = hello->step == OP_CONNECT ? NULL : find_call(ips, hello);
@@ -241,17 +265,38 @@ static void take_translated(struct ips *ips, const struct wire_hello *hello,
     if (conn)
         note_translation(conn, packet->source);
     else if (hello->step == OP_CONNECT && !check_call(ips, hello))
-        send_hello(ips, (uint64_t)packet->source << 16 | packet->source_port, refusal, 0);
+        send_hello(
+            ips,
+            (struct way){ rail, hal_source(ips_rail(ips, rail), packet,
+                                           (uint64_t)packet->source << 16 | packet->source_port) },
+            refusal, 0);
+}
+
+/* One of several addresses may be another endpoint's, which then says that it is not the peer.  A
+ * refusal has no `via` in other versions, but none of those is STATUS_UNREACHABLE. */
+static void take_refusal(struct conn *conn, const struct wire_hello *refusal)
+{
+    struct path_set *set = refusal->error == STATUS_UNREACHABLE ? paths_of(conn) : NULL;
+    bool is_final = true;
+
+    for (unsigned via = 0; set && via < set->count; via++) {
+        if (via == refusal->via)
+            set->paths[via].state = PATH_DOWN;
+        is_final &= set->paths[via].state == PATH_DOWN;
+    }
+    if (is_final)
+        conn_destroy(conn, status_from_peer(refusal->error));
 }
 
 static void take_reply(struct conn *conn, const struct wire_hello *reply)
 {
     struct ips *ips = ips_of(conn);
+    struct candidate path;
 
     if (reply->step == OP_REFUSE && reply->error == REFUSAL_TRANSLATED) {
         note_translation(conn, reply->mtu);
     } else if (reply->step == OP_REFUSE) {
-        conn_destroy(conn, status_from_peer(reply->error));
+        take_refusal(conn, reply);
     } else if (reply->version != WIRE_VERSION || reply->proof != prove_hello(ips, reply) ||
                reply->mtu < WIRE_MIN_MTU) {
         counters_of(ips)->strays++;
@@ -262,28 +307,54 @@ static void take_reply(struct conn *conn, const struct wire_hello *reply)
         conn->silence = 0;
         conn_clear_suspicion(conn);
         handshake_call(conn);
-    } else if (has_sane_parameters(reply) && reply->stamp == conn->stamp) {
+    } else if (has_sane_parameters(reply) && reply->stamp == conn->stamp &&
+               paths_to_call(conn, reply->via, &path) && paths_for_traffic(conn, path, reply)) {
         conn_bring_up(conn, reply, cookie_for(ips, reply->caller_nonce, reply->listener_nonce));
         conn->xfer.flow.peer_is_ready = true;
         flow_owe(conn_flow(conn, 0), OP_ACK); /* which tells the listener that we are ready too */
     }
 }
 
-void handshake_receive(struct ips *ips, const struct hal_packet *packet)
+static bool is_source(struct hal *hal, const struct hal_packet *packet,
+                      const struct hal_address *address)
+{
+    return hal->ops->is_from(hal, packet, hal_address_bits(address));
+}
+
+/* Finds which of its sender's addresses a hello came from.  Another version's has only its epid.
+ * A refusal lists none, and may be another endpoint's; it is known by the caller's nonce. */
+static bool find_source(struct hal *hal, const struct hal_packet *packet,
+                        const struct wire_hello *hello, struct hal_address *source)
+{
+    unsigned count =
+        hello->version == WIRE_VERSION ? MIN(hello->address_count, HAL_MAX_ADDRESSES) : 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        *source = hello->addresses[i];
+        if (is_source(hal, packet, source))
+            return true;
+    }
+    *source = hal_address_of(epid_locator(hello->from));
+    return is_source(hal, packet, source) || (hello->step == OP_REFUSE && hal->address_count);
+}
+
+void handshake_receive(struct ips *ips, unsigned rail, const struct hal_packet *packet)
 {
     struct wire_hello hello = { 0 };
-    struct hal *hal = ips_hal(ips);
+    struct hal *hal = ips_rail(ips, rail);
+    struct hal_address source;
 
     copy_bytes(&hello, packet->payload, MIN(packet->length, sizeof(hello)));
     if (packet->length < offsetof(struct wire_hello, listener_nonce) ||
         hello.step != packet->header->opcode) {
         counters_of(ips)->strays++;
-    } else if (!hal->ops->is_from(hal, packet, epid_locator(hello.from))) {
+    } else if (!find_source(hal, packet, &hello, &source)) {
         counters_of(ips)->strays++;
         if (hal->caps.has_firewalls)
-            take_translated(ips, &hello, packet);
+            take_translated(ips, rail, &hello, packet);
     } else if (hello.step == OP_CONNECT) {
-        take_call(ips, &hello, packet->length);
+        take_call(ips, (struct way){ rail, hal_source(hal, packet, hal_address_bits(&source)) },
+                  &hello, &source, packet->length);
     } else {
         struct conn *conn = find_call(ips, &hello);
 

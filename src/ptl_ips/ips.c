@@ -1,6 +1,6 @@
 /* The engine's life, and the calls that start a connection or ask about one. */
 #include "base/random.h"
-#include "ptl_ips/conn.h"
+#include "ptl_ips/paths.h"
 
 #include <stdlib.h>
 
@@ -55,18 +55,32 @@ void ips_destroy(struct ips *ips)
     flow_engine_fini(&ips->xfer.flow);
     xfer_engine_fini(&ips->xfer);
     ids_fini(&ips->conns);
+    map_fini(&ips->path_sets);
     free(ips->padded);
     free(ips);
 }
 
 enum status ips_connect(struct ips *ips, struct peer *peer, uint64_t now)
 {
-    if (ips->xfer.flow.path.dead_rails)
+    struct hal_address address = hal_address_of(epid_locator(peer->epid));
+
+    return ips_connect_at(ips, peer, &address, 1, now);
+}
+
+enum status ips_connect_at(struct ips *ips, struct peer *peer, const struct hal_address *addresses,
+                           unsigned count, uint64_t now)
+{
+    if (rail_is_dead(&ips->xfer.flow.path, 0))
         return STATUS_DEVICE_FAILED;
     struct conn *conn = conn_create(ips, peer);
 
     if (!conn)
         return STATUS_NO_MEMORY;
+    if (!paths_for_call(conn, addresses, count)) {
+        conn->xfer.peer = NULL;
+        conn_destroy(conn, STATUS_OK);
+        return STATUS_NO_MEMORY;
+    }
     ips_set_now(ips, now);
     peer_set_connecting(peer, PTL_IPS, &conn->xfer);
     handshake_call(conn);
@@ -92,6 +106,13 @@ struct net_error ips_net_error(const struct peer *peer)
 {
     const struct conn *conn = conn_of_peer(peer);
 
+    const struct path_set *set = paths_of(conn);
+
+    if (set && !set->count)
+        return (struct net_error){ NET_ERROR_NO_ADDRESS, 0 };
+    if (conn->state == CONN_UP && flow_conn_fruitless(&conn->xfer.flow) == FRUITLESS_WHEN_STUCK &&
+        !conn->xfer.flow.suspected_since)
+        return (struct net_error){ NET_ERROR_SELECTIVE, 0 };
     return (struct net_error){ conn->net_error, ips_of(conn)->translated_address };
 }
 

@@ -65,6 +65,8 @@ bool liveness_check(struct conn *conn)
 
     if (conn->xfer.flow.responded)
         conn_clear_suspicion(conn);
+    if (flow_conn_fruitless(&conn->xfer.flow) == FRUITLESS_WHEN_STUCK)
+        conn->xfer.flow.responded = false; /* answers are of no use if packets never arrive */
     if (!conn_is_depended_on(conn) && !conn_is_bouncing(conn)) {
         conn->check_due = NEVER;
         conn->xfer.peer->unwatched = true;

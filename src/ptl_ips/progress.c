@@ -1,11 +1,17 @@
 /* A pass: it receives, services the devices, runs the timers, and sends. */
-#include "ptl_ips/conn.h"
+#include "ptl_ips/paths.h"
 
 #define SERVICE_INTERVAL (100 * MILLISECOND)
 
-static void lose_with_device(struct conn *conn)
+static void lose_rail(struct ips *ips, unsigned rail)
 {
-    conn_drop(conn, LOSS_DEVICE);
+    ips->xfer.flow.path.dead_rails |= 1 << rail;
+    for (uint32_t slot = 0; slot < ips->conns.size; slot++) {
+        struct conn *conn = conn_in_slot(ips, slot);
+
+        if (conn && !paths_lose_rail(conn, rail))
+            conn_drop(conn, LOSS_DEVICE);
+    }
 }
 
 static COLD void service_rail(struct ips *ips, unsigned rail)
@@ -21,10 +27,8 @@ static COLD void service_rail(struct ips *ips, unsigned rail)
     }
     if (events & HAL_EVENT_ROUTES)
         ips_for_each_conn(ips, conn_reroute);
-    if (events & HAL_EVENT_DEAD) {
-        ips->xfer.flow.path.dead_rails |= 1 << rail;
-        ips_for_each_conn(ips, lose_with_device);
-    }
+    if (events & HAL_EVENT_DEAD)
+        lose_rail(ips, rail);
 }
 
 static void push_ready(struct ips *ips)

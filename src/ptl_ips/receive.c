@@ -1,6 +1,8 @@
 /* From the device to the layer that a packet is for.  The fast path is an undamaged, unmarked
  * packet for a flow of a connection that is up. */
-#include "ptl_ips/conn.h"
+#include "ptl_ips/paths.h"
+
+#include <stdlib.h>
 
 enum { RECEIVE_BATCH = 64, BATCHES_PER_PASS = 4 };
 
@@ -64,8 +66,19 @@ static struct flow *flow_of(struct conn *conn, const struct hal_header *header)
                : NULL;
 }
 
+static void take_piece(struct flow *flow, const struct hal_packet *piece)
+{
+    struct hal_packet whole;
+    void *memory = pieces_receive(flow, piece, &whole);
+
+    if (memory && opcode_is_sequenced(whole.header->opcode) &&
+        wire_flow(whole.header) == flow->index)
+        take_on_flow(flow, &whole);
+    free(memory);
+}
+
 /* An undamaged packet.  False if it is for no flow or TID flow. */
-static bool take_traffic(struct conn *conn, const struct hal_packet *packet)
+static bool take_traffic(struct conn *conn, unsigned rail, const struct hal_packet *packet)
 {
     const struct hal_header *header = packet->header;
     struct flow *flow = flow_of(conn, header);
@@ -86,6 +99,10 @@ static bool take_traffic(struct conn *conn, const struct hal_packet *packet)
         tid_send_resume(&conn->xfer, header);
     } else if (header->opcode == OP_BECN) {
         flow_take_becn(flow);
+    } else if (header->opcode == OP_PIECE) {
+        take_piece(flow, packet);
+    } else if (header->opcode == OP_PATH_PROBE || header->opcode == OP_PATH_REPLY) {
+        survey_receive(conn, rail, packet);
     } else {
         return false;
     }
@@ -101,8 +118,8 @@ static void take_for_connection(struct ips *ips, unsigned rail, struct conn *con
     bool is_connecting = conn && conn->state == CONN_CONNECTING;
 
     ips->keepalives_in_pass += header->opcode == OP_KEEPALIVE;
-    if (opcode_is_handshake(header->opcode) && rail == 0) {
-        handshake_receive(ips, packet);
+    if (opcode_is_handshake(header->opcode)) {
+        handshake_receive(ips, rail, packet);
     } else if (!conn || is_connecting || !has_cookie_of(conn, header) ||
                !is_from_its_other_end(conn, header)) {
         counters_of(ips)->strays++;
@@ -130,7 +147,7 @@ static void take_unusual(struct ips *ips, unsigned rail, const struct hal_packet
         conn->xfer.flow.responded = true;
         region_receive(&conn->xfer, packet);
     } else if (packet->status == HAL_RECEIVED) {
-        if (!take_traffic(conn, packet))
+        if (!take_traffic(conn, rail, packet))
             take_for_connection(ips, rail, conn, packet);
     } else if (packet->status == HAL_PAYLOAD_LOST && flow_of(conn, header) &&
                is_for_a_flow(conn, header)) {
@@ -149,7 +166,8 @@ static void take_bounce(struct ips *ips, const struct hal_packet *packet)
     bool is_closed_port = packet->net_error == NET_ERROR_CLOSED_PORT;
 
     ips->keepalives_in_pass += ours->opcode == OP_KEEPALIVE;
-    if (!conn || header_cookie(ours) != conn->xfer.flow.cookie)
+    /* A probe may have gone to an address that is not the peer's at all. */
+    if (!conn || header_cookie(ours) != conn->xfer.flow.cookie || ours->opcode == OP_PATH_PROBE)
         return;
     if (is_closed_port && conn->state == CONN_CLOSING) {
         if (!ips->closing) /* or else the peer may still need our last acknowledgement */

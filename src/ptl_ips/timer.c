@@ -1,5 +1,8 @@
 /* A connection's one timer, which stands for the deadlines of all its layers. */
-#include "ptl_ips/conn.h"
+#include "ptl_ips/paths.h"
+
+/* A peer that computes answers sooner than this, by its background thread. */
+#define TIMEOUT_OF_TROUBLE (25 * MILLISECOND)
 
 /* The timer is only ever brought forward: it is cheaper to let it fire for nothing now and then
  * than to move it at every acknowledgement. */
@@ -11,8 +14,27 @@ void conn_schedule(struct conn *conn)
         due = MIN(due, liveness_next_fast_probe(conn));
     if (xfer_has_rendezvous(&conn->xfer))
         due = xfer_schedule(&conn->xfer, due);
+    if (unlikely(conn->has_paths | conn->may_widen)) {
+        uint64_t survey_due = survey_schedule(conn);
+
+        due = MIN(due, survey_due);
+    }
     if (due < conn->timer.due)
         timer_set(&ips_of(conn)->timers, &conn->timer, due);
+}
+
+static bool is_in_trouble(struct conn *conn)
+{
+    bool is_troubled = flow_conn_has_fruitless_resends(&conn->xfer.flow) ||
+                       (xfer_up_is_silent(&conn->xfer) && conn->xfer.flow.suspected_since);
+
+    for (unsigned i = 0; i < conn_flow_count(conn); i++) {
+        unsigned timeouts = conn_flow(conn, i)->backoff;
+
+        is_troubled |=
+            timeouts && path_timeout(&conn->xfer.flow.path, timeouts - 1) >= TIMEOUT_OF_TROUBLE;
+    }
+    return is_troubled;
 }
 
 static void expire_traffic(struct conn *conn)
@@ -23,6 +45,9 @@ static void expire_traffic(struct conn *conn)
             liveness_watch(conn);
         }
     }
+    survey_expire(conn);
+    if (is_in_trouble(conn))
+        survey_trouble(conn);
     liveness_fast_probe(conn);
     xfer_expire(&conn->xfer);
     flow_conn_mark_ready(&conn->xfer.flow);

@@ -16,13 +16,6 @@ enum {
  * then has that address, and the caller goes on trying. */
 #define REFUSAL_TRANSLATED STATUS_NETWORK_ERROR
 
-/* Reserved for a sender's further addresses, of either family. */
-struct wire_address {
-    uint8_t ip[16];
-    uint16_t port;
-    uint16_t link_gbps;
-};
-
 /* The members up to `to` are the same in every version, and so is REFUSE. */
 struct wire_hello {
     uint16_t version;
@@ -43,13 +36,14 @@ struct wire_hello {
     uint16_t queue_kib; /* payload that can wait for its sender, from all peers together */
     uint16_t psn_bits;
     uint16_t flows;
-    uint64_t locators[HAL_MAX_RAILS];
     uint32_t rank; /* its sender's, or RANK_UNKNOWN */
 
+    uint16_t most_mtu; /* that its sender wants on any path; `mtu` is for this one */
+    uint8_t via; /* the caller's number for the address that it has called; replies repeat it */
+    uint8_t address_count;
+    struct hal_address addresses[HAL_MAX_ADDRESSES]; /* its sender's, best first */
+
     /* Reserved: each is sent as 0, and ignored but for the proof. */
-    uint32_t address_count;
-    struct wire_address addresses[HAL_MAX_RAILS];
-    uint64_t identity;                               /* apart from any address */
     uint64_t caller_nonce_high, listener_nonce_high; /* for nonces of 128 bits */
     uint8_t sealed_proof[32];                        /* of a secret key */
 

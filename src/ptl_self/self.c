@@ -44,9 +44,10 @@ static const struct ptl_ops self_ops = {
     .immediate_level = LEVEL_ARRIVED,
 };
 
-static enum status self_connect(struct transport *transport, struct peer *peer, struct failure *why)
+static enum status self_connect(struct transport *transport, struct peer *peer,
+                                const struct contact *contact, struct failure *why)
 {
-    (void)transport, (void)why;
+    (void)transport, (void)contact, (void)why;
     if (peer->epid != peer->host->epid)
         return STATUS_UNKNOWN_PEER;
     peer_set_up(peer, PTL_SELF, &self_ops, NULL);

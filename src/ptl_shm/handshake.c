@@ -216,13 +216,15 @@ static bool start_connect(struct shm *shm, struct peer *peer)
     return true;
 }
 
-enum status shm_connect(struct transport *transport, struct peer *peer, struct failure *why)
+enum status shm_connect(struct transport *transport, struct peer *peer,
+                        const struct contact *contact, struct failure *why)
 {
     struct shm *shm = shm_of(transport);
     int state = cancel_disable();
     unsigned plugs = stdio_plug();
     bool started = shm->connects >= MAX_CONNECTS || start_connect(shm, peer);
 
+    (void)contact;
     stdio_unplug(plugs);
     cancel_restore(state);
     if (started || errno == EAGAIN || errno == ETOOMANYREFS)

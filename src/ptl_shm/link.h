@@ -234,7 +234,8 @@ void shm_close_sockets(struct shm *shm);
 /* The parts of struct transport_ops that are in address.c, handshake.c and progress.c. */
 
 bool shm_is_local(struct transport *transport, epid_t epid);
-enum status shm_connect(struct transport *transport, struct peer *peer, struct failure *why);
+enum status shm_connect(struct transport *transport, struct peer *peer,
+                        const struct contact *contact, struct failure *why);
 void shm_abandon_connect(struct peer *peer);
 void shm_accept_handshakes(struct transport *transport);
 unsigned shm_housekeep(struct transport *transport, uint64_t now);

@@ -64,7 +64,7 @@ static int close_pair(void **state)
 
 static struct peer *start_connect(struct endpoint *from, const struct endpoint *to)
 {
-    struct peer *peer = ep_start_connect(from, to->mq.host.epid, NEVER);
+    struct peer *peer = ep_start_connect(from, to->mq.host.epid, NULL, NEVER);
 
     assert_non_null(peer);
     return peer;
@@ -177,7 +177,7 @@ static void connect__times_out_though_a_disconnect_is_waiting(void **state)
     (void)state;
     lock_acquire(&receiver->lock);
     struct peer *peer =
-        ep_start_connect(sender, receiver->mq.host.epid, clock_now() + 200 * MILLISECOND);
+        ep_start_connect(sender, receiver->mq.host.epid, NULL, clock_now() + 200 * MILLISECOND);
     struct request *send = post_send((struct outgoing){ .peer = peer }, sent, SHORT);
 
     lock_acquire(&sender->lock);

@@ -87,7 +87,7 @@ static void connect_nodes(void)
         assert_true(step < 1000);
         assert_int_not_equal(node->peer->state, PEER_DOWN);
         if (node->peer->state == PEER_IDLE && below(2))
-            assert_int_equal(shm_connect(node->shm, node->peer, &why), STATUS_OK);
+            assert_int_equal(shm_connect(node->shm, node->peer, NULL, &why), STATUS_OK);
         else
             shm_accept_handshakes(node->shm);
     }

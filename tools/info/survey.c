@@ -19,11 +19,19 @@
 static const char *const rank_reasons[] = {
     [RANK_DOWN] = "it is down",
     [RANK_NOT_WANTED] = "PSM2_UDP_IFACE names another",
+    [RANK_TRANSIENT] = "it is a link-local, temporary or deprecated IPv6 address",
     [RANK_CONTAINER_BRIDGE] = "it is a container bridge",
     [RANK_LOOPBACK] = "it is loopback, which reaches this host alone",
+    [RANK_LINK_LOCAL] = "it is link-local, which seldom reaches other hosts",
+    [RANK_EXCLUDED] = "btl_tcp_if_exclude names it",
+    [RANK_ON_LOOPBACK] = "it is on loopback, where many hosts may have it",
     [RANK_BRIDGE] = "it is a bridge, which may not reach other hosts",
     [RANK_ORDINARY] = "it is up, and neither loopback nor a bridge",
+    [RANK_HAS_NEIGHBOURS] = "this host has lately talked to others on its subnet",
     [RANK_DEFAULT_ROUTE] = "it has the default route",
+    [RANK_ROUTED_HOST] = "it is this routed host's own address, on loopback",
+    [RANK_HOST_NAME] = "/etc/hosts gives it for this host's name",
+    [RANK_HINTED] = "the MPI's setting for TCP interfaces names it",
     [RANK_WANTED] = "PSM2_UDP_IFACE names it",
 };
 
@@ -41,7 +49,8 @@ static void try_network(const struct config *config, bool adapter, const char *r
     struct failure why;
     const char *name = adapter ? "gen1" : "udp";
 
-    if (adapter ? gen1_open(config, job_key, rails, &count, &why) : udp_open(config, rails, &why)) {
+    if (adapter ? gen1_open(config, job_key, rails, &count, &why)
+                : udp_open(config, rails, &count, &why)) {
         write_item("name use reason", name, "fails", why.text);
         return;
     }
@@ -119,30 +128,29 @@ void survey_adapters(void)
     }
 }
 
-static void write_interface(const struct interface *interface, void *context)
+static void write_interface(const struct interface *interface, bool is_first)
 {
-    struct interface *best = context;
-    uint32_t address = interface->address;
-    bool chosen = interface->rank == best->rank && best->rank >= RANK_LOOPBACK;
+    bool is_spare = !interface->is_chosen && interface->rank > RANK_LOOPBACK;
+    char address[INET6_ADDRSTRLEN];
 
     write_item("name address use reason", interface->name,
-               text_of("%u.%u.%u.%u", address >> 24, address >> 16 & 0xff, address >> 8 & 0xff,
-                       address & 0xff),
-               chosen ? "chosen for UDP" : "not chosen", rank_reasons[interface->rank]);
-    if (chosen)
-        best->rank = RANK_DOWN;
+               address_text(&interface->address, address),
+               !interface->is_chosen                        ? "not chosen"
+               : is_first || interface->rank == RANK_WANTED ? "chosen for UDP"
+                                                            : "offered to peers too",
+               is_spare ? text_of("%s, but those above it suffice", rank_reasons[interface->rank])
+                        : rank_reasons[interface->rank]);
 }
 
 void survey_interfaces(const struct config *config)
 {
-    struct interface best = { .rank = RANK_DOWN };
-    int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    struct interfaces interfaces;
 
     write_section("interfaces");
-    if (interface_survey(config->udp_interface, fd, interface_keep_best, &best))
-        interface_survey(config->udp_interface, fd, write_interface, &best);
-    if (fd >= 0)
-        close(fd);
+    interfaces_choose(config->udp_interface, &interfaces, &(struct failure){ 0 });
+    for (unsigned i = 0; i < interfaces.count; i++)
+        write_interface(&interfaces.all[i], i == 0);
+    free(interfaces.all);
 }
 
 static void write_setting(const struct setting *setting, const struct site_file *file)

@@ -1,8 +1,10 @@
 /* What on this host will hurt, and the cure. */
 #include "hal_gen1/gen1.h"
+#include "hal_udp/interface.h"
 #include "info.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -88,6 +90,22 @@ static void pass_on_complaints(const struct trial *trial, const char *known)
                       "No endpoint opens until that is corrected.");
 }
 
+/* Such a host has a network, and yet its jobs could reach no other. */
+static void check_for_address(const struct config *config)
+{
+    struct interfaces interfaces;
+    bool has_link = false;
+
+    interfaces_choose(config->udp_interface, &interfaces, &(struct failure){ 0 });
+    for (unsigned i = 0; i < interfaces.count; i++)
+        has_link |= !interfaces.all[i].is_on_loopback && interfaces.all[i].rank != RANK_DOWN;
+    if (has_link && interfaces.all[0].rank == RANK_LOOPBACK)
+        write_warning("address", "Only loopback is chosen for UDP, so no other host can be reached",
+                      "Give an interface an address that the other hosts reach, or name one in "
+                      "PSM2_UDP_IFACE.");
+    free(interfaces.all);
+}
+
 void warn_of_trouble(const struct config *config, const struct trial *trial)
 {
     struct failure unused = { "" };
@@ -108,6 +126,7 @@ void warn_of_trouble(const struct config *config, const struct trial *trial)
     if (gen1_is_chosen(config)) {
         check_lock_limit();
     } else {
+        check_for_address(config);
         check_socket_buffer(config, SO_RCVBUF, "net.core.rmem_max");
         check_socket_buffer(config, SO_SNDBUF, "net.core.wmem_max");
     }

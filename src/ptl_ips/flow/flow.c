@@ -26,6 +26,7 @@ void flow_engine_fini(struct flow_engine *engine)
     sends_reap(engine, true);
     send_pools_fini(engine);
     budget_fini(&engine->budget);
+    assemblies_fini(&engine->assemblies);
 }
 
 static void flow_init(struct flow *flow, unsigned index)
@@ -62,20 +63,39 @@ void flow_conn_start(struct flow_conn *conn, const struct flow_parameters *their
     conn->cookie = theirs->cookie;
     conn->remote_id = theirs->id;
     conn->rnr_code = rnr_code_for(RNR_WAIT, theirs->timer_scale);
-    conn->mtu = MIN(conn->mtu, theirs->mtu);
     conn->credits = theirs->credits;
     conn->queue_kib = theirs->queue_kib;
     conn->path.psn_bits = MIN(engine->path.rails[0]->caps.psn_bits, theirs->psn_bits);
     conn->flow_count = MIN(engine->flow_count, theirs->flow_count);
     conn->may_coalesce = conn->flow_count == 1 || !engine->path.rails[0]->caps.has_dma;
-    for (unsigned i = 0; i < conn->flow_count; i++)
-        flow_start(&conn->flows[i]);
 }
 
-void flow_conn_reroute(struct flow_conn *conn)
+/* The probe finds out at once what the old path has lost. */
+static void steer_flow(struct flow *flow, struct steering steering, bool starts_afresh)
 {
-    for (unsigned i = 0; i < conn->flow_count; i++)
-        conn->flows[i].route = flow_route(&conn->flows[i], i ? flow_next_path(&conn->flows[i]) : 0);
+    flow->rail = steering.rail;
+    flow->is_displaced = steering.is_displaced;
+    flow->route = flow_route(flow, flow->index ? flow_next_path(flow) : 0);
+    flow_set_mtu(flow, steering.mtu);
+    if (!starts_afresh || !flow->queue.first)
+        return;
+    flow->fruitless = 0;
+    flow->owes_probe = true;
+    flow_restart_deadline(flow);
+    flow_conn_mark_ready(flow_conn_of(flow));
+}
+
+void flow_conn_steer(struct flow_conn *conn, unsigned lane, struct steering steering)
+{
+    struct flow *last = &conn->flows[MIN(1 + lane, conn->flow_count - 1U)];
+    bool starts_afresh = steering.has_moved || steering.mtu < last->fragment;
+
+    for (struct flow *flow = lane ? last : conn->flows; flow <= last; flow++)
+        steer_flow(flow, steering, starts_afresh);
+    if (!lane)
+        conn->mtu = steering.mtu;
+    if (conn->sender)
+        sender_follow_path(last, starts_afresh);
 }
 
 NOINLINE void flow_vary_path(struct flow *flow)
@@ -87,14 +107,14 @@ NOINLINE void flow_vary_path(struct flow *flow)
 static NOINLINE void begin_push(struct flow_conn *conn)
 {
     conn->sender->wake_at = NEVER;
-    for (unsigned rail = 0; rail < flow_conn_rail_count(conn); rail++) {
-        struct delay *delay = &conn->sender->rails[rail].delay;
+    for (unsigned lane = 0; lane < flow_conn_lane_count(conn); lane++) {
+        struct delay *delay = &conn->sender->lanes[lane].delay;
 
         if (delay->probe_due == NEVER)
             continue;
         path_read_clock(conn->path.engine);
         if (delay_take_probe(delay, conn->path.engine->now))
-            flow_probe(&conn->flows[MIN(1 + rail, conn->flow_count - 1U)]);
+            flow_probe(&conn->flows[MIN(1 + lane, conn->flow_count - 1U)]);
     }
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/pool.h"
 #include "ptl_ips/flow/budget.h"
+#include "ptl_ips/flow/pieces.h"
 #include "ptl_ips/flow/reorder.h"
 #include "ptl_ips/path/congestion.h"
 #include "ptl_ips/path/path.h"
@@ -16,20 +17,25 @@ struct send {
     struct list link;
     struct hal_header header;
     const uint8_t *data;
-    void *owner;         /* what waits for its acknowledgement, for flow_up_retire(); or NULL */
-    uint64_t dma_number; /* the device may read `data` until its `released` reaches this */
+    void *owner; /* what waits for its acknowledgement, for flow_up_retire(); or NULL */
+    uint64_t dma_numbers[HAL_MAX_RAILS]; /* see `dma_rails` */
     uint32_t length;
     uint32_t capacity; /* of `copy` */
     uint32_t first;    /* PSN */
     uint32_t packets;  /* 0 until the first is sent; until then more may be appended */
-    uint8_t rail;
+    uint16_t fragment; /* payload bytes in each of those but the last */
+    uint8_t dma_rails; /* each of these may read `data` until its `released` reaches its number */
     alignas(WIRE_RECORD_ALIGN) uint8_t copy[];
 };
 
 enum { SEND_CLASSES = 4 };
 
+/* Values of flow.fruitless. */
+enum { FRUITLESS_TO_SUSPECT = 3, FRUITLESS_WHEN_STUCK = 7, MOST_TIMEOUTS = 31 };
+
 /* Both directions of one PSN space.  Flow 0 is for envelopes and small packets, and goes first.
- * Flow 1 + r is for bulk on rail r. */
+ * Flow 1 + n is for bulk in lane n.  A lane is a share of the traffic with a path and a congestion
+ * window of its own, and flow 0 is in the first. */
 struct flow {
     struct chain queue;  /* sends not yet wholly acknowledged */
     struct send *unsent; /* the first of them with a packet never sent, or NULL */
@@ -40,12 +46,15 @@ struct flow {
     /* These count packets from `acked`.  A packet before `lost` that the receiver has not buffered
      * is lost, and has been resent if it is before `repaired`. */
     uint16_t repaired, lost;
-    uint16_t repair_mark; /* where `sent` was at the last resend */
+    uint16_t repair_mark : 13; /* where `sent` was at the last resend */
+    uint16_t rail : 2;         /* of its path */
+    uint16_t is_displaced : 1; /* its lane has no path of its own, and takes no new bulk */
 
     uint16_t fragment;          /* payload bytes in a full packet */
     uint8_t unasked;            /* packets since an acknowledgement was last asked for */
     uint8_t epoch;              /* counts resends */
-    uint8_t backoff;            /* timeouts in a row */
+    uint8_t backoff : 5;        /* timeouts in a row */
+    uint8_t fruitless : 3;      /* resends of the packet at `acked` */
     bool paused : 1;            /* by an RNR, until the deadline */
     bool owes_probe : 1;        /* the device had no room for a probe or a resend */
     unsigned marked_in_gap : 4; /* counts packets received out of order with FECN */
@@ -70,7 +79,7 @@ struct flow_conn {
     struct list ready;     /* in flow_engine.ready, if the next pass has something to do for it */
     uint32_t queued_bytes; /* of memory, in its sends */
     uint32_t suspected_since; /* when a probe first went unanswered, in us; or 0 */
-    uint16_t mtu;             /* payload bytes in a packet, as both ends have agreed */
+    uint16_t mtu;             /* payload bytes that the first lane's path carries */
     uint16_t credits;         /* packets that each flow may have unacknowledged */
     uint16_t queue_kib;       /* the peer's; see struct budget */
     uint8_t budget_epoch;     /* in which it was last counted as a sender */
@@ -106,6 +115,7 @@ struct flow_engine {
     struct list awaiting_dma; /* sends that have ended, but whose data a device may still read */
     uint32_t sender_count;    /* of connections that have a struct sender */
     struct budget budget;
+    struct assemblies assemblies;
     struct arrival arrivals[64]; /* by a hash of the flow, until its report leaves */
 };
 
@@ -143,9 +153,14 @@ static inline struct ips_counters *flow_counters(struct flow *flow)
     return &flow_conn_of(flow)->path.engine->counters;
 }
 
-static inline unsigned flow_rail(const struct flow *flow)
+static inline unsigned flow_lane(const struct flow *flow)
 {
     return flow->index ? flow->index - 1 : 0;
+}
+
+static inline unsigned flow_rail(const struct flow *flow)
+{
+    return flow->rail;
 }
 
 static inline struct hal *flow_hal(struct flow *flow)
@@ -153,7 +168,7 @@ static inline struct hal *flow_hal(struct flow *flow)
     return flow_conn_of(flow)->path.engine->rails[flow_rail(flow)];
 }
 
-static inline unsigned flow_conn_rail_count(const struct flow_conn *conn)
+static inline unsigned flow_conn_lane_count(const struct flow_conn *conn)
 {
     return MAX(conn->flow_count - 1, 1);
 }
@@ -161,7 +176,7 @@ static inline unsigned flow_conn_rail_count(const struct flow_conn *conn)
 /* The route to the peer on the flow's rail, by the path with @number. */
 static inline uint64_t flow_route(struct flow *flow, unsigned number)
 {
-    return path_route(&flow_conn_of(flow)->path, flow_rail(flow), number);
+    return path_route(&flow_conn_of(flow)->path, flow_lane(flow), number);
 }
 
 static inline unsigned flow_next_path(struct flow *flow)
@@ -220,6 +235,21 @@ static inline bool flow_conn_is_acknowledged(const struct flow_conn *conn)
     return true;
 }
 
+/* The most resends that any flow has made of one packet, which has yet to be acknowledged. */
+static inline unsigned flow_conn_fruitless(const struct flow_conn *conn)
+{
+    unsigned most = 0;
+
+    for (unsigned i = 0; i < conn->flow_count; i++)
+        most = MAX(most, conn->flows[i].fruitless);
+    return most;
+}
+
+static inline bool flow_conn_has_fruitless_resends(const struct flow_conn *conn)
+{
+    return flow_conn_fruitless(conn) >= FRUITLESS_TO_SUSPECT;
+}
+
 /* flow.c */
 
 /* @engine->path must have been set up. */
@@ -237,12 +267,21 @@ void flow_conn_fini(struct flow_conn *conn);
 /* What the handshake says of the other end. */
 struct flow_parameters {
     uint64_t cookie;
-    uint32_t id, mtu, credits, queue_kib, psn_bits, flow_count, timer_scale;
+    uint32_t id, credits, queue_kib, psn_bits, flow_count, timer_scale;
 };
 
-/* Readies the flows for sending, but for their routes. */
+/* Readies the flows for sending, but for flow_conn_steer(). */
 void flow_conn_start(struct flow_conn *conn, const struct flow_parameters *theirs);
-void flow_conn_reroute(struct flow_conn *conn);
+
+/* A lane's path, whose address path_up_address() already gives. */
+struct steering {
+    uint16_t mtu;
+    uint8_t rail;
+    bool has_moved, is_displaced;
+};
+
+/* Gives the flows of @lane their routes and their packet size. */
+void flow_conn_steer(struct flow_conn *conn, unsigned lane, struct steering steering);
 
 /* Sends what the flows have queued or owe.  False if the device had no room. */
 bool flow_conn_push(struct flow_conn *conn);
@@ -285,10 +324,26 @@ void sends_reap(struct flow_engine *engine, bool regardless);
 /* Whether the connection's sends take so little memory that more may be queued. */
 bool flow_conn_has_room(const struct flow_conn *conn);
 
+static inline void send_note_dma(struct send *send, unsigned rail, uint64_t number)
+{
+    send->dma_rails |= 1U << rail;
+    send->dma_numbers[rail] = number;
+}
+
+static inline bool send_is_in_device(const struct path_engine *engine, const struct send *send,
+                                     unsigned rail)
+{
+    return send->dma_rails >> rail & 1 && send->dma_numbers[rail] > engine->rails[rail]->released &&
+           !rail_is_dead(engine, rail);
+}
+
 static inline bool send_dma_is_complete(const struct path_engine *engine, const struct send *send)
 {
-    return send->dma_number <= engine->rails[send->rail]->released ||
-           rail_is_dead(engine, send->rail);
+    for (unsigned rail = 0; send->dma_rails >> rail; rail++) {
+        if (send_is_in_device(engine, send, rail))
+            return false;
+    }
+    return true;
 }
 
 static inline struct send *send_at(struct list *link)
@@ -298,8 +353,8 @@ static inline struct send *send_at(struct list *link)
 
 /* send.c */
 
-/* Sets the packet size. */
-void flow_start(struct flow *flow);
+/* Sets the size of the packets of sends that have not begun. */
+void flow_set_mtu(struct flow *flow, uint32_t mtu);
 
 /* Sends new packets as far as the window allows.  With @keep_last_open, a last send that has not
  * begun stays open for more.  False if the device had no room. */

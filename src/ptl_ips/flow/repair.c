@@ -11,6 +11,13 @@ static bool is_buffered(const struct reported *reported, uint32_t psn)
     return bit < reported->bits && reported->bitmap[bit / 8] >> bit % 8 & 1;
 }
 
+/* Probes get through, and yet one packet never does.  Then only that is resent, as the timeouts
+ * allow, until the path is mended or the connection is given up. */
+static bool is_stuck(const struct flow *flow)
+{
+    return flow->fruitless == FRUITLESS_WHEN_STUCK;
+}
+
 /* A missing packet is lost at once, until the path has been seen to reorder.  From then on it must
  * stay missing for a while, or be missed by a probe. */
 static void declare_lost(struct flow *flow, uint32_t seen, bool is_answer)
@@ -53,6 +60,8 @@ static uint32_t resend_allowance(struct flow *flow, const struct reported *repor
 {
     uint32_t missing = 0;
 
+    if (is_stuck(flow))
+        return !flow->repaired;
     if (!flow_conn_of(flow)->sender)
         return WIRE_MAX_WINDOW; /* only lone packets are in flight */
     for (uint32_t at = flow->repaired; at < flow->lost; at++)
@@ -88,10 +97,12 @@ static bool resend(struct flow *flow, const struct reported *reported, uint16_t 
         if (!count)
             return false;
         if (flow_conn_of(flow)->sender)
-            sender_note_resent(flow, psn, count, send_wire_bytes(flow, send, psn, count));
+            sender_note_resent(flow, psn, count, send_wire_bytes(send, psn, count));
         flow->repair_mark = flow->sent - flow->acked;
         flow->epoch++;
-        flow_restart_deadline(flow);
+        flow->fruitless += psn == flow->acked && !is_stuck(flow);
+        if (!is_stuck(flow))
+            flow_restart_deadline(flow);
         flow_counters(flow)->packets_resent += count;
         *from += count;
         allowed -= count;
@@ -157,6 +168,7 @@ static void take_gaps(struct flow *flow, const struct hal_packet *packet, bool i
     flow_conn_mark_ready(conn);
     if (header->opcode == OP_RNR) {
         flow->paused = true;
+        flow->fruitless = 0;
         flow->deadline =
             flow_conn_now(flow_conn_of(flow)) +
             rnr_code_time(header->kdeth & BITS_RNR_CODE) / flow_hal(flow)->caps.timer_scale;
@@ -178,7 +190,7 @@ static void take_gaps(struct flow *flow, const struct hal_packet *packet, bool i
         flow_sender_of(flow)->review.is_pending = false;
     if (flow->repaired != flow->lost && !resend_lost(flow, &reported) && !conn->sender)
         flow->owes_probe = true; /* for another report, since this one is not kept */
-    if (conn->sender && flow->repaired)
+    if (conn->sender && flow->repaired && !is_stuck(flow))
         review_resends(flow, &reported, overtaken);
 }
 

@@ -21,13 +21,30 @@ static bool uses_dma(struct flow *flow)
     return flow->index && flow_hal(flow)->caps.has_dma;
 }
 
-void flow_start(struct flow *flow)
+/* Where paths cannot narrow, it sends no pieces, so its packets must suit any rail that it may move
+ * to. */
+void flow_set_mtu(struct flow *flow, uint32_t mtu)
 {
-    const struct hal_caps *caps = &flow_hal(flow)->caps;
-    const struct flow_conn *conn = flow_conn_of(flow);
-    uint32_t mtu = MIN(conn->mtu, uses_dma(flow) ? caps->mtu : caps->short_mtu);
+    const struct path_engine *engine = flow_conn_of(flow)->path.engine;
 
-    flow->fragment = mtu - mtu % caps->granule;
+    for (unsigned rail = 0; rail < engine->rail_count && !engine->rails[0]->caps.has_unknown_path;
+         rail++) {
+        const struct hal_caps *caps = &engine->rails[rail]->caps;
+
+        mtu = MIN(mtu, flow->index && caps->has_dma ? caps->mtu : caps->short_mtu);
+    }
+    flow->fragment = mtu - mtu % flow_hal(flow)->caps.granule;
+}
+
+static bool send_packets(struct flow *flow, const struct hal_bulk *bulk, bool in_bulk)
+{
+    struct hal *hal = flow_hal(flow);
+
+    if (in_bulk)
+        return hal->ops->send_bulk(hal, flow->route, bulk);
+    if (unlikely(bulk->length > flow->fragment))
+        return pieces_send(flow, bulk->header, bulk->data, bulk->length);
+    return hal->ops->send(hal, flow->route, bulk->header, bulk->data, bulk->length);
 }
 
 uint32_t flow_emit(struct flow *flow, struct send *send, uint32_t psn, uint32_t count,
@@ -35,22 +52,22 @@ uint32_t flow_emit(struct flow *flow, struct send *send, uint32_t psn, uint32_t 
 {
     struct hal *hal = flow_hal(flow);
     struct hal_header header = send->header;
-    uint32_t offset = (psn - send->first) * flow->fragment;
-    bool in_bulk = uses_dma(flow) || (count > 1 && hal->caps.has_costly_sends);
-    uint32_t taken = in_bulk ? MIN(count, MAX(hal->caps.burst / flow->fragment, 1)) : 1;
+    uint32_t fragment = send->fragment, offset = (psn - send->first) * fragment;
+    bool in_bulk =
+        (uses_dma(flow) || (count > 1 && hal->caps.has_costly_sends)) && fragment <= flow->fragment;
+    uint32_t taken = in_bulk ? MIN(count, MAX(hal->caps.burst / fragment, 1)) : 1;
     struct hal_bulk bulk = { &header, send->data + offset,
-                             MIN(send->length - offset, taken * flow->fragment), flow->fragment };
+                             MIN(send->length - offset, taken * fragment), fragment };
 
     header_set_psn(&header, psn, wants_ack && taken == count);
     header.word[WORD_OFFSET] += offset;
     flow_stamp(flow, &header);
-    if (!(in_bulk ? hal->ops->send_bulk(hal, flow->route, &bulk)
-                  : hal->ops->send(hal, flow->route, &header, bulk.data, bulk.length))) {
+    if (!send_packets(flow, &bulk, in_bulk)) {
         flow_counters(flow)->stalls++;
         return 0;
     }
     if (uses_dma(flow))
-        send->dma_number = hal->issued;
+        send_note_dma(send, flow_rail(flow), hal->issued);
     if (flow->owed == OP_ACK && flow->seen == flow->expected && !flow_report_has_news(flow))
         flow->owed = 0;
     flow_counters(flow)->packets_sent += taken;
@@ -167,9 +184,12 @@ static bool transmit_some(struct flow *flow, struct send *send, struct room room
     if (!send->packets) {
         send->first = flow->sent;
         send->packets = count_packets(flow, send);
+        send->fragment = flow->fragment;
     }
     uint32_t left = send->first + send->packets - flow->sent;
-    uint32_t count = MIN(MIN(left, room.now), MAX(flow_hal(flow)->caps.burst / flow->fragment, 1));
+    if (unlikely(send->fragment > flow->fragment))
+        room.now = 1; /* in pieces, each of which the window counts */
+    uint32_t count = MIN(MIN(left, room.now), MAX(flow_hal(flow)->caps.burst / send->fragment, 1));
     bool wants_ack = needs_ack(flow, send, count, room.unacked);
     uint32_t taken = flow_emit(flow, send, flow->sent, count, wants_ack);
 
@@ -181,7 +201,7 @@ static bool transmit_some(struct flow *flow, struct send *send, struct room room
     flow->sent += taken;
     flow->unasked = wants_ack ? 0 : MIN(flow->unasked + taken, UINT8_MAX);
     if (flow_conn_of(flow)->sender)
-        sender_note_sent(flow, send_wire_bytes(flow, send, flow->sent - taken, taken),
+        sender_note_sent(flow, send_wire_bytes(send, flow->sent - taken, taken),
                          wants_ack && is_timed);
     if (taken == left)
         flow->unsent = chain_next(&flow->queue, &send->link) ? send_at(send->link.next) : NULL;
@@ -220,16 +240,17 @@ bool flow_transmit_lone(struct flow *flow)
 
     header_set_psn(&header, flow->sent, wants_ack);
     flow_stamp(flow, &header);
-    if (unlikely(!engine->rails[0]->ops->send(engine->rails[0], flow->route, &header, send->data,
-                                              send->length)))
+    if (unlikely(!flow_hal(flow)->ops->send(flow_hal(flow), flow->route, &header, send->data,
+                                            send->length)))
         return false;
     send->first = flow->sent++;
     send->packets = 1;
+    send->fragment = flow->fragment;
     flow->unsent = NULL;
     flow->unasked = wants_ack ? 0 : MIN(flow->unasked + 1, UINT8_MAX);
     engine->counters.packets_sent++;
     if (unlikely(flow_conn_of(flow)->sender))
-        sender_note_sent(flow, send_wire_bytes(flow, send, send->first, 1), false);
+        sender_note_sent(flow, send_wire_bytes(send, send->first, 1), false);
     return true;
 }
 
@@ -257,6 +278,7 @@ bool flow_take_ack(struct flow *flow, uint32_t wire_ack)
     if (unlikely(flow_conn_of(flow)->sender))
         sender_note_acked(flow, wire_ack);
     flow->acked = wire_ack;
+    flow->fruitless = 0;
     if (unlikely(flow->lost || flow->repair_mark))
         move_marks(flow, newly);
     while (flow->queue.first) {
@@ -296,7 +318,7 @@ bool flow_probe(struct flow *flow)
 static bool has_packets_in_device(struct flow *flow)
 {
     chain_for_each(at, &flow->queue) {
-        if (!send_dma_is_complete(flow_conn_of(flow)->path.engine, send_at(at)))
+        if (send_is_in_device(flow_conn_of(flow)->path.engine, send_at(at), flow_rail(flow)))
             return true;
     }
     return false;
@@ -308,7 +330,7 @@ void flow_expire(struct flow *flow)
     const struct sender *sender = conn->sender;
 
     flow->paused = false;
-    flow->backoff += flow->backoff < UINT8_MAX;
+    flow->backoff += flow->backoff < MOST_TIMEOUTS;
     flow->deadline = FROM_NEXT_PASS;
     if (sender && flow->sent != flow->acked &&
         conn->path.engine->now >

@@ -54,9 +54,8 @@ struct send *send_create(struct flow *flow, enum wire_opcode opcode, uint32_t ca
     send->capacity = size_class < SEND_CLASSES ? class_capacity[size_class] : capacity;
     send->data = send->copy;
     send->owner = NULL;
-    send->dma_number = 0;
+    send->dma_rails = 0;
     send->length = send->packets = 0;
-    send->rail = flow_rail(flow);
     flow_address(flow, &send->header, opcode);
     conn->queued_bytes += cost_of(send);
     flow_engine_of(conn)->queued_bytes += cost_of(send);

@@ -13,12 +13,11 @@ static uint32_t full_packet(const struct flow *flow)
     return flow->fragment + PACKET_OVERHEAD;
 }
 
-uint32_t send_wire_bytes(const struct flow *flow, const struct send *send, uint32_t psn,
-                         uint32_t count)
+uint32_t send_wire_bytes(const struct send *send, uint32_t psn, uint32_t count)
 {
-    uint64_t start = (uint64_t)(psn - send->first) * flow->fragment;
+    uint64_t start = (uint64_t)(psn - send->first) * send->fragment;
 
-    return MIN(send->length - start, (uint64_t)count * flow->fragment) + count * PACKET_OVERHEAD;
+    return MIN(send->length - start, (uint64_t)count * send->fragment) + count * PACKET_OVERHEAD;
 }
 
 /* Of the packets from flow->acked up to @end, which have all been sent. */
@@ -30,10 +29,19 @@ static uint32_t bytes_up_to(struct flow *flow, uint32_t end)
         const struct send *send = send_at(at);
         uint32_t count = MIN(end - psn, send->first + send->packets - psn);
 
-        bytes += send_wire_bytes(flow, send, psn, count);
+        bytes += send_wire_bytes(send, psn, count);
         psn += count;
     }
     return bytes;
+}
+
+static void start_congestion(struct flow *flow)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+
+    congestion_init(flow_congestion(flow), full_packet(flow), flow_hal(flow)->caps.first_window);
+    if (!path_has_clock(conn->path.engine))
+        congestion_never_pace(flow_congestion(flow), conn->credits * full_packet(flow));
 }
 
 /* Until the peer says otherwise, it is taken to have as many senders as we have receivers, as it
@@ -43,8 +51,8 @@ struct sender *sender_get(struct flow_conn *conn)
     if (likely(conn->sender))
         return conn->sender;
     struct flow_engine *engine = flow_engine_of(conn);
-    unsigned rails = flow_conn_rail_count(conn);
-    struct sender *sender = malloc(sizeof(*sender) + rails * sizeof(sender->rails[0]));
+    unsigned lanes = flow_conn_lane_count(conn);
+    struct sender *sender = malloc(sizeof(*sender) + lanes * sizeof(sender->lanes[0]));
 
     if (!sender)
         return NULL;
@@ -52,18 +60,14 @@ struct sender *sender_get(struct flow_conn *conn)
                                .used_at = flow_conn_now(conn),
                                .heard_at = flow_conn_now(conn),
                                .senders = ++engine->sender_count };
+    conn->sender = sender;
     for (unsigned i = 0; i < conn->flow_count; i++) {
         struct flow *flow = &conn->flows[i];
 
         sender->flows[i].unacked_bytes = bytes_up_to(flow, flow->sent);
         sender->flows[i].granted = flow->sent;
-        congestion_init(&sender->rails[flow_rail(flow)], full_packet(flow),
-                        flow_hal(flow)->caps.first_window);
-        if (!path_has_clock(&engine->path))
-            congestion_never_pace(&sender->rails[flow_rail(flow)],
-                                  conn->credits * full_packet(flow));
+        start_congestion(flow);
     }
-    conn->sender = sender;
     return sender;
 }
 
@@ -78,7 +82,7 @@ uint64_t sender_schedule(struct flow_conn *conn)
 {
     const struct sender *sender = conn->sender;
 
-    if (!flow_conn_is_acknowledged(conn))
+    if (!flow_conn_is_acknowledged(conn) || sender->unstriped.first)
         return sender->wake_at;
     if (flow_conn_now(conn) < sender->used_at + IDLE_LIFE)
         return sender->used_at + IDLE_LIFE;
@@ -91,7 +95,7 @@ uint32_t sender_in_flight(struct flow *flow)
     const struct flow_conn *conn = flow_conn_of(flow);
     uint32_t bytes = 0;
 
-    for (unsigned i = flow_rail(flow) ? flow->index : 0;
+    for (unsigned i = flow_lane(flow) ? flow->index : 0;
          i <= MAX(flow->index, 1) && i < conn->flow_count; i++) {
         const struct flow_sender *state = &conn->sender->flows[i];
 
@@ -99,6 +103,23 @@ uint32_t sender_in_flight(struct flow *flow)
                  MIN(state->unacked_bytes, state->buffered * full_packet(&conn->flows[i]));
     }
     return bytes;
+}
+
+/* What was in flight on the old path says nothing of the new one, whether it is lost or not. */
+void sender_follow_path(struct flow *flow, bool is_new)
+{
+    struct sender *sender = flow_conn_of(flow)->sender;
+    struct congestion *congestion = flow_congestion(flow);
+    uint32_t senders = congestion->senders;
+
+    congestion->packet = (float)full_packet(flow);
+    if (!is_new)
+        return;
+    memset(sender->timed, 0, sizeof(sender->timed));
+    start_congestion(flow);
+    congestion_count_senders(congestion, senders);
+    if (sender_in_flight(flow))
+        congestion_timed_out(congestion, sender_in_flight(flow));
 }
 
 /* Only what would wait in the receiver's queue counts against our share of that, and so a long path
@@ -321,14 +342,14 @@ static void take_timing(struct flow *flow, const struct hal_packet *report)
 static void take_senders(struct flow_conn *conn, uint32_t senders)
 {
     conn->sender->senders = senders;
-    for (unsigned rail = 0; rail < flow_conn_rail_count(conn); rail++)
-        congestion_count_senders(&conn->sender->rails[rail], senders);
+    for (unsigned lane = 0; lane < flow_conn_lane_count(conn); lane++)
+        congestion_count_senders(&conn->sender->lanes[lane], senders);
 }
 
 /* A grant knows only of those that came before it, so it never lowers what the peer has said. */
 void flow_conn_note_senders(struct flow_conn *conn, uint32_t senders)
 {
-    if (senders > 1 && sender_get(conn) && senders > conn->sender->rails[0].senders)
+    if (senders > 1 && sender_get(conn) && senders > conn->sender->lanes[0].senders)
         take_senders(conn, senders);
 }
 

@@ -38,17 +38,18 @@ struct flow_sender {
 };
 
 struct sender {
-    uint64_t wake_at;      /* when pacing lets more go, or NEVER */
-    uint64_t used_at;      /* when it last sent or heard anything */
-    uint64_t heard_at;     /* when it last had a report, or began to wait for one */
-    uint64_t reorder_time; /* for which a missing packet may be only late */
-    uint32_t senders;      /* of the peer, for our share of its budget; a guess until it says */
-    bool has_resent;       /* since it last heard of a duplicate */
+    uint64_t wake_at;       /* when pacing lets more go, or NEVER */
+    uint64_t used_at;       /* when it last sent or heard anything */
+    uint64_t heard_at;      /* when it last had a report, or began to wait for one */
+    uint64_t reorder_time;  /* for which a missing packet may be only late */
+    uint32_t senders;       /* of the peer, for our share of its budget; a guess until it says */
+    bool has_resent;        /* since it last heard of a duplicate */
+    struct chain unstriped; /* for the layer above: sends that are in no flow yet */
     uint64_t timed_at;
     unsigned next_timed;
     struct timed_packet timed[TIMED_PACKETS];
     struct flow_sender flows[WIRE_MAX_FLOWS];
-    struct congestion rails[];
+    struct congestion lanes[];
 };
 
 /* The connection's, made if need be.  NULL without memory. */
@@ -67,14 +68,16 @@ static inline struct flow_sender *flow_sender_of(struct flow *flow)
 
 static inline struct congestion *flow_congestion(struct flow *flow)
 {
-    return &flow_conn_of(flow)->sender->rails[flow_rail(flow)];
+    return &flow_conn_of(flow)->sender->lanes[flow_lane(flow)];
 }
 
-/* The bytes on the wire of @count packets of @send, from @psn on. */
-uint32_t send_wire_bytes(const struct flow *flow, const struct send *send, uint32_t psn,
-                         uint32_t count);
+/* The flow's lane has another packet size, or with @is_new a path of which nothing is known. */
+void sender_follow_path(struct flow *flow, bool is_new);
 
-/* Of all flows on this one's rail. */
+/* The bytes on the wire of @count packets of @send, from @psn on. */
+uint32_t send_wire_bytes(const struct send *send, uint32_t psn, uint32_t count);
+
+/* Of all flows in this one's lane. */
 uint32_t sender_in_flight(struct flow *flow);
 
 /* In packets. */

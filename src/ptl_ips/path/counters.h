@@ -30,7 +30,10 @@
     X(connects)         \
     X(disconnects)      \
     X(device_resets)    \
-    X(keepalives_sent)
+    X(keepalives_sent)  \
+    X(path_probes_sent) \
+    X(failovers)        \
+    X(paths_narrowed)
 
 struct ips_counters {
 #define X(name) uint64_t name;

@@ -1,5 +1,7 @@
 #include "ptl_ips/path/filter.h"
 
+#include "ptl_ips/path/wire.h"
+
 #include <stdlib.h>
 
 static void mirror_inner(struct hal *hal)
@@ -66,6 +68,24 @@ static bool filter_is_from(struct hal *hal, const struct hal_packet *packet, uin
     return filter_inner(hal)->ops->is_from(filter_inner(hal), packet, locator);
 }
 
+/* What a filter takes from each packet's payload is overhead. */
+static uint64_t filter_locate(struct hal *hal, const struct hal_address *address,
+                              struct hal_link *link)
+{
+    struct hal *inner = filter_inner(hal);
+    uint64_t locator = hal_locate(inner, address, link);
+    uint32_t taken = inner->caps.mtu - hal->caps.mtu;
+
+    link->mtu -= MIN(taken, link->mtu);
+    link->overhead += taken;
+    return link->mtu >= WIRE_MIN_MTU ? locator : 0;
+}
+
+static uint64_t filter_source(struct hal *hal, const struct hal_packet *packet)
+{
+    return hal_source(filter_inner(hal), packet, 0);
+}
+
 static struct hal_time filter_clock(struct hal *hal)
 {
     return filter_inner(hal)->ops->clock(filter_inner(hal));
@@ -109,6 +129,8 @@ void *filter_create(struct hal *inner, size_t size)
     filter->ops = (struct hal_ops){
         .route = filter_route,
         .is_from = filter_is_from,
+        .locate = inner->ops->locate ? filter_locate : NULL,
+        .source = inner->ops->source ? filter_source : NULL,
         .send = filter_send,
         .send_bulk = filter_send_bulk,
         .receive = filter_receive,

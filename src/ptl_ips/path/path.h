@@ -18,7 +18,7 @@ struct path_engine {
     uint8_t dead_rails; /* a bit for each */
     uint64_t now;       /* as of the last pass, or of path_read_clock() */
     uint64_t random;
-    uint32_t mtu;                      /* the largest payload that every rail carries */
+    uint32_t mtu;                      /* the largest payload that any packet may have */
     uint16_t path_uses[HAL_MAX_RAILS]; /* see path_next_number() */
     struct ips_counters counters;
 };
@@ -29,7 +29,7 @@ enum { ROUND_TRIP_BITS = 19 };
 struct path {
     struct path_engine *engine;
     unsigned round_trip : ROUND_TRIP_BITS; /* smoothed, in microseconds; 0 before any sample */
-    unsigned last_rail : 3;                /* see path_next_rail() */
+    unsigned last_lane : 3;                /* see path_next_lane() */
     uint8_t psn_bits;                      /* that the devices at both ends carry */
     unsigned round_trip_spread : ROUND_TRIP_BITS; /* its mean deviation */
     unsigned region_limit : 5; /* TID regions open to the peer at once; see congestion.h */
@@ -38,11 +38,12 @@ struct path {
 
 struct path_address {
     uint64_t locator;
+    uint8_t rail;
     uint8_t service_level;
 };
 
-/* The call up, which the connection answers: where the peer is on @rail. */
-struct path_address path_up_address(const struct path *path, unsigned rail);
+/* The call up, which the connection answers: by which rail and address @lane reaches the peer. */
+struct path_address path_up_address(const struct path *path, unsigned lane);
 
 /* rails.c */
 
@@ -53,8 +54,8 @@ bool path_engine_init(struct path_engine *engine, struct hal *const *devices, un
 /* Frees the filters, and leaves the devices open.  It may be called again. */
 void path_engine_fini(struct path_engine *engine);
 
-/* The route to the peer on @rail, by the path with @number.  Path 0 joins the base LIDs. */
-uint64_t path_route(const struct path *path, unsigned rail, unsigned number);
+/* The route to the peer for @lane, by the pair of LIDs with @number.  Pair 0 is the base LIDs. */
+uint64_t path_route(const struct path *path, unsigned lane, unsigned number);
 
 /* Bulk data takes a rail's paths in turn.  This is never 0, which is for all other packets. */
 static inline unsigned path_next_number(struct path_engine *engine, unsigned rail)
@@ -62,11 +63,11 @@ static inline unsigned path_next_number(struct path_engine *engine, unsigned rai
     return 1 + engine->path_uses[rail]++ % 0x8000;
 }
 
-/* Takes the first @rail_count rails in turn. */
-static inline unsigned path_next_rail(struct path *path, unsigned rail_count)
+/* Takes the first @lane_count lanes in turn. */
+static inline unsigned path_next_lane(struct path *path, unsigned lane_count)
 {
-    path->last_rail = (path->last_rail + 1) % rail_count;
-    return path->last_rail;
+    path->last_lane = (path->last_lane + 1) % lane_count;
+    return path->last_lane;
 }
 
 static inline bool rail_is_dead(const struct path_engine *engine, unsigned rail)

@@ -19,6 +19,8 @@ static bool add_rail(struct path_engine *engine, struct hal *device, const struc
 bool path_engine_init(struct path_engine *engine, struct hal *const *devices, unsigned count,
                       const struct config *config, uint64_t seed, uint64_t now)
 {
+    uint32_t mtu = 0;
+
     *engine =
         (struct path_engine){ .now = now, .random = seed, .mtu = MIN(config->mtu, UINT16_MAX / 2) };
     for (unsigned rail = 0; rail < count; rail++) {
@@ -26,8 +28,14 @@ bool path_engine_init(struct path_engine *engine, struct hal *const *devices, un
             path_engine_fini(engine);
             return false;
         }
-        engine->mtu = MIN(engine->mtu, engine->rails[rail]->caps.mtu);
+        const struct hal_caps *caps = &engine->rails[rail]->caps;
+
+        /* Where each path has an MTU of its own, the widest rail sets the limit. */
+        mtu = !rail                    ? caps->mtu
+              : caps->has_unknown_path ? MAX(mtu, caps->mtu)
+                                       : MIN(mtu, caps->mtu);
     }
+    engine->mtu = MIN(engine->mtu, mtu);
     return true;
 }
 
@@ -38,10 +46,10 @@ void path_engine_fini(struct path_engine *engine)
     engine->rail_count = 0;
 }
 
-uint64_t path_route(const struct path *path, unsigned rail, unsigned number)
+uint64_t path_route(const struct path *path, unsigned lane, unsigned number)
 {
-    struct hal *hal = path->engine->rails[rail];
-    struct path_address address = path_up_address(path, rail);
+    struct path_address address = path_up_address(path, lane);
+    struct hal *hal = path->engine->rails[address.rail];
 
     return hal->ops->route(hal, address.locator, address.service_level, number);
 }

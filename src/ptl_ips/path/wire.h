@@ -17,32 +17,35 @@ enum {
 #define WIRE_FIRST_PSN ((uint32_t)-64)
 #define WIRE_FIRST_ORDER ((uint16_t)-32)
 
-#define WIRE_OPCODES(X)                                                                   \
-    /* Each takes a PSN of its flow. */                                                   \
-    X(TINY, 0xc0)    /* an eager message that fits the header */                          \
-    X(EAGER, 0xc1)   /* a part of a run of eager messages */                              \
-    X(OFFER, 0xc2)   /* the envelope of a rendezvous */                                   \
-    X(GRANT, 0xc3)   /* asks for a part of its data */                                    \
-    X(DECLINE, 0xc4) /* says that it will never be matched */                             \
-    X(DATA, 0xc5)    /* a part of a grant */                                              \
-    X(REGION, 0xc6)  /* a GRANT of pages that the device fills; see struct wire_region */ \
-    X(FINISH, 0xc7)  /* says how a region ended */                                        \
-    /* These are sent once, and may be lost. */                                           \
-    X(EXPECTED, 0xc8)  /* a part of a region */                                           \
-    X(ACK, 0xd0)       /* the state of a flow's receiving end */                          \
-    X(NAK, 0xd1)       /* the same, prompted by a gap */                                  \
-    X(RNR, 0xd2)       /* the same, with a request to pause */                            \
-    X(PROBE, 0xd3)     /* asks for that state (ERR_CHK) */                                \
-    X(CLOSE, 0xd4)     /* ends the connection; the payload acknowledges every flow */     \
-    X(RESET, 0xd5)     /* answers a PROBE or CLOSE on a connection that does not exist */ \
-    X(RESUME, 0xd6)    /* a region's NAK: asks for its packets from one on */             \
-    X(POLL, 0xd7)      /* a region's PROBE (ERR_CHK_GEN) */                               \
-    X(BECN, 0xd8)      /* says that the packet with this PSN met congestion */            \
-    X(KEEPALIVE, 0xd9) /* keeps firewalls open; it has no answer */                       \
-    /* The handshake, each with a struct wire_hello. */                                   \
-    X(CONNECT, 0xdc)                                                                      \
-    X(CHALLENGE, 0xdd)                                                                    \
-    X(ACCEPT, 0xde)                                                                       \
+#define WIRE_OPCODES(X)                                                                    \
+    /* Each takes a PSN of its flow. */                                                    \
+    X(TINY, 0xc0)    /* an eager message that fits the header */                           \
+    X(EAGER, 0xc1)   /* a part of a run of eager messages */                               \
+    X(OFFER, 0xc2)   /* the envelope of a rendezvous */                                    \
+    X(GRANT, 0xc3)   /* asks for a part of its data */                                     \
+    X(DECLINE, 0xc4) /* says that it will never be matched */                              \
+    X(DATA, 0xc5)    /* a part of a grant */                                               \
+    X(REGION, 0xc6)  /* a GRANT of pages that the device fills; see struct wire_region */  \
+    X(FINISH, 0xc7)  /* says how a region ended */                                         \
+    /* These are sent once, and may be lost. */                                            \
+    X(EXPECTED, 0xc8)   /* a part of a region */                                           \
+    X(PIECE, 0xc9)      /* a part of a packet that its path has become too narrow for */   \
+    X(ACK, 0xd0)        /* the state of a flow's receiving end */                          \
+    X(NAK, 0xd1)        /* the same, prompted by a gap */                                  \
+    X(RNR, 0xd2)        /* the same, with a request to pause */                            \
+    X(PROBE, 0xd3)      /* asks for that state (ERR_CHK) */                                \
+    X(CLOSE, 0xd4)      /* ends the connection; the payload acknowledges every flow */     \
+    X(RESET, 0xd5)      /* answers a PROBE or CLOSE on a connection that does not exist */ \
+    X(RESUME, 0xd6)     /* a region's NAK: asks for its packets from one on */             \
+    X(POLL, 0xd7)       /* a region's PROBE (ERR_CHK_GEN) */                               \
+    X(BECN, 0xd8)       /* says that the packet with this PSN met congestion */            \
+    X(KEEPALIVE, 0xd9)  /* keeps firewalls open; it has no answer */                       \
+    X(PATH_PROBE, 0xda) /* asks whether a path carries a packet of this size */            \
+    X(PATH_REPLY, 0xdb) /* says that it has */                                             \
+    /* The handshake, each with a struct wire_hello. */                                    \
+    X(CONNECT, 0xdc)                                                                       \
+    X(CHALLENGE, 0xdd)                                                                     \
+    X(ACCEPT, 0xde)                                                                        \
     X(REFUSE, 0xdf)
 
 enum wire_opcode {
@@ -97,6 +100,13 @@ enum {
     WORD_SEEN = 4,      /* ACK, NAK, RNR: the PSN after the last that is known to have been sent */
     WORD_BUDGET = 5, /* ACK, NAK, RNR: the receiver's senders, and above them a grant of packets */
     WORD_ACK_DELAY = 6, /* with BIT_TIMED: nanoseconds since that packet, or the probe, arrived */
+    WORD_WHOLE_LENGTH = 2, /* PIECE: of its packet, with the header; WORD_OFFSET is in that */
+
+    WORD_PATH = 2,       /* PATH_PROBE, PATH_REPLY: the prober's number for it */
+    WORD_SURVEY = 3,     /* the same: counts the prober's surveys */
+    WORD_PATH_BYTES = 4, /* the same: the probe's payload */
+    WORD_MOST_MTU = 5,   /* PATH_REPLY: the largest payload that its sender wants */
+
     WORD_FOR_GOOD = 2,  /* CLOSE: 1 if the whole endpoint is closing */
     WORD_SENDER_ID = 4, /* PROBE, CLOSE, RESET: its sender's id for the connection */
     WORD_EPID = 5,      /* PROBE, CLOSE: two words, its sender's */
@@ -117,6 +127,7 @@ enum {
     BIT_ANSWER = 1 << 22,    /* ACK, NAK: it answers a PROBE */
     BIT_TIMED = 1 << 23,     /* ACK, NAK, RNR: it has WORD_ACK_DELAY */
     BIT_DUPLICATE = 1 << 24, /* ACK, NAK, RNR: a packet has come twice since the last */
+    BIT_TROUBLED = 1 << 22,  /* PATH_PROBE: its sender's traffic goes unanswered */
     BIT_STAGED = 1 << 22,    /* OFFER: reading it may fail, so its last byte must go as DATA */
     BIT_SPOILED = 1 << 22, /* DATA of the last grant: reading has failed, and so must the receive */
 };

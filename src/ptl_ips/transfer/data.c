@@ -3,6 +3,8 @@
 
 static void append_data(struct flow *flow, struct send *send)
 {
+    if (stripe_take(flow, send))
+        return;
     flow_vary_path(flow);
     flow_append(flow, send);
 }

@@ -103,7 +103,7 @@ static void count_unacknowledged(const struct flow *flow, const struct send *sen
     if (!send_is_eager(send) || send->owner)
         return;
     bool is_begun = send->packets && serial_before(send->first, flow->acked);
-    uint64_t acked = is_begun ? (uint64_t)(flow->acked - send->first) * flow->fragment : 0;
+    uint64_t acked = is_begun ? (uint64_t)(flow->acked - send->first) * send->fragment : 0;
     struct envelope envelope = wire_envelope(header);
     enum message_kind kind = wire_kind(header);
 

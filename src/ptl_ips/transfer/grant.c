@@ -15,9 +15,13 @@ static struct flow *choose_data_flow(struct xfer_conn *conn, uint32_t bytes)
 
     if (conn->flow.flow_count == 1 || bytes < least_bulk)
         return &conn->flow.flows[0];
-    unsigned rail = path_next_rail(&conn->flow.path, flow_conn_rail_count(&conn->flow));
+    unsigned lanes = flow_conn_lane_count(&conn->flow), lanes_left = lanes;
+    struct flow *flow;
 
-    return &conn->flow.flows[1 + rail];
+    do
+        flow = &conn->flow.flows[1 + path_next_lane(&conn->flow.path, lanes)];
+    while (flow->is_displaced && --lanes_left);
+    return flow;
 }
 
 static bool queue_grant(struct flow *flow, struct transfer *transfer, uint32_t bytes)
@@ -60,7 +64,8 @@ static enum step grant_next(struct xfer_conn *conn, struct transfer *transfer)
     if (bytes && !transfer_assign_id(transfer))
         return OUT_OF_MEMORY;
     struct flow *flow = choose_data_flow(conn, bytes);
-    uint32_t mapped = has_pages && !head ? region_grant(flow, transfer, most) : 0;
+    uint32_t mapped =
+        has_pages && !head && !flow->is_displaced ? region_grant(flow, transfer, most) : 0;
 
     transfer->granted += mapped;
     return mapped || queue_grant(flow, transfer, bytes) ? GRANTED : OUT_OF_MEMORY;

@@ -58,6 +58,15 @@ void rendezvous_advance(struct transfer *transfer, uint32_t bytes);
  * device needs its data. */
 void rendezvous_abort_sends(struct xfer_conn *conn);
 
+/* stripe.c */
+
+/* Takes DATA that was meant for @flow, if the lanes are to share it. */
+bool stripe_take(struct flow *flow, struct send *send);
+
+/* The parts of xfer_push() and xfer_conn_abort(). */
+bool stripes_push(struct xfer_conn *conn);
+void stripes_drop(struct xfer_conn *conn);
+
 /* data.c */
 
 /* Queues the DATA for a grant of @bytes at @start.  NULL without memory. */

@@ -43,6 +43,7 @@ static NOINLINE bool push_with_rendezvous(struct xfer_conn *conn)
     finished &= grants_push(conn);
     finished &= data_queue_read(conn);
     finished &= push_flows(conn);
+    finished &= stripes_push(conn);
     finished &= tid_sends_push(conn);
     return finished;
 }

@@ -31,7 +31,7 @@ static uint32_t fragment_of(const struct xfer_conn *conn)
 
 unsigned regions_most(const struct xfer_conn *conn)
 {
-    return REGIONS_PER_RAIL * flow_conn_rail_count(&conn->flow);
+    return REGIONS_PER_RAIL * flow_conn_lane_count(&conn->flow);
 }
 
 bool regions_are_usable(const struct xfer_conn *conn)
@@ -73,14 +73,14 @@ static uint32_t longest_region(struct flow *flow)
     uint32_t tids = (xfer_conn_of(flow)->flow.flows[0].fragment - sizeof(struct wire_region)) /
                     sizeof(uint32_t);
 
-    return MIN(MIN(tids, HAL_REGION_TIDS) * HAL_PAGE, flow_hal(flow)->caps.grant_size);
+    return MIN(MIN(tids, HAL_REGION_TIDS) * HAL_PAGE, tid_hal(flow)->caps.grant_size);
 }
 
 uint32_t region_grant(struct flow *flow, struct transfer *transfer, uint32_t length)
 {
     struct xfer_conn *conn = xfer_conn_of(flow);
     struct xfer_engine *engine = xfer_engine_of(conn);
-    struct hal *hal = flow_hal(flow);
+    struct hal *hal = tid_hal(flow);
     struct tid_region *region = pool_get(&engine->region_pool);
 
     if (!region)
@@ -97,7 +97,7 @@ uint32_t region_grant(struct flow *flow, struct transfer *transfer, uint32_t len
             region->packets =
                 packets_before(&region->pages, fragment_of(conn), region->pages.length);
             chain_append(&conn->regions, &region->link);
-            list_append(&engine->regions[flow_rail(flow)], &region->on_rail);
+            list_append(&engine->regions[flow_lane(flow)], &region->on_rail);
             xfer_counters(conn)->windows_opened++;
             return region->pages.length;
         }
@@ -113,7 +113,7 @@ uint32_t region_grant(struct flow *flow, struct transfer *transfer, uint32_t len
  * there. */
 static void close_pages(struct tid_region *region, enum wire_outcome outcome)
 {
-    struct hal *hal = flow_hal(region->flow);
+    struct hal *hal = tid_hal(region->flow);
 
     if (region->round || outcome != OUTCOME_PLACED)
         hal->ops->region_rearm(hal, &region->pages);
@@ -162,7 +162,7 @@ static void nak_region(struct tid_region *region)
 /* The same in a new generation, so that the device counts packets again. */
 static void resync_region(struct tid_region *region)
 {
-    struct hal *hal = flow_hal(region->flow);
+    struct hal *hal = tid_hal(region->flow);
 
     hal->ops->region_rearm(hal, &region->pages);
     region->first = region->next;
@@ -174,7 +174,7 @@ static void resync_region(struct tid_region *region)
 /* Takes over the device's count, but for the last packet: only its header shows it undamaged. */
 static void read_progress(struct tid_region *region)
 {
-    struct hal *hal = flow_hal(region->flow);
+    struct hal *hal = tid_hal(region->flow);
     uint32_t placed = region->first + hal->ops->region_progress(hal, &region->pages);
 
     region->next = MAX(region->next, MIN(placed, region->packets - 1U));
@@ -298,6 +298,14 @@ void regions_revoke(struct xfer_conn *conn)
     }
 }
 
+void regions_revoke_displaced(struct xfer_conn *conn)
+{
+    chain_for_each(at, &conn->regions) {
+        if (region_at(at)->flow->is_displaced)
+            close_region(region_at(at), OUTCOME_REVOKED);
+    }
+}
+
 static bool send_resume(struct tid_region *region)
 {
     struct xfer_conn *conn = conn_of_region(region);
@@ -320,7 +328,7 @@ static bool send_resume(struct tid_region *region)
 static bool finish_region(struct tid_region *region)
 {
     struct xfer_conn *conn = conn_of_region(region);
-    struct hal *hal = flow_hal(region->flow);
+    struct hal *hal = tid_hal(region->flow);
     struct transfer *transfer = region->transfer;
     uint32_t length = region->pages.length;
     enum wire_outcome outcome = region->outcome;

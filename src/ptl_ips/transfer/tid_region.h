@@ -31,6 +31,12 @@ struct tid_region {
     struct hal_region pages;
 };
 
+/* The rail of a TID flow is that of its lane's number at both ends, wherever the lane's flow is. */
+static inline struct hal *tid_hal(struct flow *flow)
+{
+    return flow_conn_of(flow)->path.engine->rails[flow_lane(flow)];
+}
+
 static inline struct tid_region *region_at(struct list *link)
 {
     return container_of(link, struct tid_region, link);

@@ -108,7 +108,8 @@ static bool send_as_data(struct send *send, uint32_t receive_id)
 
     if (!data)
         return false;
-    data->dma_number = send->dma_number;
+    if (send->dma_rails)
+        send_note_dma(data, flow_lane(tid->flow), send->dma_numbers[flow_lane(tid->flow)]);
     send->owner = NULL;
     return true;
 }
@@ -163,7 +164,7 @@ static bool transmit_expected(struct send *send)
 {
     struct tid_send *tid = tid_send_of(send);
     struct ips_counters *counters = xfer_counters(xfer_conn_of(tid->flow));
-    struct hal *hal = flow_hal(tid->flow);
+    struct hal *hal = tid_hal(tid->flow);
     struct hal_header header = send->header;
     uint32_t number = packets_before(&tid->pages, tid->fragment, tid->cursor);
     struct hal_bulk bulk = { &header, send->data + tid->cursor, send->length - tid->cursor,
@@ -176,7 +177,7 @@ static bool transmit_expected(struct send *send)
                                              &tid->pages, tid->cursor);
 
     if (taken && hal->caps.has_dma)
-        send->dma_number = hal->issued;
+        send_note_dma(send, flow_lane(tid->flow), hal->issued);
     tid->cursor += taken;
     counters->packets_sent += packets_before(&tid->pages, tid->fragment, tid->cursor) - number;
     if (tid->cursor < send->length) {
@@ -187,6 +188,7 @@ static bool transmit_expected(struct send *send)
     return true;
 }
 
+/* One whose lane has lost its rail waits for the receiver to revoke it, or for the rail. */
 bool tid_sends_push(struct xfer_conn *conn)
 {
     unsigned full_rails = 0;
@@ -195,13 +197,16 @@ bool tid_sends_push(struct xfer_conn *conn)
     chain_for_each(at, &conn->tid_sends) {
         struct send *send = send_at(at);
 
-        if (tid_send_of(send)->cursor == send->length || full_rails >> send->rail & 1)
+        const struct flow *flow = tid_send_of(send)->flow;
+
+        if (tid_send_of(send)->cursor == send->length || full_rails >> flow_lane(flow) & 1 ||
+            flow->is_displaced)
             continue;
         if (ptl_up_read(send_transfer(send)->msg, tid_send_of(send)->offset + send->length) ==
             PTL_READING)
             is_reading = true;
         else if (!transmit_expected(send))
-            full_rails |= 1U << send->rail;
+            full_rails |= 1U << flow_lane(flow);
     }
     return !full_rails && !is_reading;
 }
@@ -223,7 +228,7 @@ uint64_t tid_sends_schedule(struct xfer_conn *conn)
 static void send_poll(struct send *send)
 {
     const struct tid_send *tid = tid_send_of(send);
-    struct hal *hal = flow_hal(tid->flow);
+    struct hal *hal = tid_hal(tid->flow);
     struct hal_header header = send->header;
 
     header.opcode = OP_POLL;
@@ -241,7 +246,7 @@ void tid_sends_expire(struct xfer_conn *conn)
             continue;
         tid->backoff += tid->backoff < UINT8_MAX;
         tid->deadline = FROM_NEXT_PASS;
-        if (send_dma_is_complete(conn->flow.path.engine, send))
+        if (send_dma_is_complete(conn->flow.path.engine, send) && !tid->flow->is_displaced)
             send_poll(send);
     }
 }

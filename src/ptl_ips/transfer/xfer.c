@@ -98,6 +98,7 @@ void xfer_conn_abort(struct xfer_conn *conn)
     regions_drop(conn);
     rendezvous_abort_sends(conn);
     data_drop_unread(conn);
+    stripes_drop(conn);
     fail_transfers(&conn->moving);
     fail_transfers(&conn->granting);
     conn->granted_bytes = 0;

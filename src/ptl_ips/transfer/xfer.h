@@ -111,6 +111,7 @@ void regions_restart_rail(struct xfer_engine *engine, unsigned rail);
 /* Each closes regions, and has their bytes sent as DATA. */
 void regions_revoke_rail(struct xfer_engine *engine, unsigned rail);
 void regions_revoke(struct xfer_conn *conn);
+void regions_revoke_displaced(struct xfer_conn *conn);
 
 /* tid_send.c */
 

@@ -38,8 +38,6 @@ static struct packet *build(struct device *device, uint64_t route, const struct 
     packet->sender = device->name;
     packet->bounces = device->personality.bounces;
     packet->header = *header;
-    if (device->hal.caps.has_unknown_path)
-        packet->header.device[0] &= ~DEVICE_DONT_FRAGMENT;
     if (!device->hal.caps.has_cookies) {
         header_set_cookie(&packet->header, route);
         packet->header.sender = (uint32_t)device->world->now;
