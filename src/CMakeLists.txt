@@ -65,7 +65,7 @@ add_layer(base USES PkgConfig::UUID Threads::Threads
   SOURCES arch/copy_${arch}.c config.c hint.c ids.c lock.c log.c map.c pool.c proof.c settings.c
     rank.c site_file.c status.c system.c timer.c value.c)
 add_layer(hal USES base)
-add_layer(hal_udp USES hal SOURCES clues.c interface.c match.c receive.c route.c send.c udp.c)
+add_layer(hal_udp USES hal SOURCES clues.c interface.c launcher.c match.c receive.c route.c send.c udp.c)
 if(arch STREQUAL "x86_64")
   add_layer(hal_gen1 USES hal PkgConfig::NUMA
     SOURCES advice.c bulk.c choose.c context.c driver.c failure.c flows.c freeze.c kernel.c pio.c

@@ -3,7 +3,6 @@
 #include "base/system.h"
 #include "hal_udp/interface.h"
 
-#include <limits.h>
 #include <linux/if_addr.h>
 #include <net/if_arp.h>
 #include <stdio.h>
@@ -11,13 +10,9 @@
 #include <strings.h>
 #include <sys/utsname.h>
 
-enum { LINE_MAX_BYTES = 1024, DISCARD_PORT = 9, LEAST_POINT_TO_POINT_PREFIX = 126 };
+enum { LINE_MAX_BYTES = 1024, DISCARD_PORT = 9 };
 
-#define for_each_interface(interface, interfaces)            \
-    for (struct interface * (interface) = (interfaces)->all; \
-         (interface) < (interfaces)->all + (interfaces)->count; (interface)++)
-
-static void visit_lines(const char *path, void (*visit)(char *line, void *context), void *context)
+void visit_lines(const char *path, void (*visit)(char *line, void *context), void *context)
 {
     FILE *file = fopen(path, "re");
     char line[LINE_MAX_BYTES];
@@ -28,8 +23,7 @@ static void visit_lines(const char *path, void (*visit)(char *line, void *contex
         fclose(file);
 }
 
-/* No clue makes a bridge of containers or a link that is down usable, unless it comes from a user.
- */
+/* These clues are too weak to promote a container bridge or a link-local address. */
 static void raise_rank(struct interface *interface, enum interface_rank rank)
 {
     if (interface->rank > RANK_LINK_LOCAL)
@@ -66,8 +60,7 @@ static void read_ipv6_flags(char *line, void *context)
     if (sscanf(line, "%32s %*s %*s %*s %8s", digits, flags) != 2 ||
         !(strtoul(flags, NULL, 16) & (IFA_F_TEMPORARY | IFA_F_DEPRECATED | IFA_F_DADFAILED)))
         return;
-    for_each_interface(interface, (struct interfaces *)context)
-    {
+    for_each_interface(interface, (struct interfaces *)context) {
         for (unsigned i = 0; i < sizeof(interface->address.ip); i++)
             snprintf(own + 2 * i, 3, "%02x", interface->address.ip[i]);
         if (!strcmp(own, digits))
@@ -88,8 +81,7 @@ static void read_neighbour(char *line, void *context)
     if (sscanf(line, "%45s %*s %15s", text, flags) != 2 || !(strtoul(flags, NULL, 16) & ATF_COM) ||
         !address_parse(text, &neighbour))
         return;
-    for_each_interface(interface, (struct interfaces *)context)
-    {
+    for_each_interface(interface, (struct interfaces *)context) {
         if (interface->rank == RANK_ORDINARY &&
             address_is_in_subnet(&neighbour, &interface->address, interface->prefix))
             interface->rank = RANK_HAS_NEIGHBOURS;
@@ -110,8 +102,7 @@ static struct interface *source_towards(struct interfaces *interfaces, const str
 
     if (!clue_route(to, &source, &mtu))
         return NULL;
-    for_each_interface(interface, interfaces)
-    {
+    for_each_interface(interface, interfaces) {
         if (address_is_in_subnet(&interface->address, &source, 128))
             return interface;
     }
@@ -131,8 +122,7 @@ void clue_default_routes(struct interfaces *interfaces)
 
         if (!source)
             continue;
-        for_each_interface(interface, interfaces)
-        {
+        for_each_interface(interface, interfaces) {
             bool is_beside = !strcmp(interface->name, source->name) &&
                              hal_address_is_mapped(&interface->address) == !i;
 
@@ -146,8 +136,7 @@ void clue_default_routes(struct interfaces *interfaces)
 
 static bool has_shared_subnet(const struct interfaces *interfaces)
 {
-    for_each_interface(interface, interfaces)
-    {
+    for_each_interface(interface, interfaces) {
         if (!interface->is_on_loopback && interface->rank >= RANK_BRIDGE &&
             interface->prefix < LEAST_POINT_TO_POINT_PREFIX)
             return true;
@@ -171,8 +160,7 @@ static bool is_source_for_its_like(struct interfaces *interfaces, const struct i
  * addresses on loopback are those of services, and the same on many hosts. */
 void clue_routed_host(struct interfaces *interfaces)
 {
-    for_each_interface(interface, interfaces)
-    {
+    for_each_interface(interface, interfaces) {
         if (interface->is_on_loopback && interface->rank > RANK_LINK_LOCAL &&
             interface->prefix == 128 &&
             (!has_shared_subnet(interfaces) || is_source_for_its_like(interfaces, interface)))
@@ -224,8 +212,7 @@ static bool has_this_host(const char *names)
 
 static void read_own_entry(const struct hal_address *address, char *names, void *context)
 {
-    for_each_interface(interface, (struct interfaces *)context)
-    {
+    for_each_interface(interface, (struct interfaces *)context) {
         if (address_is_in_subnet(&interface->address, address, 128) && has_this_host(names))
             raise_rank(interface, RANK_HOST_NAME);
     }
@@ -234,70 +221,4 @@ static void read_own_entry(const struct hal_address *address, char *names, void 
 void clue_host_name(struct interfaces *interfaces)
 {
     hosts_file_visit(read_own_entry, interfaces);
-}
-
-struct parameter {
-    const char *name;
-    char value[CONFIG_TEXT_MAX];
-};
-
-static void read_parameter(char *line, void *context)
-{
-    struct parameter *parameter = context;
-    char name[64], value[sizeof(parameter->value)];
-
-    if (sscanf(line, " %63[^= \t] =%*[ \t\"]%255[^\"\r\n]", name, value) == 2 ||
-        sscanf(line, " %63[^= \t] =%255[^\"\r\n]", name, value) == 2) {
-        if (!strcmp(name, parameter->name))
-            memcpy(parameter->value, value, sizeof(value));
-    }
-}
-
-/* The last of Open MPI's places counts: the site's file, the user's, the environment. */
-static const char *open_mpi_parameter(struct parameter *parameter)
-{
-    char text[PATH_MAX];
-
-    visit_lines("/etc/openmpi/openmpi-mca-params.conf", read_parameter, parameter);
-    snprintf(text, sizeof(text), "%s/.openmpi/mca-params.conf",
-             getenv("HOME") ? getenv("HOME") : "");
-    visit_lines(text, read_parameter, parameter);
-    snprintf(text, sizeof(text), "OMPI_MCA_%s", parameter->name);
-    return getenv(text) ? getenv(text) : parameter->value;
-}
-
-static bool take_hint(struct interfaces *interfaces, const char *list)
-{
-    bool is_taken = false;
-
-    for_each_interface(interface, interfaces)
-    {
-        if (list && interface->rank >= RANK_CONTAINER_BRIDGE && interface->rank != RANK_LOOPBACK &&
-            interface_position_in(interface, list) >= 0) {
-            interface->address.link |= LINK_IS_HINTED;
-            interface->rank = interface->rank == RANK_LINK_LOCAL ? RANK_HOST_NAME : RANK_HINTED;
-            is_taken = true;
-        }
-    }
-    return is_taken;
-}
-
-/* What the user has told the MPI about TCP holds for us too.  The first that fits anything counts.
- */
-void clue_launcher(struct interfaces *interfaces)
-{
-    static const char *const variables[] = { "FI_TCP_IFACE", "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE",
-                                             "I_MPI_HYDRA_IFACE", "HYDRA_IFACE" };
-    struct parameter included = { .name = "btl_tcp_if_include" },
-                     excluded = { .name = "btl_tcp_if_exclude" };
-    const char *unwanted = open_mpi_parameter(&excluded);
-    bool is_taken = take_hint(interfaces, open_mpi_parameter(&included));
-
-    for (size_t i = 0; i < ARRAY_SIZE(variables) && !is_taken; i++)
-        is_taken = take_hint(interfaces, getenv(variables[i]));
-    for_each_interface(interface, interfaces)
-    {
-        if (!is_taken && interface_position_in(interface, unwanted) >= 0)
-            interface->rank = MIN(interface->rank, RANK_EXCLUDED);
-    }
 }

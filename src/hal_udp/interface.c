@@ -50,6 +50,8 @@ static enum interface_rank rank_of(const struct interface *interface, unsigned f
         return RANK_DOWN;
     if (interface_position_in(interface, "169.254.0.0/16") == 0)
         return RANK_LINK_LOCAL;
+    if (interface_position_in(interface, "10.0.2.15") == 0 && interface->prefix == 120)
+        return RANK_GUEST_NAT;
     if (interface->is_on_loopback)
         return RANK_ON_LOOPBACK;
     return is_bridge(socket, interface->name) ? RANK_BRIDGE : RANK_ORDINARY;
@@ -104,26 +106,37 @@ static struct interface describe_entry(const struct ifaddrs *entry, const char *
     return interface;
 }
 
-static bool is_ip(const struct ifaddrs *entry)
+/* A sandbox may forbid IPv6 sockets on a host that has such addresses. */
+static bool may_use_ipv6(void)
+{
+    int fd = fd_adopt(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+
+    fd_close(fd);
+    return fd >= 0;
+}
+
+static bool is_ip(const struct ifaddrs *entry, bool has_ipv6)
 {
     return entry->ifa_addr && entry->ifa_netmask &&
-           (entry->ifa_addr->sa_family == AF_INET || entry->ifa_addr->sa_family == AF_INET6);
+           (entry->ifa_addr->sa_family == AF_INET ||
+            (has_ipv6 && entry->ifa_addr->sa_family == AF_INET6));
 }
 
 /* False, with errno set, on failure. */
 static bool list_addresses(const char *wanted, struct interfaces *interfaces)
 {
+    bool has_ipv6 = may_use_ipv6();
     int fd = fd_adopt(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     struct ifaddrs *entries;
     unsigned count = 0;
 
     if (fd >= 0 && !getifaddrs(&entries)) {
         for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
-            count += is_ip(entry);
+            count += is_ip(entry, has_ipv6);
         interfaces->all = calloc(count + 1, sizeof(*interfaces->all));
         for (const struct ifaddrs *entry = entries; entry && interfaces->all;
              entry = entry->ifa_next) {
-            if (is_ip(entry))
+            if (is_ip(entry, has_ipv6))
                 interfaces->all[interfaces->count++] = describe_entry(entry, wanted, fd);
         }
         freeifaddrs(entries);
@@ -176,7 +189,8 @@ static unsigned choose_by_clues(struct interfaces *interfaces)
     clue_default_routes(interfaces);
     clue_routed_host(interfaces);
     clue_host_name(interfaces);
-    clue_launcher(interfaces);
+    clue_launcher_connections(interfaces);
+    clue_launcher_settings(interfaces);
     sort_by_merit(interfaces);
     for (unsigned i = 0; i < interfaces->count && chosen < HAL_MAX_ADDRESSES; i++) {
         struct interface *interface = &interfaces->all[i];
@@ -188,16 +202,22 @@ static unsigned choose_by_clues(struct interfaces *interfaces)
     return chosen;
 }
 
-static bool choose_for_entry(struct interfaces *interfaces, const char *entry, unsigned position)
+static unsigned drawbacks_of(const struct interface *interface)
 {
-    for (struct interface *at = interfaces->all; at < interfaces->all + interfaces->count; at++) {
-        if (at->rank < RANK_CONTAINER_BRIDGE || interface_position_in(at, entry) < 0)
-            continue;
-        at->entry = at->is_chosen ? at->entry : position;
-        at->is_chosen = true;
-        return true;
+    return 2 * !hal_address_is_mapped(&interface->address) + (interface->rank == RANK_LINK_LOCAL);
+}
+
+/* The first of equals, so "lo" is 127.0.0.1 whatever else is on it.  NULL if none fits. */
+static struct interface *find_for_entry(struct interfaces *interfaces, const char *entry)
+{
+    struct interface *best = NULL;
+
+    for_each_interface(at, interfaces) {
+        if (at->rank >= RANK_CONTAINER_BRIDGE && interface_position_in(at, entry) >= 0 &&
+            (!best || drawbacks_of(at) < drawbacks_of(best)))
+            best = at;
     }
-    return false;
+    return best;
 }
 
 /* Hosts may differ, and a link may be out of service, so one entry that fits is enough. */
@@ -207,14 +227,17 @@ static unsigned choose_as_wanted(struct interfaces *interfaces, const char *want
     char entry[CONFIG_TEXT_MAX], missing[CONFIG_TEXT_MAX] = "";
     unsigned chosen = 0;
 
-    sort_by_merit(interfaces);
     for (const char *rest = wanted; list_next_entry(&rest, entry);) {
-        if (choose_for_entry(interfaces, entry, chosen))
-            chosen++;
-        else
+        struct interface *found = find_for_entry(interfaces, entry);
+
+        if (!found) {
             memcpy(missing, entry, sizeof(entry));
+        } else if (!found->is_chosen) {
+            found->is_chosen = true;
+            found->entry = chosen++;
+        }
     }
-    for (struct interface *at = interfaces->all; at < interfaces->all + interfaces->count; at++) {
+    for_each_interface(at, interfaces) {
         if (at->rank >= RANK_CONTAINER_BRIDGE)
             at->rank = interface_position_in(at, wanted) >= 0 ? RANK_WANTED : RANK_NOT_WANTED;
     }

@@ -14,7 +14,8 @@ enum interface_rank {
     RANK_NOT_WANTED,
     RANK_TRANSIENT, /* an IPv6 address that is link-local, temporary or on its way out */
     RANK_CONTAINER_BRIDGE,
-    RANK_LOOPBACK, /* the lowest that will do */
+    RANK_LOOPBACK,  /* the lowest that will do */
+    RANK_GUEST_NAT, /* the address that hypervisors give every guest */
     RANK_LINK_LOCAL,
     RANK_EXCLUDED,    /* by the launcher's settings */
     RANK_ON_LOOPBACK, /* an ordinary address there, which many hosts may have */
@@ -24,6 +25,7 @@ enum interface_rank {
     RANK_DEFAULT_ROUTE,
     RANK_ROUTED_HOST, /* an address on loopback that stands for this host */
     RANK_HOST_NAME,
+    RANK_LAUNCHER, /* which is connected to another host from it */
     RANK_HINTED,
     RANK_WANTED,
 };
@@ -39,11 +41,17 @@ struct interface {
     uint32_t entry; /* of the list in PSM2_UDP_IFACE, if it is wanted */
 };
 
-/* Every address of the host, best first.  The caller frees `all`. */
+/* Every address of the host: best first, unless PSM2_UDP_IFACE is set.   The caller frees `all`. */
 struct interfaces {
     struct interface *all;
     unsigned count;
 };
+
+#define for_each_interface(interface, interfaces)         \
+    for (struct interface *interface = (interfaces)->all; \
+         (interface) < (interfaces)->all + (interfaces)->count; (interface)++)
+
+enum { LEAST_POINT_TO_POINT_PREFIX = 126 };
 
 /* @wanted is a list of interfaces, addresses and subnets, of which each gets one address.  If it is
  * empty, up to HAL_MAX_ADDRESSES are chosen, and loopback only for want of any other.  After an
@@ -90,8 +98,14 @@ void clue_neighbours(struct interfaces *interfaces);
 void clue_default_routes(struct interfaces *interfaces);
 void clue_routed_host(struct interfaces *interfaces);
 void clue_host_name(struct interfaces *interfaces);
-void clue_launcher(struct interfaces *interfaces);
+
+void visit_lines(const char *path, void (*visit)(char *line, void *context), void *context);
 
 /* Shows @visit each address in the hosts file, with the rest of its line. */
 void hosts_file_visit(void (*visit)(const struct hal_address *address, char *names, void *context),
                       void *context);
+
+/* launcher.c: more clues, from the MPI that has started this process. */
+
+void clue_launcher_connections(struct interfaces *interfaces);
+void clue_launcher_settings(struct interfaces *interfaces);

@@ -9,7 +9,7 @@
 
 enum { MAPPED_BYTES = 12 };
 
-#define SEPARATORS ", \t"
+#define SEPARATORS ",; \t"
 
 bool address_is_in_subnet(const struct hal_address *address, const struct hal_address *subnet,
                           unsigned prefix)

@@ -54,8 +54,8 @@ struct udp {
 };
 
 #define LOCATOR_IPV6 (UINT64_C(1) << 48)
-#define LOCATOR_PASSING (UINT64_C(1) << 49) /* from udp_source(); with IPv6, it indexes `sources` \
-                                             */
+/* From udp_source(); with IPv6, it indexes `sources`. */
+#define LOCATOR_PASSING (UINT64_C(1) << 49)
 
 enum { ROUTE_SOURCE_SHIFT = 52, UDP_GRANULE = 16, UDP_LARGEST_MTU = 9000, UDP_LEAST_PAYLOAD = 256 };
 

@@ -130,6 +130,8 @@ static bool set_ip_options(const struct udp *udp)
         set_option(fd, IPPROTO_IP, IP_TOS, IPTOS_ECN_ECT0);
     if (udp->family == AF_INET6 && set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1))
         set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
+    if (udp->family == AF_INET6) /* a new address cannot be bound while it is being checked */
+        set_option(fd, IPPROTO_IP, IP_FREEBIND, 1);
     return set_option(fd, IPPROTO_IP, IP_RECVERR, 1) &&
            set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE) &&
            (udp->family == AF_INET ||
@@ -197,7 +199,6 @@ static struct udp *create_device(void)
     return udp;
 }
 
-/* An entry of the list that repeats an earlier one makes no rail. */
 static enum status create_rails(const struct interfaces *interfaces, struct hal **rails,
                                 unsigned *count, struct failure *why)
 {

@@ -51,7 +51,8 @@ target_include_directories(unit-budget-cases PRIVATE
   $<TARGET_PROPERTY:ptl_ips_flow,INTERFACE_INCLUDE_DIRECTORIES>)
 add_unit_test(udp LAYERS hal_udp)
 add_unit_test(udp_kernels LAYERS hal_udp WRAP setsockopt syscall)
-add_unit_test(interface LAYERS hal_udp WRAP getifaddrs freeifaddrs fopen ioctl)
+add_unit_test(interface LAYERS hal_udp
+  WRAP getifaddrs freeifaddrs fopen ioctl socket connect getsockname getsockopt)
 add_unit_test(mq LAYERS mq ptl ptl_self SOURCES support/rig.c)
 add_unit_test(matching LAYERS mq ptl SOURCES support/rig.c)
 set(core_layers core network am gpu mq ptl_self ptl_shm ${engine_layers} ptl hal_udp hal_gen1)

@@ -35,6 +35,17 @@ static struct config on_loopback(void)
     return config;
 }
 
+static enum status open_one(const struct config *config, struct hal **hal, struct failure *why)
+{
+    struct hal *rails[HAL_MAX_RAILS] = { 0 };
+    unsigned count;
+    enum status error = udp_open(config, rails, &count, why);
+
+    assert_int_equal(count, !error);
+    *hal = rails[0];
+    return error;
+}
+
 static struct hal *open_device(bool offload)
 {
     struct config config = on_loopback();
@@ -42,8 +53,15 @@ static struct hal *open_device(bool offload)
     struct failure why;
 
     config.udp_offload = offload;
-    assert_int_equal(udp_open(&config, &hal, &why), STATUS_OK);
+    assert_int_equal(open_one(&config, &hal, &why), STATUS_OK);
     return hal;
+}
+
+static uint64_t locate(struct hal *from, const struct hal *to)
+{
+    struct hal_link link;
+
+    return hal_locate(from, to->addresses, &link);
 }
 
 static struct sockaddr_in loopback_address(uint16_t port)
@@ -151,7 +169,7 @@ static void check_bulk(struct hal *from, struct hal *to, uint32_t length, uint32
     struct hal_header header = header_for(psn, wants_ack, FIRST_OFFSET);
     const uint8_t *start = data + sizeof(data) - length;
 
-    assert_true(from->ops->send_bulk(from, from->ops->route(from, to->locator, 0, 0),
+    assert_true(from->ops->send_bulk(from, from->ops->route(from, locate(from, to), 0, 0),
                                      &(struct hal_bulk){ &header, start, length, fragment }));
     do {
         uint32_t bytes = MIN(fragment, length - offset);
@@ -163,17 +181,16 @@ static void check_bulk(struct hal *from, struct hal *to, uint32_t length, uint32
     expect_nothing(to);
 }
 
-static void udp_send__keeps_the_request_not_to_fragment_off_the_wire(void **state)
+static void udp_open__lets_ip_fragment_nothing(void **state)
 {
-    struct hal *from = open_device(true), *to = open_device(true);
-    struct hal_header header = header_for(1, false, 0);
+    struct hal *hal = open_device(true);
+    socklen_t length = sizeof(int);
+    int mode;
 
     (void)state;
-    header.device[0] = DEVICE_DONT_FRAGMENT;
-    assert_true(from->ops->send(from, from->ops->route(from, to->locator, 0, 0), &header, data, 8));
-    expect_packet(to, header_for(1, false, 0), data, 8);
-    from->ops->close(from);
-    to->ops->close(to);
+    assert_int_equal(getsockopt(hal->fd, IPPROTO_IP, IP_MTU_DISCOVER, &mode, &length), 0);
+    assert_int_equal(mode, IP_PMTUDISC_PROBE);
+    hal->ops->close(hal);
 }
 
 static void udp_send_bulk__cuts_packets_with_any_offloads(void **state)
@@ -401,6 +418,61 @@ static void udp_send__loses_nothing_to_the_bounces_of_others(void **state)
     }
 }
 
+/* Each list opens 127.0.0.1 and ::1, in its own order. */
+static void open_both_families(const char *list, bool offload, struct hal *rails[HAL_MAX_RAILS])
+{
+    struct config config = on_loopback();
+    struct failure why;
+    unsigned count;
+
+    memcpy(config.udp_interface, list, strlen(list) + 1);
+    config.udp_offload = offload;
+    assert_int_equal(udp_open(&config, rails, &count, &why), STATUS_OK);
+    if (count == 1) { /* this host has no IPv6 */
+        rails[0]->ops->close(rails[0]);
+        skip();
+    }
+    assert_int_equal(count, 2);
+    assert_int_equal(rails[0]->addresses->port, rails[1]->addresses->port);
+}
+
+static void udp__carries_packets_and_bounces_over_ipv6(void **state)
+{
+    (void)state;
+    for (unsigned offloads = 0; offloads < 4; offloads++) {
+        struct hal *ours[HAL_MAX_RAILS], *theirs[HAL_MAX_RAILS];
+
+        open_both_families("::1,lo", offloads & 1, ours);
+        open_both_families("lo,[::1]", offloads & 2, theirs);
+        struct hal *from = ours[0], *to = theirs[1];
+        uint64_t locator = locate(from, to);
+
+        assert_int_equal(locate(from, theirs[0]), 0);
+        assert_int_equal(locate(ours[1], to), 0);
+        check_bulk(from, to, 40000, 1024);
+        send_packet(from, locator, 1, from->caps.mtu);
+        struct hal_packet packet =
+            expect_packet(to, header_for(1, false, 0), data + 1, from->caps.mtu);
+
+        assert_true(to->ops->is_from(to, &packet, from->locator));
+        send_packet(to, hal_source(to, &packet, 0), 2, 8);
+        expect_packet(from, header_for(2, false, 0), data + 1, 8);
+
+        struct sockaddr_in6 itself = { AF_INET6, htons(to->addresses->port),
+                                       .sin6_addr = IN6ADDR_LOOPBACK_INIT };
+
+        assert_int_equal(connect(to->fd, (struct sockaddr *)&itself, sizeof(itself)), 0);
+        send_packet(from, locator, 3, 8);
+        packet = next_packet(from);
+        assert_int_equal(packet.status, HAL_BOUNCED);
+        assert_int_equal(packet.net_error, NET_ERROR_CLOSED_PORT);
+        for (unsigned rail = 0; rail < 2; rail++) {
+            ours[rail]->ops->close(ours[rail]);
+            theirs[rail]->ops->close(theirs[rail]);
+        }
+    }
+}
+
 static void udp_open__takes_the_free_port_of_a_range(void **state)
 {
     struct config config = on_loopback();
@@ -419,11 +491,11 @@ static void udp_open__takes_the_free_port_of_a_range(void **state)
         freed = last ? hold_port(&last) : -1;
     } while (freed < 0);
     config.udp_ports = (struct config_range){ first, last };
-    assert_int_equal(udp_open(&config, &hal, &why), STATUS_NO_FREE_PORT);
+    assert_int_equal(open_one(&config, &hal, &why), STATUS_NO_FREE_PORT);
     assert_non_null(strstr(why.text, "PSM2_UDP_PORT_RANGE"));
     close(freed);
     for (unsigned i = 0; i < 16; i++) {
-        assert_int_equal(udp_open(&config, &hal, &why), STATUS_OK);
+        assert_int_equal(open_one(&config, &hal, &why), STATUS_OK);
         assert_int_equal((uint16_t)hal->locator, last);
         hal->ops->close(hal);
     }
@@ -449,7 +521,7 @@ static void udp_open__fails_cleanly_at_each_allocation(void **state)
     (void)state;
     for (;; allowed++) {
         memory_refuse(allowed, 1);
-        enum status error = udp_open(&config, &hal, &why);
+        enum status error = open_one(&config, &hal, &why);
 
         if (!memory_restore())
             break;
@@ -466,7 +538,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(udp_send__delivers_every_length_padded_with_zeroes),
-        cmocka_unit_test(udp_send__keeps_the_request_not_to_fragment_off_the_wire),
+        cmocka_unit_test(udp_open__lets_ip_fragment_nothing),
         cmocka_unit_test(udp_send_bulk__cuts_packets_with_any_offloads),
         cmocka_unit_test(udp_receive__marks_datagrams_that_cannot_be_ours),
         cmocka_unit_test(udp_send__marks_every_packet_as_capable_of_ecn),
@@ -474,6 +546,7 @@ int main(void)
         cmocka_unit_test(udp_receive__gives_the_time_of_arrival),
         cmocka_unit_test(udp_receive__reports_a_bounce_after_what_came_before_it),
         cmocka_unit_test(udp_send__loses_nothing_to_the_bounces_of_others),
+        cmocka_unit_test(udp__carries_packets_and_bounces_over_ipv6),
         cmocka_unit_test(udp_open__takes_the_free_port_of_a_range),
         cmocka_unit_test(udp_open__fails_cleanly_at_each_allocation),
     };

@@ -70,13 +70,14 @@ long __wrap_syscall(long number, long a, void *b, long c, long d, long e, long f
 static struct hal *open_device(void)
 {
     struct config config;
-    struct hal *hal = NULL;
+    struct hal *rails[HAL_MAX_RAILS];
+    unsigned count;
     struct failure why;
 
     config_preset(&config);
     memcpy(config.udp_interface, "lo", sizeof("lo"));
-    assert_int_equal(udp_open(&config, &hal, &why), STATUS_OK);
-    return hal;
+    assert_int_equal(udp_open(&config, rails, &count, &why), STATUS_OK);
+    return rails[0];
 }
 
 static void send_to_self(struct hal *hal, unsigned count)

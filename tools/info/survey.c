@@ -22,6 +22,7 @@ static const char *const rank_reasons[] = {
     [RANK_TRANSIENT] = "it is a link-local, temporary or deprecated IPv6 address",
     [RANK_CONTAINER_BRIDGE] = "it is a container bridge",
     [RANK_LOOPBACK] = "it is loopback, which reaches this host alone",
+    [RANK_GUEST_NAT] = "it is the address that every virtual machine behind NAT has",
     [RANK_LINK_LOCAL] = "it is link-local, which seldom reaches other hosts",
     [RANK_EXCLUDED] = "btl_tcp_if_exclude names it",
     [RANK_ON_LOOPBACK] = "it is on loopback, where many hosts may have it",
@@ -31,6 +32,7 @@ static const char *const rank_reasons[] = {
     [RANK_DEFAULT_ROUTE] = "it has the default route",
     [RANK_ROUTED_HOST] = "it is this routed host's own address, on loopback",
     [RANK_HOST_NAME] = "/etc/hosts gives it for this host's name",
+    [RANK_LAUNCHER] = "the launcher talks to other hosts from it",
     [RANK_HINTED] = "the MPI's setting for TCP interfaces names it",
     [RANK_WANTED] = "PSM2_UDP_IFACE names it",
 };
@@ -138,7 +140,7 @@ static void write_interface(const struct interface *interface, bool is_first)
                !interface->is_chosen                        ? "not chosen"
                : is_first || interface->rank == RANK_WANTED ? "chosen for UDP"
                                                             : "offered to peers too",
-               is_spare ? text_of("%s, but those above it suffice", rank_reasons[interface->rank])
+               is_spare ? text_of("%s, but others suffice", rank_reasons[interface->rank])
                         : rank_reasons[interface->rank]);
 }
 

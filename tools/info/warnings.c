@@ -99,7 +99,7 @@ static void check_for_address(const struct config *config)
     interfaces_choose(config->udp_interface, &interfaces, &(struct failure){ 0 });
     for (unsigned i = 0; i < interfaces.count; i++)
         has_link |= !interfaces.all[i].is_on_loopback && interfaces.all[i].rank != RANK_DOWN;
-    if (has_link && interfaces.all[0].rank == RANK_LOOPBACK)
+    if (has_link && interfaces.all[0].is_chosen && interfaces.all[0].rank == RANK_LOOPBACK)
         write_warning("address", "Only loopback is chosen for UDP, so no other host can be reached",
                       "Give an interface an address that the other hosts reach, or name one in "
                       "PSM2_UDP_IFACE.");
