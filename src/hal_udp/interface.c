@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 enum { LIST_BYTES = 256 };
 
@@ -109,10 +110,9 @@ static struct interface describe_entry(const struct ifaddrs *entry, const char *
 /* A sandbox may forbid IPv6 sockets on a host that has such addresses. */
 static bool may_use_ipv6(void)
 {
-    int fd = fd_adopt(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    int fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
-    fd_close(fd);
-    return fd >= 0;
+    return fd >= 0 && !close(fd);
 }
 
 static bool is_ip(const struct ifaddrs *entry, bool has_ipv6)

@@ -47,9 +47,9 @@ struct interfaces {
     unsigned count;
 };
 
-#define for_each_interface(interface, interfaces)         \
-    for (struct interface *interface = (interfaces)->all; \
-         (interface) < (interfaces)->all + (interfaces)->count; (interface)++)
+#define for_each_interface(at, interfaces)            \
+    for (struct interface * (at) = (interfaces)->all; \
+         (at) < (interfaces)->all + (interfaces)->count; (at)++)
 
 enum { LEAST_POINT_TO_POINT_PREFIX = 126 };
 

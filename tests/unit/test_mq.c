@@ -338,7 +338,7 @@ static void self__a_synchronous_send_waits_for_its_match_or_the_close(void **sta
 {
     (void)state;
     mq->host.epid = peer->epid;
-    self_transport.ops->connect(&self_transport, peer, NULL);
+    self_transport.ops->connect(&self_transport, peer, NULL, NULL);
     struct request *send = send_tagged(peer, tagged(1, 100), rig_data, true, NULL);
 
     assert_int_equal(send->state, REQUEST_MOVING);
