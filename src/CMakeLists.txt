@@ -79,8 +79,8 @@ add_layer(ptl_shm USES ptl
   SOURCES address.c blocks.c eager.c handshake.c link.c memory.c ops.c progress.c pull.c receive.c
     send.c shm.c store_choice.c teardown.c wake.c)
 add_layer(ptl_ips/path USES hal
-  SOURCES checksum.c congestion.c congestion_event.c delay.c faults.c filter.c overflow.c pacing.c
-    rails.c round_trip.c)
+  SOURCES backlog.c checksum.c congestion.c congestion_event.c delay.c faults.c filter.c
+    overflow.c pacing.c rails.c round_trip.c)
 add_layer(ptl_ips/flow USES ptl_ips_path
   SOURCES budget.c flow.c pieces.c receive.c reorder.c repair.c rnr.c send.c send_queue.c sender.c)
 add_layer(ptl_ips/transfer USES ptl_ips_flow ptl

@@ -1,5 +1,5 @@
 /* Ending a connection so that the peer learns of it: CLOSE, repeated until RESET answers. */
-#include "ptl_ips/conn.h"
+#include "ptl_ips/paths.h"
 
 enum { CLOSE_TRIES = 24, QUICK_CLOSE_TRIES = 12 };
 
@@ -17,7 +17,7 @@ static uint64_t close_interval(const struct conn *conn, unsigned tries)
 static void send_close(struct conn *conn)
 {
     struct hal *hal = flow_hal(conn_flow(conn, 0));
-    uint32_t acks[WIRE_MAX_FLOWS];
+    uint32_t acks[WIRE_MAX_FLOWS], length = conn_flow_count(conn) * sizeof(acks[0]);
     struct hal_header header;
 
     for (unsigned i = 0; i < conn_flow_count(conn); i++)
@@ -26,8 +26,10 @@ static void send_close(struct conn *conn)
     header.word[WORD_FOR_GOOD] = ips_of(conn)->closing;
     header.word[WORD_SENDER_ID] = conn->xfer.flow.id;
     wire_set64(&header, WORD_EPID, ips_of(conn)->xfer.host->epid);
-    hal->ops->send(hal, conn_flow(conn, 0)->route, &header, acks,
-                   conn_flow_count(conn) * sizeof(acks[0]));
+    if (conn->silence && conn->has_paths)
+        paths_send_on_all(conn, &header, acks, length); /* since no survey runs any more */
+    else
+        hal->ops->send(hal, conn_flow(conn, 0)->route, &header, acks, length);
     timer_set(&ips_of(conn)->timers, &conn->timer,
               ips_now(ips_of(conn)) + close_interval(conn, conn->silence++));
 }
@@ -88,8 +90,8 @@ void close_receive(struct conn *conn, unsigned rail, const struct hal_packet *pa
     }
     struct hal_header reset = reset_for(packet->header);
 
-    if (rail && rail == flow_rail(conn_flow(conn, 0)))
-        flow_send_header(conn_flow(conn, 0), &reset); /* as the first rail may be down */
+    if (rail && conn->has_paths)
+        paths_send_on_all(conn, &reset, NULL, 0); /* as the first rail may be down */
     else
         close_send_reset(ips_of(conn), rail, packet);
     conn_drop(conn, packet->header->word[WORD_FOR_GOOD] ? LOSS_CLOSED : LOSS_RESET);

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "ptl_ips/ips.h"
+#include "ptl_ips/path/backlog.h"
 #include "ptl_ips/transfer/xfer.h"
 #include "ptl_ips/wire.h"
 
@@ -75,6 +76,8 @@ struct ips {
 
     bool closing;
     uint64_t probed_while_closing; /* when that last happened */
+
+    struct backlog backlog;
 };
 
 static inline struct conn *conn_of(struct flow *flow)

@@ -110,9 +110,6 @@ struct net_error ips_net_error(const struct peer *peer)
 
     if (set && !set->count)
         return (struct net_error){ NET_ERROR_NO_ADDRESS, 0 };
-    if (conn->state == CONN_UP && flow_conn_fruitless(&conn->xfer.flow) == FRUITLESS_WHEN_STUCK &&
-        !conn->xfer.flow.suspected_since)
-        return (struct net_error){ NET_ERROR_SELECTIVE, 0 };
     return (struct net_error){ conn->net_error, ips_of(conn)->translated_address };
 }
 

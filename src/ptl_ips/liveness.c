@@ -57,16 +57,28 @@ static bool conn_is_depended_on(const struct conn *conn)
     return depended;
 }
 
+/* Answers are of no use if other packets never arrive. */
+static void weigh_response(struct conn *conn)
+{
+    struct flow_conn *flows = &conn->xfer.flow;
+
+    if (flows->responded)
+        conn_clear_suspicion(conn);
+    if (flows->responded && flow_conn_fruitless(flows) == FRUITLESS_WHEN_STUCK) {
+        flows->responded = false;
+        conn->net_error = NET_ERROR_SELECTIVE;
+    } else if (conn->net_error == NET_ERROR_SELECTIVE) {
+        conn->net_error = NET_ERROR_NONE;
+    }
+}
+
 /* Silence is counted in checks, not by the clock, so that the time for which this process was
  * suspended does not count against the peer. */
 bool liveness_check(struct conn *conn)
 {
     uint64_t limit = ips_of(conn)->peer_timeout_s;
 
-    if (conn->xfer.flow.responded)
-        conn_clear_suspicion(conn);
-    if (flow_conn_fruitless(&conn->xfer.flow) == FRUITLESS_WHEN_STUCK)
-        conn->xfer.flow.responded = false; /* answers are of no use if packets never arrive */
+    weigh_response(conn);
     if (!conn_is_depended_on(conn) && !conn_is_bouncing(conn)) {
         conn->check_due = NEVER;
         conn->xfer.peer->unwatched = true;

@@ -339,6 +339,22 @@ bool paths_lose_rail(struct conn *conn, unsigned rail)
     return true;
 }
 
+void paths_send_on_all(const struct conn *conn, const struct hal_header *header,
+                       const void *payload, uint32_t length)
+{
+    const struct ips *ips = ips_of(conn);
+    const struct path_set *set = paths_of(conn);
+
+    for (const struct candidate *path = set->paths; path < set->paths + set->count; path++) {
+        struct hal *hal = ips_rail(ips, path->rail);
+
+        if (!rail_is_dead(&ips->xfer.flow.path, path->rail))
+            hal->ops->send(hal,
+                           hal->ops->route(hal, path->locator, ips->xfer.host->service_level, 0),
+                           header, payload, length);
+    }
+}
+
 void paths_describe(const struct conn *conn, char *text, size_t size)
 {
     static const char *const states[] = { "unproven", "standing by", "down" };

@@ -80,6 +80,10 @@ void paths_change(struct conn *conn, struct candidate *path, enum path_state sta
 /* A rail's device has died.  False if that leaves the connection no path. */
 bool paths_lose_rail(struct conn *conn, unsigned rail);
 
+/* For the packets that end a connection, which may have no peer any more. */
+void paths_send_on_all(const struct conn *conn, const struct hal_header *header,
+                       const void *payload, uint32_t length);
+
 /* For people. */
 void paths_describe(const struct conn *conn, char *text, size_t size);
 

@@ -75,6 +75,8 @@ void ips_flush(struct ips *ips, uint64_t now)
     ips_set_now(ips, now);
     ips->xfer.in_pass = true;
     ips->xfer.host->deferred = false;
+    if (unlikely(ips->backlog.count))
+        backlog_push(&ips->backlog, &ips->xfer.flow.path);
     if (!list_is_empty(&ips->xfer.flow.ready))
         push_ready(ips);
     if (unlikely(ips->xfer.flow.budget.waiting_count)) {

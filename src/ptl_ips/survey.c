@@ -7,6 +7,7 @@
 #include "ptl_ips/paths.h"
 
 enum { ROUNDS_TO_SIZE = 4, ROUNDS_TO_FAIL = 8, QUICK_SILENT_ROUNDS = 4, MOST_SILENT_ROUNDS = 12 };
+enum { COPIES_BEFORE_NARROWING = 4 };
 
 #define ROUND (40 * MILLISECOND)
 #define SILENT_ROUND (250 * MILLISECOND)
@@ -38,6 +39,13 @@ static bool needs_sizing(const struct conn *conn)
     return ips_hal(ips_of(conn))->caps.has_unknown_path;
 }
 
+static uint64_t route_by(const struct conn *conn, const struct candidate *path)
+{
+    struct hal *hal = ips_rail(ips_of(conn), path->rail);
+
+    return hal->ops->route(hal, path->locator, conn->xfer.peer->service_level, 0);
+}
+
 static void send_probe(struct conn *conn, const struct path_set *set, const struct candidate *path,
                        uint32_t size)
 {
@@ -51,9 +59,18 @@ static void send_probe(struct conn *conn, const struct path_set *set, const stru
     header.word[WORD_SURVEY] = set->survey;
     header.word[WORD_PATH_BYTES] = size;
     memset(ips->padded, 0, MIN(size, sizeof(struct wire_hello)));
-    counters_of(ips)->path_probes_sent +=
-        hal->ops->send(hal, hal->ops->route(hal, path->locator, conn->xfer.peer->service_level, 0),
-                       &header, ips->padded, size);
+    if (hal->ops->send(hal, route_by(conn, path), &header, ips->padded, size))
+        counters_of(ips)->path_probes_sent++;
+    else if (!size)
+        backlog_add(&ips->backlog, &ips->xfer.flow.path, path->rail, route_by(conn, path), &header);
+}
+
+/* Chance must not lose them all, so what would be bad news is asked several times in a round. */
+static void send_copies(struct conn *conn, const struct path_set *set, const struct candidate *path,
+                        uint32_t size, unsigned copies)
+{
+    for (unsigned i = 0; i < (path->state == PATH_UP ? copies : 1); i++)
+        send_probe(conn, set, path, size);
 }
 
 /* Most surveys end with the answer to the largest size, so the others wait for a second round. */
@@ -65,9 +82,11 @@ static void probe_path(struct conn *conn, const struct path_set *set, const stru
         for (uint32_t size = path->link.mtu; size > path->largest_answered;
              size = path->has_replied ? survey_size_below(&path->link, size) : 0)
             send_probe(conn, set, path, size);
+        if (path->has_replied && path->state == PATH_UP && path->largest_answered < path->mtu)
+            send_copies(conn, set, path, path->mtu, COPIES_BEFORE_NARROWING);
     }
     if (path->is_asked || path->state == PATH_UP)
-        send_probe(conn, set, path, 0);
+        send_copies(conn, set, path, 0, 1 + path->witnessed_rounds / 2);
 }
 
 static void probe_all(struct conn *conn, struct path_set *set, bool is_first)
@@ -246,25 +265,47 @@ uint64_t survey_schedule(struct conn *conn)
     return NEVER;
 }
 
+static const struct candidate *path_on_rail(const struct path_set *set, unsigned rail)
+{
+    for (unsigned i = 0; set && i < set->count; i++) {
+        if (set->paths[i].rail == rail)
+            return &set->paths[i];
+    }
+    return NULL;
+}
+
+/* A source's locator does not outlast its packet, so a reply that must wait takes our own path. */
+static void send_reply(struct conn *conn, unsigned rail, const struct hal_packet *probe,
+                       const struct hal_header *reply)
+{
+    const struct peer *peer = conn->xfer.peer;
+    const struct candidate *own = path_on_rail(paths_of(conn), rail);
+    struct hal *hal = ips_rail(ips_of(conn), rail);
+    uint64_t locator = hal_source(hal, probe,
+                                  own    ? own->locator
+                                  : rail ? 0
+                                         : epid_locator(peer->epid));
+
+    if (locator &&
+        !hal->ops->send(hal, hal->ops->route(hal, locator, peer->service_level, 0), reply, NULL,
+                        0) &&
+        own)
+        backlog_add(&ips_of(conn)->backlog, conn->xfer.flow.path.engine, rail, route_by(conn, own),
+                    reply);
+}
+
 static void answer_probe(struct conn *conn, unsigned rail, const struct hal_packet *packet)
 {
     const struct hal_header *probe = packet->header;
-    struct ips *ips = ips_of(conn);
-    struct hal *hal = ips_rail(ips, rail);
     struct path_set *set = paths_of(conn);
-    uint64_t locator = hal_source(hal, packet, rail ? 0 : epid_locator(conn->xfer.peer->epid));
     struct hal_header reply;
 
-    for (unsigned i = 0; !locator && set && i < set->count; i++)
-        locator = set->paths[i].rail == rail ? set->paths[i].locator : 0;
     flow_address(conn_flow(conn, 0), &reply, OP_PATH_REPLY);
     reply.word[WORD_PATH] = probe->word[WORD_PATH];
     reply.word[WORD_SURVEY] = probe->word[WORD_SURVEY];
     reply.word[WORD_PATH_BYTES] = MIN(probe->word[WORD_PATH_BYTES], packet->length);
-    reply.word[WORD_MOST_MTU] = ips->xfer.flow.path.mtu;
-    if (locator)
-        hal->ops->send(hal, hal->ops->route(hal, locator, conn->xfer.peer->service_level, 0),
-                       &reply, NULL, 0);
+    reply.word[WORD_MOST_MTU] = ips_of(conn)->xfer.flow.path.mtu;
+    send_reply(conn, rail, packet, &reply);
     /* It may be our acknowledgements that do not get through. */
     if (probe->kdeth & BIT_TROUBLED && set && set->count > 1)
         begin_in_trouble(conn, set, false);

@@ -108,7 +108,7 @@ static NOINLINE void begin_push(struct flow_conn *conn)
 {
     conn->sender->wake_at = NEVER;
     for (unsigned lane = 0; lane < flow_conn_lane_count(conn); lane++) {
-        struct delay *delay = &conn->sender->lanes[lane].delay;
+        struct delay *delay = &conn->sender->lanes[lane].congestion.delay;
 
         if (delay->probe_due == NEVER)
             continue;

@@ -35,10 +35,11 @@ static uint32_t bytes_up_to(struct flow *flow, uint32_t end)
     return bytes;
 }
 
-static void start_congestion(struct flow *flow)
+static void start_lane(struct flow *flow)
 {
     const struct flow_conn *conn = flow_conn_of(flow);
 
+    *lane_of(flow) = (struct lane){ 0 };
     congestion_init(flow_congestion(flow), full_packet(flow), flow_hal(flow)->caps.first_window);
     if (!path_has_clock(conn->path.engine))
         congestion_never_pace(flow_congestion(flow), conn->credits * full_packet(flow));
@@ -66,7 +67,7 @@ struct sender *sender_get(struct flow_conn *conn)
 
         sender->flows[i].unacked_bytes = bytes_up_to(flow, flow->sent);
         sender->flows[i].granted = flow->sent;
-        start_congestion(flow);
+        start_lane(flow);
     }
     return sender;
 }
@@ -108,15 +109,13 @@ uint32_t sender_in_flight(struct flow *flow)
 /* What was in flight on the old path says nothing of the new one, whether it is lost or not. */
 void sender_follow_path(struct flow *flow, bool is_new)
 {
-    struct sender *sender = flow_conn_of(flow)->sender;
     struct congestion *congestion = flow_congestion(flow);
     uint32_t senders = congestion->senders;
 
     congestion->packet = (float)full_packet(flow);
     if (!is_new)
         return;
-    memset(sender->timed, 0, sizeof(sender->timed));
-    start_congestion(flow);
+    start_lane(flow);
     congestion_count_senders(congestion, senders);
     if (sender_in_flight(flow))
         congestion_timed_out(congestion, sender_in_flight(flow));
@@ -173,7 +172,7 @@ static bool is_time_to_time(struct flow *flow)
 {
     const struct flow_conn *conn = flow_conn_of(flow);
 
-    return flow_conn_now(conn) - conn->sender->timed_at >=
+    return flow_conn_now(conn) - lane_of(flow)->timed_at >=
            flow_congestion(flow)->delay.smoothed / (TIMED_PACKETS / 2);
 }
 
@@ -182,6 +181,7 @@ void sender_note_sent(struct flow *flow, uint32_t bytes, bool is_timed)
     struct flow_conn *conn = flow_conn_of(flow);
     struct sender *sender = conn->sender;
     struct flow_sender *state = flow_sender_of(flow);
+    struct lane *lane = lane_of(flow);
 
     if (!sender_in_flight(flow))
         sender->heard_at = flow_conn_now(conn);
@@ -192,8 +192,8 @@ void sender_note_sent(struct flow *flow, uint32_t bytes, bool is_timed)
     congestion_sent(flow_congestion(flow), bytes, flow_conn_now(conn));
     if (!is_timed || !is_time_to_time(flow))
         return;
-    sender->timed_at = flow_conn_now(conn);
-    sender->timed[sender->next_timed++ % TIMED_PACKETS] =
+    lane->timed_at = flow_conn_now(conn);
+    lane->timed[lane->next_timed++ % TIMED_PACKETS] =
         (struct timed_packet){ flow_conn_now(conn), flow->sent - 1,
                                (uint32_t)flow_congestion(flow)->window, sender_in_flight(flow),
                                flow->index };
@@ -205,7 +205,7 @@ void sender_note_resent(struct flow *flow, uint32_t psn, uint32_t count, uint32_
     struct flow_conn *conn = flow_conn_of(flow);
 
     for (unsigned i = 0; i < TIMED_PACKETS; i++) {
-        struct timed_packet *timed = &conn->sender->timed[i];
+        struct timed_packet *timed = &lane_of(flow)->timed[i];
 
         if (timed->flow == flow->index && timed->psn - psn < count)
             timed->sent_at = 0;
@@ -271,10 +271,10 @@ static void take_duplicate(struct flow *flow)
 
 static struct timed_packet *find_timed(struct flow *flow, uint32_t psn)
 {
-    struct sender *sender = flow_conn_of(flow)->sender;
+    struct lane *lane = lane_of(flow);
 
     for (unsigned age = 1; age <= TIMED_PACKETS; age++) {
-        struct timed_packet *timed = &sender->timed[(sender->next_timed - age) % TIMED_PACKETS];
+        struct timed_packet *timed = &lane->timed[(lane->next_timed - age) % TIMED_PACKETS];
 
         if (timed->sent_at && timed->psn == psn && timed->flow == flow->index)
             return timed;
@@ -343,13 +343,13 @@ static void take_senders(struct flow_conn *conn, uint32_t senders)
 {
     conn->sender->senders = senders;
     for (unsigned lane = 0; lane < flow_conn_lane_count(conn); lane++)
-        congestion_count_senders(&conn->sender->lanes[lane], senders);
+        congestion_count_senders(&conn->sender->lanes[lane].congestion, senders);
 }
 
 /* A grant knows only of those that came before it, so it never lowers what the peer has said. */
 void flow_conn_note_senders(struct flow_conn *conn, uint32_t senders)
 {
-    if (senders > 1 && sender_get(conn) && senders > conn->sender->lanes[0].senders)
+    if (senders > 1 && sender_get(conn) && senders > conn->sender->lanes[0].congestion.senders)
         take_senders(conn, senders);
 }
 

@@ -37,6 +37,13 @@ struct flow_sender {
     uint8_t bitmap[WIRE_MAX_WINDOW / 8];
 };
 
+struct lane {
+    struct congestion congestion;
+    uint64_t timed_at;
+    unsigned next_timed;
+    struct timed_packet timed[TIMED_PACKETS];
+};
+
 struct sender {
     uint64_t wake_at;       /* when pacing lets more go, or NEVER */
     uint64_t used_at;       /* when it last sent or heard anything */
@@ -45,11 +52,8 @@ struct sender {
     uint32_t senders;       /* of the peer, for our share of its budget; a guess until it says */
     bool has_resent;        /* since it last heard of a duplicate */
     struct chain unstriped; /* for the layer above: sends that are in no flow yet */
-    uint64_t timed_at;
-    unsigned next_timed;
-    struct timed_packet timed[TIMED_PACKETS];
     struct flow_sender flows[WIRE_MAX_FLOWS];
-    struct congestion lanes[];
+    struct lane lanes[];
 };
 
 /* The connection's, made if need be.  NULL without memory. */
@@ -66,9 +70,14 @@ static inline struct flow_sender *flow_sender_of(struct flow *flow)
     return &flow_conn_of(flow)->sender->flows[flow->index];
 }
 
-static inline struct congestion *flow_congestion(struct flow *flow)
+static inline struct lane *lane_of(struct flow *flow)
 {
     return &flow_conn_of(flow)->sender->lanes[flow_lane(flow)];
+}
+
+static inline struct congestion *flow_congestion(struct flow *flow)
+{
+    return &lane_of(flow)->congestion;
 }
 
 /* The flow's lane has another packet size, or with @is_new a path of which nothing is known. */

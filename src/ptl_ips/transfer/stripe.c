@@ -26,6 +26,40 @@ static uint32_t part_for(struct flow *flow)
     return MAX(bytes / flow->fragment, LEAST_PART) * flow->fragment;
 }
 
+/* In bytes for each nanosecond; 0 if unknown. */
+static float rate_of(struct flow *flow)
+{
+    const struct congestion *congestion = flow_congestion(flow);
+
+    return congestion_has_round_trip(congestion) && !flow->is_displaced
+               ? congestion->window / (float)congestion->delay.smoothed
+               : 0;
+}
+
+/* Whether the faster lanes would deliver all that is left before this one could deliver a part.
+ * That is never so for the fastest. */
+static bool would_lag(struct flow *flow, const struct chain *unstriped)
+{
+    struct flow_conn *conn = flow_conn_of(flow);
+    float rate = rate_of(flow), spare = 0;
+
+    if (rate <= 0)
+        return false;
+    float time = MAX((float)(sender_in_flight(flow) + part_for(flow)) / rate,
+                     (float)flow_congestion(flow)->delay.smoothed);
+
+    for (struct flow *other = conn->flows + 1; other < conn->flows + conn->flow_count; other++) {
+        if (other != flow && rate_of(other) > rate)
+            spare += MAX(rate_of(other) * time - (float)sender_in_flight(other), 0);
+    }
+    chain_for_each(at, unstriped) {
+        spare -= (float)send_at(at)->length;
+        if (spare < 0)
+            return false;
+    }
+    return true;
+}
+
 /* False without memory. */
 static bool give_part(struct flow *flow, struct chain *unstriped)
 {
@@ -61,7 +95,7 @@ bool stripes_push(struct xfer_conn *conn)
         for (unsigned i = 1; i < conn->flow.flow_count && unstriped->first; i++) {
             struct flow *flow = &conn->flow.flows[i];
 
-            if (flow->unsent || flow->is_displaced)
+            if (flow->unsent || flow->is_displaced || would_lag(flow, unstriped))
                 continue;
             if (!give_part(flow, unstriped) || !flow_transmit(flow, false))
                 return false;
