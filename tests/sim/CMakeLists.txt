@@ -14,18 +14,18 @@ function(add_world_program name)
   target_link_libraries(${name} PRIVATE world mq ${engine_layers} ptl base)
 endfunction()
 
-add_world_program(engine-tests rig.c rig_main.c rig_requests.c
-  cases/completion.c cases/congestion.c cases/endings.c cases/filters.c cases/flow_control.c
-  cases/flows.c cases/handshake.c cases/messages.c cases/net_errors.c cases/scale.c
-  cases/tid_grants.c cases/tid_recovery.c)
+add_world_program(engine-tests rig.c rig_main.c rig_requests.c links.c
+  cases/completion.c cases/congestion.c cases/endings.c cases/failover.c cases/filters.c
+  cases/flow_control.c cases/flows.c cases/handshake.c cases/messages.c cases/net_errors.c
+  cases/path_mtu.c cases/scale.c cases/striping.c cases/tid_grants.c cases/tid_recovery.c)
 target_link_libraries(engine-tests PRIVATE PkgConfig::CMOCKA)
 add_test(NAME engine COMMAND engine-tests)
 add_test(NAME engine-long COMMAND engine-tests long_*)
 set_tests_properties(engine engine-long PROPERTIES TIMEOUT 600)
 set_tests_properties(engine-long PROPERTIES LABELS long)
 
-add_world_program(simulator simulator/faults.c simulator/ledger.c simulator/main.c simulator/run.c
-  simulator/scenario.c simulator/workload.c)
+add_world_program(simulator simulator/cables.c simulator/faults.c simulator/ledger.c
+  simulator/main.c simulator/run.c simulator/scenario.c simulator/workload.c)
 add_test(NAME simulator COMMAND simulator 0 1000)
 add_test(NAME simulator-replay COMMAND Python3::Interpreter
   ${CMAKE_CURRENT_SOURCE_DIR}/test_replay.py $<TARGET_FILE:simulator>)

@@ -316,10 +316,32 @@ static void dead_rail__fails_a_send_only_when_the_others_dma_has_let_go(void **s
 
     rig_run(rig, 40 * MICROSECOND);
     device_raise(rig->nodes[A].devices[1], HAL_EVENT_DEAD);
+    rig_run(rig, 100 * MICROSECOND);
+    assert_int_equal(rig_peer(rig, A)->state, PEER_UP);
+    rig_disconnect(rig, A);
     rig_run(rig, MILLISECOND);
-    assert_int_equal(rig_peer(rig, A)->state, PEER_DOWN);
     assert_non_null(send->handle);
     rig_run_until_idle(rig);
+    assert_null(send->handle);
+    assert_int_equal(send->error, STATUS_UNREACHABLE);
+}
+
+static void dead_rail__ends_the_connection_only_if_it_is_the_last(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_use(rig, personality_adapter());
+    rig->specs[A].rails = rig->specs[B].rails = 2;
+    rig_connect(rig);
+    struct rig_request *send = rig_send(rig, A, MIB);
+
+    device_raise(rig->nodes[A].devices[0], HAL_EVENT_DEAD);
+    rig_run(rig, 5 * SECOND);
+    assert_int_equal(rig_peer(rig, A)->state, PEER_UP);
+    assert_non_null(send->handle);
+    device_raise(rig->nodes[A].devices[1], HAL_EVENT_DEAD);
+    rig_run(rig, MILLISECOND);
+    assert_int_equal(rig_peer(rig, A)->state, PEER_DOWN);
     assert_int_equal(send->error, STATUS_UNREACHABLE);
     assert_int_equal(node_connect(&rig->nodes[A], rig_peer(rig, A)), STATUS_DEVICE_FAILED);
 }
@@ -342,4 +364,5 @@ RIG_GROUP("endings", RIG_TEST(dispatch__drops_an_unknown_opcode),
           RIG_TEST(giving_up__never_with_a_timeout_of_zero),
           RIG_TEST(giving_up__at_once_on_a_reset_from_a_restarted_peer),
           RIG_TEST(giving_up__still_delivers_what_came_before),
-          RIG_TEST(dead_rail__fails_a_send_only_when_the_others_dma_has_let_go))
+          RIG_TEST(dead_rail__fails_a_send_only_when_the_others_dma_has_let_go),
+          RIG_TEST(dead_rail__ends_the_connection_only_if_it_is_the_last))

@@ -303,15 +303,16 @@ static void mtu_discovery__takes_the_smaller_of_the_two_ends(void **state)
 
 static void mtu_discovery__finds_a_narrow_path(void **state)
 {
+    static const uint32_t sizes[] = {
+        1408, 1408, 1408, 1408, 1408, 1360, 1312, 1184, 912, 480, 256
+    };
     struct rig *rig = *state;
 
     rig->world.path_mtu = 1200;
     call(rig);
-    assert_string_equal(rig_log(rig),
-                        "a CONNECT too long; a CONNECT too long; a CONNECT too long; "
-                        "a CONNECT too long; a CONNECT too long; a CONNECT too long; "
-                        "a CONNECT too long; a CONNECT; a CONNECT; b CHALLENGE; b CHALLENGE; "
-                        "a CONNECT; a CONNECT; b ACCEPT; b ACCEPT; a ACK 0");
+    for (unsigned i = 0; i < ARRAY_SIZE(sizes); i++)
+        assert_int_equal(rig_packet(rig, "a CONNECT", i)->length, sizes[i]);
+    assert_int_equal(rig_count(rig, "b CHALLENGE"), 4);
     assert_int_equal(ips_peer_mtu(rig_peer(rig, A)), 1184);
     assert_int_equal(ips_peer_mtu(rig_peer(rig, B)), 1184);
     rig_transfer(rig, 100 * KIB);

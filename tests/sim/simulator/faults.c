@@ -1,4 +1,5 @@
 /* Everything that goes wrong. */
+#include "ptl_ips/wire.h"
 #include "simulator/run.h"
 #include "world/describe.h"
 #include "world/memory.h"
@@ -31,7 +32,7 @@ static bool refuses_memory(void *context)
     return refuses;
 }
 
-static struct member *member_at(struct run *run, uint64_t locator)
+struct member *member_at(struct run *run, uint64_t locator)
 {
     const struct device *device = device_find(&run->world, locator);
 
@@ -43,9 +44,10 @@ static enum fault choose_fault(struct run *run, const struct packet *packet)
 {
     const struct member *receiver = member_at(run, packet->to);
     uint64_t now = run->world.now;
+    enum fault of_cables = cables_fault(run, packet);
 
-    if (now >= run->calm)
-        return FAULTS;
+    if (now >= run->calm || of_cables != FAULTS)
+        return of_cables;
     if (now < run->members[packet->sender - 'a'].mute_until ||
         (receiver && now < receiver->deaf_until))
         return FAULT_partition;
@@ -68,8 +70,9 @@ static void trace_packet(struct run *run, const struct packet *packet, enum faul
     char words[200];
 
     describe_packet(&(struct text){ words, words + sizeof(words) }, packet);
-    trace(run, "%s > %c, %u bytes%s%s", words, receiver ? receiver->spec.name : '?', packet->length,
-          fault == FAULTS ? "" : ": ", fault == FAULTS ? "" : fault_names[fault]);
+    trace(run, "%s > %c%u, %u bytes%s%s", words, receiver ? receiver->spec.name : '?',
+          rail_of_locator(packet->to), packet->length, fault == FAULTS ? "" : ": ",
+          fault == FAULTS ? "" : fault_names[fault]);
 }
 
 /* A damaged double is what can spoil bytes that have already arrived. */
@@ -89,11 +92,14 @@ static void faulty_link(struct world *world, struct packet *packet, uint64_t del
 
     run->totals->packets++;
     run->totals->expected_packets += packet->is_expected;
+    run->totals->pieces += packet->header.opcode == OP_PIECE;
+    delay += cables_delay(run, packet);
     if (run->traces)
         trace_packet(run, packet, fault);
     if (fault == FAULT_burst)
         run->burst_left = pick_scaled(run, 2, 100);
-    if (fault == FAULT_lost || fault == FAULT_burst || fault == FAULT_partition) {
+    if (fault == FAULT_lost || fault == FAULT_burst || fault == FAULT_partition ||
+        fault == FAULT_link_down || fault == FAULT_link_narrow) {
         free(packet);
         return;
     }
@@ -222,6 +228,12 @@ static void strike_member(struct episode *episode, struct member *member)
     case FAULT_new_routes:
         device_raise(device, HAL_EVENT_ROUTES);
         break;
+    case FAULT_link_down:
+    case FAULT_link_narrow:
+    case FAULT_link_slow:
+    case FAULT_rail_death:
+        cables_strike(episode, member);
+        break;
     case FAULT_disconnect:
         disconnect(member);
         break;
@@ -260,6 +272,10 @@ static uint64_t plan_episode(struct run *run, struct episode *episode, bool may_
     episode->fault = fault;
     episode->member = pick_below(run, run->member_count);
     episode->duration = pick_scaled(run, 20 * MICROSECOND, may_be_long ? 8 * SECOND : run->span);
+    if (run->favours_links && !one_in(run, 3)) {
+        episode->fault = cables_choose_fault(run);
+        episode->duration = cables_choose_duration(run);
+    }
     event_init(&episode->event, begin_episode);
     event_set(&run->world, &episode->event, start);
     return start + episode->duration;
@@ -270,7 +286,7 @@ void faults_start(struct run *run)
     bool is_udp = run->members[0].spec.personality.is_udp;
     bool may_break = one_in(run, 3);
 
-    run->calm = run->start + run->span + pick_scaled(run, run->span, SECOND);
+    run->calm = run->start + run->span + pick_scaled(run, MIN(run->span, SECOND), SECOND);
     for (enum fault fault = 0; fault < FIRST_EPISODE; fault++)
         run->rates[fault] = one_in(run, 2) ? pick_scaled(run, 2, 200) : 0;
     run->rates[FAULT_burst] /= 16;

@@ -63,9 +63,10 @@ static bool run_in_child(uint64_t end, bool traces)
 
 static void print_totals(const struct totals *totals)
 {
-    printf("%lu messages, %lu delivered, %lu MiB; %lu packets, %lu of them expected\nfaults:",
+    printf("%lu messages, %lu delivered, %lu MiB; %lu packets, %lu of them expected and %lu "
+           "pieces\nfaults:",
            totals->messages, totals->delivered, totals->bytes / MIB, totals->packets,
-           totals->expected_packets);
+           totals->expected_packets, totals->pieces);
     for (enum fault fault = 0; fault < FAULTS; fault++)
         printf(" %s %lu", fault_names[fault], totals->faults[fault]);
     printf("\nengines:");
@@ -83,7 +84,10 @@ static bool every_fault_struck(const struct totals *totals)
             return false;
         }
     }
-    return true;
+    if (totals->counters.failovers && totals->counters.paths_narrowed && totals->pieces)
+        return true;
+    puts("no path failed, none narrowed, or no packet went in pieces");
+    return false;
 }
 
 static bool run_seeds(uint64_t first, uint64_t count, bool traces, bool is_quiet)

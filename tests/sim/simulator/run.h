@@ -1,5 +1,6 @@
 /* One seed's run: a few members exchange messages while faults strike, until the calm.  After it
- * there are no faults, and everything must finish. */
+ * there are no faults but links that stay narrow, or down beside a first that works.  Everything
+ * must then finish. */
 #pragma once
 
 #include "base/random.h"
@@ -33,6 +34,10 @@ enum { MAX_RECEIVES = 2 * MAX_MESSAGES };
     X(no_regions)   \
     X(device_reset) \
     X(new_routes)   \
+    X(link_down)    \
+    X(link_narrow)  \
+    X(link_slow)    \
+    X(rail_death)   \
     X(disconnect)   \
     X(crash)        \
     X(close)        \
@@ -51,9 +56,17 @@ extern const char *const fault_names[FAULTS];
 
 /* Over all the seeds of a program's run. */
 struct totals {
-    uint64_t messages, delivered, bytes, packets, expected_packets;
+    uint64_t messages, delivered, bytes, packets, expected_packets, pieces;
     uint64_t faults[FAULTS];
     struct ips_counters counters;
+};
+
+/* Between a member's rail and the network. */
+struct cable {
+    uint64_t delay;
+    uint64_t mute_until, deaf_until, narrow_until, slow_until;
+    uint32_t narrow_mtu;
+    uint64_t slow_delay;
 };
 
 struct member {
@@ -67,6 +80,7 @@ struct member {
     uint64_t unexpected_budget;
     uint32_t quota_grant;
     uint64_t mute_until, deaf_until, rejects_until;
+    struct cable cables[HAL_MAX_RAILS];
     uint32_t handled; /* active messages */
 };
 
@@ -116,6 +130,7 @@ struct run {
     struct world world;
     uint64_t random;
     bool traces;
+    bool favours_links; /* it lasts long enough for them to fail and return under traffic */
     struct totals *totals;
 
     struct member members[MAX_MEMBERS];
@@ -165,7 +180,19 @@ void member_close(struct member *member);
 void scenario_choose(struct run *run);
 
 /* faults.c */
+struct member *member_at(struct run *run, uint64_t locator);
 void faults_start(struct run *run);
+
+/* cables.c */
+
+/* For the episodes of a single link. */
+enum fault cables_choose_fault(struct run *run);
+uint64_t cables_choose_duration(struct run *run);
+void cables_strike(struct episode *episode, struct member *member);
+
+/* The fault that stops @packet, or FAULTS; and how much later it arrives. */
+enum fault cables_fault(struct run *run, const struct packet *packet);
+uint64_t cables_delay(struct run *run, const struct packet *packet);
 
 /* workload.c */
 void workload_start(struct run *run);

@@ -94,8 +94,12 @@ static void choose_member(struct run *run, unsigned index, enum family family)
         bool has_regions = family == FAMILY_TIDS && !one_in(run, 10);
 
         *spec = node_spec_default(index, choose_adapter(run, has_regions));
-        spec->rails = PICK(run, 1, 1, 1, 2, HAL_MAX_RAILS);
     }
+    spec->rails = run->favours_links ? PICK(run, 1, 2, 2, 2, 3, HAL_MAX_RAILS)
+                                     : PICK(run, 1, 1, 1, 2, HAL_MAX_RAILS);
+    for (unsigned rail = 0; rail < spec->rails && spec->rails > 1; rail++)
+        member->cables[rail].delay =
+            one_in(run, 2) ? pick_scaled(run, MICROSECOND, 3 * MILLISECOND) : 0;
     spec->seed = random_next(&run->random);
     spec->wake_delay = pick_scaled(run, 100, 100 * MICROSECOND);
     spec->packet_cost = PICK(run, 0, 200, 3000);
@@ -108,7 +112,9 @@ void scenario_choose(struct run *run)
     enum family family =
         PICK(run, FAMILY_UDP, FAMILY_UDP, FAMILY_ADAPTER, FAMILY_TIDS, FAMILY_TIDS, FAMILY_TIDS);
 
-    run->span = pick_scaled(run, 500 * MICROSECOND, 60 * MILLISECOND);
+    run->favours_links = one_in(run, 3);
+    run->span = run->favours_links ? pick_scaled(run, 20 * MILLISECOND, 2 * SECOND)
+                                   : pick_scaled(run, 500 * MICROSECOND, 60 * MILLISECOND);
     run->world.now = run->start = CLOCK_WRAP - pick_below(run, run->span);
     run->world.latency = pick_scaled(run, 500, 100 * MICROSECOND);
     if (family == FAMILY_UDP && one_in(run, 4))

@@ -212,6 +212,23 @@ static bool device_is_from(struct hal *hal, const struct hal_packet *packet, uin
     return packet->source == locator >> 16;
 }
 
+/* Each rail is a subnet.  The faster is the better, and another rail's is the last resort. */
+static uint64_t device_locate(struct hal *hal, const struct hal_address *address,
+                              struct hal_link *link)
+{
+    uint64_t locator = hal_address_is_mapped(address) ? hal_address_bits(address) : 0;
+
+    if (rail_of_locator(locator) == rail_of_locator(hal->locator))
+        link->rating = device_of(hal)->personality.bytes_per_us;
+    return locator;
+}
+
+static uint64_t device_source(struct hal *hal, const struct hal_packet *packet)
+{
+    (void)hal;
+    return (uint64_t)packet->source << 16 | packet->source_port;
+}
+
 static void device_close(struct hal *hal)
 {
     struct device *device = device_of(hal);
@@ -233,6 +250,8 @@ struct device *device_open(struct world *world, const struct personality *person
         .hal = { .ops = &device->ops, .fd = -1, .locator = locator, .caps = personality->caps },
         .ops = { .close = device_close,
                  .is_from = device_is_from,
+                 .locate = personality->is_udp ? device_locate : NULL,
+                 .source = personality->is_udp ? device_source : NULL,
                  .receive = device_receive,
                  .service = device_service,
                  .clock = personality->is_udp ? device_clock : NULL,
@@ -259,6 +278,8 @@ struct device *device_find(const struct world *world, uint64_t locator)
 
 void device_raise(struct device *device, unsigned events)
 {
+    if (device->is_dead)
+        return;
     if (events & (HAL_EVENT_RESET | HAL_EVENT_DEAD))
         transmit_abort_dma(device);
     device->is_dead |= events & HAL_EVENT_DEAD;

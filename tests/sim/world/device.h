@@ -4,7 +4,12 @@
 
 #include "world/world.h"
 
-enum { DEVICE_MAX_FLOWS = 32, DEVICE_MAX_TIDS = 1024 };
+enum { DEVICE_MAX_FLOWS = 32, DEVICE_MAX_TIDS = 1024, HOSTS_PER_RAIL = 0x1000 };
+
+static inline unsigned rail_of_locator(uint64_t locator)
+{
+    return (locator >> 16) / HOSTS_PER_RAIL;
+}
 
 struct personality {
     struct hal_caps caps;

@@ -3,8 +3,6 @@
 #include "base/random.h"
 #include "ptl_ips/conn.h"
 
-enum { HOSTS_PER_RAIL = 0x1000 };
-
 #define TICK (10 * MILLISECOND) /* of the background thread */
 
 struct node_spec node_spec_default(unsigned index, struct personality personality)
