@@ -1,5 +1,5 @@
 /* Ending a connection so that the peer learns of it: CLOSE, repeated until RESET answers. */
-#include "ptl_ips/conn.h"
+#include "ptl_ips/paths.h"
 
 enum { CLOSE_TRIES = 24, QUICK_CLOSE_TRIES = 12 };
 
@@ -16,8 +16,8 @@ static uint64_t close_interval(const struct conn *conn, unsigned tries)
 
 static void send_close(struct conn *conn)
 {
-    struct hal *hal = ips_hal(ips_of(conn));
-    uint32_t acks[WIRE_MAX_FLOWS];
+    struct hal *hal = flow_hal(conn_flow(conn, 0));
+    uint32_t acks[WIRE_MAX_FLOWS], length = conn_flow_count(conn) * sizeof(acks[0]);
     struct hal_header header;
 
     for (unsigned i = 0; i < conn_flow_count(conn); i++)
@@ -26,8 +26,10 @@ static void send_close(struct conn *conn)
     header.word[WORD_FOR_GOOD] = ips_of(conn)->closing;
     header.word[WORD_SENDER_ID] = conn->xfer.flow.id;
     wire_set64(&header, WORD_EPID, ips_of(conn)->xfer.host->epid);
-    hal->ops->send(hal, conn_flow(conn, 0)->route, &header, acks,
-                   conn_flow_count(conn) * sizeof(acks[0]));
+    if (conn->silence && conn->has_paths)
+        paths_send_on_all(conn, &header, acks, length); /* since no survey runs any more */
+    else
+        hal->ops->send(hal, conn_flow(conn, 0)->route, &header, acks, length);
     timer_set(&ips_of(conn)->timers, &conn->timer,
               ips_now(ips_of(conn)) + close_interval(conn, conn->silence++));
 }
@@ -53,20 +55,28 @@ void close_expire(struct conn *conn)
         conn_destroy(conn, STATUS_OK);
 }
 
-void close_send_reset(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+static struct hal_header reset_for(const struct hal_header *asked)
 {
-    const struct hal_header *asked = packet->header;
-    uint64_t locator = epid_locator(wire_get64(asked, WORD_EPID));
-    struct hal *hal = ips_hal(ips);
     struct hal_header reset = { .opcode = OP_RESET };
 
-    if (rail == 0 && !hal->ops->is_from(hal, packet, locator))
-        return;
     header_set_cookie(&reset, header_cookie(asked));
     reset.word[WORD_CONN] = asked->word[WORD_SENDER_ID];
     reset.word[WORD_SENDER_ID] = asked->word[WORD_CONN];
-    hal->ops->send(hal, hal->ops->route(hal, locator, ips->xfer.host->service_level, 0), &reset,
-                   NULL, 0);
+    return reset;
+}
+
+/* A device that cannot tell where the packet came from answers to its epid, by the first rail. */
+void close_send_reset(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+{
+    uint64_t named = epid_locator(wire_get64(packet->header, WORD_EPID));
+    uint64_t source = hal_source(ips_rail(ips, rail), packet, 0);
+    struct hal *hal = ips_rail(ips, source ? rail : 0);
+    struct hal_header reset = reset_for(packet->header);
+
+    if (source || rail || hal->ops->is_from(hal, packet, named))
+        hal->ops->send(
+            hal, hal->ops->route(hal, source ? source : named, ips->xfer.host->service_level, 0),
+            &reset, NULL, 0);
 }
 
 void close_receive(struct conn *conn, unsigned rail, const struct hal_packet *packet)
@@ -78,7 +88,12 @@ void close_receive(struct conn *conn, unsigned rail, const struct hal_packet *pa
         memcpy(&ack, packet->payload + i * sizeof(ack), sizeof(ack));
         xfer_take_ack(conn_flow(conn, i), ack);
     }
-    close_send_reset(ips_of(conn), rail, packet);
+    struct hal_header reset = reset_for(packet->header);
+
+    if (rail && conn->has_paths)
+        paths_send_on_all(conn, &reset, NULL, 0); /* as the first rail may be down */
+    else
+        close_send_reset(ips_of(conn), rail, packet);
     conn_drop(conn, packet->header->word[WORD_FOR_GOOD] ? LOSS_CLOSED : LOSS_RESET);
 }
 
