@@ -64,6 +64,8 @@ endif()
 add_layer(base USES PkgConfig::UUID Threads::Threads
   SOURCES arch/copy_${arch}.c config.c hint.c ids.c lock.c log.c map.c pool.c proof.c settings.c
     rank.c site_file.c status.c system.c timer.c value.c)
+add_layer(crypto USES base SOURCES key_file.c keyring.c libcrypto.c)
+target_link_libraries(${own}crypto PUBLIC ${CMAKE_DL_LIBS})
 add_layer(hal USES base)
 add_layer(hal_udp USES hal SOURCES interface.c receive.c send.c udp.c)
 if(arch STREQUAL "x86_64")
@@ -78,9 +80,9 @@ add_layer(ptl_self USES ptl SOURCES self.c)
 add_layer(ptl_shm USES ptl
   SOURCES address.c blocks.c eager.c handshake.c link.c memory.c ops.c progress.c pull.c receive.c
     send.c shm.c store_choice.c teardown.c wake.c)
-add_layer(ptl_ips/path USES hal
+add_layer(ptl_ips/path USES crypto hal
   SOURCES checksum.c congestion.c congestion_event.c delay.c faults.c filter.c overflow.c pacing.c
-    rails.c round_trip.c)
+    rails.c replay.c round_trip.c seal.c seal_filter.c)
 add_layer(ptl_ips/flow USES ptl_ips_path
   SOURCES budget.c flow.c receive.c reorder.c repair.c rnr.c send.c send_queue.c sender.c)
 add_layer(ptl_ips/transfer USES ptl_ips_flow ptl
@@ -88,9 +90,9 @@ add_layer(ptl_ips/transfer USES ptl_ips_flow ptl
     rendezvous_send.c tid_region.c tid_send.c xfer.c)
 add_layer(ptl_ips USES ptl_ips_transfer
   SOURCES close.c confirm.c conn.c describe.c handshake.c ips.c keepalive.c liveness.c progress.c
-    receive.c timer.c transport.c)
+    proof.c receive.c sealing.c timer.c transport.c)
 # A program gets the objects only of the layers that it names, so this names the engine's.
-set(engine_layers ptl_ips ptl_ips_transfer ptl_ips_flow ptl_ips_path)
+set(engine_layers ptl_ips ptl_ips_transfer ptl_ips_flow ptl_ips_path crypto)
 set(engine_layers ${engine_layers} PARENT_SCOPE)
 add_layer(mq USES ptl
   SOURCES budget.c buffered.c complete.c delivery.c flow_control.c match.c message.c mq.c offer.c
@@ -99,7 +101,7 @@ add_layer(gpu USES mq SOURCES block.c context.c copies.c driver.c gpu.c ipc.c st
 add_layer(am USES mq SOURCES am.c)
 add_layer(network USES ptl HIDES ptl_ips hal_udp hal_gen1
   SOURCES departure.c devices.c network.c silence.c)
-add_layer(core USES am network HIDES gpu ptl_self ptl_shm
+add_layer(core USES am network HIDES crypto gpu ptl_self ptl_shm
   SOURCES background.c burst.c census.c close.c connect.c connector.c counters.c delivery.c
     disconnect.c inquiries.c names.c open.c post.c progress.c registry.c runtime.c snapshot.c spin.c
     trouble.c user_copy.c wait.c wakeup.c watchdog.c)

@@ -23,7 +23,7 @@ enum fault_point {
     POINT_DMA_BUSY,
     FAULT_POINTS
 };
-enum { CONFIG_TEXT_MAX = 64, CONFIG_HINTS = 3 };
+enum { CONFIG_TEXT_MAX = 64, CONFIG_PATH_MAX = 1024, CONFIG_HINTS = 3 };
 
 struct config_range {
     uint32_t first, last;
@@ -89,6 +89,8 @@ struct config {
     uint32_t ranks_per_context;
     uint32_t contexts_per_job;
     uint32_t local_ranks[CONFIG_HINTS], local_rank[CONFIG_HINTS]; /* the first that is set counts */
+
+    char key_file[CONFIG_PATH_MAX];
 };
 
 /* A malformed value is an error where a guess could send traffic the wrong way.  Elsewhere it draws

@@ -22,6 +22,8 @@ const struct setting settings[] = {
       .help = "The network device: Omni-Path, UDP, or the first of the two that is present." },
     { "PSM2_JOB_KEY", SETTING_KEY, AT(job_key), .preset = "", .strict = true,
       .help = "A UUID that replaces the caller's job key, so that separate jobs can connect." },
+    { "PSM2_KEY_FILE", SETTING_PATH, AT(key_file), .preset = "", .strict = true,
+      .help = "A file with a secret of 64 hexadecimal digits, to encrypt all traffic between hosts." },
     { "PSM2_IDENTIFY", SWITCH(identify), .preset = "0",
       .help = "Print the library, transports and interface in use." },
     { "PSM2_NO_VERBOSE_ERRORS", SWITCH(quiet_errors), .preset = "0",
@@ -173,9 +175,17 @@ const struct setting *setting_named(const char *name)
     return NULL;
 }
 
+bool setting_is_a_secret(const char *path)
+{
+    return strspn(path + strspn(path, " \t\n"), "0123456789abcdefABCDEF") >= 64;
+}
+
 const char *setting_shown(const struct setting *setting, const char *value)
 {
-    return setting->kind == SETTING_KEY ? "(hidden)" : value;
+    bool is_secret = setting->kind == SETTING_KEY ||
+                     (setting->kind == SETTING_PATH && setting_is_a_secret(value));
+
+    return is_secret ? "(hidden)" : value;
 }
 
 bool setting_is_ignored(const char *name)

@@ -8,6 +8,7 @@ enum setting_kind {
     SETTING_NUMBER,  /* uint32_t, from min to max */
     SETTING_CHOICE,  /* uint32_t: the position of the word in choices */
     SETTING_TEXT,    /* char[CONFIG_TEXT_MAX] */
+    SETTING_PATH,    /* char[CONFIG_PATH_MAX] */
     SETTING_RANGE,   /* struct config_range, within min to max */
     SETTING_DEVICES, /* uint32_t, of DEVICE_ bits */
     SETTING_KEY,     /* struct config_key; its value is secret */
@@ -39,6 +40,9 @@ const struct setting *setting_named(const char *name);
 
 /* @value, or what stands for it in messages if it is secret. */
 const char *setting_shown(const struct setting *setting, const char *value);
+
+/* Whether @path is rather what a key file should hold, which a user has given by mistake. */
+bool setting_is_a_secret(const char *path);
 
 /* Whether @name, in any case, is among settings_ignored. */
 bool setting_is_ignored(const char *name);

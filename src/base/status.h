@@ -24,7 +24,8 @@
     X(UNREACHABLE, 41, "The peer cannot be reached, or is gone")                              \
     X(OTHER_NETWORK, 43, "The peer uses another kind of network")                             \
     X(OTHER_KEY, 45,                                                                          \
-      "The peer has another job key: start both jobs with the same UUID in PSM2_JOB_KEY")     \
+      "The peer has another job key or key file: start both jobs with the same UUID in "      \
+      "PSM2_JOB_KEY, and with the same secret in PSM2_KEY_FILE or both without")              \
     X(OTHER_VERSION, 46, "The peer speaks another version of the protocol")                   \
     X(REFUSED, 47,                                                                            \
       "The peer refused the connection: is it another user's, or does PSM2_CHECKSUM differ?") \

@@ -182,6 +182,8 @@ static bool parse_value(const struct setting *setting, const char *text, struct 
         return parse_choice(setting, text, value);
     case SETTING_TEXT:
         return snprintf(value, CONFIG_TEXT_MAX, "%s", text) < CONFIG_TEXT_MAX;
+    case SETTING_PATH:
+        return snprintf(value, CONFIG_PATH_MAX, "%s", text) < CONFIG_PATH_MAX;
     case SETTING_RANGE:
         return parse_range(setting, text, value);
     case SETTING_DEVICES:
@@ -200,7 +202,7 @@ void value_preset(const struct setting *setting, struct config *config)
 bool value_apply(const struct setting *setting, const char *value, struct config *config)
 {
     struct config changed = *config;
-    char trimmed[CONFIG_TEXT_MAX];
+    char trimmed[CONFIG_PATH_MAX];
 
     while (isspace((unsigned char)*value))
         value++;
@@ -208,7 +210,7 @@ bool value_apply(const struct setting *setting, const char *value, struct config
 
     while (length && isspace((unsigned char)value[length - 1]))
         length--;
-    if (length >= sizeof(trimmed))
+    if (length >= (setting->kind == SETTING_PATH ? CONFIG_PATH_MAX : CONFIG_TEXT_MAX))
         return false;
     memcpy(trimmed, value, length);
     trimmed[length] = '\0';
@@ -242,6 +244,9 @@ void value_describe_allowed(const struct setting *setting, char *text, size_t si
         break;
     case SETTING_TEXT:
         snprintf(text, size, "at most %d characters", CONFIG_TEXT_MAX - 1);
+        break;
+    case SETTING_PATH:
+        snprintf(text, size, "a path of at most %d characters", CONFIG_PATH_MAX - 1);
         break;
     case SETTING_RANGE:
         snprintf(text, size, "FIRST-LAST, in order, from 1 to %u", setting->max);

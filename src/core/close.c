@@ -5,6 +5,7 @@
 #include "core/delivery.h"
 #include "core/registry.h"
 #include "core/wait.h"
+#include "crypto/keyring.h"
 #include "gpu/gpu.h"
 
 #include <stdlib.h>
@@ -61,6 +62,7 @@ void ep_destroy(struct endpoint *ep)
         fd_wait(NULL, 0, 100 * MICROSECOND);
     if (ep->front_end)
         ep->front_end->fini(ep);
+    keyring_destroy(ep->mq.host.keyring);
     am_fini(&ep->am);
     mq_fini(&ep->mq);
     if (ep->gpu)

@@ -6,6 +6,7 @@
 #include "core/registry.h"
 #include "core/spin.h"
 #include "core/trouble.h"
+#include "crypto/keyring.h"
 #include "gpu/gpu.h"
 #include "network/network.h"
 #include "ptl_self/self.h"
@@ -72,8 +73,13 @@ static enum status open_parts(struct endpoint *ep, int unit, struct failure *why
     ep->leader_wakeup_fd = fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if (ep->leader_wakeup_fd < 0)
         return fail_errno(why, STATUS_NO_RESOURCES, "cannot open an endpoint");
-    enum status error = open_transports(ep, unit, why);
+    struct ptl_host *host = &ep->mq.host;
+    enum status error = *ep->config.key_file
+                            ? keyring_read(ep->config.key_file, host->job_key, &host->keyring, why)
+                            : STATUS_OK;
 
+    if (!error)
+        error = open_transports(ep, unit, why);
     if (!error && ep->config.cuda)
         error = gpu_create(&ep->config, &ep->gpu, why);
     return error ? error : background_start(ep, why);
@@ -93,9 +99,9 @@ static void identify(const struct endpoint *ep)
         snprintf(rails + strlen(rails), sizeof(rails) - strlen(rails), ", %s",
                  network->devices[rail]);
     /* In one piece, so that the lines of ranks that share an unbuffered stdout do not mix. */
-    printf("anypsm %s (%s) on %s, pid %d: self%s%s%s\n", ANYPSM_VERSION, library.dli_fname,
+    printf("anypsm %s (%s) on %s, pid %d: self%s%s%s%s\n", ANYPSM_VERSION, library.dli_fname,
            host.nodename, (int)getpid(), ep->transports[PTL_SHM] ? ", shm" : "", rails,
-           ep->gpu ? ", CUDA" : "");
+           network && ep->mq.host.keyring ? ", encrypted" : "", ep->gpu ? ", CUDA" : "");
     fflush(stdout);
 }
 

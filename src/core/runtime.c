@@ -5,6 +5,7 @@
 #include "core/delivery.h"
 #include "core/names.h"
 #include "core/registry.h"
+#include "crypto/libcrypto.h"
 #include "gpu/gpu.h"
 
 #define STOP_GRACE SECOND
@@ -19,8 +20,11 @@ bool runtime_has_gpu(void)
     return is_usable;
 }
 
+static void leave_libcrypto(void);
+
 void runtime_start(void)
 {
+    crypto_on_shutdown(leave_libcrypto);
     /* After a failure, opening an endpoint tries again and reports the cause. */
     if (config_is_on("PSM2_CUDA"))
         runtime_has_gpu();
@@ -68,10 +72,20 @@ static bool enter_at_exit(struct endpoint *ep)
     return true;
 }
 
-static bool begin_exit(struct endpoint *ep, void *unused)
+/* An endpoint that has a key must deliver while libcrypto still works, which may be earlier. */
+struct leaving {
+    bool only_sealed;
+    uint64_t moved_at;
+};
+
+static bool is_leaving(const struct endpoint *ep, const struct leaving *leaving)
 {
-    (void)unused;
-    if (enter_at_exit(ep)) {
+    return ep->mq.host.keyring ? !crypto_is_stopped() : !leaving->only_sealed;
+}
+
+static bool begin_exit(struct endpoint *ep, void *leaving)
+{
+    if (is_leaving(ep, leaving) && enter_at_exit(ep)) {
         am_remove_handlers(&ep->am);
         delivery_begin(ep);
         ep_unlock(ep);
@@ -79,9 +93,11 @@ static bool begin_exit(struct endpoint *ep, void *unused)
     return false;
 }
 
-static bool deliver_at_exit(struct endpoint *ep, void *moved_at)
+static bool deliver_at_exit(struct endpoint *ep, void *leaving)
 {
-    if (!enter_at_exit(ep))
+    uint64_t *moved_at = &((struct leaving *)leaving)->moved_at;
+
+    if (!is_leaving(ep, leaving) || !enter_at_exit(ep))
         return false;
     if (!delivery_await(ep, NULL, OWED_ANSWERS, moved_at, EXIT_GRACE) &&
         !delivery_await(ep, NULL, OWED_MESSAGES, moved_at, EXIT_TIMEOUT))
@@ -91,14 +107,38 @@ static bool deliver_at_exit(struct endpoint *ep, void *moved_at)
     return false;
 }
 
+static bool deliver_all(bool only_sealed)
+{
+    struct leaving leaving = { only_sealed, clock_now() };
+
+    if (!registry_is_usable(EXIT_GRACE))
+        return false;
+    registry_search(begin_exit, &leaving);
+    registry_search(deliver_at_exit, &leaving);
+    return true;
+}
+
+static bool await_lock(struct endpoint *ep, void *unused)
+{
+    (void)unused;
+    if (enter_at_exit(ep))
+        ep_unlock(ep);
+    return false;
+}
+
+/* Once each lock has been free, no thread is in libcrypto on our behalf. */
+static void leave_libcrypto(void)
+{
+    bool is_usable = deliver_all(true);
+
+    crypto_stop();
+    if (is_usable)
+        registry_search(await_lock, NULL);
+}
+
 /* A program that exits without closing has still been told that its sends were complete.  The
  * library is never unmapped, so this runs at exit and not at dlclose(). */
 __attribute__((destructor)) static void deliver_all_at_exit(void)
 {
-    uint64_t start = clock_now();
-
-    if (!registry_is_usable(EXIT_GRACE))
-        return;
-    registry_search(begin_exit, NULL);
-    registry_search(deliver_at_exit, &start);
+    deliver_all(false);
 }

@@ -20,17 +20,17 @@ struct hal_caps {
     uint32_t grant_size;    /* bytes to grant at a time */
     uint32_t queue_bytes;   /* payload that can wait to be received, from all peers together */
     uint32_t queue_packets; /* packets that one flow should have in flight to us at most */
-    uint32_t first_window; /* bytes that may be sent on a path that is not yet known */
-    uint32_t min_timeout;  /* nanoseconds of silence before a probe */
-    uint32_t timer_scale;  /* how many times too fast this device runs an RNR timer */
-    uint32_t link_gbps;    /* 0 if unknown */
-    bool has_cookies;      /* see struct hal_header */
-    bool has_dma;          /* send_bulk() reads its data later, and is not ordered with send() */
-    bool has_regions;      /* the region_ operations and send_expected() exist */
-    bool has_costly_sends; /* each is a system call, so small messages should share one */
-    bool has_bounces;      /* a packet to a closed port may come back as HAL_BOUNCED */
-    bool has_firewalls;    /* they may forget an idle peer, or translate addresses */
-    bool has_unknown_path; /* the path's MTU may be below both ends'; see DEVICE_DONT_FRAGMENT */
+    uint32_t first_window;  /* bytes that may be sent on a path that is not yet known */
+    uint32_t min_timeout;   /* nanoseconds of silence before a probe */
+    uint32_t timer_scale;   /* how many times too fast this device runs an RNR timer */
+    uint32_t link_gbps;     /* 0 if unknown */
+    bool has_cookies;       /* see struct hal_header */
+    bool has_dma;           /* send_bulk() reads its data later, and is not ordered with send() */
+    bool has_regions;       /* the region_ operations and send_expected() exist */
+    bool has_costly_sends;  /* each is a system call, so small messages should share one */
+    bool has_bounces;       /* a packet to a closed port may come back as HAL_BOUNCED */
+    bool has_firewalls;     /* they may forget an idle peer, or translate addresses */
+    bool has_unknown_path;  /* the path's MTU may be below both ends'; see DEVICE_DONT_FRAGMENT */
 };
 
 enum hal_status {
@@ -43,6 +43,7 @@ enum hal_status {
     HAL_BAD_TID,          /* an expected packet that named no mapped page */
     HAL_SEQUENCE_ERROR,   /* an expected packet that was placed, but not the one the flow awaited */
     HAL_GENERATION_ERROR, /* an expected packet of another generation, not placed */
+    HAL_UNOPENED,         /* from a filter that seals: nothing shows that it is genuine */
 };
 
 /* Why a packet did not reach its peer: one of these, or else the errno with which this host
@@ -53,6 +54,7 @@ enum hal_net_error {
     NET_ERROR_PROHIBITED,
     NET_ERROR_UNREACHABLE, /* its host or network */
     NET_ERROR_TRANSLATED,  /* found by the engine: an address is rewritten on the way */
+    NET_ERROR_OTHER_KEY,   /* likewise: a refusal that cannot be authenticated says so */
 };
 
 struct hal_packet {

@@ -110,7 +110,7 @@ static void network_describe_route(const struct transport *transport, const stru
         .tiny_bytes = WIRE_TINY_BYTES,
         .dma_threshold = caps->dma_threshold,
         .link_gbps = caps->link_gbps,
-        .has_dma = caps->has_dma,
+        .has_dma = caps->has_dma && !peer->host->keyring,
     };
 }
 
@@ -141,15 +141,27 @@ static uint64_t take_incarnation(void)
     return tick;
 }
 
+static uint64_t draw_random(struct ptl_host *host)
+{
+    (void)host;
+    return system_random();
+}
+
 static enum status start_engine(struct network *network, struct ptl_host *host,
                                 const struct config *config, struct failure *why)
 {
     const struct devices *devices = &network->devices;
     struct ips_params params = { host,           config,          devices->rails,
-                                 devices->count, system_random(), geteuid() };
+                                 devices->count, system_random(), geteuid(),
+                                 draw_random };
 
-    for (unsigned rail = 0; rail < devices->count; rail++)
+    for (unsigned rail = 0; rail < devices->count; rail++) {
         network->transport.devices[rail] = devices->rails[rail]->description;
+        if (host->keyring && devices->rails[rail]->caps.short_mtu < IPS_LEAST_SEALED_MTU)
+            return fail(why, STATUS_DEVICE_FAILED,
+                        "the MTU of %s is too small for PSM2_KEY_FILE: raise it",
+                        devices->rails[rail]->name);
+    }
     host->epid = epid_make(devices->epid_kind, devices->rails[0]->locator,
                            config->is_well_known ? 0 : take_incarnation());
     network->ips = ips_create(&params, clock_now());

@@ -21,6 +21,9 @@ static const char *explain_net_error(unsigned kind)
     case NET_ERROR_PROHIBITED:
         return "ICMP says that our packets are administratively prohibited: a firewall rejects "
                "them, so " OPEN_THE_FIREWALL;
+    case NET_ERROR_OTHER_KEY:
+        return "it seems to refuse our key: give both the same secret in PSM2_KEY_FILE, and the "
+               "same job key";
     case NET_ERROR_UNREACHABLE:
     case EHOSTUNREACH:
         return "its host is unreachable (EHOSTUNREACH): it is down, a firewall rejects our "
@@ -53,7 +56,7 @@ void network_explain_silence(const struct peer *peer, char text[SILENCE_TEXT_MAX
     uint32_t address = error.address;
     char meaning[128];
 
-    if (epid_kind(peer->epid) == EPID_GEN1)
+    if (epid_kind(peer->epid) == EPID_GEN1 && error.kind != NET_ERROR_OTHER_KEY)
         known = "nothing comes back: it is stopped or gone, its link is down, or its PSM2_PKEY or "
                 "HFI_SL differs";
     if (known)

@@ -85,9 +85,10 @@ struct ptl_host {
     struct ids transfers; /* those that have an id */
     struct map peers;
     struct pool peer_pool, transfer_pool;
-    uint8_t service_level; /* for new peers */
-    uint32_t quota_grant;  /* what a new link may send, and each grant adds */
-    uint32_t rank;         /* of this process, or RANK_UNKNOWN */
+    uint8_t service_level;   /* for new peers */
+    uint32_t quota_grant;    /* what a new link may send, and each grant adds */
+    uint32_t rank;           /* of this process, or RANK_UNKNOWN */
+    struct keyring *keyring; /* with PSM2_KEY_FILE, or else NULL */
 };
 
 void ptl_host_init(struct ptl_host *host, const uuid_t job_key, uint64_t seed);

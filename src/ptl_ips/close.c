@@ -59,14 +59,49 @@ void close_send_reset(struct ips *ips, unsigned rail, const struct hal_packet *p
     uint64_t locator = epid_locator(wire_get64(asked, WORD_EPID));
     struct hal *hal = ips_hal(ips);
     struct hal_header reset = { .opcode = OP_RESET };
+    uint8_t token[RESET_TOKEN_BYTES];
 
-    if (rail == 0 && !hal->ops->is_from(hal, packet, locator))
+    if ((rail == 0 && !hal->ops->is_from(hal, packet, locator)) ||
+        (ips->sealer && !sealing_make_token(ips, asked, token)))
         return;
     header_set_cookie(&reset, header_cookie(asked));
     reset.word[WORD_CONN] = asked->word[WORD_SENDER_ID];
     reset.word[WORD_SENDER_ID] = asked->word[WORD_CONN];
     hal->ops->send(hal, hal->ops->route(hal, locator, ips->xfer.host->service_level, 0), &reset,
-                   NULL, 0);
+                   token, ips->sealer ? sizeof(token) : 0);
+}
+
+/* A token ends its connection for whoever sees it.  So none is made for a connection that is up
+ * here, nor for one that is connecting, which may yet come up with that cookie. */
+static void answer_unopened(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+{
+    struct hal_header asked = *packet->header;
+    const struct conn *conn = conn_find(ips, asked.word[WORD_CONN]);
+    struct hal_packet query = *packet;
+
+    header_set_cookie(&asked, wire_get64(&asked, WORD_COOKIE));
+    query.header = &asked;
+    if (!conn ||
+        (conn->state != CONN_CONNECTING && conn->xfer.flow.cookie != header_cookie(&asked)))
+        close_send_reset(ips, rail, &query);
+}
+
+void close_take_unopened(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+{
+    const struct hal_header *header = packet->header;
+    struct conn *conn = conn_find(ips, header->word[WORD_CONN]);
+
+    if (header->opcode == OP_SEALED && header->word[WORD_SENDER_ID] &&
+        packet->length >= WIRE_SEAL_BYTES)
+        answer_unopened(ips, rail, packet);
+    else if (header->opcode != OP_RESET)
+        ips->keepalives_in_pass++; /* as it may be, and it is no sign of activity in any case */
+    else if (!conn)
+        counters_of(ips)->strays++;
+    else if (sealing_is_reset_of(conn, packet))
+        conn_drop(conn, LOSS_RESET);
+    else
+        counters_of(ips)->forgeries++;
 }
 
 void close_receive(struct conn *conn, unsigned rail, const struct hal_packet *packet)

@@ -8,15 +8,16 @@
 struct conn *conn_create(struct ips *ips, struct peer *peer)
 {
     struct flow_engine *engine = &ips->xfer.flow;
-    struct conn *conn = malloc(sizeof(*conn) + engine->flow_count * sizeof(struct flow) +
-                               (ips_rail_count(ips) - 1) * sizeof(uint64_t));
+    struct conn *conn = malloc(ips->conn_bytes);
 
     if (!conn)
         return NULL;
     *conn = (struct conn){ .state = CONN_CONNECTING };
     timer_init(&conn->timer);
     xfer_conn_init(&conn->xfer, peer);
-    flow_conn_init(&conn->xfer.flow, engine, random_next(&engine->path.random));
+    flow_conn_init(&conn->xfer.flow, engine, ips_draw_random(ips));
+    if (ips->sealer)
+        sealing_conn_init(conn);
     if (!ids_assign(&ips->conns, &conn->xfer.flow.id)) {
         free(conn);
         return NULL;
@@ -55,8 +56,13 @@ void conn_clear_suspicion(struct conn *conn)
 
 uint64_t ips_next_stamp(struct ips *ips)
 {
-    ips->last_stamp = MAX(ips_now(ips), ips->last_stamp + 1);
+    ips->last_stamp = MAX(ips->stamp_origin + ips_now(ips), ips->last_stamp + 1);
     return ips->last_stamp;
+}
+
+uint64_t *ips_ended_session(struct ips *ips, epid_t epid)
+{
+    return &ips->ended_sessions[mix64(epid) % ARRAY_SIZE(ips->ended_sessions)];
 }
 
 void conn_bring_up(struct conn *conn, const struct wire_hello *theirs, uint64_t cookie)
@@ -92,7 +98,9 @@ void conn_bring_up(struct conn *conn, const struct wire_hello *theirs, uint64_t 
 void conn_detach_peer(struct conn *conn, enum status error)
 {
     struct peer *peer = conn->xfer.peer;
+    uint64_t *ended = ips_ended_session(ips_of(conn), peer->epid);
 
+    *ended = MAX(*ended, peer->session_start);
     xfer_conn_abort(&conn->xfer);
     counters_of(ips_of(conn))->disconnects += conn->state == CONN_UP;
     conn->xfer.peer = NULL;
@@ -106,6 +114,8 @@ void conn_destroy(struct conn *conn, enum status error)
         conn_detach_peer(conn, error);
     timer_set(&ips_of(conn)->timers, &conn->timer, NEVER);
     ids_release(&ips_of(conn)->conns, &conn->xfer.flow.id);
+    if (ips_of(conn)->sealer)
+        sealing_conn_fini(conn);
     free(conn);
 }
 

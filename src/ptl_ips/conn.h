@@ -9,6 +9,7 @@
  * file of this layer calls only those that are listed before it here. */
 #pragma once
 
+#include "crypto/keyring.h"
 #include "ptl_ips/ips.h"
 #include "ptl_ips/transfer/xfer.h"
 #include "ptl_ips/wire.h"
@@ -18,7 +19,8 @@ enum { CHECKS_PER_SECOND = 3 };
 
 enum conn_state { CONN_CONNECTING, CONN_UP, CONN_CLOSING };
 
-/* In memory it is followed by the flows, and then by the locators of the peer's later rails. */
+/* In memory it is followed by the flows, then by the locators of the peer's later rails, and with
+ * a key by the state of sealing.c. */
 struct conn {
     struct timer timer;
     union {
@@ -56,8 +58,11 @@ struct ips {
     /* The handshake. */
     uint16_t features;
     uint32_t uid;
-    uint64_t secret;
+    uint64_t (*draw_random)(struct ptl_host *host);
+    uint64_t secret[2];
+    uint64_t stamp_origin; /* random, so that no other endpoint's stamp is likely to be good here */
     uint64_t first_stamp, last_stamp;
+    uint64_t ended_sessions[64]; /* see ips_ended_session() */
     uint32_t translated_address; /* the last that a handshake showed */
     uint8_t *padded;             /* room for a hello that fills a packet */
 
@@ -68,6 +73,9 @@ struct ips {
     struct closed_port closed_ports[16]; /* by a hash of the node */
     uint64_t kept_alive_at;
     uint32_t keepalive_slot, keepalive_round;
+
+    struct sealer *sealer; /* NULL without a key */
+    uint32_t conn_bytes;   /* with all that follows a struct conn */
 
     bool closing;
     uint64_t probed_while_closing; /* when that last happened */
@@ -150,6 +158,53 @@ static inline struct ips_counters *counters_of(struct ips *ips)
     return &ips->xfer.flow.path.counters;
 }
 
+static inline uint64_t ips_draw_random(struct ips *ips)
+{
+    return ips->draw_random(ips->xfer.host);
+}
+
+/* sealing.c: all but the first two are only for an engine that has a key. */
+
+/* Makes ips.sealer, and starts ips.conn_bytes.  False without memory. */
+bool sealing_init(struct ips *ips);
+void sealing_fini(struct ips *ips);
+
+void sealing_conn_init(struct conn *conn);
+void sealing_conn_fini(struct conn *conn);
+
+/* For proof.c, where each has its like. */
+void sealing_put_nonces(const struct conn *conn, struct wire_hello *hello);
+bool sealing_is_call_of(const struct conn *conn, const struct wire_hello *hello);
+bool sealing_start(struct conn *conn, const struct wire_hello *theirs, uint64_t *cookie);
+
+/* Anyone can forge a refusal of our call.  So it stands only after 2 s without a valid answer,
+ * which is noted as STATUS_OK. */
+void sealing_note_refusal(struct conn *conn, enum status refusal);
+enum status sealing_standing_refusal(const struct conn *conn);
+
+/* Anyone can forge a bounce too.  It may explain a silence, but ends no connection. */
+void sealing_take_bounce(struct ips *ips, const struct hal_packet *packet);
+
+/* The payload of the RESET that answers @asked.  False without memory. */
+bool sealing_make_token(const struct ips *ips, const struct hal_header *asked,
+                        uint8_t token[RESET_TOKEN_BYTES]);
+bool sealing_is_reset_of(const struct conn *conn, const struct hal_packet *reset);
+
+/* proof.c */
+
+/* The last change to a hello.  False without memory. */
+bool proof_add(const struct ips *ips, struct wire_hello *hello);
+bool proof_holds(const struct ips *ips, const struct wire_hello *hello);
+
+/* Completes the nonces of a CONNECT or ACCEPT that has its `caller_nonce`. */
+void proof_put_nonces(const struct conn *conn, struct wire_hello *hello);
+
+/* Whether @hello is about the call that @conn is making, or the one that it has accepted. */
+bool proof_is_call_of(const struct conn *conn, const struct wire_hello *hello);
+
+/* Before conn_bring_up(): makes the cookie, and any keys.  False without memory. */
+bool proof_conclude(struct conn *conn, const struct wire_hello *theirs, uint64_t *cookie);
+
 /* conn.c */
 
 /* A connection to @peer in CONN_CONNECTING, or NULL. */
@@ -178,6 +233,10 @@ void ips_for_each_conn(struct ips *ips, void (*action)(struct conn *conn));
 
 /* A time that is later than any it has returned before, by which handshakes are told apart. */
 uint64_t ips_next_stamp(struct ips *ips);
+
+/* It stands in for the `session_start` of a peer that has been freed: the latest of those of all
+ * the ended connections whose epids have the same hash. */
+uint64_t *ips_ended_session(struct ips *ips, epid_t epid);
 
 /* liveness.c */
 
@@ -219,6 +278,9 @@ void close_receive(struct conn *conn, unsigned rail, const struct hal_packet *pa
 
 /* Tells the sender of a PROBE or CLOSE that its connection does not exist here. */
 void close_send_reset(struct ips *ips, unsigned rail, const struct hal_packet *packet);
+
+/* A packet that is HAL_UNOPENED may be a RESET, or draw one. */
+void close_take_unopened(struct ips *ips, unsigned rail, const struct hal_packet *packet);
 
 /* handshake.c */
 

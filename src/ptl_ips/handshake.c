@@ -1,9 +1,8 @@
 /* Connecting.  The caller sends CONNECT, is sent a CHALLENGE with a stamp, sends CONNECT again with
- * that stamp, and is sent ACCEPT.  Each carries a proof of the job key.  The listener keeps no
+ * that stamp, and is sent ACCEPT.  Each carries a proof: see proof.c.  The listener keeps no
  * state until it sees a fresh stamp of its own, so a replayed call achieves nothing.  Where the
  * path's MTU is unknown, the first two are padded to the devices' MTU, so an answer shows that
  * packets of that size fit. */
-#include "base/proof.h"
 #include "ptl_ips/conn.h"
 
 enum { TRIES_PER_MTU_SEARCH = 4, DOUBLINGS = 7, TRIES_PER_SECOND = 4 };
@@ -13,31 +12,6 @@ enum { TRIES_PER_MTU_SEARCH = 4, DOUBLINGS = 7, TRIES_PER_SECOND = 4 };
 
 /* Payloads that fit the common IP MTUs of 9000, 4096, 1500, 1450, 1400, 1280 and 576. */
 static const uint16_t smaller_mtus[] = { 8912, 4000, 1408, 1360, 1312, 1184, 480 };
-
-static uint64_t prove_hello(const struct ips *ips, const struct wire_hello *hello)
-{
-    return proof_of(ips->xfer.host->job_key, hello, offsetof(struct wire_hello, proof));
-}
-
-static uint64_t cookie_for(const struct ips *ips, uint64_t caller_nonce, uint64_t listener_nonce)
-{
-    uint64_t nonces[] = { caller_nonce, listener_nonce };
-
-    return proof_of(ips->xfer.host->job_key, nonces, sizeof(nonces));
-}
-
-/* The listener's nonce is derived, not stored: it is needed again only if ACCEPT is lost. */
-static uint64_t listener_nonce(const struct conn *conn, uint64_t caller_nonce)
-{
-    uint64_t key[] = { ips_of(conn)->secret, conn->xfer.flow.id };
-
-    return proof_of((const uint8_t *)key, &caller_nonce, sizeof(caller_nonce));
-}
-
-static uint64_t cookie_of_call(const struct conn *conn, const struct wire_hello *call)
-{
-    return cookie_for(ips_of(conn), call->caller_nonce, listener_nonce(conn, call->caller_nonce));
-}
 
 /* Fills in the rest of @hello, and sends it in a payload of @length bytes, or of its own size.
  */
@@ -59,7 +33,8 @@ static void send_hello(struct ips *ips, uint64_t locator, struct wire_hello hell
         hello.flows = ips->xfer.flow.flow_count;
         for (unsigned rail = 0; rail < ips_rail_count(ips); rail++)
             hello.locators[rail] = ips_rail(ips, rail)->locator;
-        hello.proof = prove_hello(ips, &hello);
+        if (!proof_add(ips, &hello))
+            return;
     }
     header.device[0] = hal->caps.has_unknown_path ? DEVICE_DONT_FRAGMENT : 0;
     header_set_cookie(&header, hello.caller_nonce);
@@ -79,14 +54,19 @@ static void send_connect(struct conn *conn, uint32_t mtu)
                                 .stamp = conn->stamp,
                                 .id = conn->xfer.flow.id };
 
+    proof_put_nonces(conn, &hello);
     send_hello(ips_of(conn), epid_locator(hello.to), hello, conn->stamp ? 0 : mtu);
 }
 
 void handshake_call(struct conn *conn)
 {
     struct ips *ips = ips_of(conn);
-    uint32_t tries = conn->silence++;
+    uint32_t tries = conn->silence++, added = ips->sealer ? WIRE_SEAL_BYTES : 0;
 
+    if (ips->sealer && sealing_standing_refusal(conn)) {
+        conn_destroy(conn, sealing_standing_refusal(conn));
+        return;
+    }
     if (ips->peer_timeout_s && tries > DOUBLINGS + TRIES_PER_SECOND * ips->peer_timeout_s) {
         conn_destroy(conn, STATUS_TIMED_OUT);
         return;
@@ -97,8 +77,8 @@ void handshake_call(struct conn *conn)
     if (!conn->stamp && tries && tries % TRIES_PER_MTU_SEARCH == 0 &&
         ips_hal(ips)->caps.has_unknown_path) {
         for (unsigned i = 0; i < ARRAY_SIZE(smaller_mtus); i++) {
-            if (smaller_mtus[i] < conn->xfer.flow.mtu)
-                send_connect(conn, smaller_mtus[i]);
+            if (smaller_mtus[i] - added < conn->xfer.flow.mtu)
+                send_connect(conn, smaller_mtus[i] - added);
         }
     }
     timer_set(&ips->timers, &conn->timer, ips_now(ips) + (FIRST_RETRY << MIN(tries, DOUBLINGS)));
@@ -108,6 +88,7 @@ static void answer_call(struct ips *ips, const struct wire_hello *call, struct w
                         uint32_t length)
 {
     reply.caller_nonce = call->caller_nonce;
+    reply.caller_nonce_high = call->caller_nonce_high;
     reply.from = call->to; /* which, in a refusal, may be an endpoint that was here before */
     reply.to = call->from;
     send_hello(ips, epid_locator(reply.to), reply, length);
@@ -117,10 +98,11 @@ static void send_accept(struct conn *conn, const struct wire_hello *call)
 {
     struct wire_hello accept = { .step = OP_ACCEPT,
                                  .mtu = conn->xfer.flow.mtu,
-                                 .listener_nonce = listener_nonce(conn, call->caller_nonce),
+                                 .caller_nonce = call->caller_nonce,
                                  .stamp = call->stamp,
                                  .id = conn->xfer.flow.id };
 
+    proof_put_nonces(conn, &accept);
     answer_call(ips_of(conn), call, accept, 0);
 }
 
@@ -139,7 +121,7 @@ static enum status check_call(const struct ips *ips, const struct wire_hello *ca
         return STATUS_OTHER_VERSION;
     if (call->to != epid || ips->closing || ips->xfer.flow.path.dead_rails)
         return STATUS_UNREACHABLE;
-    if (call->proof != prove_hello(ips, call))
+    if (!proof_holds(ips, call))
         return STATUS_OTHER_KEY;
     if ((call->features ^ ips->features) & FEATURE_CHECKSUM)
         return STATUS_REFUSED;
@@ -151,10 +133,13 @@ static enum status check_call(const struct ips *ips, const struct wire_hello *ca
 }
 
 /* A stamp from before the peer's last connection came up belongs to a call that is over. */
-static bool is_fresh(const struct ips *ips, const struct peer *peer, uint64_t stamp)
+static bool is_fresh(struct ips *ips, const struct peer *peer, const struct wire_hello *call)
 {
-    return stamp > ips->first_stamp && stamp <= ips->last_stamp &&
-           stamp + STAMP_LIFE > ips_now(ips) && (!peer || stamp > peer->session_start);
+    uint64_t last_start =
+        peer && peer->session_start ? peer->session_start : *ips_ended_session(ips, call->from);
+
+    return call->stamp > MAX(ips->first_stamp, last_start) && call->stamp <= ips->last_stamp &&
+           call->stamp + STAMP_LIFE > ips->stamp_origin + ips_now(ips);
 }
 
 /* Replaces any connection that the peer has: it calls again only if it has lost its end. */
@@ -163,7 +148,13 @@ static void accept_call(struct ips *ips, const struct wire_hello *call)
     liveness_sweep(ips);
     struct peer *peer = peer_get(ips->xfer.host, call->from);
     struct conn *conn = peer ? conn_create(ips, peer) : NULL;
+    uint64_t cookie;
 
+    if (conn && !proof_conclude(conn, call, &cookie)) {
+        conn->xfer.peer = NULL;
+        conn_destroy(conn, STATUS_OK);
+        conn = NULL;
+    }
     if (conn) {
         peer->callers++;
         if (peer->state == PEER_CONNECTING)
@@ -171,7 +162,7 @@ static void accept_call(struct ips *ips, const struct wire_hello *call)
         else if (peer->link)
             conn_drop(conn_of_peer(peer), LOSS_RESET);
         peer->callers--;
-        conn_bring_up(conn, call, cookie_of_call(conn, call));
+        conn_bring_up(conn, call, cookie);
         send_accept(conn, call);
     } else if (peer) {
         peer_collect(peer);
@@ -193,9 +184,9 @@ static void take_call(struct ips *ips, const struct wire_hello *call, uint32_t l
         return;
     struct conn *conn = peer && peer->link ? conn_of_peer(peer) : NULL;
 
-    if (conn && conn->state == CONN_UP && conn->xfer.flow.cookie == cookie_of_call(conn, call)) {
+    if (conn && conn->state == CONN_UP && proof_is_call_of(conn, call)) {
         send_accept(conn, call);
-    } else if (!is_fresh(ips, peer, call->stamp)) {
+    } else if (!is_fresh(ips, peer, call)) {
         uint32_t mtu = MIN(call->mtu, ips->xfer.flow.path.mtu);
 
         answer_call(
@@ -247,13 +238,16 @@ static void take_translated(struct ips *ips, const struct wire_hello *hello,
 static void take_reply(struct conn *conn, const struct wire_hello *reply)
 {
     struct ips *ips = ips_of(conn);
+    uint64_t cookie;
 
     if (reply->step == OP_REFUSE && reply->error == REFUSAL_TRANSLATED) {
         note_translation(conn, reply->mtu);
+    } else if (reply->step == OP_REFUSE && ips->sealer) {
+        sealing_note_refusal(conn, status_from_peer(reply->error));
     } else if (reply->step == OP_REFUSE) {
         conn_destroy(conn, status_from_peer(reply->error));
-    } else if (reply->version != WIRE_VERSION || reply->proof != prove_hello(ips, reply) ||
-               reply->mtu < WIRE_MIN_MTU) {
+    } else if (reply->version != WIRE_VERSION || !proof_holds(ips, reply) ||
+               !proof_is_call_of(conn, reply) || reply->mtu < WIRE_MIN_MTU) {
         counters_of(ips)->strays++;
     } else if (reply->step == OP_CHALLENGE) {
         if (!conn->stamp)
@@ -261,9 +255,12 @@ static void take_reply(struct conn *conn, const struct wire_hello *reply)
         conn->stamp = reply->stamp;
         conn->silence = 0;
         conn_clear_suspicion(conn);
+        if (ips->sealer)
+            sealing_note_refusal(conn, STATUS_OK);
         handshake_call(conn);
-    } else if (has_sane_parameters(reply) && reply->stamp == conn->stamp) {
-        conn_bring_up(conn, reply, cookie_for(ips, reply->caller_nonce, reply->listener_nonce));
+    } else if (has_sane_parameters(reply) && reply->stamp == conn->stamp &&
+               proof_conclude(conn, reply, &cookie)) {
+        conn_bring_up(conn, reply, cookie);
         conn->xfer.flow.peer_is_ready = true;
         flow_owe(conn_flow(conn, 0), OP_ACK); /* which tells the listener that we are ready too */
     }

@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+static_assert(IPS_LEAST_SEALED_MTU == WIRE_MIN_MTU + WIRE_SEAL_BYTES, "a sealed packet fits");
+
 struct ips *ips_create(const struct ips_params *params, uint64_t now)
 {
     const struct config *config = params->config;
@@ -17,18 +19,27 @@ struct ips *ips_create(const struct ips_params *params, uint64_t now)
         .ops = &ips_ops,
         .stalled_since = NEVER,
         .uid = params->uid,
+        .draw_random = params->draw_random,
         .peer_timeout_s = config->peer_timeout_s,
         .kept_alive_at = now,
     };
-    if (!path_engine_init(path, params->rails, params->rail_count, config, params->seed, now)) {
+    if ((params->host->keyring && !sealing_init(ips)) ||
+        !path_engine_init(path, params->rails, params->rail_count, config, ips->sealer,
+                          params->seed, now)) {
+        sealing_fini(ips);
         free(ips);
         return NULL;
     }
     flow_engine_init(&ips->xfer.flow, config, &params->host->epid);
     xfer_engine_init(&ips->xfer, config, params->host);
     ips->features = (ips->xfer.region_fragment ? FEATURE_REGIONS : 0) |
-                    (config->checksum ? FEATURE_CHECKSUM : 0);
-    ips->secret = random_next(&path->random);
+                    (ips->sealer ? FEATURE_SEALED : 0) |
+                    (config->checksum && !ips->sealer ? FEATURE_CHECKSUM : 0);
+    ips->conn_bytes += sizeof(struct conn) + ips->xfer.flow.flow_count * sizeof(struct flow) +
+                       (params->rail_count - 1) * sizeof(uint64_t);
+    for (unsigned half = 0; half < ARRAY_SIZE(ips->secret); half++)
+        ips->secret[half] = ips_draw_random(ips);
+    ips->stamp_origin = ips_draw_random(ips) >> 1;
     ips->conns.random = random_next(&path->random);
     ips->first_stamp = ips_next_stamp(ips);
     ips->padded = calloc(1, path->mtu);
@@ -55,6 +66,7 @@ void ips_destroy(struct ips *ips)
     flow_engine_fini(&ips->xfer.flow);
     xfer_engine_fini(&ips->xfer);
     ids_fini(&ips->conns);
+    sealing_fini(ips);
     free(ips->padded);
     free(ips);
 }

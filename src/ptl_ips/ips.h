@@ -1,7 +1,8 @@
 /* The protocol engine: reliable, ordered messages between hosts over a HAL.
  *
- * It makes no system call and reads no clock.  Packets, the time and a seed come in; HAL calls and
- * its next deadline go out.  Callers hold the endpoint's lock.  docs/protocol.md has the rules. */
+ * It makes no system call and reads no clock.  Packets, the time and random numbers come in; HAL
+ * calls and its next deadline go out.  Callers hold the endpoint's lock.  docs/protocol.md has the
+ * rules. */
 #pragma once
 
 #include "base/config.h"
@@ -14,11 +15,15 @@ struct ips_params {
     const struct config *config;
     struct hal *const *rails; /* the first is the one that host->epid names */
     unsigned rail_count;
-    uint64_t seed;
+    uint64_t seed; /* for ids and jitter, which need not be secret */
     uint32_t uid;
+    uint64_t (*draw_random)(struct ptl_host *host); /* for nonces and secrets: unpredictable */
 };
 
 struct ips;
+
+/* With host->keyring, a rail's packets must hold this much. */
+enum { IPS_LEAST_SEALED_MTU = 304 };
 
 /* NULL when memory has run out.  The rails stay the caller's. */
 struct ips *ips_create(const struct ips_params *params, uint64_t now);

@@ -106,7 +106,7 @@ static void take_for_connection(struct ips *ips, unsigned rail, struct conn *con
     } else if (!conn || is_connecting || !has_cookie_of(conn, header) ||
                !is_from_its_other_end(conn, header)) {
         counters_of(ips)->strays++;
-        if (!is_connecting && (header->opcode == OP_PROBE || header->opcode == OP_CLOSE))
+        if (!is_connecting && opcode_draws_reset(header->opcode))
             close_send_reset(ips, rail, packet);
     } else if (header->opcode == OP_CLOSE) {
         close_receive(conn, rail, packet);
@@ -164,7 +164,11 @@ static void take_bounce(struct ips *ips, const struct hal_packet *packet)
 
 static COLD void take_exception(struct ips *ips, unsigned rail, const struct hal_packet *packet)
 {
-    if (packet->status == HAL_BOUNCED) {
+    if (packet->status == HAL_UNOPENED) {
+        close_take_unopened(ips, rail, packet);
+    } else if (packet->status == HAL_BOUNCED && ips->sealer) {
+        sealing_take_bounce(ips, packet);
+    } else if (packet->status == HAL_BOUNCED) {
         take_bounce(ips, packet);
     } else if (packet->status == HAL_DAMAGED) {
         counters_of(ips)->damaged++;

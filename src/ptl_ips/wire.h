@@ -10,6 +10,7 @@ enum { WIRE_VERSION = 3 };
 enum {
     FEATURE_REGIONS = 1,  /* its sender can send to regions, and may grant them */
     FEATURE_CHECKSUM = 2, /* packets end with one; both ends must agree */
+    FEATURE_SEALED = 4,   /* its sender has a key file; for people, since the proofs decide */
 };
 
 /* The error in a REFUSE for a CONNECT that came from an address other than its sender's.  `mtu`
@@ -49,11 +50,12 @@ struct wire_hello {
     /* Reserved: each is sent as 0, and ignored but for the proof. */
     uint32_t address_count;
     struct wire_address addresses[HAL_MAX_RAILS];
-    uint64_t identity;                               /* apart from any address */
-    uint64_t caller_nonce_high, listener_nonce_high; /* for nonces of 128 bits */
-    uint8_t sealed_proof[32];                        /* of a secret key */
+    uint64_t identity; /* apart from any address */
 
-    uint64_t proof; /* of the job key, over all that is before it; 0 in REFUSE */
+    uint64_t caller_nonce_high, listener_nonce_high; /* with a key, nonces have 128 bits */
+    uint8_t sealed_proof[32];                        /* with a key: over the whole hello */
+
+    uint64_t proof; /* of the job key, over all that is before it; 0 in REFUSE or with a key */
 };
 
 static_assert(sizeof(struct wire_hello) == 256, "it has no padding");

@@ -30,7 +30,9 @@
     X(connects)         \
     X(disconnects)      \
     X(device_resets)    \
-    X(keepalives_sent)
+    X(keepalives_sent)  \
+    X(forgeries)        \
+    X(replays)
 
 struct ips_counters {
 #define X(name) uint64_t name;

@@ -46,7 +46,7 @@ unsigned filter_receive(struct hal *hal, struct hal_packet *packets, unsigned ma
     return count;
 }
 
-static unsigned filter_service(struct hal *hal, uint64_t now)
+unsigned filter_service(struct hal *hal, uint64_t now)
 {
     struct hal *inner = filter_inner(hal);
     unsigned events = inner->ops->service ? inner->ops->service(inner, now) : 0;

@@ -3,6 +3,9 @@
 
 #include "base/config.h"
 #include "hal/hal.h"
+#include "ptl_ips/path/counters.h"
+
+struct sealer;
 
 struct filter {
     struct hal hal;
@@ -28,6 +31,7 @@ bool filter_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bu
 uint32_t filter_send_expected(struct hal *hal, uint64_t route, const struct hal_bulk *bulk,
                               const struct hal_region *region, uint32_t offset);
 unsigned filter_receive(struct hal *hal, struct hal_packet *packets, unsigned max);
+unsigned filter_service(struct hal *hal, uint64_t now);
 
 /* The packets of @bulk from byte @start to byte @end, with their template in @header. */
 struct hal_bulk filter_cut(const struct hal_bulk *bulk, uint32_t start, uint32_t end,
@@ -35,6 +39,7 @@ struct hal_bulk filter_cut(const struct hal_bulk *bulk, uint32_t start, uint32_t
 
 /* Each returns its filter, or NULL without memory. */
 struct hal *checksum_wrap(struct hal *inner);
+struct hal *seal_wrap(struct hal *inner, struct sealer *sealer, struct ips_counters *counters);
 struct hal *faults_wrap(struct hal *inner, const struct config *config, unsigned rail,
                         uint64_t *count);
 

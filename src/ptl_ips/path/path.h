@@ -46,9 +46,13 @@ struct path_address path_up_address(const struct path *path, unsigned rail);
 
 /* rails.c */
 
-/* Puts the filters that @config asks for in front of @devices.  False without memory. */
+struct sealer;
+
+/* Puts the filters that @config asks for in front of @devices, and with a @sealer the one that
+ * seals.  False without memory. */
 bool path_engine_init(struct path_engine *engine, struct hal *const *devices, unsigned count,
-                      const struct config *config, uint64_t seed, uint64_t now);
+                      const struct config *config, struct sealer *sealer, uint64_t seed,
+                      uint64_t now);
 
 /* Frees the filters, and leaves the devices open.  It may be called again. */
 void path_engine_fini(struct path_engine *engine);

@@ -2,27 +2,34 @@
 #include "ptl_ips/path/filter.h"
 #include "ptl_ips/path/path.h"
 
-/* The fault filter is nearest to the device, so that the checksum sees its faults as real ones. */
-static bool add_rail(struct path_engine *engine, struct hal *device, const struct config *config)
+/* The fault filter is nearest to the device, so that the others see its faults as real ones.  A
+ * seal makes a checksum needless. */
+static bool add_rail(struct path_engine *engine, struct hal *device, const struct config *config,
+                     struct sealer *sealer)
 {
     unsigned rail = engine->rail_count;
     struct hal *faulty = faults_are_wanted(config)
                              ? faults_wrap(device, config, rail, &engine->counters.faults_injected)
                              : device;
-    struct hal *hal = faulty && config->checksum ? checksum_wrap(faulty) : faulty;
+    struct hal *hal = faulty;
 
+    if (faulty && sealer)
+        hal = seal_wrap(faulty, sealer, &engine->counters);
+    else if (faulty && config->checksum)
+        hal = checksum_wrap(faulty);
     if (faulty)
         engine->rails[engine->rail_count++] = hal ? hal : faulty;
     return hal;
 }
 
 bool path_engine_init(struct path_engine *engine, struct hal *const *devices, unsigned count,
-                      const struct config *config, uint64_t seed, uint64_t now)
+                      const struct config *config, struct sealer *sealer, uint64_t seed,
+                      uint64_t now)
 {
     *engine =
         (struct path_engine){ .now = now, .random = seed, .mtu = MIN(config->mtu, UINT16_MAX / 2) };
     for (unsigned rail = 0; rail < count; rail++) {
-        if (!add_rail(engine, devices[rail], config)) {
+        if (!add_rail(engine, devices[rail], config, sealer)) {
             path_engine_fini(engine);
             return false;
         }

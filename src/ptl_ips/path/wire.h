@@ -11,11 +11,15 @@ enum {
     WIRE_TINY_BYTES = 8,
     WIRE_RECORD_ALIGN = 16,
     WIRE_REGION_GRANULE = 64, /* expected packets are multiples of this */
+    WIRE_SEAL_BYTES = 48,     /* that sealing adds to a payload */
+    WIRE_EPOCH_SHIFT = 22,    /* a key seals at most 2^22 packets */
 };
 
 /* PSNs and message orders start just before their wrap, so that every connection crosses it. */
 #define WIRE_FIRST_PSN ((uint32_t)-64)
 #define WIRE_FIRST_ORDER ((uint16_t)-32)
+/* Likewise, sealed packets are counted from just before the end of epoch 1. */
+#define WIRE_FIRST_COUNT ((UINT64_C(2) << WIRE_EPOCH_SHIFT) - 64)
 
 #define WIRE_OPCODES(X)                                                                   \
     /* Each takes a PSN of its flow. */                                                   \
@@ -29,6 +33,7 @@ enum {
     X(FINISH, 0xc7)  /* says how a region ended */                                        \
     /* These are sent once, and may be lost. */                                           \
     X(EXPECTED, 0xc8)  /* a part of a region */                                           \
+    X(SEALED, 0xcf)    /* another packet, encrypted; see struct wire_sealed */            \
     X(ACK, 0xd0)       /* the state of a flow's receiving end */                          \
     X(NAK, 0xd1)       /* the same, prompted by a gap */                                  \
     X(RNR, 0xd2)       /* the same, with a request to pause */                            \
@@ -59,6 +64,18 @@ static inline bool opcode_is_sequenced(uint8_t opcode)
 static inline bool opcode_is_handshake(uint8_t opcode)
 {
     return opcode >= OP_CONNECT && opcode <= OP_REFUSE;
+}
+
+/* If its connection does not exist.  It has WORD_SENDER_ID and WORD_EPID for that. */
+static inline bool opcode_draws_reset(uint8_t opcode)
+{
+    return opcode == OP_PROBE || opcode == OP_CLOSE;
+}
+
+/* Its sender may share no connection's keys with its receiver, so it is never sealed. */
+static inline bool opcode_proves_itself(uint8_t opcode)
+{
+    return opcode_is_handshake(opcode) || opcode == OP_RESET;
 }
 
 /* The header's words, by the packets that have them. */
@@ -100,6 +117,10 @@ enum {
     WORD_FOR_GOOD = 2,  /* CLOSE: 1 if the whole endpoint is closing */
     WORD_SENDER_ID = 4, /* PROBE, CLOSE, RESET: its sender's id for the connection */
     WORD_EPID = 5,      /* PROBE, CLOSE: two words, its sender's */
+
+    /* A SEALED that holds a PROBE or CLOSE repeats the two above. */
+    WORD_KEY_EPOCH = 1, /* SEALED: the high bits of its count; the PSN has the rest */
+    WORD_COOKIE = 2,    /* SEALED: two words */
 };
 
 /* The engine's bits of hal_header.kdeth. */
@@ -135,6 +156,21 @@ static inline void wire_set64(struct hal_header *header, unsigned word, uint64_t
 {
     header->word[word] = (uint32_t)value;
     header->word[word + 1] = (uint32_t)(value >> 32);
+}
+
+/* The payload of a SEALED is the encryption of this and of the hidden packet's payload, padded with
+ * zeroes to a multiple of 8 bytes; and then the tag. */
+struct wire_sealed {
+    uint32_t psn;
+    uint32_t bits;                        /* above KDETH_SOFTWARE, the low six bits of the opcode */
+    uint32_t words[HAL_HEADER_WORDS - 1]; /* those after WORD_CONN */
+};
+
+enum { SEALED_OPCODE_SHIFT = 26 };
+
+static inline uint64_t wire_sealed_count(const struct hal_header *header)
+{
+    return (uint64_t)header->word[WORD_KEY_EPOCH] << WIRE_EPOCH_SHIFT | header_psn(header);
 }
 
 /* PSNs are counted in 32 bits, of which the wire keeps the low @bits.  This is the count nearest to

@@ -82,6 +82,19 @@ static void make_pass(struct event *event)
         node_poll(node);
 }
 
+static uint64_t draw_random(struct ptl_host *host)
+{
+    return random_next(&container_of(host, struct node, mq.host)->random);
+}
+
+static void load_secret(struct node *node)
+{
+    struct failure why;
+
+    if (keyring_create(node->spec.secret, node->spec.job_key, &node->mq.host.keyring, &why))
+        world_fail("%s", why.text);
+}
+
 void node_open(struct node *node, struct world *world, const struct node_spec *spec)
 {
     enum epid_kind kind = spec->personality.is_udp ? EPID_UDP : EPID_GEN1;
@@ -91,6 +104,9 @@ void node_open(struct node *node, struct world *world, const struct node_spec *s
     *node = (struct node){ .world = world, .spec = *spec };
     event_init(&node->pass, make_pass);
     mq_init(&node->mq, &spec->config, spec->job_key, random_next(&random));
+    node->random = mix64(spec->seed ^ mix64(world->now + spec->host));
+    if (spec->secret)
+        load_secret(node);
     for (unsigned rail = 0; rail < spec->rails; rail++) {
         uint64_t locator = (uint64_t)(spec->host + rail * HOSTS_PER_RAIL) << 16 | spec->port;
         struct device *device = device_open(world, &spec->personality, locator);
@@ -107,7 +123,8 @@ void node_open(struct node *node, struct world *world, const struct node_spec *s
                                                  .rails = rails,
                                                  .rail_count = spec->rails,
                                                  .seed = random_next(&random),
-                                                 .uid = spec->uid },
+                                                 .uid = spec->uid,
+                                                 .draw_random = draw_random },
                            world->now);
     if (!node->ips)
         world_fail("cannot create an engine");
@@ -133,6 +150,7 @@ void node_close(struct node *node)
         node->devices[rail]->hal.ops->close(&node->devices[rail]->hal);
     ips_destroy(node->ips);
     node->ips = NULL;
+    keyring_destroy(node->mq.host.keyring);
     mq_begin_closing(&node->mq);
     if (node->after_pass)
         node->after_pass(node);

@@ -13,6 +13,7 @@ struct node_spec {
     uint64_t seed;
     uint32_t uid;
     uuid_t job_key;
+    const uint8_t *secret; /* that its key file would hold, or NULL */
     unsigned rails;
     struct personality personality;
     struct config config;
@@ -31,6 +32,7 @@ struct node {
     bool caller_is_away; /* its passes are the background thread's */
     uint64_t away_until; /* it makes no pass before then */
     uint64_t passes;
+    uint64_t random;                       /* in place of the kernel's */
     void (*after_pass)(struct node *node); /* optional */
 };
 
