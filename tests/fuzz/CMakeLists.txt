@@ -4,7 +4,7 @@ option(ANYPSM_FUZZ "Build the fuzzers (needs clang, and ANYPSM_SANITIZE=address,
 add_library(fuzz-stage OBJECT meddler.c stage.c)
 target_link_libraries(fuzz-stage PUBLIC world)
 
-foreach(name handshake receive)
+foreach(name handshake receive sealed)
   add_library(fuzz-${name}-entry OBJECT fuzz_${name}.c)
   target_link_libraries(fuzz-${name}-entry PUBLIC fuzz-stage)
   if(ANYPSM_FUZZ)

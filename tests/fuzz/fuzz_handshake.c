@@ -1,12 +1,14 @@
 /* Fuzzes the handshake, and then the use of whatever parameters it agreed.
  *
  * The meddler may hold the job key, and then proves what it forges.  Or the nodes have different
- * keys and it has neither, and then no connection may ever come up. */
+ * keys and it has neither, and then no connection may ever come up.  The same holds of key files,
+ * whose secret it never has. */
 #include "stage.h"
 
 #include "base/proof.h"
 #include "ptl_ips/wire.h"
 
+static const uint8_t secrets[2][32] = { "one secret", "another" };
 static uuid_t meddlers_key;
 
 static struct packet *forge(struct packet *packet, const struct step *step)
@@ -59,6 +61,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
     if (are_strangers) {
         stage->specs[0].job_key[0]++;
         stage->specs[1].job_key[1]++;
+    }
+    if (stage->spare_bits / 4 % 4 == 3) {
+        stage->specs[0].secret = secrets[0];
+        stage->specs[1].secret = secrets[stage->spare_bits / 16 % 2];
+        are_strangers |= stage->specs[0].secret != stage->specs[1].secret;
     }
     stage_open(stage);
     stage_play(stage, actions, ARRAY_SIZE(actions), input, size);

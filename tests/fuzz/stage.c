@@ -129,7 +129,7 @@ void stage_play(struct stage *stage, action_fn *const *actions, size_t action_co
         memcpy(&step, input + i * sizeof(step), sizeof(step));
         actions[step.action % action_count](stage, &step);
         for (unsigned side = 0; side < 2; side++) {
-            free_completed(&stage->nodes[side]);
+            stage->nodes[side].after_pass(&stage->nodes[side]);
             node_reschedule(&stage->nodes[side]);
         }
     }

@@ -17,7 +17,7 @@ endfunction()
 add_world_program(engine-tests rig.c rig_main.c rig_requests.c
   cases/completion.c cases/congestion.c cases/endings.c cases/filters.c cases/flow_control.c
   cases/flows.c cases/handshake.c cases/messages.c cases/net_errors.c cases/scale.c
-  cases/tid_grants.c cases/tid_recovery.c)
+  cases/sealing.c cases/tid_grants.c cases/tid_recovery.c)
 target_link_libraries(engine-tests PRIVATE PkgConfig::CMOCKA)
 add_test(NAME engine COMMAND engine-tests)
 add_test(NAME engine-long COMMAND engine-tests long_*)
@@ -25,13 +25,16 @@ set_tests_properties(engine engine-long PROPERTIES TIMEOUT 600)
 set_tests_properties(engine-long PROPERTIES LABELS long)
 
 add_world_program(simulator simulator/faults.c simulator/ledger.c simulator/main.c simulator/run.c
-  simulator/scenario.c simulator/workload.c)
+  simulator/meddler.c simulator/scenario.c simulator/workload.c)
 add_test(NAME simulator COMMAND simulator 0 1000)
 add_test(NAME simulator-replay COMMAND Python3::Interpreter
   ${CMAKE_CURRENT_SOURCE_DIR}/test_replay.py $<TARGET_FILE:simulator>)
 add_test(NAME simulator-long COMMAND simulator 1000 20000)
 set_tests_properties(simulator simulator-replay simulator-long PROPERTIES TIMEOUT 1800)
-set_tests_properties(simulator-long PROPERTIES LABELS long)
+add_test(NAME simulator-sealed COMMAND simulator --sealed 0 300)
+add_test(NAME simulator-sealed-long COMMAND simulator --sealed 300 10000)
+set_tests_properties(simulator-sealed simulator-sealed-long PROPERTIES TIMEOUT 1800)
+set_tests_properties(simulator-long simulator-sealed-long PROPERTIES LABELS long)
 
 add_world_program(switched switched/bed.c switched/cases_collective.c switched/cases_goodput.c
   switched/cases_latency.c switched/cases_sharing.c switched/cubic.c switched/fabric.c

@@ -49,6 +49,12 @@ endforeach()
 add_unit_test(budget SOURCES ${PROJECT_SOURCE_DIR}/src/ptl_ips/flow/budget.c)
 target_include_directories(unit-budget-cases PRIVATE
   $<TARGET_PROPERTY:ptl_ips_flow,INTERFACE_INCLUDE_DIRECTORIES>)
+set(sealing_sources filter.c replay.c seal.c seal_filter.c)
+list(TRANSFORM sealing_sources PREPEND ${PROJECT_SOURCE_DIR}/src/ptl_ips/path/)
+add_unit_test(crypto LAYERS crypto SOURCES ${sealing_sources})
+target_include_directories(unit-crypto-cases PRIVATE
+  $<TARGET_PROPERTY:ptl_ips_path,INTERFACE_INCLUDE_DIRECTORIES>)
+set_tests_properties(unit-crypto PROPERTIES SKIP_RETURN_CODE 77) # without libcrypto
 add_unit_test(udp LAYERS hal_udp)
 add_unit_test(udp_kernels LAYERS hal_udp WRAP setsockopt syscall)
 add_unit_test(interface LAYERS hal_udp WRAP getifaddrs freeifaddrs fopen ioctl)

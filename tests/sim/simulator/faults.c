@@ -91,6 +91,8 @@ static void faulty_link(struct world *world, struct packet *packet, uint64_t del
     run->totals->expected_packets += packet->is_expected;
     if (run->traces)
         trace_packet(run, packet, fault);
+    if (run->is_sealed)
+        meddler_see(run, packet, delay);
     if (fault == FAULT_burst)
         run->burst_left = pick_scaled(run, 2, 100);
     if (fault == FAULT_lost || fault == FAULT_burst || fault == FAULT_partition) {

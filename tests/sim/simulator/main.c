@@ -10,11 +10,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { CPU_SECONDS_PER_SEED = 20, SEEDS_FOR_EVERY_FAULT = 1000 };
+enum { CPU_SECONDS_PER_SEED = 20, SEEDS_FOR_EVERY_FAULT = 1000, SEEDS_FOR_EVERY_TRICK = 100 };
 
 static const char usage[] =
-    "Usage: simulator [--trace | --quiet] FIRST-SEED [COUNT]\n"
+    "Usage: simulator [--sealed] [--trace | --quiet] FIRST-SEED [COUNT]\n"
     "Runs the queue and the protocol engine under seeded faults, in virtual time.\n"
+    "  --sealed give the members a key, and add a party that meddles with their packets\n"
     "  --trace  print every packet, operation and fault\n"
     "  --quiet  name every seed that fails, in place of replaying the first\n";
 
@@ -24,6 +25,7 @@ struct progress {
 };
 
 static struct progress *progress; /* shared with the child */
+static int is_sealed;
 
 void world_fail(const char *format, ...)
 {
@@ -48,7 +50,7 @@ static bool run_in_child(uint64_t end, bool traces)
         for (; progress->seed < end; progress->seed++) {
             setitimer(ITIMER_VIRTUAL,
                       &(struct itimerval){ .it_value.tv_sec = CPU_SECONDS_PER_SEED }, NULL);
-            run_seed(progress->seed, traces, &progress->totals);
+            run_seed(progress->seed, traces, is_sealed, &progress->totals);
         }
         exit(EXIT_SUCCESS);
     }
@@ -68,6 +70,9 @@ static void print_totals(const struct totals *totals)
            totals->expected_packets);
     for (enum fault fault = 0; fault < FAULTS; fault++)
         printf(" %s %lu", fault_names[fault], totals->faults[fault]);
+    for (enum trick trick = 0; is_sealed && trick < TRICKS; trick++)
+        printf("%s %s %lu", trick ? "" : "\nthe meddler:", trick_names[trick],
+               totals->tricks[trick]);
     printf("\nengines:");
 #define X(name) printf(" " #name " %lu", totals->counters.name);
     IPS_COUNTERS(X)
@@ -86,6 +91,17 @@ static bool every_fault_struck(const struct totals *totals)
     return true;
 }
 
+static bool every_trick_was_played(const struct totals *totals)
+{
+    for (enum trick trick = 0; trick < TRICKS; trick++) {
+        if (!totals->tricks[trick]) {
+            printf("the trick %s was never played\n", trick_names[trick]);
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool run_seeds(uint64_t first, uint64_t count, bool traces, bool is_quiet)
 {
     uint64_t failures = 0;
@@ -98,13 +114,16 @@ static bool run_seeds(uint64_t first, uint64_t count, bool traces, bool is_quiet
             continue;
         if (!traces)
             run_in_child(seed + 1, true);
-        printf("to replay it: simulator --trace %lu\n", seed);
+        printf("to replay it: simulator%s --trace %lu\n", is_sealed ? " --sealed" : "", seed);
         return false;
     }
     if (traces)
         return true;
     print_totals(&progress->totals);
     printf("seeds %lu to %lu: %lu failed\n", first, first + count - 1, failures);
+    if (is_sealed)
+        return !failures &&
+               (count < SEEDS_FOR_EVERY_TRICK || every_trick_was_played(&progress->totals));
     return !failures && (count < SEEDS_FOR_EVERY_FAULT || every_fault_struck(&progress->totals));
 }
 
@@ -121,6 +140,7 @@ int main(int argc, char **argv)
     int traces = false, is_quiet = false, option;
     const struct option options[] = { { "trace", no_argument, &traces, true },
                                       { "quiet", no_argument, &is_quiet, true },
+                                      { "sealed", no_argument, &is_sealed, true },
                                       { 0 } };
     uint64_t first, count = 1;
 

@@ -35,9 +35,11 @@ void trace(const struct run *run, const char *format, ...)
 
 void member_open(struct member *member)
 {
+    static const uint8_t secret[32] = "the secret of every member";
     struct run *run = member->run;
 
     run->spares_memory = true;
+    member->spec.secret = run->is_sealed ? secret : NULL;
     node_open(&member->node, &run->world, &member->spec);
     run->spares_memory = false;
     member->node.mq.unexpected_budget = member->unexpected_budget;
@@ -66,17 +68,21 @@ static void run_until(struct run *run, uint64_t end)
     run->world.now = end;
 }
 
-void run_seed(uint64_t seed, bool traces, struct totals *totals)
+void run_seed(uint64_t seed, bool traces, bool is_sealed, struct totals *totals)
 {
     static struct run run;
     size_t blocks = memory_blocks_in_use();
 
-    run = (struct run){ .random = mix64(seed), .traces = traces, .totals = totals };
+    run = (struct run){
+        .random = mix64(seed), .traces = traces, .is_sealed = is_sealed, .totals = totals
+    };
     world_init(&run.world);
     scenario_choose(&run);
     for (unsigned i = 0; i < run.member_count; i++)
         member_open(&run.members[i]);
     faults_start(&run);
+    if (is_sealed)
+        meddler_start(&run);
     workload_start(&run);
     run_until(&run, run.calm);
     trace(&run, "calm");
@@ -91,6 +97,7 @@ void run_seed(uint64_t seed, bool traces, struct totals *totals)
         member_close(&run.members[i]);
     }
     memory_set_judge(NULL, NULL);
+    meddler_stop();
     world_fini(&run.world);
     if (memory_blocks_in_use() != blocks)
         world_fail("%zu blocks of memory have leaked", memory_blocks_in_use() - blocks);

@@ -49,10 +49,23 @@ enum fault {
 
 extern const char *const fault_names[FAULTS];
 
+/* What the meddler adds, in a run with a key. */
+#define MEDDLERS_TRICKS(X) \
+    X(altered) X(replayed) X(reflected) X(misdirected) X(forged) X(reset) X(bounced) X(refused)
+
+enum trick {
+#define X(name) TRICK_##name,
+    MEDDLERS_TRICKS(X)
+#undef X
+        TRICKS
+};
+
+extern const char *const trick_names[TRICKS];
+
 /* Over all the seeds of a program's run. */
 struct totals {
     uint64_t messages, delivered, bytes, packets, expected_packets;
-    uint64_t faults[FAULTS];
+    uint64_t faults[FAULTS], tricks[TRICKS];
     struct ips_counters counters;
 };
 
@@ -115,7 +128,7 @@ struct episode {
 struct run {
     struct world world;
     uint64_t random;
-    bool traces;
+    bool traces, is_sealed;
     struct totals *totals;
 
     struct member members[MAX_MEMBERS];
@@ -157,7 +170,7 @@ uint64_t pick_scaled(struct run *run, uint64_t least, uint64_t most);
 PRINTF_LIKE(2, 3) void trace(const struct run *run, const char *format, ...);
 
 /* run.c */
-void run_seed(uint64_t seed, bool traces, struct totals *totals);
+void run_seed(uint64_t seed, bool traces, bool is_sealed, struct totals *totals);
 void member_open(struct member *member);
 void member_close(struct member *member);
 
@@ -166,6 +179,11 @@ void scenario_choose(struct run *run);
 
 /* faults.c */
 void faults_start(struct run *run);
+
+/* meddler.c */
+void meddler_start(struct run *run);
+void meddler_see(struct run *run, const struct packet *packet, uint64_t delay);
+void meddler_stop(void);
 
 /* workload.c */
 void workload_start(struct run *run);
