@@ -1,4 +1,5 @@
 set(ANYPSM_UCX_PREFIX "" CACHE PATH "Where UCX is installed, to benchmark against it")
+option(ANYPSM_BENCH_TLS "Benchmark against TLS over TCP, which needs OpenSSL's headers" OFF)
 set(ANYPSM_INTEL_MPI_PREFIX "" CACHE PATH "Where Intel MPI is installed, to benchmark through it")
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -23,6 +24,11 @@ add_player(psm2 SOURCES backend_psm2.c silent_peers_psm2.c LIBRARIES psm2)
 add_player(bare-shm SOURCES bare.c bare_shm.c)
 add_player(bare-udp SOURCES bare.c bare_udp.c)
 target_include_directories(bench-bare-udp PRIVATE ${PROJECT_SOURCE_DIR}/src)
+
+if(ANYPSM_BENCH_TLS)
+  find_package(OpenSSL 1.1.1 REQUIRED)
+  add_player(bare-tls SOURCES bare.c bare_tls.c LIBRARIES OpenSSL::SSL)
+endif()
 
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND)

@@ -1,5 +1,5 @@
 /* With no library, messages arrive in order, untagged, at a receiver that knows their size. bare.c
- * makes a back end of that; bare_shm.c and bare_udp.c supply the rest of backend.h, and this. */
+ * makes a back end of that; each bare_*.c supplies the rest of backend.h, and this. */
 #ifndef BARE_H
 #define BARE_H
 

@@ -1,6 +1,7 @@
 """Runs one benchmark over several libraries, in many short rounds taken in turn, and prints the
 medians for each placement of the two CPUs. The ratio is how many times as good ours is as the best
-peer. "bare" is the same traffic with no library, and "bare-nt" that with non-temporal stores."""
+peer. "bare" is the same traffic with no library, and "bare-nt" that with non-temporal stores.
+Beside ours with a key, "clear" is ours without one, and "tls" is TLS over TCP."""
 
 import argparse
 import json
@@ -42,10 +43,11 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--build", type=lambda path: Path(path).resolve(), required=True, help=argparse.SUPPRESS)
     add("--inside", help=argparse.SUPPRESS)  # the group to run, now that two-hosts is set up
-    add("--groups", type=lambda text: text.split(","), default="host,mpi,idle,net,loss,ofi,ofi-net",
-        help="where to measure (%(default)s); the last four need root")
+    add("--groups", type=lambda text: text.split(","),
+        default="host,mpi,idle,net,sealed,loss,ofi,ofi-net",
+        help="where to measure (%(default)s); the last five need root")
     add("--libraries", type=lambda text: text.split(","),
-        default="ours,intel,ucx,openmpi,bare,bare-nt,62-local,1-remote,shm,tcp,psm3",
+        default="ours,intel,ucx,openmpi,bare,bare-nt,62-local,1-remote,shm,tcp,psm3,clear,tls",
         help="whom to measure (%(default)s)")
     add("--baseline", type=lambda path: Path(path).resolve(), metavar="DIR",
         help="also measure the library of another build or installation")
@@ -91,7 +93,7 @@ def play_rounds(pairs: list[Pair], measures: list[Measure], rounds: int, round_m
         first = number % len(pairs)
         for measure in measures:
             for pair in pairs[first:] + pairs[:first]:
-                if measure.kind == "match" and pair.library.role == "limit":
+                if measure.kind == "match" and pair.library.player.startswith("bare"):
                     continue  # With no library there are no tags.
                 result = pair.play(measure, round_ms / 1e3)
                 if number >= 0:

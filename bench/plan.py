@@ -48,6 +48,7 @@ class Library:
     environment: dict[str, str] = field(default_factory=dict)
     mca: dict[str, str] = field(default_factory=dict)  # for the MPI player
     psm2_run: bool = False
+    has_key: bool = False
     needs: tuple[Path, ...] = ()
     build: Path | None = None  # whose psm2-run or provider it uses, if not the one being measured
 
@@ -118,6 +119,13 @@ def groups(build: Path) -> dict[str, Group]:
             [Measure("latency", 8), Measure("rate", 8), Measure("bandwidth", 4 * KIB),
              Measure("bandwidth", MIB)],
             [*over_network, Library("bare", "bare-udp", "limit")], two_hosts=[]),
+        "sealed": Group(
+            "Between two hosts (veth, MTU 1500), with a key file",
+            [Measure("latency", 8), Measure("rate", 8), Measure("bandwidth", 4 * KIB),
+             Measure("bandwidth", MIB)],
+            [Library("ours", "psm2", "ours", psm2_run=True, has_key=True),
+             Library("clear", "psm2", "variant", psm2_run=True),
+             Library("tls", "bare-tls", "peer")], two_hosts=[]),
         "loss": Group(
             "Between two hosts, 1% loss, offloads off",
             [Measure("bandwidth", MIB)], over_network, two_hosts=["--loss", "1"]),

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TextIO
 
@@ -75,6 +75,12 @@ class Pair:
             tempfile.TemporaryDirectory(dir="/tmp" if two_hosts else "/dev/shm"))
         cleanup.callback(self.stop)
 
+        if library.has_key:
+            key_file = Path(directory, "key")
+            key_file.touch(0o600)
+            key_file.write_text(os.urandom(32).hex())
+            library = replace(library,
+                              environment={**library.environment, "PSM2_KEY_FILE": str(key_file)})
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(f"{directory}/driver")
             listener.listen()

@@ -196,6 +196,10 @@ bool sealing_is_reset_of(const struct conn *conn, const struct hal_packet *reset
 bool proof_add(const struct ips *ips, struct wire_hello *hello);
 bool proof_holds(const struct ips *ips, const struct wire_hello *hello);
 
+/* For a hello that probes the path.  No proof covers its padding, and without that it could cross a
+ * path that is too narrow for its `mtu`. */
+bool proof_is_cut_short(const struct ips *ips, const struct wire_hello *hello, uint32_t length);
+
 /* Completes the nonces of a CONNECT or ACCEPT that has its `caller_nonce`. */
 void proof_put_nonces(const struct conn *conn, struct wire_hello *hello);
 

@@ -186,6 +186,8 @@ static void take_call(struct ips *ips, const struct wire_hello *call, uint32_t l
 
     if (conn && conn->state == CONN_UP && proof_is_call_of(conn, call)) {
         send_accept(conn, call);
+    } else if (!call->stamp && proof_is_cut_short(ips, call, length)) {
+        counters_of(ips)->forgeries++;
     } else if (!is_fresh(ips, peer, call)) {
         uint32_t mtu = MIN(call->mtu, ips->xfer.flow.path.mtu);
 
@@ -284,7 +286,10 @@ void handshake_receive(struct ips *ips, const struct hal_packet *packet)
     } else {
         struct conn *conn = find_call(ips, &hello);
 
-        if (conn)
+        if (conn && !conn->stamp && hello.step == OP_CHALLENGE &&
+            proof_is_cut_short(ips, &hello, packet->length))
+            counters_of(ips)->forgeries++;
+        else if (conn)
             take_reply(conn, &hello);
     }
 }

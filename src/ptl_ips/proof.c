@@ -34,6 +34,11 @@ bool proof_holds(const struct ips *ips, const struct wire_hello *hello)
            crypto_equal(proof, hello->sealed_proof, sizeof(proof));
 }
 
+bool proof_is_cut_short(const struct ips *ips, const struct wire_hello *hello, uint32_t length)
+{
+    return ips->sealer && ips_hal(ips)->caps.has_unknown_path && length < hello->mtu;
+}
+
 static uint64_t cookie_for(const struct ips *ips, uint64_t caller_nonce, uint64_t listener_nonce)
 {
     uint64_t nonces[] = { caller_nonce, listener_nonce };

@@ -41,6 +41,16 @@ add_api_test(api-shm ENVIRONMENT ${shm})
 add_api_test(api-udp ENVIRONMENT ${udp})
 add_api_test(api-udp-loss ENVIRONMENT ${udp} WRAPPER ${CMAKE_CURRENT_SOURCE_DIR}/lossy-loopback)
 
+# With a key no bounce is believed, so only silence shows a peer's death.
+set(with_key ${PROJECT_SOURCE_DIR}/tests/support/with-key)
+add_api_test(api-udp-sealed ENVIRONMENT ${udp} WRAPPER ${with_key} ARGS --data)
+add_api_test(api-udp-sealed-long ENVIRONMENT ${udp} WRAPPER ${with_key} ARGS --skip peer_dies_*
+  LABELS long)
+add_api_test(api-udp-sealed-deaths ENVIRONMENT ${udp} PSM2_PEER_TIMEOUT=3 WRAPPER ${with_key}
+  ARGS peer_dies_* LABELS long)
+add_api_test(api-udp-sealed-loss ENVIRONMENT ${udp} ARGS --data LABELS long
+  WRAPPER ${with_key} ${CMAKE_CURRENT_SOURCE_DIR}/lossy-loopback)
+
 set(largest --long --deadline 800)
 add_api_test(api-self-long ENVIRONMENT ${self} ARGS --self ${largest} LABELS long)
 add_api_test(api-shm-long ENVIRONMENT ${shm} ARGS ${largest} LABELS long)

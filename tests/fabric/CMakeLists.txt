@@ -10,6 +10,10 @@ set(pair ${isolated} SCRIPT ${CMAKE_CURRENT_SOURCE_DIR}/pair.py ${program})
 set(intel_mpi ${isolated} SCRIPT ${CMAKE_CURRENT_SOURCE_DIR}/intel_mpi.py
   --system-libfabric ${SYSTEM_FABRIC})
 
+add_client_test(fabric.sealed WRAPPER ${PROJECT_SOURCE_DIR}/tests/support/with-key
+  ${PROJECT_SOURCE_DIR}/tests/support/loopback-only
+  SCRIPT ${CMAKE_CURRENT_SOURCE_DIR}/pair.py ${program} --over udp exercise)
+
 foreach(over shm udp)
   add_client_test(fabric.manual.${over} ${pair} --over ${over} exercise)
   add_client_test(fabric.auto.${over} ${pair} --over ${over} exercise auto)

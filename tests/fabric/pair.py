@@ -1,6 +1,7 @@
 """Runs two processes on libfabric's psm2 provider, inside loopback-only, and judges them."""
 
 import argparse
+import os
 import re
 import time
 from pathlib import Path
@@ -49,6 +50,7 @@ def main():
     workload = exercise if options.workload == "exercise" else pingpong
     output = workload(options, evidence.environment_over(options))
     evidence.judge_library(output, options.library, 2, 1 + ("scalable" in options.modes))
+    expect(("PSM2_KEY_FILE" in os.environ) == (", encrypted" in output), "the key was not heeded")
     evidence.judge_transport(output, options.over, 2, one_sided=workload is exercise)
 
 

@@ -46,6 +46,14 @@ add_library_test(-congestion ${data} ${dma} --fecn 7 --loss 50 flow_sequence_err
 add_library_test(-damage ${data} ${dma} --damage 50 --duplicate 20 --damage-advances-flow
   --procs-per-node 64 tid_packets>0 SET PSM2_RANKS_PER_CONTEXT=8)
 add_library_test(-checksum ${data} MODEL sdma_packets=0 SET PSM2_CHECKSUM=1)
+set(sealed WRAPPER ${PROJECT_SOURCE_DIR}/tests/support/with-key
+  ${on_model} pio_packets>0 sdma_packets=0 tid_packets=0)
+add_api_test(api-gen1-sealed ENVIRONMENT ${adapter} ARGS size_* ${sealed} --)
+add_api_test(api-gen1-sealed-rails ENVIRONMENT ${adapter} PSM2_MULTIRAIL=1 ARGS --skip peer_dies_*
+  ${sealed} --units 2 --separate-rails --no-extended-psn -- LABELS long)
+add_api_test(api-gen1-sealed-faults ENVIRONMENT ${adapter} PSM2_RANKS_PER_CONTEXT=8 ARGS --data
+  WRAPPER ${PROJECT_SOURCE_DIR}/tests/support/with-key ${on_model} tid_packets=0 --procs-per-node 64
+  --damage 50 --duplicate 20 --fecn 7 --halt 70 -- LABELS long)
 add_library_test(-fault-points ${data} ${dma} flow_sequence_errors>0 SET PSM2_FAULT_RECVLOST=200
   PSM2_FAULT_PIOSEND=200 PSM2_FAULT_PIOBUSY=20 PSM2_FAULT_DMASEND=200 PSM2_FAULT_DMABUSY=20)
 foreach(seed RANGE 1 20)

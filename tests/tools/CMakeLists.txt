@@ -1,6 +1,6 @@
 add_library(tools-sides OBJECT sides.c)
-target_link_libraries(tools-sides PUBLIC psm2 Threads::Threads)
-foreach(program stuck subject)
+target_link_libraries(tools-sides PUBLIC psm2 Threads::Threads ${CMAKE_DL_LIBS})
+foreach(program sealed stuck subject)
   add_executable(tools-${program} ${program}.c)
   target_link_libraries(tools-${program} PRIVATE tools-sides)
 endforeach()
@@ -40,6 +40,7 @@ set(paths
   TEST_PINGPONG=$<TARGET_FILE:pingpong>
   TEST_PSM2_RUN=$<TARGET_FILE:psm2-run>
   TEST_RIVAL=$<TARGET_FILE:tools-rival>
+  TEST_SEALED=$<TARGET_FILE:tools-sealed>
   TEST_TWO_HOSTS=${PROJECT_SOURCE_DIR}/tests/support/two-hosts
   TEST_WHICH_LIBRARY=$<TARGET_FILE:tools-which-library>)
 
@@ -58,6 +59,11 @@ add_script_test(settings.job_key test_settings.py JobKey)
 add_script_test(settings.default_site_file test_settings.py DefaultSiteFile)
 add_script_test(diagnosis.one_host test_diagnosis.py Info Perf Reports)
 add_script_test(diagnosis.two_hosts test_diagnosis.py PerfBetweenHosts)
+add_script_test(sealing.key_file test_sealing.py KeyFile Process)
+add_test(NAME sealing.capture COMMAND ${PROJECT_SOURCE_DIR}/tests/support/loopback-only
+  ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_sealing.py Capture)
+set_tests_properties(sealing.capture PROPERTIES ENVIRONMENT "${paths}" SKIP_RETURN_CODE 77
+  TIMEOUT 300)
 include(inspection.cmake)
 
 # psm2-run would preload the library into plain programs, where a sanitized one cannot go.
@@ -67,6 +73,8 @@ if(NOT ANYPSM_SANITIZE)
   add_script_test(psm2_run.pml_cm test_psm2_run.py PmlCm)
   add_script_test(psm2_run.other_host test_psm2_run.py OtherHost)
   add_script_test(psm2_run.openmpi5 test_psm2_run.py OtherHostOfVersion5)
+  add_script_test(sealing.launch test_sealing.py Launch)
+  add_script_test(sealing.two_hosts test_sealing.py TwoHosts)
   add_script_test(settings.open_mpi test_settings.py OpenMpi)
   add_script_test(bench.switched test_bench_switched.py)
   add_script_test(support.two_hosts test_two_hosts.py)

@@ -1,4 +1,4 @@
-"""Has tshark decode packets with the dissector.  Run Traffic under tests/support/loopback-only."""
+"""Has tshark decode packets with the dissector.  Run Traffic and Sealed under loopback-only."""
 import os
 import re
 import shutil
@@ -46,7 +46,8 @@ def fields_of(packet):
         name, shown = field.get("name").removeprefix("anypsm."), field.get("show", "")
         if name == "opcode":
             fields[name] = field.get("showname").split()[1]
-        elif name in ("payload", "data", "buffered"):
+        elif name in ("payload", "data", "buffered", "ciphertext", "seal_tag", "token",
+                      "sealed_proof"):
             fields[name] = bytes.fromhex(field.get("value"))
         elif name == "tid":
             fields.setdefault("tids", []).append(int(shown, 0))
@@ -84,9 +85,10 @@ class Opcodes(unittest.TestCase):
         sizes = range(1, 56 + 256)
         datagrams = decode(capture_of(
             (header(OPCODES[name]) + struct.pack("<H254x", VERSION))[:size]
-            for name in ("TINY", "OFFER", "REGION", "CLOSE", "CONNECT") for size in sizes))
+            for name in ("TINY", "OFFER", "REGION", "CLOSE", "SEALED", "CONNECT")
+            for size in sizes))
         self.assertEqual([bool(packets) for packets in datagrams],
-                         5 * [size >= 56 and size % 8 == 0 for size in sizes])
+                         6 * [size >= 56 and size % 8 == 0 for size in sizes])
 
 
 class Fields(unittest.TestCase):
@@ -147,7 +149,7 @@ class Traffic(Capture):
     """Over UDP.  Packets are lost as they are received, so the capture has them all."""
 
     @staticmethod
-    def capture_pingpong():
+    def capture_pingpong(*wrapper):
         last = b"This datagram is not anypsm's, and comes last.".ljust(64)
         with tempfile.NamedTemporaryFile() as file, subprocess.Popen(
                 ["dumpcap", "-qi", "lo", "-B", "64", "-f", f"udp portrange {PORTS}", "-w", "-"],
@@ -156,7 +158,7 @@ class Traffic(Capture):
                 if not any(line.startswith("File:") for line in dumpcap.stderr):
                     raise AssertionError("dumpcap could not capture")
                 subprocess.run(
-                    PINGPONG, check=True, timeout=120, stdout=subprocess.DEVNULL,
+                    [*wrapper, *PINGPONG], check=True, timeout=120, stdout=subprocess.DEVNULL,
                     env={**os.environ, "PSM2_DEVICES": "self,hfi", "PSM2_HAL": "udp",
                          "PSM2_UDP_IFACE": "lo", "PSM2_UDP_PORT_RANGE": PORTS,
                          "PSM2_FAULT_RECVLOST": "30", "OMPI_COMM_WORLD_RANK": "5"})
@@ -257,6 +259,40 @@ class Traffic(Capture):
                           for grant in self.packets("GRANT") if grant["length"] > 9000}, {(1, 1)})
 
 
+class Sealed(Capture):
+    """The same traffic with a key."""
+
+    @classmethod
+    def setUpClass(cls):
+        subprocess.run(["ip", "link", "set", "lo", "mtu", "9000"], check=True)
+        cls.datagrams = decode(Traffic.capture_pingpong(SOURCE / "tests/support/with-key"))
+
+    def test_only_the_handshake_and_resets_are_in_the_clear(self):
+        self.assertLessEqual({packet["opcode"] for packets in self.datagrams for packet in packets},
+                             {"CONNECT", "CHALLENGE", "ACCEPT", "SEALED", "RESET"})
+        for hello in self.packets("CONNECT", "CHALLENGE", "ACCEPT"):
+            self.assertEqual((hello["features"], hello["proof"]), (4, 0))
+            self.assertTrue(any(hello["sealed_proof"]) and hello["caller_nonce_high"])
+
+    def test_each_direction_counts_its_packets_once_and_changes_its_key(self):
+        counts = defaultdict(list)
+        for packet in self.packets("SEALED"):
+            counts[packet["conn"]].append(packet["key_epoch"] << 22 | packet["number"])
+            self.assertEqual((len(packet["seal_tag"]), len(packet["ciphertext"]) % 8), (16, 0))
+        self.assertEqual(len(counts), 2)
+        for seen in counts.values():
+            self.assertEqual(len(seen), len(set(seen)))
+            self.assertEqual({count >> 22 for count in seen}, {1, 2})
+        self.assertGreater(max(map(len, self.datagrams)), 1)
+
+    def test_a_probe_shows_where_a_reset_should_go(self):
+        probes = [packet for packet in self.packets("SEALED") if "epid" in packet]
+        self.assertTrue(probes)
+        for probe in probes:
+            self.assertEqual((probe["epid"] >> 14 & 0xffff, probe["reset_conn"]),
+                             (probe["port"], probe["sender"]))
+
+
 class Regions(Capture):
     """On the modelled adapter, with loss."""
 
@@ -309,7 +345,7 @@ class Regions(Capture):
 
 
 if __name__ == "__main__":
-    for program in ["tshark"] + ["dumpcap"] * ("Traffic" in sys.argv):
+    for program in ["tshark"] + ["dumpcap"] * bool({"Traffic", "Sealed"} & set(sys.argv)):
         if not shutil.which(program):
             print(f"Skipped: {program} is not installed, or this user may not run it")
             sys.exit(77)

@@ -5,7 +5,7 @@ get_target_property(lto base INTERPROCEDURAL_OPTIMIZATION)
 set_target_properties(psm2-info PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${lto})
 target_compile_definitions(psm2-info PRIVATE VERSION=ANYPSM_VERSION)
 use_version(psm2-info)
-target_link_libraries(psm2-info PRIVATE gpu mq ptl hal_udp hal_gen1 base psm2 ${CMAKE_DL_LIBS})
+target_link_libraries(psm2-info PRIVATE crypto gpu mq ptl hal_udp hal_gen1 base psm2 ${CMAKE_DL_LIBS})
 # RPATH, so that LD_LIBRARY_PATH cannot put another libpsm2 on trial.
 target_link_options(psm2-info PRIVATE LINKER:--disable-new-dtags)
 install(TARGETS psm2-info)

@@ -1,6 +1,7 @@
 /* What this host has, and what an endpoint would use. */
 #include "base/settings.h"
 #include "base/site_file.h"
+#include "crypto/keyring.h"
 #include "gpu/gpu.h"
 #include "hal_gen1/gen1.h"
 #include "hal_udp/interface.h"
@@ -79,11 +80,29 @@ static void try_cuda(void)
     write_transport("CUDA", is_usable, is_usable ? "buffers may be in GPU memory" : why.text);
 }
 
+static void try_key_file(const char *path)
+{
+    static const uint8_t job_key[JOB_KEY_BYTES];
+    struct keyring *keyring = NULL;
+    struct failure why;
+
+    if (!*path)
+        write_transport("encryption", false, "PSM2_KEY_FILE is not set");
+    else if (keyring_read(path, job_key, &keyring, &why))
+        write_item("name use reason", "encryption", "fails", why.text);
+    else
+        write_transport("encryption", true,
+                        text_of("between hosts only: AES-128-GCM by %s", crypto_version()));
+    keyring_destroy(keyring);
+}
+
 void survey_transports(const struct config *config)
 {
     write_section("transports");
     if (config)
         write_transports(config);
+    if (config)
+        try_key_file(config->key_file);
     if (config && config->cuda)
         try_cuda();
 }

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 static const char usage[] =
-    "Usage: psm2-run [--] COMMAND [ARGUMENT]...\n"
+    "Usage: psm2-run [--encrypt] [--] COMMAND [ARGUMENT]...\n"
     "Run COMMAND, and all that it starts, on anypsm's libpsm2 or its libfabric provider, with or\n"
     "without an Omni-Path adapter. With Open MPI, MPICH, MVAPICH or Intel MPI either of these\n"
     "works, on one host or on several:\n"
@@ -17,6 +17,9 @@ static const char usage[] =
     "  psm2-run mpirun -n 4 PROGRAM\n"
     "  mpirun -n 4 psm2-run PROGRAM\n"
     "\n"
+    "  -e, --encrypt  encrypt all traffic between hosts, with the secret in PSM2_KEY_FILE; unless\n"
+    "                 that is set, in ~/.anypsm/key, which is made if there is none. Every host\n"
+    "                 must see the same secret there\n"
     "  -h, --help     print this text\n"
     "  -V, --version  print the version\n"
     "\n"
@@ -28,15 +31,19 @@ static const char usage[] =
     "The exit status is that of COMMAND; or 125 if psm2-run fails, 126 if COMMAND cannot be\n"
     "run, and 127 if it is not found.\n";
 
-static char **parse_options(int argc, char **argv)
+static char **parse_options(int argc, char **argv, bool *encrypts)
 {
     static const struct option known[] = {
+        { "encrypt", no_argument, NULL, 'e' },
         { "help", no_argument, NULL, 'h' },
         { "version", no_argument, NULL, 'V' },
         { 0 },
     };
+    int letter;
 
-    switch (getopt_long(argc, argv, "+hV", known, NULL)) {
+    while ((letter = getopt_long(argc, argv, "+ehV", known, NULL)) == 'e')
+        *encrypts = true;
+    switch (letter) {
     case -1:
         break;
     case 'h':
@@ -55,11 +62,14 @@ static char **parse_options(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    char **command = parse_options(argc, argv);
+    bool encrypts = false;
+    char **command = parse_options(argc, argv, &encrypts);
     char *self = realpath("/proc/self/exe", NULL);
 
     if (!self)
         err(EXIT_OWN_FAILURE, "cannot find its own file through /proc/self/exe");
+    if (encrypts)
+        encrypt_setup();
     openmpi_setup(self, preload_setup(self));
     free(self);
     if (rank_is_launched())

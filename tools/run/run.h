@@ -16,6 +16,9 @@ void env_set(const char *name, const char *value);
  * Returns the names of the variables that do so, joined by semicolons. */
 const char *preload_setup(const char *self);
 
+/* Sets PSM2_KEY_FILE, for --encrypt. */
+void encrypt_setup(void);
+
 /* Copies the PSM2_, HFI_ and FI_ variables into ones that Open MPI takes to every rank. */
 void carry_pack(void);
 

@@ -12,6 +12,7 @@ local AT_OPCODE, AT_PSN, AT_BITS, AT_SENDER, AT_WORDS = 8, 16, 20, 24, 28
 local PSN_MASK = 0x7fffffff
 local ERF_OMNI_PATH, ICRC_BYTES = 29, 4
 local VERSION = 3
+local SEAL_BYTES, TAG_BYTES = 48, 16
 local BIT_ANSWER, BIT_TIMED, RATE_SHIFT, RATE_BITS, TINY_SHIFT = 22, 23, 5, 11, 22
 
 local fields, names = {}, {}
@@ -82,9 +83,17 @@ define("bytes", "payload", "Payload, padded")
 define("bytes", "buffered", "Bitmap of the reorder buffer")
 define("uint32", "flow_ack", "Next PSN expected on a flow", base.DEC, nil, PSN_MASK)
 
+define("uint32", "key_epoch", "Epoch of the key")
+define("uint32", "number", "Number within the epoch", base.DEC, nil, PSN_MASK)
+define("uint64", "sealed_cookie", "Cookie of the keys", base.HEX)
+define("uint32", "reset_conn", "Connection that a RESET would end", base.HEX)
+define("bytes", "ciphertext", "Encrypted header and payload")
+define("bytes", "seal_tag", "Authentication tag")
+define("bytes", "token", "Token")
+
 define("uint16", "version", "Version")
 define("uint8", "error", "Error", base.DEC, {
-    [0] = "none", [41] = "no such endpoint", [45] = "another job key", [46] = "another version",
+    [0] = "none", [41] = "no such endpoint", [45] = "another key", [46] = "another version",
     [47] = "unacceptable parameters",
 })
 define("uint32", "mtu", "Largest payload")
@@ -103,6 +112,9 @@ define("uint16", "psn_bits", "Bits in a PSN")
 define("uint16", "flows", "Flows")
 define("uint64", "locator", "Locator of a rail", base.HEX)
 define("int32", "rank", "Rank, or -1")
+define("uint64", "caller_nonce_high", "Caller's nonce, high half", base.HEX)
+define("uint64", "listener_nonce_high", "Listener's nonce, high half", base.HEX)
+define("bytes", "sealed_proof", "Proof of the key file")
 define("uint64", "proof", "Proof of the job key", base.HEX)
 
 -- A layout is a list of { field, offset, size }.
@@ -139,7 +151,8 @@ local PARAMETERS = {
     { "features", 56, 2 }, { "region_fragment", 58, 2 }, { "timer_scale", 60, 4 },
     { "credits", 64, 2 }, { "queue_kib", 66, 2 }, { "psn_bits", 68, 2 }, { "flows", 70, 2 },
     { "locator", 72, 8 }, { "locator", 80, 8 }, { "locator", 88, 8 }, { "locator", 96, 8 },
-    { "rank", 104, 4 }, { "proof", 248, 8 },
+    { "rank", 104, 4 }, { "caller_nonce_high", 200, 8 }, { "listener_nonce_high", 208, 8 },
+    { "sealed_proof", 216, 32 }, { "proof", 248, 8 },
 }
 
 local function as_psn(number)
@@ -152,7 +165,8 @@ end
 
 -- The fields that a summary has, each with what shows its value.
 local IN_SUMMARY = { tag = as_hex, ack = as_psn, seen = as_psn, length = tostring,
-                     offset = tostring, mtu = tostring, region = tostring, missing = tostring }
+                     offset = tostring, mtu = tostring, region = tostring, missing = tostring,
+                     key_epoch = tostring }
 
 local function add_layout(tree, bytes, layout, summary)
     for _, entry in ipairs(layout) do
@@ -265,6 +279,24 @@ local function add_expected(tree, packet, summary)
     payload_as("payload")(tree, packet)
 end
 
+-- Only a hidden PROBE or CLOSE shows where a RESET should go.
+local function add_sealed(tree, packet, summary)
+    local length = packet:len() - HEADER_BYTES
+
+    tree:add(fields.number, packet:range(AT_PSN, 4))
+    table.insert(summary, "number=" .. as_psn(packet:range(AT_PSN, 4):uint()))
+    add_layout(tree, packet,
+               { word("conn", 0), word("key_epoch", 1), word("sealed_cookie", 2, 2) }, summary)
+    if packet:range(AT_WORDS + 4 * 4, 4):le_uint() ~= 0 then
+        add_layout(tree, packet, { word("reset_conn", 4), word("epid", 5, 2) }, summary)
+    end
+    if length < SEAL_BYTES then
+        return tree:add_proto_expert_info(truncated)
+    end
+    tree:add(fields.ciphertext, packet:range(HEADER_BYTES, length - TAG_BYTES))
+    tree:add(fields.seal_tag, packet:range(packet:len() - TAG_BYTES))
+end
+
 -- { name, the header's layout if the packet is on a flow, what adds the rest }
 local OPCODES = {
     [0xc0] = { "TINY", message(bits("kind")), add_tiny_data },
@@ -278,13 +310,14 @@ local OPCODES = {
     [0xc6] = { "REGION", grant("region"), add_region_parameters },
     [0xc7] = { "FINISH", { word("receive_id", 2), word("region", 3), word("outcome", 4) } },
     [0xc8] = { "EXPECTED", nil, add_expected },
+    [0xcf] = { "SEALED", nil, add_sealed },
     [0xd0] = { "ACK", report(), add_report },
     [0xd1] = { "NAK", report(), add_report },
     [0xd2] = { "RNR", report(bits("pause")), add_report },
     [0xd3] = { "PROBE", { bits("backlog", 2), word("epoch", 2), word("time", 3),
                           word("epid", 5, 2) } },
     [0xd4] = { "CLOSE", { word("for_good", 2), word("epid", 5, 2) }, add_flow_acks },
-    [0xd5] = { "RESET", { word("unknown", 4) } },
+    [0xd5] = { "RESET", { word("unknown", 4) }, payload_as("token") },
     [0xd6] = { "RESUME", { word("round", 2), word("region", 3), word("generation", 4),
                            word("first", 5), word("missing", 6) } },
     [0xd7] = { "POLL", { word("round", 2), word("region", 3) } },

@@ -98,6 +98,24 @@ static void sealing__fits_a_narrow_path(void **state)
     assert_connection_stands(rig);
 }
 
+static void cut_padding(struct packet *packet)
+{
+    packet->length = sizeof(struct wire_hello);
+}
+
+static void sealing__is_not_misled_by_a_probe_without_its_padding(void **state)
+{
+    struct rig *rig = with_keys(state);
+
+    rig->world.path_mtu = 1400;
+    rig_edit_once(rig, "a CONNECT", cut_padding);
+    rig_edit_once(rig, "b CHALLENGE", cut_padding);
+    rig_connect(rig);
+    assert_int_equal(rig_counters(rig, A)->forgeries, 1);
+    assert_int_equal(rig_counters(rig, B)->forgeries, 1);
+    assert_connection_stands(rig);
+}
+
 static void assert_refused_after(struct rig *rig, uint64_t least, uint64_t most)
 {
     rig_open(rig);
@@ -421,6 +439,7 @@ static void sealing__adds_at_most_256_bytes_to_a_connection(void **state)
 RIG_GROUP("sealing", RIG_TEST(sealing__hides_every_message_over_udp),
           RIG_TEST(sealing__hides_every_message_on_two_adapters),
           RIG_TEST(sealing__fits_a_narrow_path),
+          RIG_TEST(sealing__is_not_misled_by_a_probe_without_its_padding),
           RIG_TEST(refusal__of_another_secret_stands_after_two_seconds),
           RIG_TEST(refusal__of_another_job_key_does_too),
           RIG_TEST(refusal__by_a_listener_without_a_key_does_too),
