@@ -87,7 +87,7 @@ void encrypt_setup(void)
     }
     char *folder = format("%s/.anypsm", home_folder()), *path = format("%s/key", folder);
 
-    if (access(path, F_OK) && errno == ENOENT) {
+    if (access(path, F_OK)) {
         if (is_one_of_many())
             errx(EXIT_OWN_FAILURE,
                  "--encrypt finds no %s on this host, and a rank does not make one: run 'psm2-run "
