@@ -67,7 +67,7 @@ enum psm2_error {
     PSM2_EPID_UNREACHABLE = 41,       /**< No enabled device reaches the peer, or it is gone. */
     PSM2_EPID_INVALID_NODE = 43,      /**< The peer's host is of an incompatible kind. */
     PSM2_EPID_INVALID_MTU = 44,       /**< The peer's MTU cannot be used. */
-    PSM2_EPID_INVALID_UUID_KEY = 45,  /**< The peer has another job key. */
+    PSM2_EPID_INVALID_UUID_KEY = 45,  /**< The peer has another job key or key file. */
     PSM2_EPID_INVALID_VERSION = 46,   /**< The peer speaks another version of the protocol. */
     PSM2_EPID_INVALID_CONNECT = 47,   /**< The peer's handshake made no sense. */
     PSM2_EPID_ALREADY_CONNECTED = 48, /**< The peer was connected before. */

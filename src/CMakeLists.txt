@@ -64,7 +64,7 @@ endif()
 add_layer(base USES PkgConfig::UUID Threads::Threads
   SOURCES arch/copy_${arch}.c config.c hint.c ids.c lock.c log.c map.c pool.c proof.c settings.c
     rank.c site_file.c status.c system.c timer.c value.c)
-add_layer(crypto USES base SOURCES key_file.c keyring.c libcrypto.c)
+add_layer(crypto USES base SOURCES calls.c cipher.c key_file.c keyring.c libcrypto.c provider.c)
 target_link_libraries(${own}crypto PUBLIC ${CMAKE_DL_LIBS})
 add_layer(hal USES base)
 add_layer(hal_udp USES hal SOURCES interface.c receive.c send.c udp.c)

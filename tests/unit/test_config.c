@@ -64,7 +64,9 @@ static void assert_all_preset(const struct config *config)
 
     config_preset(&preset);
     for (const struct setting *setting = settings; setting->name; setting++) {
-        size_t size = setting->kind == SETTING_SWITCH || setting->kind == SETTING_TEXT ? 1
+        size_t size = setting->kind == SETTING_SWITCH || setting->kind == SETTING_TEXT ||
+                              setting->kind == SETTING_PATH
+                          ? 1
                       : setting->kind == SETTING_KEY   ? sizeof(struct config_key)
                       : setting->kind == SETTING_RANGE ? sizeof(struct config_range)
                                                        : sizeof(uint32_t);
@@ -115,7 +117,7 @@ static void settings__presets_are_valid_and_blank_means_preset(void **state)
 
 static void settings__each_refuses_an_overlong_value(void **state)
 {
-    char value[600] = "";
+    char value[CONFIG_PATH_MAX + 1] = "";
 
     (void)state;
     memset(value, '1', sizeof(value) - 1);
