@@ -44,7 +44,8 @@ static enum status derive_roots(struct keyring *keyring, const uint8_t secret[SE
                                (struct bytes){ secret, SECRET_BYTES }, BYTES_OF(ROOT_LABEL),
                                &keyring->roots, sizeof(keyring->roots));
 
-    explicit_bzero(&keyring->file, sizeof(keyring->file));
+    explicit_bzero(keyring->file.secret, sizeof(keyring->file.secret));
+    explicit_bzero(keyring->file.text, sizeof(keyring->file.text));
     return derived ? STATUS_OK
                    : fail(why, STATUS_NO_MEMORY, "libcrypto cannot derive keys for PSM2_KEY_FILE");
 }

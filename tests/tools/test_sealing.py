@@ -188,10 +188,11 @@ class TwoHosts(Case):
             sys.exit(77)
         need_two_hosts()
 
-    def job(self, home):
+    def job(self, home, *options):
         return call(TWO_HOSTS, "env", f"HOME={home}", PSM2_RUN, "--encrypt", "mpirun",
-                    "--allow-run-as-root", "--host", "host-a,host-b", "-n", "2", "NPopenmpi", "-i",
-                    "-u", "200000", "-n", "1", "-o", "/dev/null", PSM2_IDENTIFY="1")
+                    "--allow-run-as-root", *options, "--host", "host-a,host-b", "-n", "2",
+                    "NPopenmpi", "-i", "-u", "200000", "-n", "1", "-o", "/dev/null",
+                    PSM2_IDENTIFY="1")
 
     def test_every_rank_encrypts(self):
         result = self.job(self.folder)
@@ -203,6 +204,12 @@ class TwoHosts(Case):
         result = self.job("/dev/shm")  # each host has its own
         self.assertNotEqual(result.returncode, 0)
         self.assertIn("/dev/shm/.anypsm/key cannot be read on this host", result.stderr)
+
+    def test_open_mpi_does_not_fall_back_to_its_own_transports(self):
+        result = self.job(self.folder, "--mca", "pml", "ob1")
+        self.assertNotEqual(result.returncode, 0)
+        self.assertRegex(result.stderr, "did not use anypsm: .* It ends here")
+        self.assertNotIn("Integrity check", result.stdout + result.stderr)
 
 
 if __name__ == "__main__":

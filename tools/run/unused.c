@@ -7,6 +7,7 @@
 #include "ompi_abi.h"
 #include "rank.h"
 #include "shim.h"
+#include "site_file.h"
 
 #include <dlfcn.h>
 #include <stdatomic.h>
@@ -128,7 +129,12 @@ static void explain(FILE *line, const char *version)
                 (int)strcspn(version, "\n,"), version, provider_is_installed() ? PROVIDER : "psm2");
 }
 
-static void tell(void *mpi)
+static bool has_key(void)
+{
+    return setting_is_given("PSM2_KEY_FILE", NULL, 0);
+}
+
+static void tell(void *mpi, const char *advice)
 {
     char reason[512] = "";
     FILE *line = fmemopen(reason, sizeof(reason) - 1, "w");
@@ -137,8 +143,18 @@ static void tell(void *mpi)
         return;
     explain(line, library_mpi_version(mpi));
     fclose(line);
-    fprintf(stderr, "anypsm[%d]: this job did not use anypsm: %s. PSM2_WARN_MPI=0 silences this.\n",
-            (int)getpid(), reason);
+    fprintf(stderr, "anypsm[%d]: this job did not use anypsm: %s. %s.\n", (int)getpid(), reason,
+            advice);
+}
+
+/* Every rank says so, since the first to end takes the others with it. */
+static void refuse_to_go_in_the_clear(void)
+{
+    void *mpi = library_open_mpi();
+
+    if (mpi)
+        tell(mpi, "It ends here, since only anypsm would encrypt with PSM2_KEY_FILE");
+    _exit(EXIT_FAILURE);
 }
 
 /* MPI lets this be asked at any time, and the answer stays true after MPI_Finalize(). */
@@ -159,7 +175,8 @@ static void tell_once(bool is_initializing)
         return;
     if ((is_initializing || was_initialized(mpi)) && rank_warns_for_job() &&
         !(open_failed() && rank_hides_failed_open()))
-        tell(mpi);
+        tell(mpi, has_key() ? "Its traffic was NOT encrypted, in spite of PSM2_KEY_FILE"
+                            : "PSM2_WARN_MPI=0 silences this");
     dlclose(mpi);
 }
 
@@ -186,9 +203,12 @@ int mca_pml_base_select(bool progress_threads, bool mpi_threads)
         (__typeof__(next))library_find_next(__func__, __builtin_return_address(0));
     int error = next(progress_threads, mpi_threads);
 
-    if (!error && endpoint_count().opened == endpoint_count().closed &&
-        !provider_carries_messages((void *)next))
-        tell_once(true);
+    if (error || endpoint_count().opened != endpoint_count().closed ||
+        provider_carries_messages((void *)next))
+        return error;
+    if (has_key())
+        refuse_to_go_in_the_clear();
+    tell_once(true);
     return error;
 }
 
