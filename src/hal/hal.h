@@ -45,6 +45,7 @@ enum hal_status {
     HAL_BAD_TID,          /* an expected packet that named no mapped page */
     HAL_SEQUENCE_ERROR,   /* an expected packet that was placed, but not the one the flow awaited */
     HAL_GENERATION_ERROR, /* an expected packet of another generation, not placed */
+    HAL_UNOPENED,         /* from a filter that seals: nothing shows that it is genuine */
 };
 
 /* Why a packet did not reach its peer: one of these, or else the errno with which this host
@@ -58,6 +59,7 @@ enum hal_net_error {
     NET_ERROR_TRANSLATED, /* an address is rewritten on the way */
     NET_ERROR_NO_ADDRESS, /* none of the peer's is one that we can send to */
     NET_ERROR_SELECTIVE,  /* probes get through, and other packets do not */
+    NET_ERROR_OTHER_KEY, /* a refusal that cannot be authenticated says so */
 };
 
 struct hal_packet {

@@ -72,11 +72,47 @@ void close_send_reset(struct ips *ips, unsigned rail, const struct hal_packet *p
     uint64_t source = hal_source(ips_rail(ips, rail), packet, 0);
     struct hal *hal = ips_rail(ips, source ? rail : 0);
     struct hal_header reset = reset_for(packet->header);
+    uint8_t token[RESET_TOKEN_BYTES];
 
+    if (ips->sealer && !sealing_make_token(ips, packet->header, token))
+        return;
     if (source || rail || hal->ops->is_from(hal, packet, named))
         hal->ops->send(
             hal, hal->ops->route(hal, source ? source : named, ips->xfer.host->service_level, 0),
-            &reset, NULL, 0);
+            &reset, token, ips->sealer ? sizeof(token) : 0);
+}
+
+/* A token ends its connection for whoever sees it.  So none is made for a connection that is up
+ * here, nor for one that is connecting, which may yet come up with that cookie. */
+static void answer_unopened(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+{
+    struct hal_header asked = *packet->header;
+    const struct conn *conn = conn_find(ips, asked.word[WORD_CONN]);
+    struct hal_packet query = *packet;
+
+    header_set_cookie(&asked, wire_get64(&asked, WORD_COOKIE));
+    query.header = &asked;
+    if (!conn ||
+        (conn->state != CONN_CONNECTING && conn->xfer.flow.cookie != header_cookie(&asked)))
+        close_send_reset(ips, rail, &query);
+}
+
+void close_take_unopened(struct ips *ips, unsigned rail, const struct hal_packet *packet)
+{
+    const struct hal_header *header = packet->header;
+    struct conn *conn = conn_find(ips, header->word[WORD_CONN]);
+
+    if (header->opcode == OP_SEALED && header->word[WORD_SENDER_ID] &&
+        packet->length >= WIRE_SEAL_BYTES)
+        answer_unopened(ips, rail, packet);
+    else if (header->opcode != OP_RESET)
+        ips->keepalives_in_pass++; /* as it may be, and it is no sign of activity in any case */
+    else if (!conn)
+        counters_of(ips)->strays++;
+    else if (sealing_is_reset_of(conn, packet))
+        conn_drop(conn, LOSS_RESET);
+    else
+        counters_of(ips)->forgeries++;
 }
 
 void close_receive(struct conn *conn, unsigned rail, const struct hal_packet *packet)

@@ -33,7 +33,9 @@
     X(keepalives_sent)  \
     X(path_probes_sent) \
     X(failovers)        \
-    X(paths_narrowed)
+    X(paths_narrowed) \
+    X(forgeries)        \
+    X(replays)
 
 struct ips_counters {
 #define X(name) uint64_t name;
