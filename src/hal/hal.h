@@ -193,8 +193,10 @@ struct hal {
     const struct hal_ops *ops;
     uint64_t issued, released; /* DMA completion numbers; see send_bulk() */
     bool needs_service;
-    int fd;                              /* readable when there is something to receive */
-    uint64_t locator;                    /* as an epid has it */
+    bool has_siblings; /* the engine says so: other rails, whose traffic must not wait for this one
+                        */
+    int fd;            /* readable when there is something to receive */
+    uint64_t locator;  /* as an epid has it */
     const struct hal_address *addresses; /* best first; without any, only `locator` reaches it */
     unsigned address_count;
     struct hal_caps caps;

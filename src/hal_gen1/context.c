@@ -32,6 +32,8 @@ static uint64_t prepare_sleep(struct hal *hal)
         if (gen1_queue_has_packet(&gen1->queue))
             return 0;
     }
+    if (gen1->watch.events & HAL_EVENT_DEAD)
+        return SLEEP_WHILE_IDLE; /* other rails may go on for long */
     if (!gen1_link_is_up(gen1))
         return SLEEP_WITHOUT_LINK;
     if (is_sending || hal->needs_service)

@@ -182,7 +182,8 @@ bool gen1_recover(struct gen1 *gen1, uint64_t now, bool on_suspicion)
         return false;
     gen1->pio.refused = true; /* so that a sleeper comes back soon */
     if (!gen1_link_is_up(gen1)) {
-        if (now < MAX(watch->down_since, watch->next_reset) + RETRY_WITHOUT_LINK)
+        if (gen1->hal.has_siblings ||
+            now < MAX(watch->down_since, watch->next_reset) + RETRY_WITHOUT_LINK)
             return needs_reset(gen1);
         watch->next_reset = now;
     }

@@ -305,7 +305,9 @@ static void answer_probe(struct conn *conn, unsigned rail, const struct hal_pack
     reply.word[WORD_SURVEY] = probe->word[WORD_SURVEY];
     reply.word[WORD_PATH_BYTES] = MIN(probe->word[WORD_PATH_BYTES], packet->length);
     reply.word[WORD_MOST_MTU] = ips_of(conn)->xfer.flow.path.mtu;
-    send_reply(conn, rail, packet, &reply);
+    /* A device that was given up may still work, but the peer must not count on it. */
+    if (!rail_is_dead(conn->xfer.flow.path.engine, rail))
+        send_reply(conn, rail, packet, &reply);
     /* It may be our acknowledgements that do not get through. */
     if (probe->kdeth & BIT_TROUBLED && set && set->count > 1)
         begin_in_trouble(conn, set, false);

@@ -24,6 +24,7 @@ bool path_engine_init(struct path_engine *engine, struct hal *const *devices, un
     *engine =
         (struct path_engine){ .now = now, .random = seed, .mtu = MIN(config->mtu, UINT16_MAX / 2) };
     for (unsigned rail = 0; rail < count; rail++) {
+        devices[rail]->has_siblings = count > 1;
         if (!add_rail(engine, devices[rail], config)) {
             path_engine_fini(engine);
             return false;

@@ -157,6 +157,22 @@ static void dead_device__hands_over_at_once(void **state)
     assert_told(links, B, 2, 0);
 }
 
+static void dead_device__is_left_by_the_peer_though_it_still_carries_packets(void **state)
+{
+    struct rig *rig = *state;
+
+    use_adapter(rig, personality_tids());
+    struct links *links = links_connect(rig, 2, NULL);
+    struct stream *stream = stream_start(links, A, mixed, 4);
+
+    device_raise(rig->nodes[A].devices[1], HAL_EVENT_DEAD);
+    rig->nodes[A].devices[1]->is_dead = false;
+    rig_run(rig, SECOND);
+    streams_finish(links);
+    assert_in_range(stream->longest_wait, 0, SECOND);
+    assert_told(links, B, 1, 0);
+}
+
 static void heavy_loss__is_no_outage(void **state)
 {
     struct rig *rig = *state;
@@ -265,8 +281,9 @@ RIG_GROUP("failover", RIG_TEST(outage__of_any_udp_link),
           RIG_TEST(outage__moves_the_acknowledgements_of_a_pure_receiver),
           RIG_TEST(outage__moves_small_messages_and_brings_them_back),
           RIG_TEST(outage__of_one_link_as_the_other_returns),
-          RIG_TEST(dead_device__hands_over_at_once), RIG_TEST(heavy_loss__is_no_outage),
-          RIG_TEST(full_device__is_no_outage),
+          RIG_TEST(dead_device__hands_over_at_once),
+          RIG_TEST(dead_device__is_left_by_the_peer_though_it_still_carries_packets),
+          RIG_TEST(heavy_loss__is_no_outage), RIG_TEST(full_device__is_no_outage),
           RIG_TEST(stopped_peer__is_no_outage_and_gets_few_probes),
           RIG_TEST(last_path__takes_the_connection_with_it),
           RIG_TEST(close__finds_a_link_that_works),

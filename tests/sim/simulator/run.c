@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 enum { MOST_EVENTS = 4 * 1000 * 1000 };
+enum { SPANS_OF_WORK = 16 }; /* that the slowest actor may take */
 
 /* A lost connection is found within two seconds; the rest is for slow links. */
 #define TIME_TO_FINISH (8 * SECOND)
@@ -80,7 +81,7 @@ void run_seed(uint64_t seed, bool traces, struct totals *totals)
     workload_start(&run);
     run_until(&run, run.calm);
     trace(&run, "calm");
-    run_until(&run, run.calm + TIME_TO_FINISH);
+    run_until(&run, run.calm + SPANS_OF_WORK * run.span + TIME_TO_FINISH);
     workload_withdraw_receives(&run);
     ledger_audit(&run);
     run_until(&run, run.world.now + TIME_TO_FALL_SILENT);
