@@ -24,6 +24,7 @@ include(device.cmake)
 include(kernels.cmake)
 include(recovery.cmake)
 include(library.cmake)
+include(failover.cmake)
 
 add_test(NAME gen1-core COMMAND ${on_model} -- $<TARGET_FILE:unit-core>)
 set_tests_properties(gen1-core PROPERTIES ENVIRONMENT PSM2_DEVICES=self,hfi TIMEOUT 300)
