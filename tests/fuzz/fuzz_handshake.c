@@ -31,11 +31,6 @@ static void act_forge(struct stage *stage, const struct step *step)
     meddler_plot(stage, &on_a_hello, forge);
 }
 
-static void act_narrow_path(struct stage *stage, const struct step *step)
-{
-    stage->world.path_mtu = step->value % (2 * KIB);
-}
-
 static void check_no_stranger_connected(struct stage *stage)
 {
     for (unsigned side = 0; side < 2; side++) {

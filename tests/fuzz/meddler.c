@@ -42,8 +42,10 @@ void meddler_link(struct world *world, struct packet *packet, uint64_t delay)
     free(*last);
     *last = packet_copy(packet);
     packet = apply_plots(stage, packet);
-    if (packet)
+    if (packet && !(stage->cut_rails >> rail_of_locator(packet->from) & 1))
         world_carry(world, packet, delay);
+    else
+        free(packet);
 }
 
 void act_replay(struct stage *stage, const struct step *step)

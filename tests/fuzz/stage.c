@@ -43,8 +43,8 @@ static void choose_spec(struct node_spec *spec, unsigned side, unsigned kind, ui
     spec->config.coalesce_acks = !take_bits(word, 1);
     spec->config.unexpected_mib = !take_bits(word, 1);
     spec->config.peer_timeout_s = 2;
+    spec->rails = 1 + take_bits(word, 1);
     if (kind) {
-        spec->rails = 1 + take_bits(word, 1);
         spec->personality.caps.psn_bits = take_bits(word, 1) ? 24 : 31;
         spec->personality.caps.has_dma = !take_bits(word, 1);
         spec->personality.checks_flows = !take_bits(word, 1);
@@ -257,4 +257,14 @@ void act_upset_device(struct stage *stage, const struct step *step)
         device->refuses_regions = !device->refuses_regions;
     else
         device->full_until = stage->world.now + step->value % MILLISECOND;
+}
+
+void act_narrow_path(struct stage *stage, const struct step *step)
+{
+    stage->world.path_mtu = step->value % (2 * KIB);
+}
+
+void act_cut_rails(struct stage *stage, const struct step *step)
+{
+    stage->cut_rails = step->what % 4;
 }

@@ -31,6 +31,7 @@ struct stage {
     unsigned plot_count;
     struct packet *last[UINT8_MAX + 1]; /* by opcode */
     unsigned allocations_to_pass, allocations_to_fail;
+    unsigned cut_rails; /* a bit for each */
     unsigned events_left;
     size_t blocks_before;
 };
@@ -50,7 +51,7 @@ struct peer *stage_peer(struct stage *stage, unsigned side);
 
 /* stage.c: the users' actions, and the machines'. */
 action_fn act_send, act_receive, act_wait, act_connect, act_disconnect, act_close, act_restart,
-    act_starve, act_upset_device;
+    act_starve, act_upset_device, act_narrow_path, act_cut_rails;
 
 /* meddler.c */
 action_fn act_mishandle, act_edit_header, act_edit_payload, act_resize, act_replay;
