@@ -129,6 +129,23 @@ class Fields(unittest.TestCase):
         self.check(header(OPCODES["CONNECT"]) + hello, credits=2048, queue_kib=3276, psn_bits=31,
                    flows=2)
 
+    def test_a_hello_lists_only_as_many_addresses_as_it_says(self):
+        address = struct.pack("<16s2H", socket.inet_pton(socket.AF_INET6, "fd00::7"), 99,
+                              0x8000 | 250)
+        hello = struct.pack("<H70xIH2B", VERSION, 5, 8912, 3, 1) + address + b"\xff" * 156
+        self.check(header(OPCODES["ACCEPT"]) + hello, rank=5, most_mtu=8912, via=3, address_count=1,
+                   address="fd00::7", address_port=99, link_speed=250, link_hinted=True)
+
+    def test_a_piece_has_its_place_in_the_packet(self):
+        self.check(header(OPCODES["PIECE"], 2 << 16, (8968, 0, 0, 0, 1408)) + bytes(8), flow=2,
+                   whole_length=8968, offset=1408, payload=bytes(8))
+
+    def test_a_path_probe_and_its_reply(self):
+        self.check(header(OPCODES["PATH_PROBE"], 1 << 22, (1, 7, 1408, 0, 0)), troubled=True,
+                   path=1, survey=7, path_bytes=1408, most_mtu=None)
+        self.check(header(OPCODES["PATH_REPLY"], 0, (1, 7, 1408, 8912, 0)), troubled=None,
+                   path=1, survey=7, path_bytes=1408, most_mtu=8912)
+
 
 class Capture(unittest.TestCase):
     def packets(self, *opcodes):
@@ -188,6 +205,8 @@ class Traffic(Capture):
                 self.assertEqual(packet["caller_nonce"], packet["cookie"])
                 self.assertEqual((packet["uid"], packet["psn_bits"]), (os.getuid(), 31))
                 self.assertEqual(packet["rank"], 5)
+                self.assertEqual((packet["address"], packet["address_port"]),
+                                 ("::ffff:127.0.0.1", packet["port"]))
                 self.assertEqual((packet["credits"], packet["flows"]), (2048, 2))
                 self.assertGreater(packet["queue_kib"], 0)
         for packet in self.packets("CLOSE"):

@@ -76,6 +76,11 @@ define("uint32", "ack_delay", "Delay of the report, in nanoseconds")
 define("uint16", "senders", "Senders that the receiver has")
 define("uint16", "granted_packets", "Packets granted")
 define("uint32", "pause", "Code of the pause", base.DEC, nil, 0x1f)
+define("uint32", "whole_length", "Length of the whole packet, with its header")
+define("uint32", "path", "Prober's number for the path")
+define("uint32", "survey", "Survey")
+define("uint32", "path_bytes", "Payload of the probe")
+define("bool", "troubled", "Its sender's traffic goes unanswered", 32, nil, 0x400000)
 define("uint64", "epid", "Sender's epid", base.HEX)
 define("bytes", "data", "Data")
 define("bytes", "payload", "Payload, padded")
@@ -101,7 +106,13 @@ define("uint16", "credits", "Credits")
 define("uint16", "queue_kib", "Receive queue, in KiB")
 define("uint16", "psn_bits", "Bits in a PSN")
 define("uint16", "flows", "Flows")
-define("uint64", "locator", "Locator of a rail", base.HEX)
+define("uint32", "most_mtu", "Largest payload on any path")
+define("uint8", "via", "Caller's number for the address called")
+define("uint8", "address_count", "Addresses")
+define("ipv6", "address", "Address")
+define("uint16", "address_port", "Port or context")
+define("uint16", "link_speed", "Speed of the link, in 100 Mbit/s", base.DEC, nil, 0x7fff)
+define("bool", "link_hinted", "The user has hinted at the link", 16, nil, 0x8000)
 define("int32", "rank", "Rank, or -1")
 define("uint64", "proof", "Proof of the job key", base.HEX)
 
@@ -138,9 +149,12 @@ local PARAMETERS = {
     { "listener_nonce", 32, 8 }, { "stamp", 40, 8 }, { "sender", 48, 4 }, { "uid", 52, 4 },
     { "features", 56, 2 }, { "region_fragment", 58, 2 }, { "timer_scale", 60, 4 },
     { "credits", 64, 2 }, { "queue_kib", 66, 2 }, { "psn_bits", 68, 2 }, { "flows", 70, 2 },
-    { "locator", 72, 8 }, { "locator", 80, 8 }, { "locator", 88, 8 }, { "locator", 96, 8 },
-    { "rank", 104, 4 }, { "proof", 248, 8 },
+    { "rank", 72, 4 }, { "most_mtu", 76, 2 }, { "via", 78, 1 }, { "address_count", 79, 1 },
+    { "proof", 248, 8 },
 }
+local AT_ADDRESS_COUNT, AT_ADDRESSES, ADDRESS_BYTES, MOST_ADDRESSES = 79, 80, 20, 6
+local AFTER_AN_ADDRESS = { { "address_port", 16, 2 }, { "link_speed", 18, 2 },
+                           { "link_hinted", 18, 2 } }
 
 local function as_psn(number)
     return number % (PSN_MASK + 1)
@@ -152,7 +166,8 @@ end
 
 -- The fields that a summary has, each with what shows its value.
 local IN_SUMMARY = { tag = as_hex, ack = as_psn, seen = as_psn, length = tostring,
-                     offset = tostring, mtu = tostring, region = tostring, missing = tostring }
+                     offset = tostring, mtu = tostring, region = tostring, missing = tostring,
+                     path = tostring, path_bytes = tostring }
 
 local function add_layout(tree, bytes, layout, summary)
     for _, entry in ipairs(layout) do
@@ -170,6 +185,15 @@ end
 local truncated = ProtoExpert.new("anypsm.truncated", "The packet is too short for its opcode",
                                   expert.group.MALFORMED, expert.severity.ERROR)
 
+local function add_addresses(tree, hello, summary)
+    for i = 0, math.min(hello:range(AT_ADDRESS_COUNT, 1):uint(), MOST_ADDRESSES) - 1 do
+        local address = hello:range(AT_ADDRESSES + i * ADDRESS_BYTES, ADDRESS_BYTES)
+
+        add_layout(tree:add(fields.address, address:range(0, 16)), address, AFTER_AN_ADDRESS,
+                   summary)
+    end
+end
+
 local function add_hello(tree, packet, summary)
     local payload = packet:len() > HEADER_BYTES and packet:range(HEADER_BYTES)
 
@@ -179,6 +203,7 @@ local function add_hello(tree, packet, summary)
     add_layout(tree, payload, IN_EVERY_VERSION, summary)
     if payload:range(0, 2):le_uint() == VERSION and payload:len() >= HELLO_BYTES then
         add_layout(tree, payload, PARAMETERS, summary)
+        add_addresses(tree, payload, summary)
     end
 end
 
@@ -278,6 +303,7 @@ local OPCODES = {
     [0xc6] = { "REGION", grant("region"), add_region_parameters },
     [0xc7] = { "FINISH", { word("receive_id", 2), word("region", 3), word("outcome", 4) } },
     [0xc8] = { "EXPECTED", nil, add_expected },
+    [0xc9] = { "PIECE", { word("whole_length", 2), word("offset", 6) } },
     [0xd0] = { "ACK", report(), add_report },
     [0xd1] = { "NAK", report(), add_report },
     [0xd2] = { "RNR", report(bits("pause")), add_report },
@@ -290,6 +316,10 @@ local OPCODES = {
     [0xd7] = { "POLL", { word("round", 2), word("region", 3) } },
     [0xd8] = { "BECN", {} },
     [0xd9] = { "KEEPALIVE", { word("time", 3) } },
+    [0xda] = { "PATH_PROBE", { bits("troubled"), word("path", 2), word("survey", 3),
+                               word("path_bytes", 4) } },
+    [0xdb] = { "PATH_REPLY", { word("path", 2), word("survey", 3), word("path_bytes", 4),
+                               word("most_mtu", 5) } },
     [0xdc] = { "CONNECT", nil, add_hello },
     [0xdd] = { "CHALLENGE", nil, add_hello },
     [0xde] = { "ACCEPT", nil, add_hello },
