@@ -64,6 +64,8 @@ GOODPUT = Measure("Mbit/s", lambda figures: figures["mbit"], "ours over TCP's",
                   lambda ours, tcp, _: ratio(ours, tcp))
 LINK_SHARE = replace(GOODPUT, name="% of the link",
                      value=lambda ours, _, point: 100 * ours / point.rate_mbit)
+LINKS_SHARE = replace(GOODPUT, name="% of both links",
+                      value=lambda ours, _, point: 100 * ours / (1.25 * point.rate_mbit))
 SMALLER_SHARE = replace(GOODPUT, name="% for the smaller share",
                         value=lambda ours, tcp, _: 100 * ratio(min(ours, tcp), ours + tcp))
 EVENNESS = Measure("", evenness, "least share over greatest", lambda ours, *_: ours)
@@ -105,6 +107,7 @@ class Case:
 STREAM, LOADED = "stream 262144 {seconds}", "loaded 262144 {seconds}"
 # An adapter that is faster than the port moves the queue into the switch.
 FAST_ADAPTERS = "-R {five_times_rate}mbit"
+SECOND_LINK = "-s {quarter_rate}mbit"
 
 CASES = {
     "share": Case("One of ours and one TCP flow on a port", SMALLER_SHARE, "",
@@ -134,6 +137,10 @@ CASES = {
     "same-host": Case("Beside a bulk sender on its own host", P99, LOADED, Point(),
                       mpirun="--host 198.51.100.1:1,198.51.100.2:2 --map-by slot", bystanders=2,
                       round_trips=SHORT),
+    "stripe": Case("Over two links, the second a quarter as fast", LINKS_SHARE,
+                   "stream 4194304 {seconds}", Point(), SECOND_LINK),
+    "failover": Case("The first of two links is cut for 2 s", time_at(100, "longest gap"), LOADED,
+                     Point(), SECOND_LINK + " -f 2", queues=NEVER, round_trips=SHORT),
     "resends": Case(f"{CROWD} ranks, all to all, 32 KiB, stock buffers", RESENT,
                     "alltoall 32768 3", Point(0, 0, 0, CROWD), stock_buffers=True,
                     mpirun="-x PSM2_DEVICES=self,hfi -x PSM2_UDP_IFACE=lo -x PSM2_COUNTERS=1",
@@ -165,7 +172,8 @@ class Runner:
         if point.rate_mbit:
             options += (f"-n {point.senders + case.bystanders} -r {point.rate_mbit:g}mbit "
                         f"-q {round(point.queue_kib * 1024)} -d {round(point.round_trip_ms * 500)} "
-                        + case.network.format(five_times_rate=5 * point.rate_mbit))
+                        + case.network.format(five_times_rate=5 * point.rate_mbit,
+                                              quarter_rate=point.rate_mbit / 4))
         else:
             options += "-n 1"
         result = subprocess.run([str(self.tools / "network"), *options.split(), *command],

@@ -158,7 +158,8 @@ class Routed(Layout):
 
     def test_links_with_no_address(self):
         self.route_hosts(("", "192.0.2.254/32"), has_source=True, to="192.0.2.0/24")
-        self.assert_works(options=self.launch_by("192.0.2.0/24"))
+        self.join("docker0", "203.0.113")  # for Open MPI, which ignores lo as we ignore this
+        self.assert_works(options=self.launch_by("docker0"))
 
     def test_the_same_address_on_every_loopback_is_a_services(self):
         self.join()
