@@ -207,7 +207,7 @@ class Narrowing(Case):
     def narrow_with_icmp(self, mtu):
         for family in "-4", "-6":
             self.router.run(f"ip {family} route show | grep -v fe80 | while read -r to _ device _;"
-                            f"do ip route flush $to; ip route add $to dev $device mtu lock {mtu};"
+                            f"do ip {family} route flush $to; ip route add $to dev $device mtu lock {mtu};"
                             "done")
 
     def narrow_silently(self, mtu):
