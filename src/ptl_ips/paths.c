@@ -162,7 +162,8 @@ bool paths_to_call(const struct conn *conn, unsigned index, struct candidate *pa
     return true;
 }
 
-/* A second address behind the same interface of ours would fail together with the first. */
+/* A second address behind the same interface of ours would fail together with the first.  But
+ * the handshake may have taken a way that has no rating, which says nothing of where it leads. */
 static unsigned add_path(struct candidate *paths, unsigned count, const struct candidate *path)
 {
     for (unsigned i = 0; i < count; i++) {
@@ -170,6 +171,8 @@ static unsigned add_path(struct candidate *paths, unsigned count, const struct c
             continue;
         if (paths[i].locator == path->locator)
             paths[i].link = path->link; /* which now has the peer's speed in it */
+        else if (paths[i].state == PATH_UP && !paths[i].link.rating && path->link.rating)
+            continue;
         else if (paths[i].state != PATH_UP && path->link.rating > paths[i].link.rating)
             paths[i] = *path;
         return count;

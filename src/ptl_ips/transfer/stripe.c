@@ -4,7 +4,7 @@
 #include "ptl_ips/flow/sender.h"
 #include "ptl_ips/transfer/parts.h"
 
-enum { LEAST_PART = 4 }; /* packets */
+enum { LEAST_PART = 4 /* packets */, IDLE_ROUND_TRIPS = 16 };
 
 /* A device with DMA takes a whole grant at once, and there the receiver takes the rails in turn. */
 bool stripe_take(struct flow *flow, struct send *send)
@@ -32,8 +32,17 @@ static float rate_of(struct flow *flow)
     const struct congestion *congestion = flow_congestion(flow);
 
     return congestion_has_round_trip(congestion) && !flow->is_displaced
-               ? congestion->window / (float)congestion->delay.smoothed
+               ? congestion->window /
+                     (float)MIN(congestion->delay.smoothed, congestion->delay.recent)
                : 0;
+}
+
+/* A lane that is passed over is not timed, so one slow round trip would keep it idle for good. */
+static bool needs_timing(struct flow *flow)
+{
+    return !sender_in_flight(flow) &&
+           flow_conn_now(flow_conn_of(flow)) - lane_of(flow)->timed_at >
+               IDLE_ROUND_TRIPS * (uint64_t)flow_congestion(flow)->delay.smoothed;
 }
 
 /* Whether the faster lanes would deliver all that is left before this one could deliver a part.
@@ -43,7 +52,7 @@ static bool would_lag(struct flow *flow, const struct chain *unstriped)
     struct flow_conn *conn = flow_conn_of(flow);
     float rate = rate_of(flow), spare = 0;
 
-    if (rate <= 0)
+    if (rate <= 0 || needs_timing(flow))
         return false;
     float time = MAX((float)(sender_in_flight(flow) + part_for(flow)) / rate,
                      (float)flow_congestion(flow)->delay.smoothed);
