@@ -16,6 +16,7 @@ struct network {
     struct ips *ips;
     struct devices devices;
     struct departure_state departure;
+    bool heeds_bounces; /* with a key it does not, since anyone can forge one */
 };
 
 static struct network *network_of(const struct transport *transport)
@@ -79,8 +80,7 @@ static void network_begin_departure(struct transport *transport, enum departure 
 {
     struct network *network = network_of(transport);
 
-    departure_begin(&network->departure, network->ips, how, time_left,
-                    caps_of(transport)->has_bounces);
+    departure_begin(&network->departure, network->ips, how, time_left, network->heeds_bounces);
 }
 
 static bool network_has_departed(struct transport *transport)
@@ -164,6 +164,7 @@ static enum status start_engine(struct network *network, struct ptl_host *host,
                         "the MTU of %s is too small for PSM2_KEY_FILE: raise it",
                         devices->rails[rail]->name);
     }
+    network->heeds_bounces = devices->rails[0]->caps.has_bounces && !host->keyring;
     host->epid = epid_make(devices->epid_kind, devices->rails[0]->locator,
                            config->is_well_known ? 0 : take_incarnation());
     network->ips = ips_create(&params, clock_now());

@@ -50,7 +50,7 @@ enum silence network_classify_silence(const struct peer *peer)
 {
     unsigned error = ips_net_error(peer).kind;
 
-    if (error == NET_ERROR_CLOSED_PORT)
+    if (error == NET_ERROR_CLOSED_PORT && !peer->host->keyring) /* anyone can forge it */
         return SILENCE_CLOSED_PORT;
     return error ? SILENCE_EXPLAINED : SILENCE_UNEXPLAINED;
 }

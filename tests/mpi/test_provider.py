@@ -85,6 +85,13 @@ class EveryMpi(Jobs):
         self.assert_on_provider(output, 2, 2)
         self.assertEqual(output.count("PSM2_ON_PEER_LOST=abort"), 2, output)
 
+    def test_with_a_key_it_encrypts_or_ends(self):
+        job = PSM2_RUN, "--encrypt", *self.launcher(2, 2), *self.messages_on_provider
+        output = self.output(*job, *self.by_dlopen())
+        self.assertEqual(set(re.findall(r"-fi\.so\) on (\S+), .*, encrypted", output)), set(HOSTS))
+        if not self.messages_on_provider:
+            self.assertIn("It ends here", self.failure(*job, *self.by_dlopen(), FI_PROVIDER="tcp"))
+
     def test_a_silent_peer_ends_the_job(self):
         need("nft", "nftables")
         self.addCleanup(self.output, "on-host", "host-b", "nft flush ruleset")

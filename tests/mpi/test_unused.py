@@ -93,6 +93,12 @@ class Mpich(Telling):
         for variables in {"PSM2_WARN_MPI": "0"}, {"PSM2_CONFIG": site}:
             self.assert_quiet(PSM2_RUN, *by_dlopen("libmpich.so.12"), **variables)
 
+    def test_with_a_key_it_ends_before_it_communicates(self):
+        program = by_dlopen("libmpich.so.12", "print('it ran')")
+        output = self.failure(PSM2_RUN, "--encrypt", *self.mpiexec, *program, PSM2_WARN_MPI="0")
+        self.assertRegex(output, f"{self.REASON}.* It ends here")
+        self.assertNotIn("it ran", output)
+
     def test_a_program_that_is_not_mpi_is_not_told(self):
         self.assert_quiet(PSM2_RUN, *self.mpiexec, "true")
 

@@ -206,10 +206,11 @@ class TwoHosts(Case):
         self.assertIn("/dev/shm/.anypsm/key cannot be read on this host", result.stderr)
 
     def test_open_mpi_does_not_fall_back_to_its_own_transports(self):
-        result = self.job(self.folder, "--mca", "pml", "ob1")
-        self.assertNotEqual(result.returncode, 0)
-        self.assertRegex(result.stderr, "did not use anypsm: .* It ends here")
-        self.assertNotIn("Integrity check", result.stdout + result.stderr)
+        for btls in (), ("--mca", "btl", "ofi,tcp,self"):
+            result = self.job(self.folder, "--mca", "pml", "ob1", *btls)
+            self.assertNotEqual(result.returncode, 0)
+            self.assertRegex(result.stderr, "did not use anypsm: .* It ends here")
+            self.assertNotIn("Integrity check", result.stdout + result.stderr)
 
 
 if __name__ == "__main__":

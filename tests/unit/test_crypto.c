@@ -83,12 +83,8 @@ static struct seal *find_seal(struct sealer *sealer, uint32_t id)
 static bool expect_known_packet(struct hal *hal, uint64_t route, const struct hal_header *header,
                                 const void *payload, uint32_t length)
 {
-    struct hal_header on_the_wire = *header;
-
     (void)hal, (void)route;
-    assert_int_equal(header->device[0], DEVICE_DONT_FRAGMENT);
-    on_the_wire.device[0] = 0;
-    assert_hex(&on_the_wire, sizeof(on_the_wire),
+    assert_hex(header, sizeof(*header),
                "0000000000000000cf00000000000000003fffc00000000007000000"
                "080000000100000045354d504182cbab000000000000000000000000");
     assert_hex(payload, length,
@@ -102,11 +98,9 @@ static void filter__seals_the_known_packet_and_none_without_keys(void **state)
 {
     struct hal device = { .ops = &(struct hal_ops){ .send = expect_known_packet },
                           .caps = { .short_mtu = 1408, .granule = 16, .has_cookies = true } };
-    struct hal_header header = { .opcode = OP_EAGER,
-                                 .device[0] = DEVICE_DONT_FRAGMENT,
-                                 .kdeth = 0x12345,
-                                 .sender = 7,
-                                 .word = { 8, 11, 12, 13, 14, 15, 16 } };
+    struct hal_header header = {
+        .opcode = OP_EAGER, .kdeth = 0x12345, .sender = 7, .word = { 8, 11, 12, 13, 14, 15, 16 }
+    };
     struct conn_secret secret = known_secret();
     static struct sealer sealer;
 

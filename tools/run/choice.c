@@ -160,6 +160,28 @@ static void choose_by_version(void *mpi, const char *version)
         choose_for_mpich(mpich_device(version).name);
 }
 
+/* @own_list is the providers that the MPI itself was given, if any. */
+static bool may_reach_us_by_libfabric(const char *own_list)
+{
+    const char *list = *own_list ? own_list : variable("FI_PROVIDER");
+
+    return list_names(list, "psm2") || (list_names(list, PROVIDER) && provider_is_installed());
+}
+
+/* As far as its settings show.  Open MPI is judged by what it then selects. */
+static bool takes_another_transport(const char *version)
+{
+    struct mpich_device device = mpich_device(version);
+    const char *netmod = mpich_setting("CH4_NETMOD");
+
+    if (starts_with(version, INTEL_MPI))
+        return !may_reach_us_by_libfabric(variable("I_MPI_OFI_PROVIDER"));
+    if (!*device.name || strstr(device.name, "psm"))
+        return false;
+    return !strstr(device.name, "ofi") || (*netmod && strcasecmp(netmod, "ofi") != 0) ||
+           !may_reach_us_by_libfabric(mpich_setting("OFI_USE_PROVIDER"));
+}
+
 bool choose_for_mpi(const char *question)
 {
     void *mpi = library_open_mpi();
@@ -176,6 +198,8 @@ bool choose_for_mpi(const char *question)
         rank_abort_on_lost_peer();
         choose_by_version(mpi, version);
     }
+    if (is_own_question && !release && takes_another_transport(version))
+        refuse_to_go_in_the_clear();
     dlclose(mpi);
     return is_own_question;
 }

@@ -60,6 +60,9 @@ const char *mpich_setting(const char *name);
 /* Whether it was started --with-ft, which needs pml ob1 and ranks that outlive a lost peer. */
 bool open_mpi_tolerates_faults(void);
 
+/* With a key file, ends a process whose MPI has taken another transport. */
+void refuse_to_go_in_the_clear(void);
+
 void btl_ofi_skip_sleep(void);
 void osc_rdma_guard_windows(void);
 

@@ -150,8 +150,10 @@ static void tell(void *mpi, const char *advice)
 }
 
 /* Every rank says so, since the first to end takes the others with it. */
-static void refuse_to_go_in_the_clear(void)
+void refuse_to_go_in_the_clear(void)
 {
+    if (!has_key())
+        return;
     void *mpi = library_open_mpi();
 
     if (mpi)
@@ -175,14 +177,15 @@ static void tell_once(bool is_initializing)
 
     if (!mpi)
         return;
-    if ((is_initializing || was_initialized(mpi)) && rank_warns_for_job() &&
-        !(open_failed() && rank_hides_failed_open()))
+    if ((is_initializing || was_initialized(mpi)) &&
+        (has_key() || (rank_warns_for_job() && !(open_failed() && rank_hides_failed_open()))))
         tell(mpi, has_key() ? "Its traffic was NOT encrypted, in spite of PSM2_KEY_FILE"
                             : "PSM2_WARN_MPI=0 silences this");
     dlclose(mpi);
 }
 
-/* btl ofi holds an endpoint whichever PML wins, and carries messages only if it is asked to. */
+/* btl ofi holds an endpoint whichever PML wins, and carries messages only if it is asked to.
+ * Even then another btl may carry them, which a key must rule out. */
 static bool provider_carries_messages(void *select)
 {
     struct endpoint_counts counts = provider_count_endpoints();
@@ -194,7 +197,7 @@ static bool provider_carries_messages(void *select)
     bool is_cm = !pml || !strcmp(pml->name, "cm");
 
     dlclose(libmpi);
-    return is_cm || list_names(mca_user_value(&mca_ompi, "btl").text, "ofi");
+    return is_cm || (!has_key() && list_names(mca_user_value(&mca_ompi, "btl").text, "ofi"));
 }
 
 /* Open MPI starts every PML to compare them, so one that lost may have opened an endpoint and
@@ -208,8 +211,7 @@ int mca_pml_base_select(bool progress_threads, bool mpi_threads)
     if (error || endpoint_count().opened != endpoint_count().closed ||
         provider_carries_messages((void *)next))
         return error;
-    if (has_key())
-        refuse_to_go_in_the_clear();
+    refuse_to_go_in_the_clear();
     tell_once(true);
     return error;
 }

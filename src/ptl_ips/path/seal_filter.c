@@ -124,7 +124,6 @@ static bool seal_send(struct hal *hal, uint64_t route, const struct hal_header *
     uint32_t size = seal_packet(filter, seal, &outer,
                                 &(struct hal_bulk){ header, payload, length, 0 }, filter->staging);
 
-    outer.device[0] = header->device[0];
     return !size || filter_send(hal, route, &outer, filter->staging, size);
 }
 

@@ -1,4 +1,5 @@
 /* The faults of one link among a member's several. */
+#include "ptl_ips/wire.h"
 #include "simulator/run.h"
 
 enum fault cables_choose_fault(struct run *run)
@@ -29,7 +30,8 @@ void cables_strike(struct episode *episode, struct member *member)
         cable->deaf_until = ways & 2 ? end : 0;
     } else if (episode->fault == FAULT_link_narrow && member->spec.personality.is_udp) {
         cable->narrow_until = is_for_good ? NEVER : end;
-        cable->narrow_mtu = PICK(run, 300, 600, 1184, 1400, 4000) + (run->is_sealed ? WIRE_SEAL_BYTES : 0);
+        cable->narrow_mtu =
+            PICK(run, 300, 600, 1184, 1400, 4000) + (run->is_sealed ? WIRE_SEAL_BYTES : 0);
     } else if (episode->fault == FAULT_link_slow) {
         cable->slow_until = end;
         cable->slow_delay = pick_scaled(run, MILLISECOND, 600 * MILLISECOND);
