@@ -65,7 +65,8 @@ enum libfabric_state libfabric_state(void)
     return version() < OLDEST_LIBFABRIC ? LIBFABRIC_TOO_OLD : LIBFABRIC_SUITS;
 }
 
-/* A path replaces libfabric's own search, so this spells out where that would have looked. */
+/* A path replaces libfabric's own search, so this spells out where that would have looked.
+ * Intel's reads only the first folder in full, and keeps its providers beside itself. */
 static char *add_to_usual_folders(const char *library_path)
 {
     void *function = find_libfabric();
@@ -77,11 +78,10 @@ static char *add_to_usual_folders(const char *library_path)
     const char *file = libfabric.dli_fname;
     bool has_more = library_path && *library_path;
 
-    return asprintf(&path, "%s%s%.*s:%.*slibfabric:%s", has_more ? library_path : "",
-                    has_more ? ":" : "", folder_length(file), file, folder_length(file), file,
-                    own_folder) < 0
-               ? NULL
-               : path;
+    if (asprintf(&path, "%.*s:%.*slibfabric:%s%s%s", folder_length(file), file, folder_length(file),
+                 file, has_more ? library_path : "", has_more ? ":" : "", own_folder) < 0)
+        return NULL;
+    return path;
 }
 
 /* libfabric asks once or twice, and may keep the answer, so that is never freed. */
