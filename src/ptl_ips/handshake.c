@@ -110,8 +110,13 @@ void handshake_call(struct conn *conn)
         conn_destroy(conn, STATUS_TIMED_OUT);
         return;
     }
-    for (unsigned via = 0; paths_to_call(conn, via, &path); via++)
-        call_address(conn, &path, via, tries);
+    /* The listener trusts the path that brings its stamp back, so that should have answered. */
+    bool calls_all = !conn->stamp || !conn->has_paths || tries > DOUBLINGS;
+
+    for (unsigned via = 0; paths_to_call(conn, via, &path); via++) {
+        if (calls_all || path.state == PATH_UP)
+            call_address(conn, &path, via, tries);
+    }
     timer_set(&ips->timers, &conn->timer, ips_now(ips) + (FIRST_RETRY << MIN(tries, DOUBLINGS)));
 }
 
@@ -304,6 +309,7 @@ static void take_reply(struct conn *conn, const struct wire_hello *reply)
         if (!conn->stamp)
             conn->xfer.flow.mtu = MIN(conn->xfer.flow.mtu, reply->mtu);
         conn->stamp = reply->stamp;
+        paths_note_answer(conn, reply->via);
         conn->silence = 0;
         conn_clear_suspicion(conn);
         handshake_call(conn);

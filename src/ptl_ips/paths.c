@@ -162,6 +162,14 @@ bool paths_to_call(const struct conn *conn, unsigned index, struct candidate *pa
     return true;
 }
 
+void paths_note_answer(struct conn *conn, unsigned index)
+{
+    struct path_set *set = paths_of(conn);
+
+    if (set && index < set->count)
+        set->paths[index].state = PATH_UP;
+}
+
 /* A second address behind the same interface of ours would fail together with the first.  But
  * the handshake may have taken a way that has no rating, which says nothing of where it leads. */
 static unsigned add_path(struct candidate *paths, unsigned count, const struct candidate *path)
@@ -333,6 +341,7 @@ bool paths_lose_rail(struct conn *conn, unsigned rail)
         return false;
     if (left->state != PATH_UP) {
         left->mtu = MAX(left->mtu, WIRE_MIN_MTU);
+        left->is_announced = false; /* it is not known to be back */
         paths_change(conn, left, PATH_UP);
     }
     for (struct candidate *path = set->paths; path < set->paths + set->count; path++) {

@@ -67,6 +67,9 @@ bool paths_for_call(struct conn *conn, const struct hal_address *addresses, unsi
 /* The one with @index of those.  False after the last. */
 bool paths_to_call(const struct conn *conn, unsigned index, struct candidate *path);
 
+/* Marks it as up. */
+void paths_note_answer(struct conn *conn, unsigned index);
+
 /* Before conn_bring_up(): replaces those with the path that the handshake has @proven, and the
  * others to the peer's addresses.  False, with nothing changed, without memory. */
 bool paths_for_traffic(struct conn *conn, struct candidate proven, const struct wire_hello *theirs);

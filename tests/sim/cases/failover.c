@@ -200,7 +200,7 @@ static void full_device__is_no_outage(void **state)
     struct rig *rig = *state;
     struct personality udp = personality_udp();
 
-    udp.send_room = 2 * KIB;
+    udp.send_room = 1;
     rig_use(rig, udp);
     struct links *links = links_connect(rig, 3, (const uint32_t[]){ 3, 2, 1 });
 
@@ -250,6 +250,29 @@ static void last_path__takes_the_connection_with_it(void **state)
     assert_told(links, A, 1, 0);
 }
 
+/* The listener would otherwise take the first link for proven, and lose half a second on it. */
+static void call__is_completed_only_on_a_link_that_has_answered(void **state)
+{
+    struct rig *rig = *state;
+    struct links *links = links_connect(rig, 2, NULL);
+    struct hal_address addresses[] = { hal_address_of(rig->nodes[B].devices[0]->hal.locator),
+                                       hal_address_of(rig->nodes[B].devices[1]->hal.locator) };
+
+    rig_disconnect(rig, A);
+    rig_run_until_idle(rig);
+    links->rails[0].is_cut_from[B] = true;
+    peer_set_idle(rig_peer(rig, A));
+    assert_int_equal(
+        ips_connect_at(rig->nodes[A].ips, rig_peer(rig, A), addresses, 2, rig->world.now),
+        STATUS_OK);
+    node_reschedule(&rig->nodes[A]);
+    rig_run(rig, 10 * MILLISECOND);
+    rig_receive(rig, A, 8);
+    rig_send(rig, B, 8);
+    rig_run(rig, 10 * MILLISECOND);
+    rig_assert_delivered(rig);
+}
+
 static void close__finds_a_link_that_works(void **state)
 {
     struct rig *rig = *state;
@@ -286,5 +309,6 @@ RIG_GROUP("failover", RIG_TEST(outage__of_any_udp_link),
           RIG_TEST(heavy_loss__is_no_outage), RIG_TEST(full_device__is_no_outage),
           RIG_TEST(stopped_peer__is_no_outage_and_gets_few_probes),
           RIG_TEST(last_path__takes_the_connection_with_it),
+          RIG_TEST(call__is_completed_only_on_a_link_that_has_answered),
           RIG_TEST(close__finds_a_link_that_works),
           RIG_TEST(idle_connection__is_not_probed_for_a_link_that_is_down))
