@@ -54,6 +54,11 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     setlinebuf(stdout);
+    /* The first contact is one-sided, as in a program that starts by gathering results. */
+    if (rank == size - 1)
+        MPI_Ssend(NULL, 0, MPI_BYTE, 0, 1, MPI_COMM_WORLD);
+    if (rank == 0)
+        MPI_Recv(NULL, 0, MPI_BYTE, MPI_ANY_SOURCE, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     for (int round = 1, goes_on = 1; goes_on; round++) {
         double start = MPI_Wtime();
 

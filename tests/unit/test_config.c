@@ -272,7 +272,7 @@ static void config__text_up_to_its_limit(void **state)
     assert_string_equal(accepted("PSM2_UDP_IFACE", "  Eth%s ")->udp_interface, "Eth%s");
     memset(value, 'x', CONFIG_TEXT_MAX);
     assert_string_equal(accepted("PSM2_UDP_IFACE", value + 1)->udp_interface, value + 1);
-    assert_refused("PSM2_UDP_IFACE", value, "at most 63 characters");
+    assert_refused("PSM2_UDP_IFACE", value, "at most 255 characters");
 }
 
 static void config__a_job_key_is_a_uuid_and_is_never_quoted(void **state)
