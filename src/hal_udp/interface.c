@@ -248,6 +248,18 @@ static unsigned choose_as_wanted(struct interfaces *interfaces, const char *want
     return chosen;
 }
 
+bool interface_is_worth_showing(const struct interfaces *interfaces,
+                                const struct interface *interface)
+{
+    if (interface->is_chosen || interface_position_in(interface, "::1, fe80::/10") < 0)
+        return true;
+    for_each_interface(other, interfaces) {
+        if (other != interface && !strcmp(other->name, interface->name))
+            return false;
+    }
+    return true;
+}
+
 /* The list ends in "..." once it is full. */
 static const char *list_interfaces(const struct interfaces *interfaces, char list[LIST_BYTES])
 {
@@ -256,7 +268,7 @@ static const char *list_interfaces(const struct interfaces *interfaces, char lis
 
     for (const struct interface *at = interfaces->all;
          at < interfaces->all + interfaces->count && used < LIST_BYTES; at++) {
-        if (at->rank != RANK_TRANSIENT)
+        if (at->rank != RANK_TRANSIENT && interface_is_worth_showing(interfaces, at))
             used += snprintf(list + used, LIST_BYTES - used, "%s%s (%s%s)", used ? ", " : "",
                              at->name, address_text(&at->address, address),
                              at->rank == RANK_DOWN ? ", down" : "");

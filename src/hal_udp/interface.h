@@ -59,6 +59,10 @@ enum { LEAST_POINT_TO_POINT_PREFIX = 126 };
 enum status interfaces_choose(const char *wanted, struct interfaces *interfaces,
                               struct failure *why);
 
+/* Every interface has an IPv6 address unasked, which tells people nothing if it has another. */
+bool interface_is_worth_showing(const struct interfaces *interfaces,
+                                const struct interface *interface);
+
 /* match.c */
 
 bool address_is_in_subnet(const struct hal_address *address, const struct hal_address *subnet,

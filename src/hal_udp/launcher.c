@@ -110,7 +110,8 @@ static long parent_of(long pid)
     return parent;
 }
 
-/* Scripts may stand between the launcher's daemon and us. */
+/* Scripts may stand between the launcher's daemon and us.  A program with no launcher may have met
+ * its peer by itself. */
 void clue_launcher_connections(struct interfaces *interfaces)
 {
     struct connections connections = { .interfaces = interfaces };
@@ -121,8 +122,13 @@ void clue_launcher_connections(struct interfaces *interfaces)
         choices += may_stand_for_host(interface);
     if (choices > 1)
         visit_lines("/proc/thread-self/net/tcp", read_connection, &connections);
-    for (unsigned i = 0; connections.count && pid > 0 && i < MOST_ANCESTORS; i++)
-        pid = raise_those_held_by(&connections, pid) ? 0 : parent_of(pid);
+    if (!connections.count)
+        return;
+    for (unsigned i = 0; pid > 0 && i < MOST_ANCESTORS; i++, pid = parent_of(pid)) {
+        if (raise_those_held_by(&connections, pid))
+            return;
+    }
+    raise_those_held_by(&connections, getpid());
 }
 
 struct parameter {

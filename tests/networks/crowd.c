@@ -16,7 +16,7 @@ static struct board {
     psm2_uuid_t key;
     psm2_epid_t epids[RANKS];
     atomic_int opened, satisfied, narrow_at_first;
-} *board;
+} * board;
 
 static void check(psm2_error_t error)
 {

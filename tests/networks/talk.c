@@ -1,8 +1,10 @@
 /* talk [FILE]: rounds of checked messages between all ranks; three, or else until FILE exists.
- * Rank 0 prints the number of each round that ends, and how long it took. */
+ * Rank 0 prints the number of each round that ends, and how long it took.  With TALK_AFTER,
+ * nothing is sent until the file of that name exists. */
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum { KINDS = 4, MOST_WORDS = 75000, ROUNDS = 3, REST_US = 10000 };
@@ -46,6 +48,13 @@ static void exchange(int rank, int to, int from, int round)
         check_message(&statuses[kind], round, kind);
 }
 
+static void wait_for_file(const char *name, int rank)
+{
+    printf("rank %d is waiting\n", rank);
+    while (access(name, F_OK))
+        usleep(REST_US);
+}
+
 int main(int argc, char **argv)
 {
     int rank, size;
@@ -54,6 +63,8 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     setlinebuf(stdout);
+    if (getenv("TALK_AFTER"))
+        wait_for_file(getenv("TALK_AFTER"), rank);
     /* The first contact is one-sided, as in a program that starts by gathering results. */
     if (rank == size - 1)
         MPI_Ssend(NULL, 0, MPI_BYTE, 0, 1, MPI_COMM_WORLD);

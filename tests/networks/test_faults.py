@@ -174,6 +174,17 @@ class Failover(TwoLinks):
     def test_an_unlisted_link_falls_silent_one_way(self):
         self.fail_unlisted(PSM2, self.drop_one_way)
 
+    def test_the_first_link_dies_before_the_first_message(self):
+        self.confine("eth0,eth1")
+        for way in PSM2, PROVIDER:
+            self.b.filter()
+            job = self.start(way, options="--mca oob_tcp_if_include docker0 -x TALK_AFTER=go")
+            job.wait_for_text("is waiting", 2)
+            self.b.filter("iifname eth0 drop")
+            (self.folder / "go").touch()
+            job.finish()
+            (self.folder / "go").unlink()
+
     def test_the_links_take_turns(self):
         self.confine("eth0,eth1")
         job = self.talk(PSM2)

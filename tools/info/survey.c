@@ -150,8 +150,10 @@ void survey_interfaces(const struct config *config)
 
     write_section("interfaces");
     interfaces_choose(config->udp_interface, &interfaces, &(struct failure){ 0 });
-    for (unsigned i = 0; i < interfaces.count; i++)
-        write_interface(&interfaces.all[i], i == 0);
+    for (unsigned i = 0; i < interfaces.count; i++) {
+        if (interface_is_worth_showing(&interfaces, &interfaces.all[i]))
+            write_interface(&interfaces.all[i], i == 0);
+    }
     free(interfaces.all);
 }
 

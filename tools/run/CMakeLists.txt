@@ -26,7 +26,7 @@ add_custom_command(TARGET psm2-run-shim POST_BUILD VERBATIM
   COMMAND ${CMAKE_COMMAND} -E create_symlink ../libpsm2.so.2 ${private_build_dir}/${alias})
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-add_executable(psm2-run main.c carry.c env.c openmpi.c preload.c)
+add_executable(psm2-run main.c addresses.c carry.c env.c openmpi.c preload.c)
 target_link_libraries(psm2-run PRIVATE psm2-run-rank)
 add_dependencies(psm2-run psm2 psm2-run-shim)
 if(TARGET anypsm-fi)

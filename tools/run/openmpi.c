@@ -111,6 +111,15 @@ static void enable_one_sided_calls(void)
         set_default("osc_rdma_mtls", "none");
 }
 
+/* Open MPI calls a peer when it first sends to it.  But the one address in our epid may be out of
+ * that peer's reach, or have failed by then.  So we call everyone at the start, which tells them
+ * the rest, unless the job is too large for that. */
+static void connect_at_the_start(void)
+{
+    if (!is_rank_of_one_host_job() && host_has_several_addresses())
+        set_default("mpi_add_procs_cutoff", "1025");
+}
+
 void openmpi_setup(const char *self, const char *preload_variables)
 {
     bool is_rank = getenv("OMPI_COMM_WORLD_RANK") != NULL;
@@ -122,8 +131,10 @@ void openmpi_setup(const char *self, const char *preload_variables)
         carry_pack();
     if (is_rank && !(agent && is_psm2_run(agent, self)))
         env_set(SPAWN_AGENT, self);
-    if (rank_is_launched())
+    if (rank_is_launched()) {
         keep_network();
+        connect_at_the_start();
+    }
     reach_other_hosts(self, preload_variables);
     enable_one_sided_calls();
 }

@@ -2,6 +2,8 @@
  * and every failure ends it. */
 #pragma once
 
+#include <stdbool.h>
+
 /* The statuses of env(1), which stay clear of those that commands commonly use. */
 enum { EXIT_OWN_FAILURE = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
@@ -30,3 +32,6 @@ void openmpi_setup(const char *self, const char *preload_variables);
 
 /* Runs a rank's program from where mpirun would have found it. Returns if it is not there. */
 void openmpi_exec_rank(char **command);
+
+/* As far as can be told without the library. */
+bool host_has_several_addresses(void);
