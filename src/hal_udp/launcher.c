@@ -32,12 +32,22 @@ static struct interface *find_by_hex(struct interfaces *interfaces, const char *
     return NULL;
 }
 
-/* The address of a point-to-point link may lead no further than its other end. */
-static bool may_stand_for_host(const struct interface *interface)
+static bool is_routed_host(const struct interfaces *interfaces)
 {
-    return interface->rank >= RANK_LINK_LOCAL && interface->rank < RANK_HINTED &&
-           hal_address_is_mapped(&interface->address) &&
-           (interface->is_on_loopback || interface->prefix < LEAST_POINT_TO_POINT_PREFIX);
+    for_each_interface(interface, interfaces) {
+        if (interface->is_on_loopback && interface->rank >= RANK_ROUTED_HOST)
+            return true;
+    }
+    return false;
+}
+
+/* The address of a routed host's link may lead no further than its other end. */
+static bool may_stand_for_host(const struct interfaces *interfaces,
+                               const struct interface *interface)
+{
+    return interface->rank >= RANK_LINK_LOCAL && hal_address_is_mapped(&interface->address) &&
+           (interface->is_on_loopback || interface->prefix < LEAST_POINT_TO_POINT_PREFIX ||
+            !is_routed_host(interfaces));
 }
 
 static void read_connection(char *line, void *context)
@@ -51,8 +61,8 @@ static void read_connection(char *line, void *context)
         return;
     struct interface *from = find_by_hex(connections->interfaces, local);
 
-    if (from && may_stand_for_host(from) && !find_by_hex(connections->interfaces, remote) &&
-        connections->count < MOST_CONNECTIONS) {
+    if (from && may_stand_for_host(connections->interfaces, from) &&
+        !find_by_hex(connections->interfaces, remote) && connections->count < MOST_CONNECTIONS) {
         connections->all[connections->count].inode = strtoul(inode, NULL, 10);
         connections->all[connections->count++].from = from;
     }
@@ -119,7 +129,7 @@ void clue_launcher_connections(struct interfaces *interfaces)
     long pid = getppid();
 
     for_each_interface(interface, interfaces)
-        choices += may_stand_for_host(interface);
+        choices += may_stand_for_host(interfaces, interface);
     if (choices > 1)
         visit_lines("/proc/thread-self/net/tcp", read_connection, &connections);
     if (!connections.count)

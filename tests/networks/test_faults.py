@@ -140,8 +140,8 @@ class Failover(TwoLinks):
             self.wait_for_traffic(job, device)
         changes = re.findall(rf"path by (\S+) to (\S+) ({FAILED}|{BACK})", job.finish())
         for end in ".1", ".2":
-            self.assertEqual([(device, change) for device, to, change in changes if to.endswith(end)],
-                             [(device, change) for device in devices for change in (FAILED, BACK)])
+            self.assertEqual([(name, change) for name, to, change in changes if to.endswith(end)],
+                             [(name, change) for name in devices for change in (FAILED, BACK)])
 
     def fail_listed(self, way, fault):
         self.confine("eth0,eth1")
@@ -218,8 +218,8 @@ class Narrowing(Case):
     def narrow_with_icmp(self, mtu):
         for family in "-4", "-6":
             self.router.run(f"ip {family} route show | grep -v fe80 | while read -r to _ device _;"
-                            f"do ip {family} route flush $to; ip route add $to dev $device mtu lock {mtu};"
-                            "done")
+                            f"do ip {family} route flush $to;"
+                            f"ip route add $to dev $device mtu lock {mtu}; done")
 
     def narrow_silently(self, mtu):
         self.router.filter(f"meta length > {mtu} drop", hook="prerouting")

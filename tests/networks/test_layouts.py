@@ -50,6 +50,12 @@ class HeadNode(Layout):
             host.list_hosts(a="192.0.2.1", b="192.0.2.2")
         self.assert_works(ways=[PSM2_UNAIDED], options=self.launch_by("eth0"))
 
+    def test_two_of_them_are_joined_point_to_point(self):
+        self.a.dead_end("wan", "203.0.113.5/24", "203.0.113.1")
+        self.b.dead_end("wan", "198.51.100.5/24", "198.51.100.1")
+        link("eth0", self.a, "192.0.2.1/30", self.b, "192.0.2.2/30")
+        self.assert_works(ways=(PSM2, PROVIDER), options=self.launch_by("eth0"))
+
 
 class LinkLocal(Layout):
     def test_before_the_real_address(self):
