@@ -6,8 +6,10 @@
  * another answers, and the last path is left to the liveness checks. */
 #include "ptl_ips/paths.h"
 
-enum { ROUNDS_TO_SIZE = 4, ROUNDS_TO_FAIL = 8, QUICK_SILENT_ROUNDS = 4, MOST_SILENT_ROUNDS = 12 };
-enum { COPIES_BEFORE_NARROWING = 4 };
+enum { ROUNDS_TO_FAIL = 8, QUICK_SILENT_ROUNDS = 4, MOST_SILENT_ROUNDS = 12 };
+
+/* Sizing ends a few rounds after the first answer to a padded probe, which a long path delays. */
+enum { ROUNDS_TO_SIZE = 4, MOST_SIZING_ROUNDS = 32, COPIES_BEFORE_NARROWING = 4 };
 
 #define ROUND (40 * MILLISECOND)
 #define SILENT_ROUND (250 * MILLISECOND)
@@ -73,18 +75,36 @@ static void send_copies(struct conn *conn, const struct path_set *set, const str
         send_probe(conn, set, path, size);
 }
 
+/* Probes may be lost by chance, so a path in use narrows only if its traffic is stuck too. */
+static bool may_narrow(const struct conn *conn, const struct candidate *path)
+{
+    return path->state != PATH_UP || flow_conn_has_fruitless_resends(&conn->xfer.flow);
+}
+
+static uint32_t best_known_mtu(const struct conn *conn, const struct candidate *path)
+{
+    return MAX(path->largest_answered, may_narrow(conn, path) ? 0 : path->mtu);
+}
+
+static void probe_sizes(struct conn *conn, const struct path_set *set, const struct candidate *path)
+{
+    uint32_t known = best_known_mtu(conn, path);
+
+    for (uint32_t size = path->link.mtu; size > known; size = survey_size_below(&path->link, size))
+        send_probe(conn, set, path, size);
+    if (path->state == PATH_UP && path->largest_answered < path->mtu)
+        send_copies(conn, set, path, path->mtu,
+                    may_narrow(conn, path) ? COPIES_BEFORE_NARROWING : 1);
+}
+
 /* Most surveys end with the answer to the largest size, so the others wait for a second round. */
 static void probe_path(struct conn *conn, const struct path_set *set, const struct candidate *path,
                        bool is_first)
 {
-    if (path->is_asked && needs_sizing(conn) &&
-        (path->has_replied || (is_first && path->state == PATH_UP))) {
-        for (uint32_t size = path->link.mtu; size > path->largest_answered;
-             size = path->has_replied ? survey_size_below(&path->link, size) : 0)
-            send_probe(conn, set, path, size);
-        if (path->has_replied && path->state == PATH_UP && path->largest_answered < path->mtu)
-            send_copies(conn, set, path, path->mtu, COPIES_BEFORE_NARROWING);
-    }
+    if (path->is_asked && needs_sizing(conn) && path->has_replied)
+        probe_sizes(conn, set, path);
+    else if (path->is_asked && needs_sizing(conn) && is_first && path->state == PATH_UP)
+        send_probe(conn, set, path, path->link.mtu);
     if (path->is_asked || path->state == PATH_UP)
         send_copies(conn, set, path, 0, 1 + path->witnessed_rounds / 2);
 }
@@ -127,11 +147,9 @@ static bool end_if_all_is_known(struct conn *conn, struct path_set *set)
     return true;
 }
 
-/* Probes may be lost by chance, so a path in use narrows only if its traffic is stuck too. */
 static void accept_path(struct conn *conn, struct candidate *path)
 {
-    bool may_narrow = path->state != PATH_UP || flow_conn_has_fruitless_resends(&conn->xfer.flow);
-    uint32_t mtu = may_narrow ? path->largest_answered : MAX(path->largest_answered, path->mtu);
+    uint32_t mtu = best_known_mtu(conn, path);
 
     path->is_asked = false;
     mtu = needs_sizing(conn) ? MAX(mtu, WIRE_MIN_MTU) : path->mtu;
@@ -164,7 +182,7 @@ static void judge_path(struct conn *conn, const struct path_set *set, struct can
     path->answered_rounds += path->has_replied;
     path->witnessed_rounds =
         path->has_replied ? 0 : MIN(path->witnessed_rounds + any_has_replied, ROUNDS_TO_FAIL);
-    if (path->answered_rounds >= ROUNDS_TO_SIZE) {
+    if (path->answered_rounds >= MOST_SIZING_ROUNDS) {
         accept_path(conn, path);
     } else if (is_proven_dead(conn, path) && has_other_path(set, path)) {
         path->is_asked = false;
@@ -333,6 +351,8 @@ static void take_reply(struct conn *conn, const struct hal_header *reply)
     path->link.mtu = MIN(path->link.mtu, MAX(reply->word[WORD_MOST_MTU], WIRE_MIN_MTU));
     path->largest_answered =
         MAX(path->largest_answered, MIN(reply->word[WORD_PATH_BYTES], path->link.mtu));
+    if (path->largest_answered)
+        path->answered_rounds = MAX(path->answered_rounds, MOST_SIZING_ROUNDS - ROUNDS_TO_SIZE);
     if (!needs_sizing(conn) || path->largest_answered == path->link.mtu) {
         accept_path(conn, path);
         end_if_all_is_known(conn, set);

@@ -99,6 +99,24 @@ static void narrowing__of_a_lone_packet_is_followed(void **state)
     assert_int_equal(links->packets[OP_PIECE], 2);
 }
 
+/* The answers to a round's probes come several rounds later. */
+static void narrowing__of_a_long_path_finds_its_true_size(void **state)
+{
+    struct rig *rig = *state;
+    struct links *links = connect_with_jumbo_frames(rig, 1);
+
+    links->rails[0].delay = 100 * MILLISECOND;
+    stream_start(links, A, mixed, 4);
+    rig_run(rig, 5 * SECOND);
+    links->rails[0].mtu = ETHERNET;
+    rig_run(rig, 3 * SECOND);
+    assert_int_equal(mtu_of(rig, A), ETHERNET);
+    links->rails[0].mtu = 4000;
+    rig_run(rig, 3 * SECOND);
+    assert_int_equal(mtu_of(rig, A), 4000);
+    streams_finish(links);
+}
+
 static void narrowing__under_loss_is_followed(void **state)
 {
     struct rig *rig = *state;
@@ -220,6 +238,7 @@ RIG_GROUP("path MTU", RIG_TEST(narrowing__is_followed_and_undone),
           RIG_TEST(narrowing__draws_few_resends),
           RIG_TEST(narrowing__that_has_lasted_is_undone_within_three_seconds),
           RIG_TEST(narrowing__of_a_lone_packet_is_followed),
+          RIG_TEST(narrowing__of_a_long_path_finds_its_true_size),
           RIG_TEST(narrowing__under_loss_is_followed),
           RIG_TEST(narrowing__of_one_link_leaves_the_other_wide),
           RIG_TEST(handshake__that_shrank_by_chance_is_corrected_at_once),
