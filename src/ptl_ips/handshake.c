@@ -359,8 +359,11 @@ void handshake_receive(struct ips *ips, unsigned rail, const struct hal_packet *
         if (hal->caps.has_firewalls)
             take_translated(ips, rail, &hello, packet);
     } else if (hello.step == OP_CONNECT) {
-        take_call(ips, (struct way){ rail, hal_source(hal, packet, hal_address_bits(&source)) },
-                  &hello, &source, packet->length);
+        /* The answer must prove the port that traffic will go to, which is the one listed. */
+        uint64_t locator =
+            hal_source(hal, packet, hal_address_bits(&source)) >> 16 << 16 | source.port;
+
+        take_call(ips, (struct way){ rail, locator }, &hello, &source, packet->length);
     } else {
         struct conn *conn = find_call(ips, &hello);
 
