@@ -90,8 +90,13 @@ void handshake_call(struct conn *conn)
         conn_destroy(conn, STATUS_TIMED_OUT);
         return;
     }
-    for (unsigned via = 0; paths_to_call(conn, via, &path); via++)
-        call_address(conn, &path, via, tries);
+    /* The listener trusts the path that brings its stamp back, so that should have answered. */
+    bool calls_all = !conn->stamp || !conn->has_paths || tries > DOUBLINGS;
+
+    for (unsigned via = 0; paths_to_call(conn, via, &path); via++) {
+        if (calls_all || path.state == PATH_UP)
+            call_address(conn, &path, via, tries);
+    }
     timer_set(&ips->timers, &conn->timer, ips_now(ips) + (FIRST_RETRY << MIN(tries, DOUBLINGS)));
 }
 
@@ -295,6 +300,7 @@ static void take_reply(struct conn *conn, const struct wire_hello *reply)
         if (!conn->stamp)
             conn->xfer.flow.mtu = MIN(conn->xfer.flow.mtu, reply->mtu);
         conn->stamp = reply->stamp;
+        paths_note_answer(conn, reply->via);
         conn->silence = 0;
         conn_clear_suspicion(conn);
         if (ips->sealer)
@@ -347,8 +353,11 @@ void handshake_receive(struct ips *ips, unsigned rail, const struct hal_packet *
         if (hal->caps.has_firewalls)
             take_translated(ips, rail, &hello, packet);
     } else if (hello.step == OP_CONNECT) {
-        take_call(ips, (struct way){ rail, hal_source(hal, packet, hal_address_bits(&source)) },
-                  &hello, &source, packet->length);
+        /* The answer must prove the port that traffic will go to, which is the one listed. */
+        uint64_t locator =
+            hal_source(hal, packet, hal_address_bits(&source)) >> 16 << 16 | source.port;
+
+        take_call(ips, (struct way){ rail, locator }, &hello, &source, packet->length);
     } else {
         struct conn *conn = find_call(ips, &hello);
 
