@@ -19,22 +19,24 @@ struct keyring {
     struct key_file file; /* wiped once the roots are made */
 };
 
-static enum status map_keyring(struct keyring **out, struct failure *why)
+/* NULL if it fails, and then @error says how. */
+static struct keyring *map_keyring(enum status *error, struct failure *why)
 {
-    enum status error = crypto_load(why);
+    size_t size = sizeof(struct keyring);
 
-    if (error)
-        return error;
-    void *page =
-        mmap(NULL, sizeof(**out), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *error = crypto_load(why);
+    if (*error)
+        return NULL;
+    void *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-    if (page == MAP_FAILED)
-        return fail_errno(why, STATUS_NO_MEMORY, "cannot hold the secret of PSM2_KEY_FILE");
-    *out = page;
-    if (madvise(page, sizeof(**out), MADV_DONTDUMP) || madvise(page, sizeof(**out), MADV_DONTFORK))
-        return fail_errno(why, STATUS_INTERNAL,
-                          "cannot keep the secret of PSM2_KEY_FILE out of core dumps");
-    return STATUS_OK;
+    if (page != MAP_FAILED && !madvise(page, size, MADV_DONTDUMP) &&
+        !madvise(page, size, MADV_DONTFORK))
+        return page;
+    *error = fail_errno(why, STATUS_INTERNAL,
+                        "cannot keep the secret of PSM2_KEY_FILE out of core dumps");
+    if (page != MAP_FAILED)
+        munmap(page, size);
+    return NULL;
 }
 
 static enum status derive_roots(struct keyring *keyring, const uint8_t secret[SECRET_BYTES],
@@ -62,11 +64,12 @@ static enum status hand_over(struct keyring *keyring, enum status error, struct 
 enum status keyring_read(const char *path, const uint8_t job_key[JOB_KEY_BYTES],
                          struct keyring **out, struct failure *why)
 {
-    struct keyring *keyring = NULL;
-    enum status error = map_keyring(&keyring, why);
+    enum status error;
+    struct keyring *keyring = map_keyring(&error, why);
 
-    if (!error)
-        error = key_file_read(path, &keyring->file, why);
+    if (!keyring)
+        return error;
+    error = key_file_read(path, &keyring->file, why);
     if (!error)
         error = derive_roots(keyring, keyring->file.secret, job_key, why);
     return hand_over(keyring, error, out);
@@ -75,10 +78,10 @@ enum status keyring_read(const char *path, const uint8_t job_key[JOB_KEY_BYTES],
 enum status keyring_create(const uint8_t secret[SECRET_BYTES], const uint8_t job_key[JOB_KEY_BYTES],
                            struct keyring **out, struct failure *why)
 {
-    struct keyring *keyring = NULL;
-    enum status error = map_keyring(&keyring, why);
+    enum status error;
+    struct keyring *keyring = map_keyring(&error, why);
 
-    return hand_over(keyring, error ? error : derive_roots(keyring, secret, job_key, why), out);
+    return keyring ? hand_over(keyring, derive_roots(keyring, secret, job_key, why), out) : error;
 }
 
 void keyring_destroy(struct keyring *keyring)

@@ -53,11 +53,11 @@ class KeyFile(Case):
         self.assertIn(", encrypted", result.stdout)
 
     def test_info_says_whether_it_is_used_and_never_shows_the_secret(self):
-        for path, use in (self.key, "used"), ("", "not used"), (SECRET, "fails"):
+        for path, use in (self.key, ["used"]), ("", []), (SECRET, ["fails"]):
             result = call(INFO, "--json", PSM2_KEY_FILE=path, **UDP)
             self.assertNotIn(SECRET[:8], result.stdout + result.stderr)
             self.assertEqual([item["use"] for item in json.loads(result.stdout)["transports"]
-                              if item["name"] == "encryption"], [use])
+                              if item["name"] == "encryption"], use)
 
     def test_a_peer_with_another_or_none_draws_a_line(self):
         other, same = self.write("other", SECRET[::-1]), self.write("same", SECRET.upper())
@@ -76,8 +76,9 @@ class Process(Case):
             self.assertEqual(process.stdout.readline(), b"ready\n")
             maps = Path(f"/proc/{process.pid}/smaps").read_text()
             dumped = []
+            writable = re.findall(r"(?ms)^(\w+)-(\w+) rw.*?^VmFlags:(.*?)$", maps)
             with open(f"/proc/{process.pid}/mem", "rb", 0) as memory:
-                for start, end, flags in re.findall(r"(?ms)^(\w+)-(\w+) rw.*?^VmFlags:(.*?)$", maps):
+                for start, end, flags in writable:
                     size = int(end, 16) - int(start, 16)
                     if "dd" not in flags.split() and size < 1 << 27:  # not a sanitizer's shadow
                         dumped.append(os.pread(memory.fileno(), size, int(start, 16)))
@@ -153,8 +154,8 @@ class Launch(Case):
         self.assertEqual({launch.communicate(timeout=100)[0] for launch in launches},
                          {self.made.read_text()})
         self.assertRegex(self.made.read_text(), r"\A[0-9a-f]{64}\n\Z")
-        self.assertEqual([(path, path.stat().st_mode & 0o777) for path in self.made.parent.iterdir()],
-                         [(self.made, 0o600)])
+        self.assertEqual(list(self.made.parent.iterdir()), [self.made])
+        self.assertEqual(self.made.stat().st_mode & 0o777, 0o600)
         environment = call(PSM2_RUN, "--encrypt", "env", HOME=str(self.folder)).stdout
         self.assertNotIn(self.made.read_text()[:16], environment)
 

@@ -97,9 +97,7 @@ static void try_key_file(const char *path)
     struct keyring *keyring = NULL;
     struct failure why;
 
-    if (!*path)
-        write_transport("encryption", false, "PSM2_KEY_FILE is not set");
-    else if (keyring_read(path, job_key, &keyring, &why))
+    if (keyring_read(path, job_key, &keyring, &why))
         write_item("name use reason", "encryption", "fails", why.text);
     else
         write_transport("encryption", true,
@@ -112,7 +110,7 @@ void survey_transports(const struct config *config)
     write_section("transports");
     if (config)
         write_transports(config);
-    if (config)
+    if (config && *config->key_file)
         try_key_file(config->key_file);
     if (config && config->cuda)
         try_cuda();
