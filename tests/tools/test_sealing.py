@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import unittest
+from contextlib import suppress
 from pathlib import Path
 
 from common import SHM, TWO_HOSTS, UDP, call, need_two_hosts
@@ -81,7 +82,8 @@ class Process(Case):
                 for start, end, flags in writable:
                     size = int(end, 16) - int(start, 16)
                     if "dd" not in flags.split() and size < 1 << 27:  # not a sanitizer's shadow
-                        dumped.append(os.pread(memory.fileno(), size, int(start, 16)))
+                        with suppress(OSError):  # unmapped meanwhile
+                            dumped.append(os.pread(memory.fileno(), size, int(start, 16)))
         self.assertEqual(process.returncode, 0)
         return maps, b"".join(dumped)
 
