@@ -17,6 +17,7 @@
 #define TEXT "A known message!"
 #define TAG 0x676174206e776f6e /* "nown tag" */
 
+enum { LOAD_STRINGS = 2 }; /* with no option, libcrypto does not start */
 enum { LARGEST = 1 << 20, PARTING_BYTES = 60000, PARTING_MESSAGES = 10 };
 
 static char sent[LARGEST], received[LARGEST];
@@ -96,7 +97,7 @@ static void leave(const char *libcrypto)
     psm2_epid_t child;
     int ends[2];
 
-    if (!start || !start(0, NULL) || pipe(ends))
+    if (!start || !start(LOAD_STRINGS, NULL) || pipe(ends))
         errx(1, "cannot start %s", libcrypto);
     if (!fork()) {
         receive_parting_messages(ends[1]);

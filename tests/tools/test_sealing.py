@@ -104,7 +104,7 @@ class Process(Case):
 
     def test_exit_delivers_though_the_program_has_started_libcrypto(self):
         result = call(SEALED, "leave", LIBCRYPTO, PSM2_KEY_FILE=self.key, PSM2_MTU="1024",
-                      PSM2_FLOW_CREDITS="2", **UDP)
+                      PSM2_FLOW_CREDITS="2", PSM2_FAULT_PIOSEND="10", **UDP)
         self.assertEqual((result.returncode, result.stdout), (0, "all arrived\n"), result.stderr)
 
 
