@@ -73,7 +73,7 @@ static ALWAYS_INLINE ssize_t inject_buffer(struct fid_ep *fid, const void *data,
         likely(mq_try_send(peer, envelope_for(tag, cq_data, length, flags), data))) {
         report_count(ep, COUNT_SEND, 0);
         if (unlikely(ep->core.mq.host.deferred))
-            burst_complete_send(&ep->core, peer, false);
+            burst_complete_inject(&ep->core, peer);
         ep_unlock_fast(&ep->core);
         return 0;
     }

@@ -103,7 +103,7 @@ static int send_as_request(const struct outgoing *outgoing, const struct io_vect
 static void flush_injected(struct fabric_ep *ep, struct peer *peer)
 {
     if (ep->core.mq.host.deferred)
-        burst_complete_send(&ep->core, peer, false);
+        burst_complete_inject(&ep->core, peer);
 }
 
 ssize_t post_send(struct fabric_ep *ep, const struct fi_msg_tagged *message, uint64_t flags,
