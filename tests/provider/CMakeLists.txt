@@ -40,6 +40,8 @@ add_provider_test(provider-udp SET ${udp} GROUPS ${pairs})
 # Elsewhere, another test might be given the port of a dead peer.
 add_provider_test(provider-udp-deaths SET ${udp} WRAPPER ${isolated} GROUPS deaths)
 add_provider_test(provider-udp-loss SET ${udp} PSM2_FAULT_RECVLOST=50 GROUPS ${data} levels leaving)
+add_provider_test(provider-udp-sealed SET ${udp}
+  WRAPPER ${PROJECT_SOURCE_DIR}/tests/support/with-key GROUPS ${data} levels)
 add_provider_test(provider-unnamed SET FI_PROVIDER=^psm,psm2,psm3,verbs WRAPPER ${isolated}
   GROUPS naming)
 

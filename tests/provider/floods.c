@@ -1,5 +1,5 @@
 /* More injects than a receiver holds. */
-#include "rig.h"
+#include "child.h"
 
 enum { LENGTH = 4 * KIB, COUNT = 3000, MARKER = COUNT };
 
@@ -91,7 +91,36 @@ TEST(one_sided__passes_sends_that_are_held)
     expect_many_done(sender->tx, COUNT - completed);
 }
 
-GROUP(floods, CASE(injects__are_refused_for_a_while_and_never_lost),
+enum { LONG_BURST = 64, FEW = 3 };
+
+static void inject_a_burst_then_a_few_and_end(struct node *node)
+{
+    for (size_t i = 0; i < LONG_BURST + FEW; i++) {
+        if (i == LONG_BURST) {
+            OK(receive_with(node, landed, SHORT, 0, NULL, 0));
+            expect_done(node->rx, NULL);
+        }
+        POST(fi_tinject(node->ep, sent, SHORT, node->peer, i));
+    }
+    _Exit(0);
+}
+
+TEST(injects__leave_at_once_after_a_single_long_burst)
+{
+    struct node *node = child_start(inject_a_burst_then_a_few_and_end);
+
+    for (size_t i = 0; i < LONG_BURST + FEW; i++) {
+        if (i == LONG_BURST) {
+            POST(fi_tinject(node->ep, sent, SHORT, node->peer, 0));
+            child_expect_exit();
+        }
+        OK(receive_with(node, landed, SHORT, i, NULL, 0));
+        expect_done(node->rx, NULL);
+    }
+}
+
+GROUP(floods, CASE(injects__leave_at_once_after_a_single_long_burst),
+      CASE(injects__are_refused_for_a_while_and_never_lost),
       CASE(injects__do_not_keep_back_a_message_that_is_needed_first),
       CASE(injects__that_wait_for_their_receives_do_not_hold_a_fence),
       CASE(one_sided__passes_sends_that_are_held))
