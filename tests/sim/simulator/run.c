@@ -6,7 +6,8 @@
 #include <stdio.h>
 
 enum { MOST_EVENTS = 4 * 1000 * 1000 };
-enum { SPANS_OF_WORK = 16 }; /* that the slowest actor may take */
+enum { SPANS_OF_WORK = 16 };      /* that the slowest actor may take */
+enum { MOST_ROUND_TRIPS = 8000 }; /* for all the messages, with one credit on the narrowest path */
 
 /* A lost connection is found within two seconds; the rest is for slow links. */
 #define TIME_TO_FINISH (8 * SECOND)
@@ -67,6 +68,17 @@ static void run_until(struct run *run, uint64_t end)
     run->world.now = end;
 }
 
+static uint64_t time_to_finish(const struct run *run)
+{
+    uint64_t delay = 0;
+
+    for (unsigned i = 0; i < run->member_count; i++) {
+        for (unsigned rail = 0; rail < HAL_MAX_RAILS; rail++)
+            delay = MAX(delay, run->members[i].cables[rail].delay);
+    }
+    return TIME_TO_FINISH + SPANS_OF_WORK * run->span + 2 * delay * MOST_ROUND_TRIPS;
+}
+
 void run_seed(uint64_t seed, bool traces, struct totals *totals)
 {
     static struct run run;
@@ -81,7 +93,7 @@ void run_seed(uint64_t seed, bool traces, struct totals *totals)
     workload_start(&run);
     run_until(&run, run.calm);
     trace(&run, "calm");
-    run_until(&run, run.calm + SPANS_OF_WORK * run.span + TIME_TO_FINISH);
+    run_until(&run, run.calm + time_to_finish(&run));
     workload_withdraw_receives(&run);
     ledger_audit(&run);
     run_until(&run, run.world.now + TIME_TO_FALL_SILENT);
