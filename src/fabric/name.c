@@ -39,7 +39,7 @@ bool name_resolve(const char *node, const char *service, uint64_t flags, struct 
 
     wanted.ai_flags =
         (flags & FI_SOURCE ? AI_PASSIVE : 0) | (flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0);
-    if (getaddrinfo(node, service, &wanted, &all))
+    if (getaddrinfo(node, service, &wanted, &all) || !all)
         return false;
     const struct addrinfo *found = all;
 

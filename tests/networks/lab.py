@@ -19,7 +19,7 @@ import evidence
 from evidence import need, skip
 
 ENTER = Path(__file__).resolve().with_name("enter")
-DEADLINE_S = int(os.environ.get("TEST_DEADLINE_S", 120))
+DEADLINE_S = int(os.environ.get("TEST_DEADLINE_S", 120))  # shorter, when debugging
 ROUND = r"round (\d+) took (\d+) ms"
 
 # The ways in which a job reaches the library: the options of mpirun, what stands in front of each

@@ -57,14 +57,15 @@ static void wait_for_file(const char *name, int rank)
 
 int main(int argc, char **argv)
 {
+    const char *gate = getenv("TALK_AFTER");
     int rank, size;
 
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     setlinebuf(stdout);
-    if (getenv("TALK_AFTER"))
-        wait_for_file(getenv("TALK_AFTER"), rank);
+    if (gate)
+        wait_for_file(gate, rank);
     /* The first contact is one-sided, as in a program that starts by gathering results. */
     if (rank == size - 1)
         MPI_Ssend(NULL, 0, MPI_BYTE, 0, 1, MPI_COMM_WORLD);

@@ -16,6 +16,11 @@ enum { MOST_DEFAULTS = 8 };
 
 static char *(*_Atomic next_getenv)(const char *name);
 
+/* Open MPI asks for this in a thread of its own while MPI_Init() changes the environment, which now
+ * and then crashes getenv(). So it is read once, at the start. */
+#define RACING_VARIABLE "OMPI_SHOW_MODEL_CALLBACK"
+static char *racing_value;
+
 static struct {
     const char *name, *value;
 } defaults[MOST_DEFAULTS];
@@ -25,6 +30,7 @@ static _Atomic unsigned default_count;
 __attribute__((constructor)) static void find_next_getenv(void)
 {
     next_getenv = (char *(*)(const char *))dlsym(RTLD_NEXT, "getenv");
+    racing_value = variable_of_user(RACING_VARIABLE);
 }
 
 char *variable_of_user(const char *name)
@@ -81,6 +87,8 @@ char *getenv(const char *name)
 {
     int saved_errno = errno;
 
+    if (!strcmp(name, RACING_VARIABLE))
+        return racing_value;
     if (is_first_question_of_an_mpi(name))
         choose_once(name);
     char *value = or_default(name, variable_of_user(name));
