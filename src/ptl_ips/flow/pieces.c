@@ -21,12 +21,20 @@ void assemblies_fini(struct assemblies *assemblies)
         free(assemblies->slots[i]);
 }
 
+/* A short queue drops the end of every burst.  So each resend starts elsewhere, by steps of the
+ * golden ratio, which soon leave no wide gap. */
+static uint32_t first_piece(const struct flow *flow, uint32_t count)
+{
+    return (uint8_t)(flow->epoch * 159) * count / 256;
+}
+
 bool pieces_send(struct flow *flow, const struct hal_header *header, const uint8_t *payload,
                  uint32_t length)
 {
     struct hal *hal = flow_hal(flow);
     uint32_t total = sizeof(*header) + length,
              size = MIN(flow->fragment, LARGEST_PIECE) / UNIT * UNIT;
+    uint32_t count = (total + size - 1) / size;
     uint8_t first[LARGEST_PIECE];
     struct hal_header piece;
 
@@ -35,11 +43,13 @@ bool pieces_send(struct flow *flow, const struct hal_header *header, const uint8
     flow_address(flow, &piece, OP_PIECE);
     header_set_psn(&piece, header_psn(header), false);
     piece.word[WORD_WHOLE_LENGTH] = total;
-    for (uint32_t at = 0; at < total; at += size) {
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t at = (first_piece(flow, count) + i) % count * size;
+
         piece.word[WORD_OFFSET] = at;
         if (!hal->ops->send(hal, flow->route, &piece, at ? payload + at - sizeof(*header) : first,
                             MIN(size, total - at)))
-            return at > 0;
+            return i > 0;
     }
     return true;
 }

@@ -117,6 +117,20 @@ static void narrowing__of_a_long_path_finds_its_true_size(void **state)
     streams_finish(links);
 }
 
+static void narrowing__to_more_pieces_than_a_queue_holds_is_followed(void **state)
+{
+    struct rig *rig = *state;
+    struct links *links = connect_with_jumbo_frames(rig, 1);
+
+    rig->nodes[A].devices[0]->personality.bytes_per_us = 12500;
+    rig->nodes[B].devices[0]->personality.receive_headers = 24;
+    links->rails[0].mtu = 300;
+    rig_transfer(rig, JUMBO);
+    rig_run(rig, 3 * SECOND);
+    rig_assert_delivered(rig);
+    assert_true(rig->nodes[B].devices[0]->overflows > 0);
+}
+
 static void narrowing__under_loss_is_followed(void **state)
 {
     struct rig *rig = *state;
@@ -239,6 +253,7 @@ RIG_GROUP("path MTU", RIG_TEST(narrowing__is_followed_and_undone),
           RIG_TEST(narrowing__that_has_lasted_is_undone_within_three_seconds),
           RIG_TEST(narrowing__of_a_lone_packet_is_followed),
           RIG_TEST(narrowing__of_a_long_path_finds_its_true_size),
+          RIG_TEST(narrowing__to_more_pieces_than_a_queue_holds_is_followed),
           RIG_TEST(narrowing__under_loss_is_followed),
           RIG_TEST(narrowing__of_one_link_leaves_the_other_wide),
           RIG_TEST(handshake__that_shrank_by_chance_is_corrected_at_once),
