@@ -10,7 +10,7 @@ enum { HAL_MAX_ADDRESSES = 6 };
 
 /* hal_address.link: the speed in units of 100 Mbit/s, or 0 if unknown; and whether the user has
  * hinted at this link. */
-enum { LINK_SPEED_MASK = 0x7fff, LINK_IS_HINTED = 0x8000 };
+enum { LINK_LEAST_SPEED = 1, LINK_SPEED_MASK = 0x7fff, LINK_IS_HINTED = 0x8000 };
 
 /* An address that fits a locator, as IPv4's and Omni-Path's do, has the form of a mapped one. */
 struct hal_address {

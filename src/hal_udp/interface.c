@@ -85,7 +85,8 @@ static void measure_interface(int socket, struct interface *interface)
 
     /* An unknown speed is all ones, on which ethtool_cmd_speed() overflows. */
     if (ask_ethtool(socket, interface->name, &link) && link.speed_hi <= INT16_MAX)
-        interface->address.link = MIN(MAX(ethtool_cmd_speed(&link) / 100, 1), LINK_SPEED_MASK);
+        interface->address.link =
+            MIN(MAX(ethtool_cmd_speed(&link) / 100, LINK_LEAST_SPEED), LINK_SPEED_MASK);
     memcpy(request.ifr_name, interface->name, IF_NAMESIZE);
     interface->mtu = ioctl(socket, SIOCGIFMTU, &request) ? 0 : request.ifr_mtu;
 }
@@ -104,6 +105,8 @@ static struct interface describe_entry(const struct ifaddrs *entry, const char *
     interface.rank = rank_of(&interface, entry->ifa_flags | (*wanted ? IFF_LOWER_UP : 0), socket);
     if (interface.rank > RANK_TRANSIENT)
         measure_interface(socket, &interface);
+    if (entry->ifa_flags & IFF_POINTOPOINT) /* a tunnel, which may claim any speed */
+        interface.address.link = LINK_LEAST_SPEED;
     return interface;
 }
 
@@ -191,6 +194,10 @@ static unsigned choose_by_clues(struct interfaces *interfaces)
     clue_host_name(interfaces);
     clue_launcher_connections(interfaces);
     clue_launcher_settings(interfaces);
+    for_each_interface(at, interfaces) {
+        if (at->rank == RANK_EXCLUDED)
+            at->address.link = LINK_LEAST_SPEED;
+    }
     sort_by_merit(interfaces);
     for (unsigned i = 0; i < interfaces->count && chosen < HAL_MAX_ADDRESSES; i++) {
         struct interface *interface = &interfaces->all[i];
@@ -299,8 +306,10 @@ enum status interfaces_choose(const char *wanted, struct interfaces *interfaces,
         return fail(
             why, STATUS_NO_NETWORK,
             "PSM2_UDP_IFACE=%.100s is not valid: it must list the names, addresses or subnets "
-            "of interfaces that are up; this host has %s",
-            wanted, list_interfaces(interfaces, list));
+            "of interfaces that are up%s; this host has %s",
+            wanted,
+            strchr(wanted, ':') ? ", and no link-local, temporary or deprecated IPv6 address" : "",
+            list_interfaces(interfaces, list));
     return fail(
         why, STATUS_NO_NETWORK,
         "no usable network interface is up with an address: name one in "

@@ -55,14 +55,21 @@ void close_expire(struct conn *conn)
         conn_destroy(conn, STATUS_OK);
 }
 
-static struct hal_header reset_for(const struct hal_header *asked)
-{
-    struct hal_header reset = { .opcode = OP_RESET };
+struct reset {
+    struct hal_header header;
+    uint8_t token[RESET_TOKEN_BYTES];
+    uint32_t length;
+};
 
-    header_set_cookie(&reset, header_cookie(asked));
-    reset.word[WORD_CONN] = asked->word[WORD_SENDER_ID];
-    reset.word[WORD_SENDER_ID] = asked->word[WORD_CONN];
-    return reset;
+/* False without memory. */
+static bool make_reset(const struct ips *ips, const struct hal_header *asked, struct reset *reset)
+{
+    *reset = (struct reset){ .header = { .opcode = OP_RESET,
+                                         .word[WORD_CONN] = asked->word[WORD_SENDER_ID],
+                                         .word[WORD_SENDER_ID] = asked->word[WORD_CONN] },
+                             .length = ips->sealer ? RESET_TOKEN_BYTES : 0 };
+    header_set_cookie(&reset->header, header_cookie(asked));
+    return !ips->sealer || sealing_make_token(ips, asked, reset->token);
 }
 
 /* A device that cannot tell where the packet came from answers to its epid, by the first rail. */
@@ -71,15 +78,13 @@ void close_send_reset(struct ips *ips, unsigned rail, const struct hal_packet *p
     uint64_t named = epid_locator(wire_get64(packet->header, WORD_EPID));
     uint64_t source = hal_source(ips_rail(ips, rail), packet, 0);
     struct hal *hal = ips_rail(ips, source ? rail : 0);
-    struct hal_header reset = reset_for(packet->header);
-    uint8_t token[RESET_TOKEN_BYTES];
+    struct reset reset;
 
-    if (ips->sealer && !sealing_make_token(ips, packet->header, token))
-        return;
-    if (source || rail || hal->ops->is_from(hal, packet, named))
+    if ((source || rail || hal->ops->is_from(hal, packet, named)) &&
+        make_reset(ips, packet->header, &reset))
         hal->ops->send(
             hal, hal->ops->route(hal, source ? source : named, ips->xfer.host->service_level, 0),
-            &reset, token, ips->sealer ? sizeof(token) : 0);
+            &reset.header, reset.token, reset.length);
 }
 
 /* A token ends its connection for whoever sees it.  So none is made for a connection that is up
@@ -124,12 +129,12 @@ void close_receive(struct conn *conn, unsigned rail, const struct hal_packet *pa
         memcpy(&ack, packet->payload + i * sizeof(ack), sizeof(ack));
         xfer_take_ack(conn_flow(conn, i), ack);
     }
-    struct hal_header reset = reset_for(packet->header);
+    struct reset reset;
 
-    if (rail && conn->has_paths)
-        paths_send_on_all(conn, &reset, NULL, 0); /* as the first rail may be down */
-    else
+    if (!rail || !conn->has_paths)
         close_send_reset(ips_of(conn), rail, packet);
+    else if (make_reset(ips_of(conn), packet->header, &reset)) /* the first rail may be down */
+        paths_send_on_all(conn, &reset.header, reset.token, reset.length);
     conn_drop(conn, packet->header->word[WORD_FOR_GOOD] ? LOSS_CLOSED : LOSS_RESET);
 }
 

@@ -169,6 +169,8 @@ static inline uint64_t ips_draw_random(struct ips *ips)
     return ips->draw_random(ips->xfer.host);
 }
 
+/* paths.c and survey.c come first, and have paths.h. */
+
 /* sealing.c: all but the first two are only for an engine that has a key. */
 
 /* Makes ips.sealer, and starts ips.conn_bytes.  False without memory. */
@@ -214,8 +216,6 @@ bool proof_is_call_of(const struct conn *conn, const struct wire_hello *hello);
 
 /* Before conn_bring_up(): makes the cookie, and any keys.  False without memory. */
 bool proof_conclude(struct conn *conn, const struct wire_hello *theirs, uint64_t *cookie);
-
-/* paths.c and survey.c come first, and have paths.h. */
 
 /* conn.c */
 

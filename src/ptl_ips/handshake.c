@@ -21,7 +21,9 @@ struct way {
 static void send_hello(struct ips *ips, struct way way, struct wire_hello hello, uint32_t length)
 {
     struct hal *hal = ips_rail(ips, way.rail);
-    struct hal_header header = { .opcode = hello.step, .sender = hello.id };
+    struct hal_header header = { .opcode = hello.step,
+                                 .sender = hello.id,
+                                 .word[WORD_PATH] = hello.via };
 
     hello.version = WIRE_VERSION;
     if (hello.step != OP_REFUSE) {

@@ -9,7 +9,7 @@
  * that knows the dead peer compete for those.  So one message must suffice, and for a few seconds a
  * suspected peer is probed often, to draw it. */
 #include "base/random.h"
-#include "ptl_ips/conn.h"
+#include "ptl_ips/paths.h"
 
 enum { FEW_CONNS = 64, SLOTS_PER_SWEEP = 4 };
 
@@ -144,7 +144,8 @@ bool conn_has_bounced_for_long(const struct conn *conn)
     uint32_t after = last->at - conn->xfer.flow.suspected_since;
 
     return conn_is_bouncing(conn) && last->node == epid_node(conn->xfer.peer->epid) &&
-           after >= BELIEVED_AFTER_US && after <= time_suspected(conn);
+           after >= BELIEVED_AFTER_US && after <= time_suspected(conn) &&
+           paths_have_all_bounced(conn);
 }
 
 static bool needs_fast_probes(const struct conn *conn)
@@ -203,4 +204,6 @@ void liveness_take_closed_port(struct conn *conn, const struct hal_header *ours)
         begin_bouncing(conn);
     if (conn_has_bounced_for_long(conn))
         conn_drop(conn, LOSS_DIED);
+    else if (conn->state == CONN_UP && !paths_have_all_bounced(conn))
+        survey_trouble(conn);
 }

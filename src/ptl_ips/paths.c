@@ -166,8 +166,39 @@ void paths_note_answer(struct conn *conn, unsigned index)
 {
     struct path_set *set = paths_of(conn);
 
-    if (set && index < set->count)
-        set->paths[index].state = PATH_UP;
+    if (!set || index >= set->count)
+        return;
+    set->paths[index].state = PATH_UP;
+    set->paths[index].has_bounced = false;
+}
+
+void paths_note_bounce(struct conn *conn, const struct hal_header *ours)
+{
+    struct path_set *set = paths_of(conn);
+    uint32_t index = UINT32_MAX;
+
+    if (!set)
+        return;
+    if (ours->opcode == OP_CONNECT || ours->opcode == OP_PATH_PROBE)
+        index = ours->word[WORD_PATH];
+    else if (conn->state == CONN_UP && !wire_flow(ours))
+        index = set->of_lane[0];
+    if (index < set->count)
+        set->paths[index].has_bounced = true;
+}
+
+bool paths_have_all_bounced(const struct conn *conn)
+{
+    const struct path_set *set = paths_of(conn);
+
+    for (unsigned i = 0; set && set->count > 1 && i < set->count; i++) {
+        const struct candidate *path = &set->paths[i];
+
+        if (!path->has_bounced &&
+            (conn->state == CONN_CONNECTING ? path->state != PATH_DOWN : path->state == PATH_UP))
+            return false;
+    }
+    return true;
 }
 
 /* A second address behind the same interface of ours would fail together with the first.  But
@@ -196,6 +227,7 @@ bool paths_for_traffic(struct conn *conn, struct candidate proven, const struct 
     unsigned count = 1;
 
     paths[0].state = PATH_UP;
+    paths[0].has_bounced = false;
     for (unsigned i = 0; i < theirs->address_count; i++) {
         const struct hal_address *address = &theirs->addresses[i];
 

@@ -19,6 +19,7 @@ struct candidate {
     uint8_t rail;
     uint8_t state;     /* enum path_state */
     bool is_announced; /* the user has been told that it is down */
+    bool has_bounced;  /* since it last answered */
 
     /* For survey.c. */
     bool is_asked, has_replied; /* in this survey; and since its last round */
@@ -69,6 +70,12 @@ bool paths_to_call(const struct conn *conn, unsigned index, struct candidate *pa
 
 /* Marks it as up. */
 void paths_note_answer(struct conn *conn, unsigned index);
+
+/* A firewall may reject on one path only, so a bounce counts against the path that @ours took. */
+void paths_note_bounce(struct conn *conn, const struct hal_header *ours);
+
+/* All that are up; or of a call, all that are not refused. */
+bool paths_have_all_bounced(const struct conn *conn);
 
 /* Before conn_bring_up(): replaces those with the path that the handshake has @proven, and the
  * others to the peer's addresses.  False, with nothing changed, without memory. */

@@ -166,11 +166,14 @@ static void take_bounce(struct ips *ips, const struct hal_packet *packet)
     bool is_closed_port = packet->net_error == NET_ERROR_CLOSED_PORT;
 
     ips->keepalives_in_pass += ours->opcode == OP_KEEPALIVE;
-    /* A probe may have gone to an address that is not the peer's at all. */
-    if (!conn || header_cookie(ours) != conn->xfer.flow.cookie || ours->opcode == OP_PATH_PROBE)
+    if (!conn || header_cookie(ours) != conn->xfer.flow.cookie || ours->opcode == OP_PATH_REPLY)
+        return;
+    paths_note_bounce(conn, ours);
+    if (ours->opcode == OP_PATH_PROBE) /* perhaps to an address that is not the peer's at all */
         return;
     if (is_closed_port && conn->state == CONN_CLOSING) {
-        if (!ips->closing) /* or else the peer may still need our last acknowledgement */
+        /* Or else the peer may still need our last acknowledgement, or get it by another path. */
+        if (!ips->closing && !conn->has_paths)
             conn_destroy(conn, STATUS_OK);
         return;
     }

@@ -1,7 +1,7 @@
 /* What a key changes in a connection's life: its nonces and keys, its resets, and how little is
  * believed of a refusal or a bounce.  path/seal_filter.c seals the packets. */
-#include "ptl_ips/conn.h"
 #include "ptl_ips/path/seal.h"
+#include "ptl_ips/paths.h"
 
 #include <stdlib.h>
 
@@ -156,7 +156,10 @@ void sealing_take_bounce(struct ips *ips, const struct hal_packet *packet)
         (is_call ? header_cookie(ours) : wire_get64(ours, WORD_COOKIE)) != conn->xfer.flow.cookie)
         return;
     conn->net_error = packet->net_error;
-    if (is_call && packet->net_error == NET_ERROR_CLOSED_PORT)
+    if (!is_call)
+        return;
+    paths_note_bounce(conn, ours);
+    if (packet->net_error == NET_ERROR_CLOSED_PORT && paths_have_all_bounced(conn))
         sealing_note_refusal(conn, STATUS_UNREACHABLE);
 }
 

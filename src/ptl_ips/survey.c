@@ -75,7 +75,17 @@ static void send_copies(struct conn *conn, const struct path_set *set, const str
         send_probe(conn, set, path, size);
 }
 
-/* Probes may be lost by chance, so a path in use narrows only if its traffic is stuck too. */
+static bool has_other_path(const struct path_set *set, const struct candidate *path)
+{
+    for (const struct candidate *other = set->paths; other < set->paths + set->count; other++) {
+        if (other != path && other->state == PATH_UP)
+            return true;
+    }
+    return false;
+}
+
+/* Probes may be lost by chance, so a path in use narrows only if its traffic is stuck too.  One
+ * that carries no payload at all is as good as down. */
 static bool may_narrow(const struct conn *conn, const struct candidate *path)
 {
     return path->state != PATH_UP || flow_conn_has_fruitless_resends(&conn->xfer.flow);
@@ -152,6 +162,11 @@ static void accept_path(struct conn *conn, struct candidate *path)
     uint32_t mtu = best_known_mtu(conn, path);
 
     path->is_asked = false;
+    if (!mtu && needs_sizing(conn) && has_other_path(paths_of(conn), path)) {
+        if (path->state == PATH_UP)
+            paths_change(conn, path, PATH_DOWN);
+        return;
+    }
     mtu = needs_sizing(conn) ? MAX(mtu, WIRE_MIN_MTU) : path->mtu;
     if (path->state == PATH_UP && mtu == path->mtu)
         return;
@@ -165,15 +180,6 @@ static bool is_proven_dead(const struct conn *conn, const struct candidate *path
     return path->witnessed_rounds >= ROUNDS_TO_FAIL &&
            ips_now(ips_of(conn)) - path->silent_since >=
                SILENCE_TO_FAIL + 2 * conn->xfer.flow.path.round_trip * MICROSECOND;
-}
-
-static bool has_other_path(const struct path_set *set, const struct candidate *path)
-{
-    for (const struct candidate *other = set->paths; other < set->paths + set->count; other++) {
-        if (other != path && other->state == PATH_UP)
-            return true;
-    }
-    return false;
 }
 
 static void judge_path(struct conn *conn, const struct path_set *set, struct candidate *path,
@@ -341,6 +347,7 @@ static void take_reply(struct conn *conn, const struct hal_header *reply)
     struct candidate *path = &set->paths[reply->word[WORD_PATH]];
 
     path->has_replied = true;
+    path->has_bounced = false;
     path->silent_since = ips_now(ips_of(conn));
     if (set->silent_rounds >= QUICK_SILENT_ROUNDS) {
         set->next_round = MIN(set->next_round, path->silent_since + ROUND);

@@ -45,12 +45,21 @@ class TwoLinks(Case):
 
 
 class Choice(TwoLinks):
-    def test_the_faster_link_is_preferred(self):
+    def add_a_slow_main_link(self):
         self.link_with_speed("slow", 1000, "198.18.0.1/24", "198.18.0.2/24")
         for host in self.a, self.b:
             host.run("ip link set eth0 down; ip link set slow mtu 9000;"
                      "ip route add default dev slow")
             host.list_hosts(a="198.18.0.1", b="198.18.0.2")
+
+    def test_an_excluded_link_is_spared_though_it_is_faster(self):
+        self.add_a_slow_main_link()
+        job = self.talk(PSM2_UNAIDED, "--mca btl_tcp_if_exclude lo,eth1")
+        self.assert_only_on(job, "slow", "eth1")
+        job.finish()
+
+    def test_the_faster_link_is_preferred(self):
+        self.add_a_slow_main_link()
         for way in PSM2_UNAIDED, PROVIDER:
             job = self.talk(way)
             self.assert_only_on(job, "eth1", "slow")

@@ -19,6 +19,10 @@ static void carry_on_link(struct world *world, struct packet *packet, uint64_t d
 
     the_links.packets[opcode]++;
     link->bytes_from[side] += packet->length;
+    if (link->is_rejecting) {
+        world_bounce(world, packet);
+        return;
+    }
     if (link->is_cut_from[side] || packet->length > link->mtu || opcode == link->dropped_opcode ||
         random_next(&the_links.random) % 100 < link->loss_percent) {
         free(packet);

@@ -9,7 +9,8 @@ enum { STREAM_MOST_DEPTH = 8 };
 /* A case may change it at any time. */
 struct link {
     bool is_cut_from[SIDES];
-    uint32_t mtu; /* longer payloads vanish */
+    bool is_rejecting; /* as if the port were closed */
+    uint32_t mtu;      /* longer payloads vanish */
     unsigned loss_percent;
     uint64_t delay;
     uint8_t dropped_opcode;

@@ -34,7 +34,7 @@ enum {
     /* These are sent once, and may be lost. */                                            \
     X(EXPECTED, 0xc8)   /* a part of a region */                                           \
     X(PIECE, 0xc9)      /* a part of a packet that its path has become too narrow for */   \
-    X(SEALED, 0xcf) /* another packet, encrypted; see struct wire_sealed */ \
+    X(SEALED, 0xcf)     /* another packet, encrypted; see struct wire_sealed */            \
     X(ACK, 0xd0)        /* the state of a flow's receiving end */                          \
     X(NAK, 0xd1)        /* the same, prompted by a gap */                                  \
     X(RNR, 0xd2)        /* the same, with a request to pause */                            \
@@ -119,8 +119,8 @@ enum {
     WORD_ACK_DELAY = 6, /* with BIT_TIMED: nanoseconds since that packet, or the probe, arrived */
     WORD_WHOLE_LENGTH = 2, /* PIECE: of its packet, with the header; WORD_OFFSET is in that */
 
-    WORD_PATH = 2,       /* PATH_PROBE, PATH_REPLY: the prober's number for it */
-    WORD_SURVEY = 3,     /* the same: counts the prober's surveys */
+    WORD_PATH = 2,   /* PATH_PROBE, PATH_REPLY: the prober's number for it.  A hello: its `via` */
+    WORD_SURVEY = 3, /* PATH_PROBE, PATH_REPLY: counts the prober's surveys */
     WORD_PATH_BYTES = 4, /* the same: the probe's payload */
     WORD_MOST_MTU = 5,   /* PATH_REPLY: the largest payload that its sender wants */
 

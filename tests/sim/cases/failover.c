@@ -250,27 +250,101 @@ static void last_path__takes_the_connection_with_it(void **state)
     assert_told(links, A, 1, 0);
 }
 
-/* The listener would otherwise take the first link for proven, and lose half a second on it. */
-static void call__is_completed_only_on_a_link_that_has_answered(void **state)
+static void call_again_at_both_addresses(struct rig *rig)
 {
-    struct rig *rig = *state;
-    struct links *links = links_connect(rig, 2, NULL);
     struct hal_address addresses[] = { hal_address_of(rig->nodes[B].devices[0]->hal.locator),
                                        hal_address_of(rig->nodes[B].devices[1]->hal.locator) };
 
-    rig_disconnect(rig, A);
-    rig_run_until_idle(rig);
-    links->rails[0].is_cut_from[B] = true;
     peer_set_idle(rig_peer(rig, A));
     assert_int_equal(
         ips_connect_at(rig->nodes[A].ips, rig_peer(rig, A), addresses, 2, rig->world.now),
         STATUS_OK);
     node_reschedule(&rig->nodes[A]);
+}
+
+static struct links *connect_and_disconnect(struct rig *rig)
+{
+    struct links *links = links_connect(rig, 2, NULL);
+
+    rig_disconnect(rig, A);
+    rig_run_until_idle(rig);
+    return links;
+}
+
+/* The listener would otherwise take the first link for proven, and lose half a second on it. */
+static void call__is_completed_only_on_a_link_that_has_answered(void **state)
+{
+    struct rig *rig = *state;
+
+    connect_and_disconnect(rig)->rails[0].is_cut_from[B] = true;
+    call_again_at_both_addresses(rig);
     rig_run(rig, 10 * MILLISECOND);
     rig_receive(rig, A, 8);
     rig_send(rig, B, 8);
     rig_run(rig, 10 * MILLISECOND);
     rig_assert_delivered(rig);
+}
+
+static void rejects__on_one_link_end_no_call_to_a_stopped_peer(void **state)
+{
+    struct rig *rig = *state;
+
+    connect_and_disconnect(rig)->rails[1].is_rejecting = true;
+    rig->nodes[B].away_until = rig->world.now + 5 * SECOND;
+    call_again_at_both_addresses(rig);
+    rig_run(rig, 6 * SECOND);
+    assert_int_equal(rig_peer(rig, A)->state, PEER_UP);
+}
+
+static void rejects__on_every_link_end_a_call(void **state)
+{
+    struct rig *rig = *state;
+    struct links *links = connect_and_disconnect(rig);
+
+    links->rails[0].is_rejecting = links->rails[1].is_rejecting = true;
+    call_again_at_both_addresses(rig);
+    rig_run(rig, 3 * SECOND);
+    assert_int_equal(rig_peer(rig, A)->state, PEER_DOWN);
+}
+
+static void rejects__on_one_link_end_no_connection_to_a_stopped_peer(void **state)
+{
+    struct rig *rig = *state;
+    struct links *links = links_connect(rig, 2, NULL);
+
+    stream_start(links, A, mixed, 4);
+    rig_run(rig, 100 * MILLISECOND);
+    links->rails[0].is_rejecting = true;
+    rig->nodes[B].away_until = rig->world.now + 5 * SECOND;
+    rig_run(rig, 7 * SECOND);
+    streams_finish(links);
+}
+
+static void rejects__on_every_link_end_a_connection_in_time(void **state)
+{
+    struct rig *rig = *state;
+    struct links *links = links_connect(rig, 2, NULL);
+
+    rig_transfer(rig, MIB);
+    rig_run(rig, SECOND);
+    rig_receive_from_peer(rig, A, 8);
+    links->rails[0].is_rejecting = links->rails[1].is_rejecting = true;
+    rig_run(rig, 3 * SECOND);
+    assert_int_equal(rig_peer(rig, A)->state, PEER_DOWN);
+}
+
+static void link__that_carries_no_payload_is_down(void **state)
+{
+    struct rig *rig = *state;
+    struct links *links = links_connect(rig, 2, NULL);
+    struct stream *stream = stream_start(links, A, mixed, 4);
+
+    rig_run(rig, 100 * MILLISECOND);
+    links->rails[1].mtu = WIRE_MIN_MTU / 2;
+    rig_run(rig, 4 * SECOND);
+    streams_finish(links);
+    assert_told(links, A, 1, 0);
+    assert_in_range(stream->longest_wait, 0, 3 * SECOND);
 }
 
 static void close__finds_a_link_that_works(void **state)
@@ -310,5 +384,9 @@ RIG_GROUP("failover", RIG_TEST(outage__of_any_udp_link),
           RIG_TEST(stopped_peer__is_no_outage_and_gets_few_probes),
           RIG_TEST(last_path__takes_the_connection_with_it),
           RIG_TEST(call__is_completed_only_on_a_link_that_has_answered),
-          RIG_TEST(close__finds_a_link_that_works),
+          RIG_TEST(rejects__on_one_link_end_no_call_to_a_stopped_peer),
+          RIG_TEST(rejects__on_every_link_end_a_call),
+          RIG_TEST(rejects__on_one_link_end_no_connection_to_a_stopped_peer),
+          RIG_TEST(rejects__on_every_link_end_a_connection_in_time),
+          RIG_TEST(link__that_carries_no_payload_is_down), RIG_TEST(close__finds_a_link_that_works),
           RIG_TEST(idle_connection__is_not_probed_for_a_link_that_is_down))
