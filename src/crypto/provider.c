@@ -41,6 +41,7 @@ struct algorithm {
     X(11, int, set, struct cipher *, const struct parameter *)
 
 static struct {
+    const void *volatile kind; /* never freed, which keeps its provider loaded */
     void *provider;
 #define X(id, type, name, ...) type (*name)(__VA_ARGS__);
     FUNCTIONS(X)
@@ -108,13 +109,11 @@ static bool take_functions(const struct function *functions)
     return has_all;
 }
 
-/* The one that the system's configuration picks, as for FIPS.  The cipher that is fetched is never
- * freed, which keeps it loaded. */
+/* The one that the system's configuration picks, as for FIPS. */
 static const void *find_provider(void)
 {
-    const void *kind =
-        libcrypto.EVP_CIPHER_fetch ? libcrypto.EVP_CIPHER_fetch(NULL, NAME, NULL) : NULL;
-    const void *provider = kind ? libcrypto.EVP_CIPHER_get0_provider(kind) : NULL;
+    gcm.kind = libcrypto.EVP_CIPHER_fetch ? libcrypto.EVP_CIPHER_fetch(NULL, NAME, NULL) : NULL;
+    const void *provider = gcm.kind ? libcrypto.EVP_CIPHER_get0_provider(gcm.kind) : NULL;
     const char *name = provider ? libcrypto.OSSL_PROVIDER_get0_name(provider) : "";
 
     return !strcmp(name, "default") || !strcmp(name, "fips") ? provider : NULL;

@@ -16,10 +16,9 @@ static struct completion *first_completion(struct cq *cq)
                : container_of(cq->completions.next, struct completion, link);
 }
 
-static void drop_completion(struct cq *cq, struct completion *completion)
+static void drop_first_completion(struct cq *cq)
 {
-    list_remove(&completion->link);
-    free(completion);
+    free(container_of(list_pop(&cq->completions), struct completion, link));
     if (list_is_empty(&cq->completions)) {
         store_release(&cq->has_completions, false);
         signal_lower(&cq->waitable.signal);
@@ -37,7 +36,7 @@ static NOINLINE bool read_queued(struct reader *reader)
         reader_put(reader, &completion->entry);
         if (reader->next_source)
             *reader->next_source++ = completion->source;
-        drop_completion(cq, completion);
+        drop_first_completion(cq);
     }
     bool is_error_next = completion && completion->error;
 
@@ -142,7 +141,7 @@ static ssize_t cq_read_error(struct fid_cq *fid, struct fi_cq_err_entry *error, 
 
     if (is_found) {
         fill_error(cq, completion, error);
-        drop_completion(cq, completion);
+        drop_first_completion(cq);
     }
     pthread_mutex_unlock(&cq->waitable.signal.mutex);
     return is_found ? 1 : -FI_EAGAIN;

@@ -59,7 +59,7 @@ enum hal_net_error {
     NET_ERROR_TRANSLATED, /* an address is rewritten on the way */
     NET_ERROR_NO_ADDRESS, /* none of the peer's is one that we can send to */
     NET_ERROR_SELECTIVE,  /* probes get through, and other packets do not */
-    NET_ERROR_OTHER_KEY, /* a refusal that cannot be authenticated says so */
+    NET_ERROR_OTHER_KEY,  /* a refusal that cannot be authenticated says so */
 };
 
 struct hal_packet {

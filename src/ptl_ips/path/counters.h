@@ -33,7 +33,7 @@
     X(keepalives_sent)  \
     X(path_probes_sent) \
     X(failovers)        \
-    X(paths_narrowed) \
+    X(paths_narrowed)   \
     X(forgeries)        \
     X(replays)
 
