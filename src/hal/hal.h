@@ -147,6 +147,12 @@ struct hal_ops {
      * memory, whether that can be pinned or not. */
     bool (*send_bulk)(struct hal *hal, uint64_t route, const struct hal_bulk *bulk);
 
+    /* Optional, and no filter has it.  Like send_bulk(), without a copy: the packets lie end to end
+     * at @packets, each with room for its header, and a payload of a multiple of 8 bytes.  `data`
+     * is not used. */
+    bool (*send_in_place)(struct hal *hal, uint64_t route, const struct hal_bulk *bulk,
+                          uint8_t *packets);
+
     /* Returns up to @max packets, valid until the next receive() or prepare_sleep().  It also
      * advances `released`, and pushes out whatever send() left in the CPU. */
     unsigned (*receive)(struct hal *hal, struct hal_packet *packets, unsigned max);

@@ -18,10 +18,13 @@ struct parcel {
                                          CMSG_SPACE(sizeof(uint16_t))];
 };
 
-/* Packets that lie end to end in udp.outgoing, each of `segment` bytes but for the last. */
+/* Packets that lie end to end, each of `segment` bytes but for the last. */
 struct batch {
     uint64_t route;
+    uint8_t *packets;
     uint32_t segment, length;
+    bool
+        is_in_place; /* their payloads are there already; or else they are copied to udp.outgoing */
 };
 
 static void add_control(struct parcel *parcel, int level, int type, const void *data, size_t size)
@@ -96,9 +99,9 @@ static COLD void note_refusal(struct udp *udp, const struct hal_header *header)
 }
 
 /* sendto() is the quicker, where it will do. */
-static long send_parcel(struct udp *udp, struct parcel *parcel, size_t size)
+static long send_parcel(struct udp *udp, struct parcel *parcel, uint8_t *data, size_t size)
 {
-    struct iovec all = { udp->outgoing, size };
+    struct iovec all = { data, size };
     unsigned attempts = 0;
     long result;
 
@@ -107,7 +110,7 @@ static long send_parcel(struct udp *udp, struct parcel *parcel, size_t size)
         if (parcel->message.msg_controllen)
             result = syscall(SYS_sendmsg, udp->hal.fd, &parcel->message, 0);
         else
-            result = syscall(SYS_sendto, udp->hal.fd, udp->outgoing, size, 0, &parcel->to,
+            result = syscall(SYS_sendto, udp->hal.fd, data, size, 0, &parcel->to,
                              parcel->message.msg_namelen);
     } while (result < 0 && should_retry(udp, &attempts));
     parcel->message.msg_iov = NULL;
@@ -122,7 +125,7 @@ bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header, 
     struct parcel parcel;
 
     address_parcel(udp, route, &parcel);
-    long result = send_parcel(udp, &parcel, size);
+    long result = send_parcel(udp, &parcel, udp->outgoing, size);
 
     if (unlikely(result < 0))
         note_refusal(udp, header);
@@ -138,6 +141,7 @@ static uint32_t fill_batch(struct udp *udp, struct batch *batch, const struct ha
     uint32_t psn = header_psn(bulk->header) + offset / bulk->fragment;
     struct hal_header header = *bulk->header;
 
+    batch->packets += batch->is_in_place ? batch->length : 0;
     batch->length = 0;
     do {
         uint32_t bytes = MIN(bulk->fragment, bulk->length - offset);
@@ -145,7 +149,12 @@ static uint32_t fill_batch(struct udp *udp, struct batch *batch, const struct ha
         header.word[HAL_OFFSET_WORD] = bulk->header->word[HAL_OFFSET_WORD] + offset;
         header_set_psn(&header, psn++,
                        offset + bytes == bulk->length && header_wants_ack(bulk->header));
-        batch->length = stage_packet(udp, batch->length, &header, bulk->data + offset, bytes);
+        if (batch->is_in_place) {
+            memcpy(batch->packets + batch->length, &header, sizeof(header));
+            batch->length += sizeof(header) + bytes;
+        } else {
+            batch->length = stage_packet(udp, batch->length, &header, bulk->data + offset, bytes);
+        }
         offset += bytes;
     } while (--room && offset < bulk->length);
     return offset;
@@ -158,7 +167,7 @@ static long send_segmented(struct udp *udp, struct batch *batch)
 
     address_parcel(udp, batch->route, &parcel);
     add_control(&parcel, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
-    return send_parcel(udp, &parcel, batch->length);
+    return send_parcel(udp, &parcel, batch->packets, batch->length);
 }
 
 static long send_separately(struct udp *udp, struct batch *batch)
@@ -171,7 +180,7 @@ static long send_separately(struct udp *udp, struct batch *batch)
     address_parcel(udp, batch->route, &parcel);
     for (uint32_t at = 0; at < batch->length; at += batch->segment, count++) {
         parts[count] =
-            (struct iovec){ udp->outgoing + at, MIN(batch->segment, batch->length - at) };
+            (struct iovec){ batch->packets + at, MIN(batch->segment, batch->length - at) };
         messages[count].msg_hdr = parcel.message;
         messages[count].msg_hdr.msg_iov = &parts[count];
     }
@@ -202,10 +211,13 @@ static long send_batch(struct udp *udp, struct batch *batch)
     return result;
 }
 
-bool udp_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk)
+static bool send_batches(struct udp *udp, uint64_t route, const struct hal_bulk *bulk,
+                         uint8_t *in_place)
 {
-    struct udp *udp = udp_of(hal);
-    struct batch batch = { route, sizeof(struct hal_header) + bulk->fragment, 0 };
+    struct batch batch = { .route = route,
+                           .packets = in_place ? in_place : udp->outgoing,
+                           .segment = sizeof(struct hal_header) + bulk->fragment,
+                           .is_in_place = in_place };
     uint32_t offset = fill_batch(udp, &batch, bulk, 0);
 
     if (!had_room(send_batch(udp, &batch)))
@@ -215,4 +227,15 @@ bool udp_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk)
         send_batch(udp, &batch);
     }
     return true;
+}
+
+bool udp_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk)
+{
+    return send_batches(udp_of(hal), route, bulk, NULL);
+}
+
+bool udp_send_in_place(struct hal *hal, uint64_t route, const struct hal_bulk *bulk,
+                       uint8_t *packets)
+{
+    return send_batches(udp_of(hal), route, bulk, packets);
 }

@@ -89,6 +89,8 @@ struct hal_address udp_destination(const struct udp *udp, uint64_t route);
 bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header, const void *payload,
               uint32_t length);
 bool udp_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk);
+bool udp_send_in_place(struct hal *hal, uint64_t route, const struct hal_bulk *bulk,
+                       uint8_t *packets);
 
 void udp_prepare_buffers(struct udp *udp, unsigned count);
 unsigned udp_receive(struct hal *hal, struct hal_packet *packets, unsigned max);

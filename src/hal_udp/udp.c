@@ -44,6 +44,7 @@ static const struct hal_ops udp_ops = {
     .source = udp_source,
     .send = udp_send,
     .send_bulk = udp_send_bulk,
+    .send_in_place = udp_send_in_place,
     .receive = udp_receive,
     .clock = udp_clock,
     .prepare_sleep = udp_prepare_sleep,

@@ -21,8 +21,9 @@ struct seal_filter {
     struct sealer *sealer;
     struct ips_counters *counters;
     uint64_t stopped_at;
-    bool sends_runs; /* the device copies them at once, and more cheaply than single packets */
-    uint32_t staging_bytes;
+    bool sends_runs;    /* the device copies them at once, and more cheaply than single packets */
+    uint32_t gap;       /* before each packet of a run, if the device sends that in place */
+    uint32_t run_bytes; /* of sealed payload, at most */
     uint8_t *staging;
     struct hal_header headers[MOST_OPENED];
     alignas(CACHE_LINE / 4) uint8_t opened[]; /* then `staging` */
@@ -134,7 +135,7 @@ static bool send_run(struct seal_filter *filter, struct seal *seal, uint64_t rou
 {
     uint32_t fragment = bulk->fragment + WIRE_SEAL_BYTES, length = 0;
     uint32_t left = ALIGN_UP(bulk->length - *start, bulk->fragment) / bulk->fragment;
-    uint32_t room = filter->sends_runs ? filter->staging_bytes / fragment : 1;
+    uint32_t room = filter->sends_runs ? filter->run_bytes / fragment : 1;
     uint64_t first = 0;
     uint32_t count = seal_take_counts(seal, MIN(MAX(left, 1), room), &first);
     struct hal_header outer = outer_header(seal, bulk->header, first), next = outer, header;
@@ -145,7 +146,8 @@ static bool send_run(struct seal_filter *filter, struct seal *seal, uint64_t rou
 
         header_set_psn(&next, header_psn(&outer) + i, false);
         next.word[HAL_OFFSET_WORD] = outer.word[HAL_OFFSET_WORD] + length;
-        uint32_t size = seal_packet(filter, seal, &next, &packet, filter->staging + length);
+        uint32_t size = seal_packet(filter, seal, &next, &packet,
+                                    filter->staging + (i + 1) * filter->gap + length);
 
         count = size ? count : 0;
         length += size;
@@ -154,12 +156,13 @@ static bool send_run(struct seal_filter *filter, struct seal *seal, uint64_t rou
         *start = bulk->length;
         return true;
     }
-    struct hal *hal = &filter->filter.hal;
+    struct hal *hal = &filter->filter.hal, *device = filter->filter.inner;
+    struct hal_bulk run = { &outer, filter->staging, length, fragment };
 
-    return filter->sends_runs
-               ? filter_send_bulk(hal, route,
-                                  &(struct hal_bulk){ &outer, filter->staging, length, fragment })
-               : filter_send(hal, route, &outer, filter->staging, length);
+    if (filter->gap)
+        return device->ops->send_in_place(device, route, &run, filter->staging);
+    return filter->sends_runs ? filter_send_bulk(hal, route, &run)
+                              : filter_send(hal, route, &outer, filter->staging, length);
 }
 
 /* If room runs out after the first run, the rest count as lost. */
@@ -283,7 +286,9 @@ struct hal *seal_wrap(struct hal *inner, struct sealer *sealer, struct ips_count
                       WIRE_SEAL_BYTES % device->granule == 0 && device->burst >= device->short_mtu;
     uint32_t room = device->short_mtu / ALIGN * ALIGN;
     uint32_t opened_bytes = MOST_OPENED * ALIGN_UP(room, WIRE_RECORD_ALIGN);
-    uint32_t staging_bytes = sends_runs ? device->burst : room;
+    uint32_t run_bytes = sends_runs ? device->burst : room;
+    uint32_t gap = sends_runs && inner->ops->send_in_place ? sizeof(struct hal_header) : 0;
+    uint32_t staging_bytes = run_bytes + run_bytes / WIRE_SEAL_BYTES * gap;
     struct seal_filter *filter =
         filter_create(inner, sizeof(*filter) + opened_bytes + staging_bytes);
 
@@ -295,9 +300,10 @@ struct hal *seal_wrap(struct hal *inner, struct sealer *sealer, struct ips_count
     filter->counters = counters;
     filter->sends_runs = sends_runs;
     filter->staging = filter->opened + opened_bytes;
-    filter->staging_bytes = staging_bytes;
+    filter->gap = gap;
+    filter->run_bytes = run_bytes;
     caps->mtu = caps->short_mtu = room - WIRE_SEAL_BYTES;
-    caps->burst = staging_bytes / room * caps->mtu;
+    caps->burst = run_bytes / room * caps->mtu;
     caps->has_dma = caps->has_regions = caps->has_bounces = false;
     filter->filter.ops.send = seal_send;
     filter->filter.ops.send_bulk = seal_send_bulk;
