@@ -79,22 +79,25 @@ bool cipher_set_key(struct cipher *cipher, const uint8_t key[CIPHER_KEY_BYTES])
     return !crypto_is_stopped() && gcm.start(cipher, key, NULL, true);
 }
 
-bool cipher_seal(struct cipher *cipher, const uint8_t nonce[CIPHER_NONCE_BYTES],
-                 struct bytes associated, struct bytes head, struct bytes rest, uint8_t *out)
+bool cipher_begin(struct cipher *cipher, const uint8_t nonce[CIPHER_NONCE_BYTES],
+                  struct bytes associated, bool encrypts)
 {
-    return !crypto_is_stopped() && gcm.start(cipher, NULL, nonce, true) &&
-           gcm.update(cipher, NULL, associated) && gcm.update(cipher, out, head) &&
+    return !crypto_is_stopped() && gcm.start(cipher, NULL, nonce, encrypts) &&
+           gcm.update(cipher, NULL, associated);
+}
+
+bool cipher_seal(struct cipher *cipher, struct bytes head, struct bytes rest, uint8_t *out)
+{
+    return !crypto_is_stopped() && gcm.update(cipher, out, head) &&
            (!rest.length || gcm.update(cipher, out + head.length, rest)) &&
            gcm.make_tag(cipher, out + head.length + rest.length);
 }
 
-bool cipher_open(struct cipher *cipher, const uint8_t nonce[CIPHER_NONCE_BYTES],
-                 struct bytes associated, struct bytes sealed, uint8_t *out)
+bool cipher_open(struct cipher *cipher, struct bytes sealed, uint8_t *out)
 {
     struct bytes text = { sealed.at, sealed.length - CIPHER_TAG_BYTES };
 
     return sealed.length > CIPHER_TAG_BYTES && !crypto_is_stopped() &&
-           gcm.start(cipher, NULL, nonce, false) && gcm.update(cipher, NULL, associated) &&
            gcm.update(cipher, out, text) &&
            gcm.check_tag(cipher, (const uint8_t *)text.at + text.length);
 }

@@ -54,13 +54,14 @@ static bool cipher_works(struct cipher *cipher)
     uint8_t zeroes[CIPHER_KEY_BYTES] = { 0 }, opened[sizeof(zeroes)];
     uint8_t sealed[sizeof(zeroes) + CIPHER_TAG_BYTES];
 
-    if (!cipher_set_key(cipher, zeroes) ||
-        !cipher_seal(cipher, zeroes, BYTES_OF(zeroes), BYTES_OF(zeroes), (struct bytes){ 0 },
-                     sealed) ||
-        !cipher_open(cipher, zeroes, BYTES_OF(zeroes), BYTES_OF(sealed), opened))
+    if (!cipher_set_key(cipher, zeroes) || !cipher_begin(cipher, zeroes, BYTES_OF(zeroes), true) ||
+        !cipher_seal(cipher, BYTES_OF(zeroes), (struct bytes){ 0 }, sealed) ||
+        !cipher_begin(cipher, zeroes, BYTES_OF(zeroes), false) ||
+        !cipher_open(cipher, BYTES_OF(sealed), opened))
         return false;
     sealed[sizeof(sealed) - 1] ^= 1;
-    return !cipher_open(cipher, zeroes, BYTES_OF(zeroes), BYTES_OF(sealed), opened);
+    return cipher_begin(cipher, zeroes, BYTES_OF(zeroes), false) &&
+           !cipher_open(cipher, BYTES_OF(sealed), opened);
 }
 
 /* The first use of each primitive may read files, which must not happen later under a lock. */

@@ -41,11 +41,13 @@ struct cipher *cipher_create(void);
 void cipher_destroy(struct cipher *cipher);
 bool cipher_set_key(struct cipher *cipher, const uint8_t key[CIPHER_KEY_BYTES]);
 
+/* Begins a message, which one of the next two ends.  One that is not ended reveals nothing. */
+bool cipher_begin(struct cipher *cipher, const uint8_t nonce[CIPHER_NONCE_BYTES],
+                  struct bytes associated, bool encrypts);
+
 /* Encrypts @head and then @rest to @out, and appends the tag.  @head may be at @out. */
-bool cipher_seal(struct cipher *cipher, const uint8_t nonce[CIPHER_NONCE_BYTES],
-                 struct bytes associated, struct bytes head, struct bytes rest, uint8_t *out);
+bool cipher_seal(struct cipher *cipher, struct bytes head, struct bytes rest, uint8_t *out);
 
 /* @sealed ends with its tag.  Unless this returns true, what it has written to @out is worthless.
  */
-bool cipher_open(struct cipher *cipher, const uint8_t nonce[CIPHER_NONCE_BYTES],
-                 struct bytes associated, struct bytes sealed, uint8_t *out);
+bool cipher_open(struct cipher *cipher, struct bytes sealed, uint8_t *out);

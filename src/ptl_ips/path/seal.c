@@ -17,6 +17,7 @@ void sealer_fini(struct sealer *sealer)
     for (unsigned i = 0; i < CIPHER_SLOTS; i++)
         cipher_destroy(sealer->slots[i].cipher);
     explicit_bzero(sealer->slots, sizeof(sealer->slots));
+    explicit_bzero(sealer->forecasts, sizeof(sealer->forecasts));
 }
 
 void sealer_service(struct sealer *sealer, uint64_t now)
@@ -57,33 +58,66 @@ static NOINLINE bool load_key(struct cipher_slot *slot, const struct packet_key 
     return slot->has_key;
 }
 
-/* Compared whole, so that the time tells only whether the key is the same. */
-static bool holds_key(const struct cipher_slot *slot, const struct packet_key *key)
+/* Compared whole, so that the time tells only whether they are the same. */
+static ALWAYS_INLINE bool are_same(const void *one, const void *other, size_t size)
 {
-    uint64_t held[2], wanted[2];
+    uint32_t difference = 0, words[2];
 
-    memcpy(held, slot->key, sizeof(held));
-    memcpy(wanted, key->key, sizeof(wanted));
-    return slot->has_key && !((held[0] ^ wanted[0]) | (held[1] ^ wanted[1]));
+    for (size_t at = 0; at < size; at += sizeof(words[0])) {
+        memcpy(&words[0], (const uint8_t *)one + at, sizeof(words[0]));
+        memcpy(&words[1], (const uint8_t *)other + at, sizeof(words[1]));
+        difference |= words[0] ^ words[1];
+    }
+    return !difference;
 }
 
-static struct cipher *cipher_for(struct sealer *sealer, uint32_t id, bool sends,
-                                 const struct packet_key *key)
+static bool begin_message(struct cipher *cipher, const struct packet_key *key,
+                          const struct hal_header *associated, bool sends)
 {
-    struct cipher_slot *slot = &sealer->slots[(2 * id + sends) % CIPHER_SLOTS];
-
-    return likely(holds_key(slot, key)) || load_key(slot, key) ? slot->cipher : NULL;
-}
-
-static void make_nonce(const struct packet_key *key, uint64_t count,
-                       uint8_t nonce[CIPHER_NONCE_BYTES])
-{
+    uint8_t nonce[CIPHER_NONCE_BYTES];
     uint64_t low;
 
-    memcpy(nonce, key->iv, CIPHER_NONCE_BYTES);
+    memcpy(nonce, key->iv, sizeof(nonce));
     memcpy(&low, nonce, sizeof(low));
-    low ^= count;
+    low ^= wire_sealed_count(associated);
     memcpy(nonce, &low, sizeof(low));
+    return cipher_begin(cipher, nonce, BYTES_OF(*associated), sends);
+}
+
+/* A slot serves one direction, so only that one's forecast can have begun in it.  NULL on failure.
+ */
+static struct cipher *begin_packet(struct sealer *sealer, struct seal_use use, bool sends,
+                                   const struct packet_key *key)
+{
+    struct cipher_slot *slot = &sealer->slots[(2 * use.id + sends) % CIPHER_SLOTS];
+    struct forecast *forecast = &sealer->forecasts[sends];
+    bool is_begun = forecast->is_begun && are_same(&forecast->key, key, sizeof(*key)) &&
+                    are_same(&forecast->associated, use.associated, sizeof(*use.associated));
+
+    forecast->is_begun = false;
+    if (is_begun)
+        return forecast->cipher;
+    forecast->cipher = NULL;
+    if (!(likely(slot->has_key && are_same(slot->key, key->key, sizeof(slot->key))) ||
+          load_key(slot, key)) ||
+        !begin_message(slot->cipher, key, use.associated, sends))
+        return NULL;
+    *forecast = (struct forecast){ slot->cipher, *key, *use.associated, false };
+    return slot->cipher;
+}
+
+/* A forecast past the end of an epoch fits no packet. */
+void sealer_work_ahead(struct sealer *sealer)
+{
+    for (unsigned sends = 0; sends < ARRAY_SIZE(sealer->forecasts); sends++) {
+        struct forecast *next = &sealer->forecasts[sends];
+
+        if (!next->cipher || next->is_begun)
+            continue;
+        header_set_psn(&next->associated, header_psn(&next->associated) + 1, false);
+        next->is_begun = begin_message(next->cipher, &next->key, &next->associated, sends);
+        next->cipher = next->is_begun ? next->cipher : NULL;
+    }
 }
 
 uint32_t seal_take_counts(struct seal *seal, uint32_t wanted, uint64_t *first)
@@ -102,34 +136,31 @@ uint32_t seal_take_counts(struct seal *seal, uint32_t wanted, uint64_t *first)
 bool seal_encrypt(struct sealer *sealer, const struct seal *seal, struct seal_use use,
                   struct bytes head, struct bytes rest, uint8_t *out)
 {
-    struct cipher *cipher = cipher_for(sealer, use.id, true, &seal->sending.key);
-    uint8_t nonce[CIPHER_NONCE_BYTES];
+    struct cipher *cipher = begin_packet(sealer, use, true, &seal->sending.key);
 
-    make_nonce(&seal->sending.key, use.count, nonce);
-    return cipher && cipher_seal(cipher, nonce, BYTES_OF(*use.associated), head, rest, out);
+    return cipher && cipher_seal(cipher, head, rest, out);
 }
 
 enum seal_verdict seal_decrypt(struct sealer *sealer, struct seal *seal, struct seal_use use,
                                struct bytes sealed, uint8_t *out)
 {
-    uint32_t epoch = use.count >> WIRE_EPOCH_SHIFT;
+    uint64_t count = wire_sealed_count(use.associated);
+    uint32_t epoch = count >> WIRE_EPOCH_SHIFT;
     struct epoch_key *kept = &seal->receiving[epoch % 2], *key = kept, derived;
-    uint8_t nonce[CIPHER_NONCE_BYTES];
 
-    if (!replay_is_new(&seal->window, use.count))
+    if (!replay_is_new(&seal->window, count))
         return SEAL_REPLAYED;
     if (unlikely(kept->epoch != epoch)) {
         if (!derive_key(seal, seal->role == CALLER ? LISTENER : CALLER, epoch, &derived))
             return SEAL_FORGED;
         key = &derived;
     }
-    struct cipher *cipher = cipher_for(sealer, use.id, false, &key->key);
+    struct cipher *cipher = begin_packet(sealer, use, false, &key->key);
 
-    make_nonce(&key->key, use.count, nonce);
-    if (!cipher || !cipher_open(cipher, nonce, BYTES_OF(*use.associated), sealed, out))
+    if (!cipher || !cipher_open(cipher, sealed, out))
         return SEAL_FORGED;
     if (unlikely(key != kept))
         *kept = derived;
-    replay_note(&seal->window, use.count, &sealer->bitmaps);
+    replay_note(&seal->window, count, &sealer->bitmaps);
     return SEAL_OPENED;
 }

@@ -37,6 +37,15 @@ struct sealer {
         uint8_t key[CIPHER_KEY_BYTES];
         bool has_key;
     } slots[CIPHER_SLOTS];
+
+    /* For receiving and for sending: the last packet, or once `is_begun` the one that should
+     * follow. */
+    struct forecast {
+        struct cipher *cipher; /* NULL if there is none */
+        struct packet_key key;
+        struct hal_header associated;
+        bool is_begun;
+    } forecasts[2];
 };
 
 void sealer_init(struct sealer *sealer, struct seal *(*find)(struct sealer *sealer, uint32_t id));
@@ -45,14 +54,17 @@ void sealer_fini(struct sealer *sealer);
 /* Wanted every 100 ms or so. */
 void sealer_service(struct sealer *sealer, uint64_t now);
 
+/* For when there is nothing to do: begins the next packet of each direction, in the hope that it is
+ * of the same connection as the last. */
+void sealer_work_ahead(struct sealer *sealer);
+
 void seal_init(struct seal *seal, const struct conn_secret *secret, enum role role);
 void seal_fini(struct seal *seal);
 
 /* One packet's place and clear header.  @id is ours for the connection. */
 struct seal_use {
     uint32_t id;
-    uint64_t count;
-    const struct hal_header *associated;
+    const struct hal_header *associated; /* which has its count */
 };
 
 /* Takes up to @wanted counts of one epoch, from @first on, and returns how many.  None if the key

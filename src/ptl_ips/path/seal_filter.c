@@ -88,7 +88,7 @@ static uint32_t seal_packet(struct seal_filter *filter, const struct seal *seal,
         head.length += ALIGN_UP(rest.length, ALIGN);
         rest.length = 0;
     }
-    struct seal_use use = { header->sender, wire_sealed_count(outer), &associated };
+    struct seal_use use = { header->sender, &associated };
 
     return seal_encrypt(filter->sealer, seal, use, head, rest, out)
                ? head.length + rest.length + CIPHER_TAG_BYTES
@@ -202,7 +202,7 @@ static bool open_packet(struct seal_filter *filter, struct hal_packet *packet,
 {
     struct hal_header outer = associated_data(&filter->filter.hal, packet->header);
     struct seal *seal = filter->sealer->find(filter->sealer, outer.word[WORD_CONN]);
-    struct seal_use use = { outer.word[WORD_CONN], wire_sealed_count(&outer), &outer };
+    struct seal_use use = { outer.word[WORD_CONN], &outer };
     enum seal_verdict verdict = SEAL_FORGED;
 
     if (!seal || wire_get64(&outer, WORD_COOKIE) != seal->secret.cookie) {
@@ -250,6 +250,8 @@ static unsigned seal_receive(struct hal *hal, struct hal_packet *packets, unsign
     unsigned count = filter_receive(hal, packets, MIN(max, MOST_OPENED));
     uint8_t *out = filter->opened;
 
+    if (!count)
+        sealer_work_ahead(filter->sealer);
     for (unsigned i = 0; i < count; i++) {
         struct hal_packet *packet = &packets[i];
 
