@@ -22,7 +22,8 @@ def library_instructions(dump):
 
 
 def count(model, program, library):
-    """The lower quartile: dearer rounds met a late packet, a timer or an acknowledgement."""
+    """The cheapest round. Others met a late packet, a timer or an acknowledgement, and on a busy
+    machine most rounds last long enough to meet a timer."""
     with tempfile.TemporaryDirectory() as directory:
         environment = {**os.environ, "LD_LIBRARY_PATH": os.path.dirname(library),
                        "PSM2_DEVICES": "self,hfi", "PSM2_RCVTHREAD": "0", "HFI_NO_CPUAFFINITY": "1"}
@@ -31,9 +32,9 @@ def count(model, program, library):
              "--compress-pos=no", "--toggle-collect=counted_*", "--dump-after=counted_finish",
              f"--callgrind-out-file={directory}/%p", program],
             env=environment, check=True, timeout=100)
-        counts = sorted(map(library_instructions, Path(directory).glob("*.*")))
+        counts = list(map(library_instructions, Path(directory).glob("*.*")))
     assert counts, "no round was counted"
-    return counts[len(counts) // 4]
+    return min(counts)
 
 
 def main(model, program, ours):
