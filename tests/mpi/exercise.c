@@ -241,7 +241,8 @@ static void shared_window(void)
     MPI_Comm_free(&host);
 }
 
-/* Any argument asks for MPI_THREAD_MULTIPLE, under which Open MPI chooses differently. */
+/* Any argument asks for MPI_THREAD_MULTIPLE, under which Open MPI chooses differently; and for a
+ * shared window, which is the MPI's own and needs a common /dev/shm. */
 int main(int argc, char **argv)
 {
     int provided;
@@ -263,7 +264,8 @@ int main(int argc, char **argv)
     cancelled_receive_takes_nothing();
     atomics();
     swap_and_fetch_with_gaps();
-    shared_window();
+    if (argc > 1)
+        shared_window();
 
     printf("rank %d of %d passed\n", rank, ranks);
     MPI_Finalize();

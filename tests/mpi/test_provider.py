@@ -95,8 +95,10 @@ class EveryMpi(Jobs):
     def test_a_silent_peer_ends_the_job(self):
         need("nft", "nftables")
         self.addCleanup(self.output, "on-host", "host-b", "nft flush ruleset")
+        self.addCleanup(self.output, "nft", "flush", "ruleset")
+        drop = launch.firewall("drop")  # on both, or the first to give up would tell the other
         output = self.failure(PSM2_RUN, *self.launcher(2, 2), *self.messages_on_provider,
-                              self.program("interlude"), launch.on_host_b(launch.firewall("drop")),
+                              self.program("interlude"), f"{drop} && {launch.on_host_b(drop)}",
                               FI_ANYPSM_PEER_TIMEOUT="2s")
         self.assertRegex(output, "lost .* it was silent")
 
