@@ -33,7 +33,9 @@ class Failures(Case):
         self.assert_comes_through(on_host_b(firewall("ct state established accept", "drop")))
 
     def test_a_silent_peer_ends_the_job(self):
-        output = self.failure(*JOB, on_host_b(firewall("drop")), PSM2_PEER_TIMEOUT="2s")
+        self.addCleanup(shell, "nft flush ruleset")
+        drop = firewall("drop")  # on both, or the first to give up would tell the other
+        output = self.failure(*JOB, f"{drop} && {on_host_b(drop)}", PSM2_PEER_TIMEOUT="2s")
         # If the firewall came before rank 1's reply was acknowledged, rank 1 gives up first.
         self.assertRegex(output, r"lost rank (1 at udp 192\.0\.2\.2|0 at udp 192\.0\.2\.1):\d+: "
                          "it was silent for PSM2_PEER_TIMEOUT.* 1 completed sends")
