@@ -67,7 +67,8 @@ add_layer(base USES PkgConfig::UUID Threads::Threads
 add_layer(crypto USES base SOURCES calls.c cipher.c key_file.c keyring.c libcrypto.c provider.c)
 target_link_libraries(${own}crypto PUBLIC ${CMAKE_DL_LIBS})
 add_layer(hal USES base)
-add_layer(hal_udp USES hal SOURCES clues.c interface.c launcher.c match.c receive.c route.c send.c udp.c)
+add_layer(hal_udp USES hal
+  SOURCES clues.c dialogue.c interface.c launcher.c match.c options.c receive.c route.c send.c udp.c)
 if(arch STREQUAL "x86_64")
   add_layer(hal_gen1 USES hal PkgConfig::NUMA
     SOURCES advice.c bulk.c choose.c context.c driver.c failure.c flows.c freeze.c kernel.c pio.c

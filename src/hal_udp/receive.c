@@ -85,8 +85,9 @@ static enum hal_net_error find_net_error(struct msghdr *message)
 
 static COLD void read_errors(struct udp *udp)
 {
-    if (udp->bounce_count)
-        return; /* more bounces would need a `backlog` of their own */
+    dialogue_end(udp);
+    if (udp->bounce_count || udp->dialogue.fd >= 0)
+        return; /* `backlog` counts for one socket, and one reading of its errors */
     udp->backlog = (int64_t)udp->socket_bytes + UDP_BUFFER_BYTES;
     for (unsigned i = 0; i < ERRORS_PER_READ && udp->bounce_count < UDP_MAX_BOUNCES; i++) {
         alignas(struct cmsghdr) char control[256];
@@ -118,12 +119,11 @@ static COLD void work_off_backlog(struct udp *udp, bool is_empty)
 
 /* After a silence one datagram is likely to come alone, and asking for a second would delay it.
  * Many large ones at once would push each other out of the cache before they are used. */
-static long read_datagrams(struct udp *udp)
+static long read_datagrams(struct udp *udp, unsigned last_count)
 {
-    if (udp->filled) {
+    if (last_count) {
         unsigned wanted = udp->messages[0].msg_len > UDP_BUFFER_BYTES / 4 ? 2 : UDP_BUFFERS;
 
-        udp_prepare_buffers(udp, udp->filled);
         return syscall(SYS_recvmmsg, udp->hal.fd, udp->messages, wanted, 0, NULL);
     }
     long length = syscall(SYS_recvmsg, udp->hal.fd, &udp->messages[0].msg_hdr, 0);
@@ -132,18 +132,43 @@ static long read_datagrams(struct udp *udp)
     return length < 0 ? -1 : 1;
 }
 
-static void refill_buffers(struct udp *udp)
+static void read_main_socket(struct udp *udp, unsigned last_count)
 {
-    if (unlikely(udp->errors_queued))
-        read_errors(udp);
-    long count = read_datagrams(udp);
+    long count = read_datagrams(udp, last_count);
 
     udp->filled = MAX(count, 0);
-    udp->next = udp->offset = 0;
     if (count < 0 && errno != EAGAIN)
         udp->errors_queued = true;
     if (unlikely(udp->bounce_count))
         work_off_backlog(udp, count < 0 && errno == EAGAIN);
+    if (unlikely(udp->dialogue.is_connected) && udp->filled)
+        dialogue_end(udp);
+}
+
+static uint64_t bits_of_source(const union socket_address *source)
+{
+    if (likely(source->any.sa_family == AF_INET))
+        return (uint64_t)ntohl(source->v4.sin_addr.s_addr) << 16 | ntohs(source->v4.sin_port);
+    struct hal_address address = address_from_socket(source);
+
+    return hal_address_bits(&address);
+}
+
+static void refill_buffers(struct udp *udp)
+{
+    unsigned last_count = udp->filled;
+
+    udp_prepare_buffers(udp, last_count);
+    udp->next = udp->offset = 0;
+    if (unlikely(udp->errors_queued))
+        read_errors(udp);
+    udp->filled = udp->dialogue.fd >= 0 && dialogue_read(udp);
+    if (!udp->filled && dialogue_yields(&udp->dialogue))
+        read_main_socket(udp, last_count);
+    if (udp->filled == 1 && likely(!udp->bounce_count))
+        dialogue_note_received(udp, bits_of_source(udp->sources), udp->messages[0].msg_len);
+    else if (udp->filled)
+        dialogue_end(udp);
 }
 
 /* What the kernel says of a datagram. */
@@ -174,15 +199,6 @@ static struct notes read_notes(struct mmsghdr *message)
         }
     }
     return notes;
-}
-
-static uint64_t bits_of_source(const union socket_address *source)
-{
-    if (likely(source->any.sa_family == AF_INET))
-        return (uint64_t)ntohl(source->v4.sin_addr.s_addr) << 16 | ntohs(source->v4.sin_port);
-    struct hal_address address = address_from_socket(source);
-
-    return hal_address_bits(&address);
 }
 
 static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigned max)
@@ -239,7 +255,7 @@ static bool bounces_are_due(const struct udp *udp)
     return udp->bounce_count && udp->backlog <= 0;
 }
 
-unsigned udp_receive(struct hal *hal, struct hal_packet *packets, unsigned max)
+FLATTEN unsigned udp_receive(struct hal *hal, struct hal_packet *packets, unsigned max)
 {
     struct udp *udp = udp_of(hal);
 
@@ -260,7 +276,8 @@ uint64_t udp_prepare_sleep(struct hal *hal)
 {
     struct udp *udp = udp_of(hal);
 
-    /* An error that nothing has reported would keep the socket readable, and the sleeper awake. */
+    /* An error that nothing has reported would keep the socket readable, and the sleeper awake.
+     * This also ends a dialogue, whose socket the sleeper would not watch. */
     read_errors(udp);
-    return udp->next < udp->filled || udp->bounce_count ? 0 : NEVER;
+    return udp->next < udp->filled || udp->bounce_count || udp->dialogue.fd >= 0 ? 0 : NEVER;
 }

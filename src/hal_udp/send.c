@@ -13,7 +13,7 @@ enum { MAX_SEGMENTS = 63, MAX_DATAGRAM = 65487, ATTEMPTS = 3, GSO_PAUSE = 32 };
 /* The headers of a system call that sends to one route. */
 struct parcel {
     union socket_address to;
-    struct msghdr message; /* but for its data */
+    socklen_t to_length, control_length;
     alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo)) +
                                          CMSG_SPACE(sizeof(uint16_t))];
 };
@@ -23,37 +23,27 @@ struct batch {
     uint64_t route;
     uint8_t *packets;
     uint32_t segment, length;
-    bool
-        is_in_place; /* their payloads are there already; or else they are copied to udp.outgoing */
+    bool is_in_place; /* their payloads need no copy to udp.outgoing */
 };
 
 static void add_control(struct parcel *parcel, int level, int type, const void *data, size_t size)
 {
-    struct cmsghdr *control = (void *)(parcel->control + parcel->message.msg_controllen);
+    struct cmsghdr *control = (void *)(parcel->control + parcel->control_length);
 
     memset(control, 0, CMSG_SPACE(size));
     control->cmsg_len = CMSG_LEN(size);
     control->cmsg_level = level;
     control->cmsg_type = type;
     memcpy(CMSG_DATA(control), data, size);
-    parcel->message.msg_control = parcel->control;
-    parcel->message.msg_controllen += CMSG_SPACE(size);
+    parcel->control_length += CMSG_SPACE(size);
 }
 
-/* A socket that is bound to no address must name one that the peer has been told of. */
-static void address_parcel(const struct udp *udp, uint64_t route, struct parcel *parcel)
+static NOINLINE void add_source(const struct udp *udp, uint64_t route, struct parcel *parcel)
 {
-    struct hal_address to = udp_destination(udp, route);
     const uint8_t *source = udp->addresses[route >> ROUTE_SOURCE_SHIFT].ip;
     struct in6_pktinfo from_ipv6 = { 0 };
     struct in_pktinfo from_ipv4 = { 0 };
 
-    parcel->message =
-        (struct msghdr){ .msg_name = &parcel->to,
-                         .msg_namelen = address_to_socket(&to, udp->family, &parcel->to),
-                         .msg_iovlen = 1 };
-    if (udp->hal.address_count == 1)
-        return;
     if (route & LOCATOR_IPV6) {
         memcpy(&from_ipv6.ipi6_addr, source, sizeof(from_ipv6.ipi6_addr));
         add_control(parcel, IPPROTO_IPV6, IPV6_PKTINFO, &from_ipv6, sizeof(from_ipv6));
@@ -61,6 +51,35 @@ static void address_parcel(const struct udp *udp, uint64_t route, struct parcel 
         memcpy(&from_ipv4.ipi_spec_dst, source + 12, sizeof(from_ipv4.ipi_spec_dst));
         add_control(parcel, IPPROTO_IP, IP_PKTINFO, &from_ipv4, sizeof(from_ipv4));
     }
+}
+
+/* The first case is only a short cut.  A socket that is bound to no address must name one that the
+ * peer has been told of. */
+static void address_parcel(const struct udp *udp, uint64_t route, struct parcel *parcel)
+{
+    if (likely(udp->family == AF_INET)) {
+        parcel->to.v4 = (struct sockaddr_in){ .sin_family = AF_INET,
+                                              .sin_port = htons((uint16_t)route),
+                                              .sin_addr = { htonl((uint32_t)(route >> 16)) } };
+        parcel->to_length = sizeof(parcel->to.v4);
+    } else {
+        struct hal_address to = udp_destination(udp, route);
+
+        parcel->to_length = address_to_socket(&to, udp->family, &parcel->to);
+    }
+    parcel->control_length = 0;
+    if (udp->hal.address_count > 1)
+        add_source(udp, route, parcel);
+}
+
+static struct msghdr message_of(struct parcel *parcel, struct iovec *data)
+{
+    return (struct msghdr){ .msg_name = &parcel->to,
+                            .msg_namelen = parcel->to_length,
+                            .msg_iov = data,
+                            .msg_iovlen = 1,
+                            .msg_control = parcel->control,
+                            .msg_controllen = parcel->control_length };
 }
 
 /* A failed call may only be reporting that an earlier packet, to any peer, has bounced.  Then
@@ -98,32 +117,38 @@ static COLD void note_refusal(struct udp *udp, const struct hal_header *header)
         udp->refusal = (struct bounce){ *header, errno };
 }
 
+static NOINLINE long send_with_control(int fd, struct parcel *parcel, struct iovec data)
+{
+    struct msghdr message = message_of(parcel, &data);
+
+    return syscall(SYS_sendmsg, fd, &message, 0);
+}
+
 /* sendto() is the quicker, where it will do. */
 static long send_parcel(struct udp *udp, struct parcel *parcel, uint8_t *data, size_t size)
 {
-    struct iovec all = { data, size };
     unsigned attempts = 0;
     long result;
 
-    parcel->message.msg_iov = &all;
     do {
-        if (parcel->message.msg_controllen)
-            result = syscall(SYS_sendmsg, udp->hal.fd, &parcel->message, 0);
+        if (parcel->control_length)
+            result = send_with_control(udp->hal.fd, parcel, (struct iovec){ data, size });
         else
-            result = syscall(SYS_sendto, udp->hal.fd, data, size, 0, &parcel->to,
-                             parcel->message.msg_namelen);
+            result =
+                syscall(SYS_sendto, udp->hal.fd, data, size, 0, &parcel->to, parcel->to_length);
     } while (result < 0 && should_retry(udp, &attempts));
-    parcel->message.msg_iov = NULL;
     return result;
 }
 
-bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header, const void *payload,
-              uint32_t length)
+FLATTEN bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header,
+                      const void *payload, uint32_t length)
 {
     struct udp *udp = udp_of(hal);
     size_t size = stage_packet(udp, 0, header, payload, length);
     struct parcel parcel;
 
+    if (dialogue_note_sending(udp, route, size) && dialogue_send(udp, udp->outgoing, size))
+        return true;
     address_parcel(udp, route, &parcel);
     long result = send_parcel(udp, &parcel, udp->outgoing, size);
 
@@ -181,8 +206,7 @@ static long send_separately(struct udp *udp, struct batch *batch)
     for (uint32_t at = 0; at < batch->length; at += batch->segment, count++) {
         parts[count] =
             (struct iovec){ batch->packets + at, MIN(batch->segment, batch->length - at) };
-        messages[count].msg_hdr = parcel.message;
-        messages[count].msg_hdr.msg_iov = &parts[count];
+        messages[count].msg_hdr = message_of(&parcel, &parts[count]);
     }
     while (sent < count) {
         long result = syscall(SYS_sendmmsg, udp->hal.fd, messages + sent, count - sent, 0);
@@ -220,6 +244,7 @@ static bool send_batches(struct udp *udp, uint64_t route, const struct hal_bulk 
                            .is_in_place = in_place };
     uint32_t offset = fill_batch(udp, &batch, bulk, 0);
 
+    dialogue_end(udp);
     if (!had_room(send_batch(udp, &batch)))
         return false;
     while (offset < bulk->length) {

@@ -3,6 +3,7 @@
 
 #include "base/map.h"
 #include "base/platform.h"
+#include "hal_udp/dialogue.h"
 #include "hal_udp/interface.h"
 #include "hal_udp/udp.h"
 
@@ -27,6 +28,7 @@ struct udp {
     bool has_gso;
     uint8_t gso_pause;  /* batches to send without it, since a device has refused it */
     bool errors_queued; /* the socket's error queue may hold something */
+    struct dialogue dialogue;
 
     /* The last recvmmsg(), and how far udp_receive() has returned its packets. */
     unsigned filled, next;
@@ -44,6 +46,7 @@ struct udp {
     unsigned bounce_count;
     int64_t backlog;       /* the most of those datagrams left, in bytes as the kernel charges */
     uint32_t socket_bytes; /* the size of the receive buffer */
+    uint32_t asked_bytes;  /* for each of a socket's buffers */
     struct bounce bounces[UDP_MAX_BOUNCES];
     struct bounce refusal, reported_refusal; /* the last packet that this host would not send */
 
@@ -78,6 +81,12 @@ static inline uint32_t udp_payload_for(uint32_t mtu, const struct hal_address *a
                ? 0
                : (MIN(mtu, UDP_LARGEST_MTU) - overhead) / UDP_GRANULE * UDP_GRANULE;
 }
+
+/* options.c */
+bool udp_set_option(int fd, int level, int name, int value);
+
+/* An unbound socket with the device's buffer sizes and IP options; or -1, with errno set. */
+int udp_open_socket(const struct udp *udp);
 
 /* route.c */
 void udp_hosts_fini(struct udp *udp);

@@ -3,7 +3,6 @@
 #include "hal_udp/socket.h"
 
 #include <errno.h>
-#include <netinet/ip.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -15,6 +14,7 @@ enum {
 
 static void udp_close(struct hal *hal)
 {
+    fd_close(udp_of(hal)->dialogue.fd);
     fd_close(hal->fd);
     udp_hosts_fini(udp_of(hal));
     free(udp_of(hal)->buffers);
@@ -49,11 +49,6 @@ static const struct hal_ops udp_ops = {
     .clock = udp_clock,
     .prepare_sleep = udp_prepare_sleep,
 };
-
-static bool set_option(int fd, int level, int name, int value)
-{
-    return !setsockopt(fd, level, name, &value, sizeof(value));
-}
 
 /* Returns 0 or errno.  @port is 0 for any, and is set to the one that was taken. */
 static int bind_socket(struct udp *udp, uint16_t *port)
@@ -121,42 +116,17 @@ static void set_caps(struct udp *udp)
     };
 }
 
-/* The engine finds the path's MTU by itself, so the kernel is to fragment nothing, and to believe
- * no ICMP message about it.  IPv4's options apply to such traffic on an IPv6 socket too. */
-static bool set_ip_options(const struct udp *udp)
-{
-    int fd = udp->hal.fd;
-
-    if (set_option(fd, IPPROTO_IP, IP_RECVTOS, 1))
-        set_option(fd, IPPROTO_IP, IP_TOS, IPTOS_ECN_ECT0);
-    if (udp->family == AF_INET6 && set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1))
-        set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
-    if (udp->family == AF_INET6) /* a new address cannot be bound while it is being checked */
-        set_option(fd, IPPROTO_IP, IP_FREEBIND, 1);
-    return set_option(fd, IPPROTO_IP, IP_RECVERR, 1) &&
-           set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE) &&
-           (udp->family == AF_INET ||
-            (set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, udp->hal.address_count == 1) &&
-             set_option(fd, IPPROTO_IPV6, IPV6_RECVERR, 1) &&
-             set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE)));
-}
-
 static enum status set_up_socket(struct udp *udp, const struct config *config, struct failure *why)
 {
-    int fd = udp->hal.fd =
-            fd_adopt(socket(udp->family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
-        socket_bytes;
+    udp->asked_bytes = config->udp_buffer;
+    int fd = udp->hal.fd = udp_open_socket(udp), socket_bytes;
     socklen_t length = sizeof(socket_bytes);
 
-    if (fd < 0)
+    if (fd < 0 || getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &socket_bytes, &length))
         return fail_errno(why, STATUS_NO_NETWORK, "cannot open a UDP socket");
-    if (!set_ip_options(udp) || !set_option(fd, SOL_SOCKET, SO_RCVBUF, (int)config->udp_buffer) ||
-        !set_option(fd, SOL_SOCKET, SO_SNDBUF, (int)config->udp_buffer) ||
-        getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &socket_bytes, &length))
-        return fail_errno(why, STATUS_DEVICE_FAILED, "cannot set up a UDP socket");
-    udp->has_gso = config->udp_offload && set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
-    set_option(fd, IPPROTO_UDP, UDP_GRO, config->udp_offload);
-    set_option(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1);
+    udp->has_gso = config->udp_offload && udp_set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
+    udp_set_option(fd, IPPROTO_UDP, UDP_GRO, config->udp_offload);
+    udp_set_option(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1);
     udp->socket_bytes = socket_bytes;
     return STATUS_OK;
 }
@@ -197,6 +167,7 @@ static struct udp *create_device(void)
     udp->buffers = buffers;
     udp->outgoing = buffers + (size_t)UDP_BUFFERS * UDP_BUFFER_BYTES;
     udp_prepare_buffers(udp, UDP_BUFFERS);
+    dialogue_init(&udp->dialogue);
     return udp;
 }
 

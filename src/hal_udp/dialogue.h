@@ -1,0 +1,43 @@
+/* A connected socket for the one peer with which the device trades small packets in turn.  The
+ * kernel then looks up no route, and a read needs no control messages.  There is only one, because
+ * polling a second would cost as much as it saves.
+ *
+ * It shares the port of the device's main socket, and has no arrival times, ECN marks, GRO or
+ * bounces.  So any other traffic ends it, and so do an error and a sleep. */
+#pragma once
+
+#include "base/compiler.h"
+
+struct udp;
+
+enum {
+    DIALOGUE_MOST_BYTES = 256, /* in a datagram: less than a full packet at any MTU */
+    DIALOGUE_MOST_IN_A_ROW = 4,
+    DIALOGUE_LEAST_TURNS = 64,
+};
+
+struct dialogue {
+    int fd;                    /* or -1 */
+    bool is_connected;         /* if not, `fd` is closed as soon as it is empty */
+    uint8_t sent, received;    /* in a row */
+    uint32_t turns;            /* so far */
+    uint32_t turns_to_connect; /* grows while dialogues end too soon to repay their socket */
+    uint64_t route, source;    /* of the last packet each way */
+    uint64_t main_polled_at;   /* by clock_rough() */
+};
+
+void dialogue_init(struct dialogue *dialogue);
+void dialogue_end(struct udp *udp);
+
+/* Each follows one datagram of @size bytes.  The first returns whether it is to go by `fd`. */
+bool dialogue_note_sending(struct udp *udp, uint64_t route, size_t size);
+void dialogue_note_received(struct udp *udp, uint64_t source, size_t size);
+
+/* False if the datagram must go by the main socket after all. */
+bool dialogue_send(struct udp *udp, const void *datagram, size_t size);
+
+/* While there is an `fd`: reads a datagram into the device's first buffer, if one is waiting. */
+bool dialogue_read(struct udp *udp);
+
+/* Whether the main socket is to be polled now. */
+bool dialogue_yields(struct dialogue *dialogue);
