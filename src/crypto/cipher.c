@@ -86,11 +86,10 @@ bool cipher_begin(struct cipher *cipher, const uint8_t nonce[CIPHER_NONCE_BYTES]
            gcm.update(cipher, NULL, associated);
 }
 
-bool cipher_seal(struct cipher *cipher, struct bytes head, struct bytes rest, uint8_t *out)
+bool cipher_seal(struct cipher *cipher, uint8_t *text, size_t length)
 {
-    return !crypto_is_stopped() && gcm.update(cipher, out, head) &&
-           (!rest.length || gcm.update(cipher, out + head.length, rest)) &&
-           gcm.make_tag(cipher, out + head.length + rest.length);
+    return !crypto_is_stopped() && gcm.update(cipher, text, (struct bytes){ text, length }) &&
+           gcm.make_tag(cipher, text + length);
 }
 
 bool cipher_open(struct cipher *cipher, struct bytes sealed, uint8_t *out)

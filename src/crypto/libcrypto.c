@@ -52,10 +52,10 @@ static void shut_down(void)
 static bool cipher_works(struct cipher *cipher)
 {
     uint8_t zeroes[CIPHER_KEY_BYTES] = { 0 }, opened[sizeof(zeroes)];
-    uint8_t sealed[sizeof(zeroes) + CIPHER_TAG_BYTES];
+    uint8_t sealed[sizeof(zeroes) + CIPHER_TAG_BYTES] = { 0 };
 
     if (!cipher_set_key(cipher, zeroes) || !cipher_begin(cipher, zeroes, BYTES_OF(zeroes), true) ||
-        !cipher_seal(cipher, BYTES_OF(zeroes), (struct bytes){ 0 }, sealed) ||
+        !cipher_seal(cipher, sealed, sizeof(zeroes)) ||
         !cipher_begin(cipher, zeroes, BYTES_OF(zeroes), false) ||
         !cipher_open(cipher, BYTES_OF(sealed), opened))
         return false;

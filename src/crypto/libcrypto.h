@@ -45,8 +45,8 @@ bool cipher_set_key(struct cipher *cipher, const uint8_t key[CIPHER_KEY_BYTES]);
 bool cipher_begin(struct cipher *cipher, const uint8_t nonce[CIPHER_NONCE_BYTES],
                   struct bytes associated, bool encrypts);
 
-/* Encrypts @head and then @rest to @out, and appends the tag.  @head may be at @out. */
-bool cipher_seal(struct cipher *cipher, struct bytes head, struct bytes rest, uint8_t *out);
+/* Encrypts @text in place, and appends the tag. */
+bool cipher_seal(struct cipher *cipher, uint8_t *text, size_t length);
 
 /* @sealed ends with its tag.  Unless this returns true, what it has written to @out is worthless.
  */

@@ -107,7 +107,7 @@ static struct cipher *begin_packet(struct sealer *sealer, struct seal_use use, b
 }
 
 /* A forecast past the end of an epoch fits no packet. */
-void sealer_work_ahead(struct sealer *sealer)
+NOINLINE void sealer_work_ahead(struct sealer *sealer)
 {
     for (unsigned sends = 0; sends < ARRAY_SIZE(sealer->forecasts); sends++) {
         struct forecast *next = &sealer->forecasts[sends];
@@ -134,11 +134,11 @@ uint32_t seal_take_counts(struct seal *seal, uint32_t wanted, uint64_t *first)
 }
 
 bool seal_encrypt(struct sealer *sealer, const struct seal *seal, struct seal_use use,
-                  struct bytes head, struct bytes rest, uint8_t *out)
+                  uint8_t *text, size_t length)
 {
     struct cipher *cipher = begin_packet(sealer, use, true, &seal->sending.key);
 
-    return cipher && cipher_seal(cipher, head, rest, out);
+    return cipher && cipher_seal(cipher, text, length);
 }
 
 enum seal_verdict seal_decrypt(struct sealer *sealer, struct seal *seal, struct seal_use use,

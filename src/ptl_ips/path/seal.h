@@ -73,7 +73,7 @@ uint32_t seal_take_counts(struct seal *seal, uint32_t wanted, uint64_t *first);
 
 /* With a count that the last seal_take_counts() gave.  See cipher_seal(). */
 bool seal_encrypt(struct sealer *sealer, const struct seal *seal, struct seal_use use,
-                  struct bytes head, struct bytes rest, uint8_t *out);
+                  uint8_t *text, size_t length);
 
 enum seal_verdict { SEAL_OPENED, SEAL_REPLAYED, SEAL_FORGED };
 

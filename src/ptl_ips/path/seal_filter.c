@@ -9,7 +9,7 @@
 #include "ptl_ips/path/filter.h"
 #include "ptl_ips/path/seal.h"
 
-enum { ALIGN = 8, MOST_OPENED = 64, COPIED_PAYLOAD = 256, FIRST_OPCODE = 0xc0 };
+enum { ALIGN = 8, MOST_OPENED = 64, FIRST_OPCODE = 0xc0 };
 enum { NUMBER_MASK = (1 << WIRE_EPOCH_SHIFT) - 1, CARRIED_PSN_MASK = (1 << 24) - 1 };
 
 #define GRACE_AFTER_SHUTDOWN (2 * SECOND)
@@ -67,8 +67,8 @@ static struct hal_header outer_header(const struct seal *seal, const struct hal_
     return outer;
 }
 
-/* Returns the bytes written to @out, or 0.  A short payload is copied first, which is cheaper than
- * another call of the cipher. */
+/* Returns the bytes written to @out, or 0.  The payload is copied there first, which is cheaper
+ * than a second call of the cipher. */
 static uint32_t seal_packet(struct seal_filter *filter, const struct seal *seal,
                             const struct hal_header *outer, const struct hal_bulk *packet,
                             uint8_t *out)
@@ -78,20 +78,17 @@ static uint32_t seal_packet(struct seal_filter *filter, const struct seal *seal,
     struct wire_sealed hidden = { .psn = header->psn,
                                   .bits = (header->kdeth & KDETH_SOFTWARE) |
                                           (uint32_t)header->opcode << SEALED_OPCODE_SHIFT };
-    struct bytes head = { out, sizeof(hidden) }, rest = { packet->data, packet->length };
+    uint32_t size = sizeof(hidden) + ALIGN_UP(packet->length, ALIGN);
 
     memcpy(hidden.words, &header->word[WORD_CONN + 1], sizeof(hidden.words));
     memcpy(out, &hidden, sizeof(hidden));
-    if (rest.length <= COPIED_PAYLOAD || rest.length % ALIGN) {
-        copy_bytes(out + head.length, rest.at, rest.length);
-        memset(out + head.length + rest.length, 0, ALIGN);
-        head.length += ALIGN_UP(rest.length, ALIGN);
-        rest.length = 0;
-    }
-    struct seal_use use = { header->sender, &associated };
-
-    return seal_encrypt(filter->sealer, seal, use, head, rest, out)
-               ? head.length + rest.length + CIPHER_TAG_BYTES
+    if (packet->length)
+        copy_piece(out + sizeof(hidden), packet->data, packet->length,
+                   (uintptr_t)packet->data + COPY_LEAD);
+    memset(out + sizeof(hidden) + packet->length, 0, ALIGN);
+    return seal_encrypt(filter->sealer, seal, (struct seal_use){ header->sender, &associated }, out,
+                        size)
+               ? size + CIPHER_TAG_BYTES
                : 0;
 }
 
@@ -109,8 +106,8 @@ static COLD bool send_clear(struct hal *hal, uint64_t route, const struct hal_he
 }
 
 /* A packet that cannot be sealed is lost. */
-static bool seal_send(struct hal *hal, uint64_t route, const struct hal_header *header,
-                      const void *payload, uint32_t length)
+static FLATTEN bool seal_send(struct hal *hal, uint64_t route, const struct hal_header *header,
+                              const void *payload, uint32_t length)
 {
     struct seal_filter *filter = seal_filter_of(hal);
     uint64_t count;
@@ -166,7 +163,7 @@ static bool send_run(struct seal_filter *filter, struct seal *seal, uint64_t rou
 }
 
 /* If room runs out after the first run, the rest count as lost. */
-static bool seal_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk)
+static FLATTEN bool seal_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk)
 {
     struct seal_filter *filter = seal_filter_of(hal);
     struct seal *seal = filter->sealer->find(filter->sealer, bulk->header->sender);
@@ -244,7 +241,7 @@ static COLD void screen_packet(struct seal_filter *filter, struct hal_packet *pa
     }
 }
 
-static unsigned seal_receive(struct hal *hal, struct hal_packet *packets, unsigned max)
+static FLATTEN unsigned seal_receive(struct hal *hal, struct hal_packet *packets, unsigned max)
 {
     struct seal_filter *filter = seal_filter_of(hal);
     unsigned count = filter_receive(hal, packets, MIN(max, MOST_OPENED));
