@@ -79,8 +79,8 @@ endif()
 add_layer(ptl USES base SOURCES epid.c peer.c)
 add_layer(ptl_self USES ptl SOURCES self.c)
 add_layer(ptl_shm USES ptl
-  SOURCES address.c blocks.c eager.c handshake.c link.c memory.c ops.c progress.c pull.c receive.c
-    send.c shm.c store_choice.c teardown.c wake.c)
+  SOURCES address.c blocks.c eager.c handshake.c link.c memory.c ops.c preown.c progress.c pull.c
+    receive.c reference.c send.c shm.c store_choice.c teardown.c wake.c widen.c)
 add_layer(ptl_ips/path USES crypto hal
   SOURCES backlog.c checksum.c congestion.c congestion_event.c delay.c faults.c filter.c
     overflow.c pacing.c rails.c replay.c round_trip.c seal.c seal_filter.c)
@@ -97,7 +97,7 @@ set(engine_layers ptl_ips ptl_ips_transfer ptl_ips_flow ptl_ips_path crypto)
 set(engine_layers ${engine_layers} PARENT_SCOPE)
 add_layer(mq USES ptl
   SOURCES budget.c buffered.c complete.c delivery.c flow_control.c match.c message.c mq.c offer.c
-    quota.c receive.c request.c send.c stage.c throttle.c transmit.c upcalls.c)
+    quota.c receive.c request.c run.c send.c stage.c throttle.c transmit.c upcalls.c)
 add_layer(gpu USES mq SOURCES block.c context.c copies.c driver.c gpu.c ipc.c stage.c)
 add_layer(am USES mq SOURCES am.c)
 add_layer(network USES ptl HIDES ptl_ips hal_udp hal_gen1
@@ -105,7 +105,7 @@ add_layer(network USES ptl HIDES ptl_ips hal_udp hal_gen1
 add_layer(core USES am network HIDES crypto gpu ptl_self ptl_shm
   SOURCES background.c burst.c census.c close.c connect.c connector.c counters.c delivery.c
     disconnect.c inquiries.c names.c open.c post.c progress.c registry.c runtime.c snapshot.c spin.c
-    trouble.c user_copy.c wait.c wakeup.c watchdog.c)
+    starvation.c trouble.c user_copy.c wait.c wakeup.c watchdog.c)
 target_link_libraries(${own}core PUBLIC ${CMAKE_DL_LIBS})
 use_version(${own}core core/open.c core/snapshot.c)
 

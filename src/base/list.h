@@ -50,16 +50,24 @@ static inline void list_move(struct list *to, struct list *entry)
     list_append(to, entry);
 }
 
+/* Moves the entries of @from that come before @stop, at least one, to the end of @to. */
+static inline void list_splice_front(struct list *to, struct list *from, struct list *stop)
+{
+    struct list *first = from->next, *last = stop->prev;
+
+    from->next = stop;
+    stop->prev = from;
+    first->prev = to->prev;
+    to->prev->next = first;
+    last->next = to;
+    to->prev = last;
+}
+
 /* Moves every entry of @from to the end of @to. */
 static inline void list_splice(struct list *to, struct list *from)
 {
-    if (list_is_empty(from))
-        return;
-    from->next->prev = to->prev;
-    to->prev->next = from->next;
-    from->prev->next = to;
-    to->prev = from->prev;
-    list_init(from);
+    if (!list_is_empty(from))
+        list_splice_front(to, from, from);
 }
 
 /* Removes and returns the first entry of a list that is not empty. */

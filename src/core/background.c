@@ -1,3 +1,4 @@
+#include "core/starvation.h"
 #include "core/wait.h"
 
 #include <errno.h>
@@ -5,19 +6,22 @@
 #include <sys/eventfd.h>
 
 enum { WAKEUP, INQUIRIES, LISTENERS, OWN_FDS = LISTENERS + PTL_KINDS };
-enum { ALERT_CHECKS = 16, LEAST_STACK = 2 * MIB };
+enum { ALERT_CHECKS = 16, STARVED_CHECKS = 4, LEAST_STACK = 2 * MIB };
 
 #define ALERT_TICK MILLISECOND
 #define TICK (10 * MILLISECOND)
-#define SLOW_TICK (50 * MILLISECOND) /* while a waiter sleeps on the descriptors itself */
+#define SLOW_TICK (50 * MILLISECOND) /* while a waiter sleeps on the descriptors, or has no CPU */
 
 struct thread_state {
     struct endpoint *ep;
     struct pollfd fds[OWN_FDS + EP_MAX_FDS];
     unsigned device_fds;
-    bool is_standing_in;   /* for a caller who is away */
-    uint32_t passes;       /* at the last check */
-    unsigned alert_checks; /* still to come */
+    bool is_standing_in; /* for a caller who is away */
+    bool is_summoned;
+    uint32_t passes; /* at the last check */
+    struct starvation starvation;
+    unsigned alert_checks;   /* still to come */
+    unsigned starved_checks; /* likewise: slow ones, since the caller lately had no CPU */
     uint64_t next_check;
 };
 
@@ -48,11 +52,19 @@ static uint64_t progress_for_caller(struct thread_state *state)
     return MIN(limit, SLOW_TICK);
 }
 
+/* Deferred sends must leave in any case. */
+static bool may_wait_for_caller(const struct thread_state *state)
+{
+    return !state->is_standing_in && !state->is_summoned && !state->alert_checks &&
+           starvation_explains_absence(&state->starvation);
+}
+
 static void check_on_caller(struct thread_state *state)
 {
     struct endpoint *ep = state->ep;
-    uint64_t pause = load_relaxed(&ep->has_leader) ? SLOW_TICK : TICK;
+    uint64_t pause = load_relaxed(&ep->has_leader) || state->starved_checks ? SLOW_TICK : TICK;
 
+    state->starved_checks -= state->starved_checks != 0;
     if (atomic_exchange(&ep->background.wanted, false))
         state->alert_checks = ALERT_CHECKS;
     else if (state->alert_checks)
@@ -60,14 +72,20 @@ static void check_on_caller(struct thread_state *state)
     /* A caller reads `alert` without a fence, and may find it set just after it was cleared.  So it
      * is cleared one check early, and that last check finds the caller's work. */
     store_relaxed(&ep->background.alert, state->alert_checks > 1);
-    state->is_standing_in = caller_is_away(state);
-    if (state->is_standing_in) {
-        pause = progress_for_caller(state);
-    } else {
+    if (!caller_is_away(state)) {
+        state->is_standing_in = false;
         state->passes = load_relaxed(&ep->passes);
         state->device_fds = 0;
         store_relaxed(&ep->housekeeping_due, true);
+        starvation_note_pass(&state->starvation);
+    } else if (may_wait_for_caller(state)) {
+        pause = SLOW_TICK;
+        state->starved_checks = STARVED_CHECKS;
+    } else {
+        state->is_standing_in = true;
+        pause = progress_for_caller(state);
     }
+    state->is_summoned = false;
     state->next_check = clock_now() + (state->alert_checks ? MIN(pause, ALERT_TICK) : pause);
 }
 
@@ -102,6 +120,7 @@ static void sleep_until_check(struct thread_state *state)
             state->next_check = MIN(state->next_check, now + ALERT_TICK);
         }
         if (atomic_exchange(&ep->background.is_summoned, false)) {
+            state->is_summoned = true;
             state->passes = load_relaxed(&ep->passes);
             state->next_check = now;
         }

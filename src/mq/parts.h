@@ -1,5 +1,5 @@
 /* What the files of the message queue share.  Each file calls only match.c, delivery.c and those
- * listed before it.  After them come receive.c, upcalls.c and mq.c. */
+ * listed before it.  After them come receive.c, run.c, upcalls.c and mq.c. */
 #pragma once
 
 #include "mq/stage.h"

@@ -58,6 +58,12 @@ NOINLINE struct ptl_msg *ptl_up_begin(struct peer *peer, struct envelope envelop
     return request ? &request->msg : NULL;
 }
 
+bool ptl_up_would_be_unexpected(struct peer *peer, struct envelope envelope, enum message_kind kind)
+{
+    return kind_is_matched(kind) &&
+           !receive_queue_search(&mq_of(peer)->posted[kind_of_receive(kind)], peer, envelope);
+}
+
 static void finish_arrival(struct request *request, enum status error)
 {
     if (unlikely(request->msg.kind == KIND_CONTROL) && request->mode != COMPLETION_SILENT && !error)

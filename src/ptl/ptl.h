@@ -59,8 +59,28 @@ struct ptl_ops {
 bool ptl_up_message(struct peer *peer, struct envelope envelope, const void *data,
                     enum message_kind kind);
 
+/* A run of whole tagged messages, each for the oldest posted receive.  It does what
+ * ptl_up_message() would for each, but completes them together.  No other call may come between. */
+struct ptl_run {
+    struct peer *peer;
+    struct list *next, *end; /* receives */
+    uint32_t count;
+    uint32_t wildcards;
+    uint64_t bytes;
+};
+
+struct ptl_run ptl_up_begin_run(struct peer *peer);
+
+/* False if the message needs ptl_up_message(). */
+bool ptl_up_continue_run(struct ptl_run *run, struct envelope envelope, const void *data);
+void ptl_up_end_run(const struct ptl_run *run);
+
 /* An eager message whose data will follow, by ptl_append(). */
 struct ptl_msg *ptl_up_begin(struct peer *peer, struct envelope envelope, enum message_kind kind);
+
+/* Whether a message would have to wait for its receive, in a copy. */
+bool ptl_up_would_be_unexpected(struct peer *peer, struct envelope envelope,
+                                enum message_kind kind);
 
 bool ptl_up_offer(struct peer *peer, const struct offer *offer);
 

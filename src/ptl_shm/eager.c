@@ -1,20 +1,29 @@
-/* Writing eager messages: into a slot or half of one, or through the pool. */
+/* Writing eager messages: into half a slot, one or several, or through the pool. */
 #include "base/system.h"
 #include "ptl_shm/write.h"
 
 enum {
     NEAR_PREFETCH = 3, /* slots ahead of the writer */
     FAR_PREFETCH = 8,
-    PREFETCH_BYTES = KIB, /* of the pool: for each idle poll, and ahead of a burst */
+    LEAST_PREOWNED = 2,
+    PREFETCH_BYTES = KIB, /* of the pool, ahead of a burst */
 };
 
 /* In a burst, takes the lines of later slots from the reader's cache, so that their misses overlap.
- * Each line is prefetched twice, since a reader close behind prefetches too and takes it back.  Not
- * for a lone message, where it would only make the reader miss on its next poll. */
+ * A reader close behind may take a preowned line back, so each is prefetched too.  Not for a lone
+ * message, where it would only make the reader miss on its next poll. */
 static ALWAYS_INLINE void prefetch_slots_for_write(struct shm_link *link)
 {
-    prefetch_for_write(ring_slot(link->out, link->written + NEAR_PREFETCH));
-    prefetch_for_write(ring_slot(link->out, link->written + FAR_PREFETCH));
+    prefetch_for_write(slot_at(link->out_slots, link->written + NEAR_PREFETCH));
+    prefetch_for_write(slot_at(link->out_slots, link->written + FAR_PREFETCH));
+}
+
+/* After each message of a burst that outlasts what was preowned while the link was idle. */
+static ALWAYS_INLINE void preown_in_burst(struct shm_link *link)
+{
+    if (unlikely(link->preowned_until - link->written - LEAST_PREOWNED > SHM_SLOTS) &&
+        link->written - link->written_at_read >= LEAST_PREOWNED_BURST)
+        link_preown_slots(link);
 }
 
 static ALWAYS_INLINE void prefetch_lines_for_write(uintptr_t start, uint32_t bytes)
@@ -45,7 +54,7 @@ static ALWAYS_INLINE void write_tiny(struct shm_link *link, struct envelope enve
     } else {
         bool is_burst = link_wrote_last(link);
 
-        slot = ring_slot(link->out, number);
+        slot = slot_at(link->out_slots, number);
         link->written++;
         if (is_burst) {
             prefetch_slots_for_write(link);
@@ -57,6 +66,7 @@ static ALWAYS_INLINE void write_tiny(struct shm_link *link, struct envelope enve
     }
     fill_inline(slot, envelope, data);
     publish_control(link, slot, control_word(number, type, envelope.length));
+    preown_in_burst(link);
 }
 
 static bool write_inline(struct shm_link *link, struct envelope envelope, const void *data,
@@ -77,6 +87,41 @@ static bool write_inline(struct shm_link *link, struct envelope envelope, const 
         prefetch_slots_for_write(link);
     fill_inline(slot, envelope, data);
     publish_slot(link, slot, type, envelope.length);
+    preown_in_burst(link);
+    return true;
+}
+
+static void write_tail(struct shm_link *link, const uint8_t *data, uint32_t left)
+{
+    struct shm_tail *tail = (void *)slot_at(link->out_slots, link->written);
+
+    prefetch_slots_for_write(link);
+    if (left >= SHM_TAIL_BYTES)
+        memcpy(tail->bytes, data, SHM_TAIL_BYTES);
+    else
+        copy_bytes(tail->bytes, data, left);
+    store_relaxed(&tail->control, control_word(link->written++, SLOT_PADDING, 0));
+}
+
+/* For a burst: the reader can fetch slots ahead, but not a payload that it has yet to hear of. */
+static bool write_spread(struct shm_link *link, struct envelope envelope, const uint8_t *data,
+                         enum message_kind kind)
+{
+    if (!has_slots(link, 1 + spread_tails(envelope.length)))
+        return false;
+    struct shm_slot *slot = next_slot(link);
+    uint32_t control =
+        control_word(link->written, type_with_kind(SLOT_SPREAD, kind), envelope.length);
+
+    prefetch_slots_for_write(link);
+    link->written++;
+    for (uint32_t at = SHM_INLINE_BYTES; at < envelope.length; at += SHM_TAIL_BYTES)
+        write_tail(link, data + at, envelope.length - at);
+    slot->tag_low = envelope.low;
+    slot->tag_high = envelope.high;
+    memcpy(slot->bytes, data, SHM_INLINE_BYTES);
+    publish_control(link, slot, control);
+    preown_in_burst(link);
     return true;
 }
 
@@ -98,37 +143,26 @@ NOINLINE void link_copy_to_pool(struct shm_link *link, uint32_t pool_offset, con
     }
 }
 
-/* Reserves @bytes of the pool for an eager message that will take @slots slots.  Returns their
- * offset, or BLOCKS_NO_ROOM. */
-static ALWAYS_INLINE int32_t reserve_eager(struct shm_link *link, uint32_t bytes, uint32_t slots,
-                                           bool is_start)
-{
-    bool is_lone = !link_wrote_last(link);
-
-    if (!has_slots(link, slots))
-        return BLOCKS_NO_ROOM;
-    if (is_start)
-        plan_pool_prefetch(link, is_lone ? bytes : 0);
-    return blocks_reserve(&link->shm->pool, &link->blocks, bytes,
-                          is_lone ? BLOCK_TOP : BLOCK_BOTTOM, link->written + slots);
-}
-
 static bool write_short(struct shm_link *link, struct envelope envelope, const void *data,
                         enum message_kind kind)
 {
-    int32_t pool_offset = reserve_eager(link, envelope.length, 1, true);
+    bool is_burst = link_wrote_last(link);
+
+    if (is_burst && envelope.length <= SHM_SPREAD_BYTES && slots_are_wide(link->out_slots))
+        return write_spread(link, envelope, data, kind);
+    if (!has_slots(link, 1))
+        return false;
+    int32_t pool_offset = blocks_reserve(&link->shm->pool, &link->blocks, envelope.length,
+                                         BLOCK_TOP, link->written + 1);
 
     if (pool_offset == BLOCKS_NO_ROOM)
         return false;
     struct shm_slot *slot = next_slot(link);
-    uint8_t *to = link->shm->segment->pool + pool_offset;
 
-    if (link_wrote_last(link)) {
+    plan_payloads(link, envelope.length + (is_burst ? link->plan.bytes : 0));
+    if (is_burst)
         prefetch_slots_for_write(link);
-        prefetch_lines_for_write((uintptr_t)to + PREFETCH_BYTES,
-                                 MIN(envelope.length, PREFETCH_BYTES));
-    }
-    copy_long(to, data, envelope.length);
+    copy_long(link->shm->segment->pool + pool_offset, data, envelope.length);
     slot->tag_low = envelope.low;
     slot->tag_high = envelope.high;
     slot->pool_offset = pool_offset;
@@ -136,19 +170,27 @@ static bool write_short(struct shm_link *link, struct envelope envelope, const v
     return true;
 }
 
-/* Writes up to a block of an eager message.  Returns the bytes written, 0 if there is no room. */
+/* Writes up to @most bytes of an eager message.  Returns how many, 0 if there is no room. */
 static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, const uint8_t *data,
-                             uint32_t offset, enum message_kind kind)
+                             uint32_t offset, uint32_t most, enum message_kind kind)
 {
     if (envelope.length < STORE_LEAST_BYTES)
         return write_short(link, envelope, data, kind) ? envelope.length : 0;
-    uint32_t length = MIN(envelope.length - offset, SHM_BLOCK_BYTES);
+    uint32_t length = MIN(envelope.length - offset, most);
     uint32_t fragment = fragment_size(link, envelope.length);
+    uint32_t slots = (length + fragment - 1) / fragment;
     bool is_burst = link_wrote_last(link);
-    int32_t pool_offset = reserve_eager(link, length, (length + fragment - 1) / fragment, !offset);
+
+    if (!has_slots(link, slots))
+        return 0;
+    int32_t pool_offset =
+        blocks_reserve(&link->shm->pool, &link->blocks, length, is_burst ? BLOCK_BOTTOM : BLOCK_TOP,
+                       link->written + slots);
 
     if (pool_offset == BLOCKS_NO_ROOM)
         return 0;
+    if (!offset)
+        plan_long_payload(link, is_burst ? 0 : length);
     for (uint32_t done = 0; done < length; done += fragment) {
         uint32_t bytes = MIN(fragment, length - done);
         struct shm_slot *slot = next_slot(link);
@@ -168,22 +210,6 @@ static uint32_t write_pooled(struct shm_link *link, struct envelope envelope, co
     return length;
 }
 
-NOINLINE void link_prefetch_pool(struct shm_link *link)
-{
-    int32_t pool_offset =
-        blocks_make_room(&link->shm->pool, &link->blocks, link->to_prefetch, BLOCK_TOP);
-
-    if (pool_offset == BLOCKS_NO_ROOM) {
-        link->prefetched = link->to_prefetch;
-        return;
-    }
-    uint32_t bytes = MIN(PREFETCH_BYTES, link->to_prefetch - link->prefetched);
-
-    prefetch_lines_for_write((uintptr_t)link->shm->segment->pool + pool_offset + link->prefetched,
-                             bytes);
-    link->prefetched += bytes;
-}
-
 static NOINLINE FLATTEN bool shm_try_send_slow(struct shm_link *link, struct envelope envelope,
                                                const void *data, enum message_kind kind)
 {
@@ -191,7 +217,8 @@ static NOINLINE FLATTEN bool shm_try_send_slow(struct shm_link *link, struct env
         return false;
     if (envelope.length <= SHM_INLINE_BYTES)
         return write_inline(link, envelope, data, kind);
-    return envelope.length <= SHM_BLOCK_BYTES && write_pooled(link, envelope, data, 0, kind);
+    return envelope.length <= SHM_BLOCK_BYTES &&
+           write_pooled(link, envelope, data, 0, SHM_BLOCK_BYTES, kind);
 }
 
 bool shm_try_send(struct peer *peer, struct envelope envelope, const void *data,
@@ -206,16 +233,34 @@ bool shm_try_send(struct peer *peer, struct envelope envelope, const void *data,
     return true;
 }
 
+/* Writes the next part of a queued message that is too long for a slot.  False without room. */
+static bool write_part(struct shm_link *link, struct ptl_msg *msg)
+{
+    struct envelope envelope = ptl_envelope(msg);
+
+    if (unlikely(link->has_reference))
+        return false;
+    uint32_t bytes =
+        write_pooled(link, envelope, msg->buffer, msg->moved, SHM_BLOCK_BYTES, msg->kind);
+
+    if (!bytes && blocks_may_take_small(&link->blocks)) {
+        if (link_write_reference(link, msg))
+            return true;
+        bytes = write_pooled(link, envelope, msg->buffer, msg->moved, SMALL_BLOCK_BYTES, msg->kind);
+    }
+    msg->moved += bytes;
+    return bytes;
+}
+
 bool link_write_eager(struct shm_link *link, struct ptl_msg *msg)
 {
     struct envelope envelope = ptl_envelope(msg);
 
     if (envelope.length > SHM_INLINE_BYTES) {
-        uint32_t bytes = write_pooled(link, envelope, msg->buffer, msg->moved, msg->kind);
+        bool has_written = write_part(link, msg);
 
-        msg->moved += bytes;
         if (msg->moved < envelope.length)
-            return bytes != 0;
+            return has_written;
     } else if (!write_inline(link, envelope, msg->buffer, msg->kind)) {
         return false;
     }

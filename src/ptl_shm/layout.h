@@ -13,31 +13,37 @@
 #include <pthread.h>
 
 enum {
-    SHM_VERSION = 5 | LIBC_FAMILY << 16, /* a segment holds a mutex */
+    SHM_VERSION = 6 | LIBC_FAMILY << 16, /* a segment holds a mutex */
     SHM_MAX_LINKS = 64 * 64,
     SHM_SLOTS = 256,
+    SHM_NARROW_SLOTS = 16,
     SHM_INLINE_BYTES = 48,
     SHM_HALF_BYTES = 16,
+    SHM_TAIL_BYTES = 60,
+    SHM_SPREAD_BYTES = SHM_INLINE_BYTES + 4 * SHM_TAIL_BYTES,
     SHM_BLOCK_BYTES = 32 * KIB,
-    SHM_MOST_BLOCKS = 512,
+    SHM_MOST_BLOCKS = 126, /* with the rings, a peer takes under 4 MiB of address space */
     SHM_LEAST_BLOCKS = 8,
     SHM_APART = 2 * CACHE_LINE, /* CPUs fetch lines in pairs */
 };
 
 /* Slot numbers start just before they wrap, so that every link exercises the wrap. */
-#define SHM_FIRST_SLOT ((uint32_t)-SHM_SLOTS)
+#define SHM_FIRST_SLOT ((uint32_t)-SHM_NARROW_SLOTS)
 
 enum slot_type {
     SLOT_INLINE,    /* a whole eager message, in `bytes` */
+    SLOT_SPREAD,    /* a whole eager message, in `bytes` and in the tails that follow */
     SLOT_SHORT,     /* a whole eager message in the pool, too short to time or to fragment */
     SLOT_EAGER,     /* an eager message of `length`, and its first bytes */
     SLOT_MORE,      /* the next bytes of that message */
+    SLOT_REFERENCE, /* an eager message of `length` at the sender's `address`; see reference.c */
     SLOT_OFFER,     /* offers rendezvous message `id`, of `length`, at the sender's `address` */
     SLOT_GPU_OFFER, /* offers a GPU buffer: the payload is its handle, a struct ptl_export */
     SLOT_ACCEPT,    /* wants `length` bytes of message `id`; unless 0, starts a transfer */
     SLOT_DECLINE,   /* message `id` will never be matched */
     SLOT_CHUNK,     /* the bytes at `offset` of transfer `id`; no bytes means it failed */
-    SLOT_PADDING,   /* fills a second half that got no message */
+    SLOT_PADDING,   /* fills a second half that got no message; or is a struct shm_tail */
+    SLOT_WIDEN,     /* all later slots are among the ring's wide ones */
 };
 
 enum {
@@ -60,7 +66,10 @@ struct shm_slot {
             uint32_t pool_offset; /* of the payload, in the writer's pool */
             uint32_t id;
             uint64_t length;
-            uint64_t offset;
+            union {
+                uint64_t offset;
+                uint8_t first_bytes[8];
+            };
             uint64_t address;
         };
     };
@@ -68,10 +77,22 @@ struct shm_slot {
 
 static_assert(sizeof(struct shm_slot) == CACHE_LINE, "a small message is one cache line");
 
-/* How often the ring has wrapped.  A slot has arrived when its control word shows this lap. */
+/* The slots after a SLOT_SPREAD, which publishes them too. */
+struct shm_tail {
+    _Atomic uint32_t control;
+    uint8_t bytes[SHM_TAIL_BYTES];
+};
+
+static inline uint32_t spread_tails(uint32_t length)
+{
+    return (length - SHM_INLINE_BYTES + SHM_TAIL_BYTES - 1) / SHM_TAIL_BYTES;
+}
+
+/* How often a narrow ring would have wrapped.  A slot has arrived when its control word shows this
+ * lap. */
 static inline uint8_t slot_lap(uint32_t number)
 {
-    return (uint8_t)(number / SHM_SLOTS);
+    return (uint8_t)(number / SHM_NARROW_SLOTS);
 }
 
 /* The control word of slot @number.  @type may include flags. */
@@ -162,25 +183,56 @@ struct shm_ring {
 
     /* Written by the reader, seldom. */
     alignas(SHM_APART) _Atomic bool polled; /* the writer need not set the doorbell */
+    _Atomic bool refuses_references; /* it could not copy the last; `consumed` releases this */
 
     /* Written by the writer. */
     alignas(SHM_APART) _Atomic uint32_t chunked; /* transfers whose buffers the user has back */
     _Atomic bool wants_room;                     /* wake the writer when slots are consumed */
     _Atomic bool closed; /* no more slots, and no buffer may be read; releases the last slot */
 
-    alignas(SHM_APART) struct shm_slot slots[SHM_SLOTS];
+    alignas(SHM_APART) struct shm_slot narrow[SHM_NARROW_SLOTS]; /* until a SLOT_WIDEN */
 };
-
-/* Slot @number.  The order is scrambled so that no hardware prefetcher can follow it: one
- * that ran ahead of the reader would take the lines that the writer is about to fill. */
-static inline struct shm_slot *ring_slot(struct shm_ring *ring, uint32_t number)
-{
-    return &ring->slots[number * (2 * number + 37) % SHM_SLOTS];
-}
 
 struct shm_ring_pair {
     struct shm_ring from_connector, from_listener;
+    alignas(4 * KIB) struct shm_slot wide[2][SHM_SLOTS];
 };
+
+static_assert(offsetof(struct shm_ring_pair, wide) == 4 * KIB, "two narrow rings share a page");
+
+/* The slots that a ring is using. */
+struct slot_array {
+    struct shm_slot *slots;
+    uint32_t mask;
+};
+
+static inline struct slot_array ring_narrow_slots(struct shm_ring *ring)
+{
+    return (struct slot_array){ ring->narrow, SHM_NARROW_SLOTS - 1 };
+}
+
+static inline struct slot_array ring_wide_slots(struct shm_ring_pair *pair,
+                                                const struct shm_ring *ring)
+{
+    return (struct slot_array){ pair->wide[ring == &pair->from_listener], SHM_SLOTS - 1 };
+}
+
+static inline bool slots_are_wide(struct slot_array array)
+{
+    return array.mask == SHM_SLOTS - 1;
+}
+
+/* Slot @number.  The order is scrambled so that no hardware prefetcher can follow it: one
+ * that ran ahead of the reader would take the lines that the writer is about to fill. */
+static ALWAYS_INLINE struct shm_slot *slot_at(struct slot_array array, uint32_t number)
+{
+    return &array.slots[number * (2 * number + 37) & array.mask];
+}
+
+static ALWAYS_INLINE bool slot_has_arrived(const struct shm_slot *slot, uint32_t number)
+{
+    return control_lap(load_relaxed(&slot->control)) == slot_lap(number);
+}
 
 struct shm_segment {
     alignas(SHM_APART) _Atomic bool asleep; /* the peer that clears it sends a wake-up */

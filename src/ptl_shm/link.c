@@ -25,20 +25,22 @@ struct shm_link *link_create(struct shm *shm, struct peer *peer, struct shm_ring
         .out = is_connector ? &rings->from_connector : &rings->from_listener,
         .in = is_connector ? &rings->from_listener : &rings->from_connector,
         .written = SHM_FIRST_SLOT,
-        .writable = SHM_FIRST_SLOT + SHM_SLOTS,
+        .writable = SHM_FIRST_SLOT + SHM_NARROW_SLOTS - 1,
         .read = SHM_FIRST_SLOT,
         .state = LINK_CONNECTING,
         .index = index,
         .rings = rings,
         .epid = peer->epid,
     };
-    link->reading = ring_slot(link->in, link->read);
-    link->written_at_read = link->written;
+    link->out_slots = ring_narrow_slots(link->out);
+    link->in_slots = ring_narrow_slots(link->in);
+    link->reading = slot_at(link->in_slots, link->read);
+    link->written_at_read = link->preowned_until = link->written;
     if (is_connector) {
         store_relaxed(&link->out->consumed, SHM_FIRST_SLOT);
         store_relaxed(&link->in->consumed, SHM_FIRST_SLOT);
     }
-    block_holder_init(&link->blocks, &link->out->consumed);
+    block_holder_init(&shm->pool, &link->blocks, &link->out->consumed);
     list_init(&link->queue);
     list_init(&link->unread);
     list_init(&link->offered);

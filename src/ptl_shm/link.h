@@ -27,10 +27,17 @@ struct shm_process {
     uint64_t inverted_token; /* inverted, so that this copy cannot pass for the token itself */
 };
 
+/* The room in the pool that the next payloads are likely to take, and how much of it is preowned.
+ */
+struct pool_plan {
+    uint32_t bytes, done;
+};
+
 struct shm_link {
     struct peer *peer; /* NULL once LINK_BROKEN */
     struct shm *shm;
     struct shm_ring *out, *in;
+    struct slot_array out_slots, in_slots;
     struct shm_segment *peer_segment;
     uint32_t peer_pool_bytes;
     struct shm_slot *reading;   /* the next slot to read: number `read`, or its second half */
@@ -38,13 +45,18 @@ struct shm_link {
     uint32_t written, writable; /* slot numbers: the next, and the first not known to be free */
     uint32_t read;
     uint32_t written_at_read; /* `written` at the last read; see link_wrote_last() */
+    uint32_t preowned_until;  /* a slot number; see preown.c */
+    uint32_t probe;           /* the slot that read_ahead() is watching */
     struct list queue;        /* sends that have not yet left, in order */
 
     const uint8_t *likely_payload; /* where the peer's next payload is expected, or NULL */
     struct list unread; /* eager sends at LEVEL_ARRIVED; `moved` is the slot after their last */
     struct block_holder blocks;
-    uint32_t prefetched, to_prefetch; /* bytes of the pool, for the next lone payload */
-    struct ptl_msg *arriving;         /* the eager message that SLOT_MORE continues */
+    struct pool_plan plan;
+    bool has_reference; /* the first in `queue` waits for the slots before `reference_end` */
+    uint32_t reference_end;
+    struct ptl_msg *arriving; /* the eager message that SLOT_MORE continues */
+    uint8_t reference_delays; /* times that the reference at `reading` has been put off */
 
     /* Transfers.  A send's is `offered` until the peer accepts it, and then `chunking`.  A
      * receive's is `accepting` until its acceptance is written, and then `fetching`.  Accepted
@@ -80,6 +92,7 @@ struct shm {
     struct ptl_host *host;
     struct list links;
     struct shm_link **by_index; /* SHM_MAX_LINKS entries, NULL where free */
+    unsigned wide_rings;        /* that we write */
     uint64_t next_liveness_check;
     bool may_pull;
     uint64_t token; /* random; see struct shm_process */
@@ -122,6 +135,18 @@ static inline void link_mark_busy(struct shm_link *link)
         list_append(&link->shm->busy, &link->busy);
 }
 
+static ALWAYS_INLINE uint32_t link_free_slots(const struct shm_link *link)
+{
+    return link->writable - link->written;
+}
+
+/* A narrow ring keeps one slot for its SLOT_WIDEN. */
+static inline void link_review_free_slots(struct shm_link *link)
+{
+    link->writable = load_acquire(&link->out->consumed) +
+                     (slots_are_wide(link->out_slots) ? SHM_SLOTS : SHM_NARROW_SLOTS - 1);
+}
+
 /* wake.c */
 
 /* Sets the link's bit in the peer's doorbell. */
@@ -144,16 +169,50 @@ unsigned link_write_pending(struct shm_link *link);
 /* Completes the sends that the peer has read all of, and that waited only for that. */
 unsigned link_retire_read(struct shm_link *link);
 
-/* eager.c */
+/* preown.c */
 
-static ALWAYS_INLINE bool link_has_pool_to_prefetch(const struct shm_link *link)
+enum { LEAST_PREOWNED_BURST = 4, MOST_PREOWNED_SLOTS = SHM_SLOTS / 2 };
+
+/* Each takes a few more lines. */
+void link_preown_slots(struct shm_link *link);
+void link_preown_pool(struct shm_link *link);
+
+static ALWAYS_INLINE uint32_t link_preowned_slots(const struct shm_link *link)
 {
-    return link->prefetched != link->to_prefetch;
+    uint32_t ahead = link->preowned_until - link->written;
+
+    return ahead <= SHM_SLOTS ? ahead : 0;
 }
 
-/* Prefetches a little more of the pool where the next lone payload is likely to go.  That takes the
- * lines from the reader's cache while the link is idle, so that filling them will not miss. */
-void link_prefetch_pool(struct shm_link *link);
+/* For an idle link: prepares to send again what it has sent since it last read.  False if there is
+ * nothing left to do. */
+static ALWAYS_INLINE bool link_preown(struct shm_link *link)
+{
+    uint32_t burst = link->written - link->written_at_read;
+
+    if (unlikely(link->plan.done != link->plan.bytes))
+        link_preown_pool(link);
+    else if (unlikely(burst >= LEAST_PREOWNED_BURST) &&
+             link_preowned_slots(link) < MIN(burst, MOST_PREOWNED_SLOTS))
+        link_preown_slots(link);
+    else
+        return false;
+    return true;
+}
+
+/* reference.c */
+
+enum { MOST_REFERENCE_DELAYS = 32 };
+
+/* For the first in `queue`.  False if it cannot go by reference. */
+bool link_write_reference(struct shm_link *link, struct ptl_msg *msg);
+
+/* With `has_reference`.  False if the reader has yet to come to it. */
+bool link_retire_reference(struct shm_link *link);
+
+/* @slot is a private copy.  False if it is to be presented again. */
+bool link_read_reference(struct shm_link *link, const struct shm_slot *slot,
+                         enum message_kind kind);
 
 /* receive.c */
 
@@ -170,7 +229,7 @@ void link_advance_fetch(struct shm_link *link, struct transfer *transfer, uint64
 
 static ALWAYS_INLINE bool link_has_arrivals(const struct shm_link *link)
 {
-    return control_lap(load_relaxed(&link->reading->control)) == slot_lap(link->read);
+    return slot_has_arrived(link->reading, link->read);
 }
 
 /* Whether we have written since we last read.  If so, a further send is part of a burst, and an
@@ -195,7 +254,7 @@ static ALWAYS_INLINE void link_prefetch_payload(const struct shm_link *link)
 static ALWAYS_INLINE void link_prefetch_next_slot(const struct shm_link *link)
 {
     if (link_wrote_last(link)) {
-        __builtin_prefetch(ring_slot(link->in, link->read + 1));
+        __builtin_prefetch(slot_at(link->in_slots, link->read + 1));
         link_prefetch_payload(link);
     }
 }
@@ -205,6 +264,9 @@ static ALWAYS_INLINE void link_prefetch_next_slot(const struct shm_link *link)
 /* Reads a piece of the first transfer from the sender's memory, if its chunks have stopped. Returns
  * 1 if it did. */
 unsigned link_pull(struct shm_link *link);
+
+/* Reads a buffer that the peer keeps until it has seen us consume a slot.  False if that fails. */
+bool link_pull_whole(struct shm_link *link, void *to, uint64_t from, uint32_t bytes);
 
 /* teardown.c */
 

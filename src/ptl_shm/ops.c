@@ -32,8 +32,10 @@ static struct traffic shm_unacknowledged(const struct peer *peer)
     bool is_half_read = load_relaxed(&link->out->next_slot) % CACHE_LINE;
 
     for (uint32_t number = link->written - count; number != link->written; number++) {
-        struct shm_slot *slot = ring_slot(link->out, number);
+        struct shm_slot *slot = slot_at(link->out_slots, number);
 
+        if (!slot_has_arrived(slot, number)) /* it was written before the ring widened */
+            slot = slot_at(ring_narrow_slots(link->out), number);
         if (!is_half_read)
             count_unread(link, slot, &transfer, &unread);
         is_half_read = false;

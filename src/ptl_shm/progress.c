@@ -91,9 +91,7 @@ unsigned shm_progress(struct transport *transport)
 
         if (link_has_arrivals(link))
             done += link_drain(link);
-        else if (unlikely(link_has_pool_to_prefetch(link)))
-            link_prefetch_pool(link);
-        else
+        else if (!link_preown(link))
             link_prefetch_next_slot(link);
     }
     if (unlikely(load_relaxed(&shm->segment->doorbell_summary)))
@@ -116,9 +114,7 @@ unsigned shm_busy_poll(struct transport *transport, unsigned polls)
         if (link_has_arrivals(link))
             return link_read_one(link);
         link_prefetch_payload(link);
-        if (unlikely(link_has_pool_to_prefetch(link)))
-            link_prefetch_pool(link);
-        else
+        if (!link_preown(link))
             cpu_relax();
     }
     return 0;
@@ -178,6 +174,8 @@ uint64_t shm_prepare_sleep(struct transport *transport, struct pollfd *fds, unsi
 
         if (waits_for_reader(link))
             unsettled |= !atomic_exchange(&link->out->wants_room, true);
+        if (link->reference_delays)
+            link->reference_delays = MOST_REFERENCE_DELAYS;
         may_pull |= link->process.pid && !list_is_empty(&link->fetching) &&
                     transfer_first(&link->fetching)->remote_address;
     }

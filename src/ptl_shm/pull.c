@@ -83,3 +83,12 @@ unsigned link_pull(struct shm_link *link)
     link_wake_peer(link);
     return 1;
 }
+
+bool link_pull_whole(struct shm_link *link, void *to, uint64_t from, uint32_t bytes)
+{
+    if (!link->process.pid || !verify_process(&link->process) ||
+        read_process_memory(&link->process, to, from, bytes) != bytes)
+        return false;
+    atomic_thread_fence(memory_order_acquire);
+    return !load_acquire(&link->in->closed) && link_peer_is_alive(link);
+}

@@ -5,7 +5,7 @@
 
 enum {
     DRAIN_BUDGET = 128,
-    READ_AHEAD = 6,
+    READ_AHEAD = 12,
     CHUNK_WEIGHT = 16, /* so that a link also gets to send while a large message comes in */
 };
 
@@ -56,6 +56,15 @@ static bool read_more(struct shm_link *link, const struct shm_slot *slot, uint32
         return link_mark_corrupt(link);
     ptl_append(&link->arriving, payload_of(link, slot), bytes);
     return true;
+}
+
+static bool read_reference(struct shm_link *link, const struct shm_slot *slot,
+                           enum message_kind kind)
+{
+    if (unlikely(slot->length > UINT32_MAX || slot->length <= sizeof(slot->first_bytes) ||
+                 link->arriving))
+        return link_mark_corrupt(link);
+    return link_read_reference(link, slot, kind);
 }
 
 static struct offer offer_in(const struct shm_slot *slot, enum message_kind kind)
@@ -159,6 +168,11 @@ static unsigned read_descriptor(struct shm_link *link, const struct shm_slot *sl
         return read_eager(link, slot, bytes, kind);
     case SLOT_MORE:
         return read_more(link, slot, bytes);
+    case SLOT_REFERENCE:
+        return read_reference(link, slot, kind);
+    case SLOT_WIDEN:
+        link->in_slots = ring_wide_slots(link->rings, link->in);
+        return 1;
     case SLOT_OFFER:
         return read_offer(link, slot, kind);
     case SLOT_GPU_OFFER:
@@ -171,6 +185,27 @@ static unsigned read_descriptor(struct shm_link *link, const struct shm_slot *sl
     default:
         return link_mark_corrupt(link);
     }
+}
+
+static bool read_spread(struct shm_link *link, const struct shm_slot *slot, uint32_t length,
+                        enum message_kind kind)
+{
+    uint8_t whole[SHM_SPREAD_BYTES];
+    uint32_t number = link->read;
+
+    if (unlikely(length > sizeof(whole)))
+        return link_mark_corrupt(link);
+    memcpy(whole, slot->bytes, SHM_INLINE_BYTES);
+    for (uint32_t at = SHM_INLINE_BYTES; at < length; at += SHM_TAIL_BYTES) {
+        const struct shm_tail *tail = (void *)slot_at(link->in_slots, ++number);
+
+        memcpy(whole + at, tail->bytes, SHM_TAIL_BYTES);
+    }
+    if (!ptl_up_message(link->peer, (struct envelope){ slot->tag_low, slot->tag_high, length },
+                        whole, kind))
+        return false;
+    link->read = number;
+    return true;
 }
 
 /* Returns the slot's share of DRAIN_BUDGET, or 0 if it is invalid or there is no room for it
@@ -189,6 +224,8 @@ static unsigned read_by_type(struct shm_link *link, const struct shm_slot *slot,
     if (type == SLOT_INLINE)
         return ptl_up_message(link->peer, (struct envelope){ slot->tag_low, slot->tag_high, bytes },
                               slot->bytes, kind);
+    if (type == SLOT_SPREAD)
+        return read_spread(link, slot, bytes, kind);
     memcpy(&copy, slot, sizeof(copy));
     atomic_signal_fence(memory_order_seq_cst); /* or the compiler may read the original again */
     return read_descriptor(link, &copy, type, bytes, kind);
@@ -217,27 +254,39 @@ static void wake_writer(struct shm_link *link)
         link_wake_peer(link);
 }
 
+static ALWAYS_INLINE bool has_second_half(const struct shm_slot *slot, uint32_t control)
+{
+    return control_is_half(control) && (uintptr_t)slot % CACHE_LINE == 0;
+}
+
 /* Moves past the slot just read.  Returns false if the next is the second half of the same line. */
 static ALWAYS_INLINE bool advance_read_slot(struct shm_link *link, uint32_t control)
 {
-    if (control_is_half(control) && (uintptr_t)link->reading % CACHE_LINE == 0) {
+    if (has_second_half(link->reading, control)) {
         link->reading = slot_second_half(link->reading);
         return false;
     }
-    link->reading = ring_slot(link->in, ++link->read);
+    link->reading = slot_at(link->in_slots, ++link->read);
     return true;
 }
 
-/* Prefetches READ_AHEAD slots, but only from the second line on, which is the sign of a burst. */
-static ALWAYS_INLINE void prefetch_slots_for_read(struct shm_link *link, uint32_t lines_read)
+/* In a burst, prefetches READ_AHEAD slots at a time, once the one after them has arrived.  To fetch
+ * a slot before it is written would stall the writer, and then the reader would stay on its heels.
+ */
+static ALWAYS_INLINE void read_ahead(struct shm_link *link, uint32_t read)
 {
-    if (unlikely(lines_read <= 2)) {
-        if (lines_read < 2)
-            return;
-        for (unsigned ahead = 1; ahead < READ_AHEAD; ahead++)
-            __builtin_prefetch(ring_slot(link->in, link->read + ahead));
-    }
-    __builtin_prefetch(ring_slot(link->in, link->read + READ_AHEAD));
+    uint32_t lead = link->probe - read;
+
+    if (likely(lead - 2 * READ_AHEAD - 1 < READ_AHEAD))
+        return;
+    if (lead - 1 >= 2 * READ_AHEAD)
+        link->probe = read + READ_AHEAD;
+    if (!slot_has_arrived(slot_at(link->in_slots, link->probe), link->probe))
+        return;
+    for (uint32_t number = link->probe - READ_AHEAD + 1; number != link->probe; number++)
+        __builtin_prefetch(slot_at(link->in_slots, number));
+    link->probe += READ_AHEAD;
+    __builtin_prefetch(slot_at(link->in_slots, link->probe));
 }
 
 /* When the two ends take turns, a small message is likely to get a small reply.  Prefetching the
@@ -247,7 +296,7 @@ static ALWAYS_INLINE void prefetch_reply_slot(struct shm_link *link)
     uint32_t control = load_relaxed(&link->reading->control);
 
     if (link_wrote_last(link) && control_matches(control, link->read, SLOT_INLINE))
-        prefetch_for_write(ring_slot(link->out, link->written));
+        prefetch_for_write(slot_at(link->out_slots, link->written));
 }
 
 /* A next lone payload of the same size would lie just below this one; see enum block_end.  Only
@@ -291,9 +340,36 @@ static ALWAYS_INLINE void release_slots(struct shm_link *link)
     wake_writer(link);
 }
 
+/* Delivers tagged messages that lie in their slots, for as long as each is for the oldest posted
+ * receive.  Returns how many. */
+static NOINLINE FLATTEN unsigned read_run(struct shm_link *link)
+{
+    struct ptl_run run = ptl_up_begin_run(link->peer);
+    struct shm_slot *slot = link->reading;
+    uint32_t read = link->read;
+
+    while (run.count < DRAIN_BUDGET) {
+        uint32_t control = load_acquire(&slot->control), bytes = control_inline_bytes(control);
+
+        if (control_lap(control) != slot_lap(read) || !is_in_line(slot, bytes) ||
+            !ptl_up_continue_run(&run, (struct envelope){ slot->tag_low, slot->tag_high, bytes },
+                                 slot->bytes))
+            break;
+        if (has_second_half(slot, control)) {
+            slot = slot_second_half(slot);
+        } else {
+            slot = slot_at(link->in_slots, ++read);
+            read_ahead(link, read);
+        }
+    }
+    link->reading = slot;
+    link->read = read;
+    ptl_up_end_run(&run);
+    return run.count;
+}
+
 NOINLINE FLATTEN unsigned link_drain(struct shm_link *link)
 {
-    uint32_t first = link->read;
     unsigned spent = 0;
 
     prefetch_reply_slot(link);
@@ -303,6 +379,7 @@ NOINLINE FLATTEN unsigned link_drain(struct shm_link *link)
 
         if (control_lap(control) != slot_lap(link->read))
             break;
+        bool is_burst = spent > 1;
         unsigned weight = likely(spent < DRAIN_BUDGET) ? read_slot(link, slot, control) : 0;
 
         if (unlikely(!weight)) {
@@ -310,10 +387,12 @@ NOINLINE FLATTEN unsigned link_drain(struct shm_link *link)
             break;
         }
         spent += weight;
-        if (advance_read_slot(link, control))
-            prefetch_slots_for_read(link, link->read - first);
+        if (advance_read_slot(link, control) && is_burst)
+            read_ahead(link, link->read);
         if (unlikely(weight > 1))
             store_release(&link->in->consumed, link->read);
+        else if (is_burst && control_inline_bytes(control) <= SHM_INLINE_BYTES)
+            spent += read_run(link);
     }
     if (spent)
         release_slots(link);

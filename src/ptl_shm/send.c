@@ -104,6 +104,7 @@ unsigned link_retire_read(struct shm_link *link)
 {
     unsigned count = retire_fetched(link);
 
+    count += unlikely(link->has_reference) && link_retire_reference(link);
     for (struct ptl_msg *msg; (msg = ptl_first(&link->unread)); count++) {
         if (serial_before(load_acquire(&link->out->consumed), msg->moved))
             break;
@@ -139,6 +140,13 @@ static bool write_chunk(struct shm_link *link, struct transfer *transfer)
         return read == PTL_UNREADABLE && abort_chunking(link, transfer);
     int32_t pool_offset =
         blocks_reserve(&link->shm->pool, &link->blocks, bytes, BLOCK_BOTTOM, link->written + 1);
+
+    if (pool_offset == BLOCKS_NO_ROOM && bytes > SMALL_BLOCK_BYTES &&
+        blocks_may_take_small(&link->blocks)) {
+        bytes = SMALL_BLOCK_BYTES;
+        pool_offset =
+            blocks_reserve(&link->shm->pool, &link->blocks, bytes, BLOCK_BOTTOM, link->written + 1);
+    }
     struct shm_slot *slot = next_slot(link);
 
     if (pool_offset == BLOCKS_NO_ROOM)
@@ -149,7 +157,7 @@ static bool write_chunk(struct shm_link *link, struct transfer *transfer)
     slot->offset = transfer->moved;
     publish_slot(link, slot, SLOT_CHUNK, bytes);
     transfer->moved += bytes;
-    plan_pool_prefetch(link, transfer->moved == wanted ? MIN(wanted, SHM_BLOCK_BYTES) : 0);
+    plan_long_payload(link, transfer->moved == wanted ? MIN(wanted, SHM_BLOCK_BYTES) : 0);
     if (transfer->moved == wanted && !awaits_reader(transfer->msg))
         finish_chunking(link, transfer);
     return true;

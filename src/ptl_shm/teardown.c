@@ -33,7 +33,8 @@ void link_destroy(struct shm_link *link)
     if (link->state != LINK_BROKEN)
         announce_close(link);
     stop_polling(link);
-    blocks_release_all(&shm->pool, &link->blocks);
+    block_holder_fini(&shm->pool, &link->blocks);
+    shm->wide_rings -= slots_are_wide(link->out_slots);
     shm->by_index[link->index] = NULL;
     list_remove(&link->all);
     munmap(link->rings, sizeof(*link->rings));

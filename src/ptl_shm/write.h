@@ -5,12 +5,12 @@
 
 enum { SMALLEST_FRAGMENT = 4 * KIB };
 
+/* widen.c: looks how far the reader has come, and may widen the ring. */
+bool link_find_slots(struct shm_link *link, uint32_t count);
+
 static ALWAYS_INLINE bool has_slots(struct shm_link *link, uint32_t count)
 {
-    if (likely(link->writable - link->written >= count))
-        return true;
-    link->writable = load_acquire(&link->out->consumed) + SHM_SLOTS;
-    return link->writable - link->written >= count;
+    return likely(link_free_slots(link) >= count) || link_find_slots(link, count);
 }
 
 /* The next whole slot, for which has_slots() has found room.  An open half is padded first, so that
@@ -21,7 +21,7 @@ static ALWAYS_INLINE struct shm_slot *next_slot(struct shm_link *link)
         store_release(&link->open_half->control, control_word(link->written - 1, SLOT_PADDING, 0));
         link->open_half = NULL;
     }
-    return ring_slot(link->out, link->written);
+    return slot_at(link->out_slots, link->written);
 }
 
 /* Publishes a slot, and alerts a reader that is not polling.  There is no fence between the store
@@ -50,9 +50,12 @@ static inline bool awaits_reader(const struct ptl_msg *send)
     return send->level == LEVEL_ARRIVED || send->level == LEVEL_DELIVERED;
 }
 
-/* Fragments are small enough that the reader copies one while the writer copies the next. */
+/* Fragments are small enough that a reader who is polling copies one while the writer copies the
+ * next.  A narrow ring has too few slots for that. */
 static inline uint32_t fragment_size(const struct shm_link *link, uint64_t length)
 {
+    if (!slots_are_wide(link->out_slots))
+        return SHM_BLOCK_BYTES;
     uint32_t size = SMALLEST_FRAGMENT
                     << link->stores.non_temporal; /* which end in a costly fence */
 
@@ -66,12 +69,16 @@ static inline bool uses_non_temporal(const struct shm_link *link, uint32_t bytes
     return link->stores.non_temporal && bytes >= STORE_LEAST_BYTES;
 }
 
-/* Tells link_prefetch_pool() to expect a next payload of @bytes, as this one began.  Non-temporal
- * stores bypass the cache, and need no prefetch. */
-static ALWAYS_INLINE void plan_pool_prefetch(struct shm_link *link, uint32_t bytes)
+/* Tells link_preown_pool() to expect @bytes of payloads next time. */
+static ALWAYS_INLINE void plan_payloads(struct shm_link *link, uint32_t bytes)
 {
-    link->to_prefetch = uses_non_temporal(link, bytes) ? 0 : ALIGN_UP(bytes, CACHE_LINE);
-    link->prefetched = 0;
+    link->plan = (struct pool_plan){ ALIGN_UP(MIN(bytes, SHM_BLOCK_BYTES), CACHE_LINE), 0 };
+}
+
+/* Non-temporal stores bypass the cache, and need no line. */
+static ALWAYS_INLINE void plan_long_payload(struct shm_link *link, uint32_t bytes)
+{
+    plan_payloads(link, uses_non_temporal(link, bytes) ? 0 : bytes);
 }
 
 /* eager.c */

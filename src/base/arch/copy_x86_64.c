@@ -75,7 +75,8 @@ static AVX2 size_t copy_non_temporal_avx2(uint8_t *to, const uint8_t *from, size
     return at;
 }
 
-void copy_long(void *restrict to, const void *restrict from, size_t length)
+/* Inlined where the length is known to be short, its memcpy would become `rep movsq`. */
+NOINLINE void copy_long(void *restrict to, const void *restrict from, size_t length)
 {
     if (length >= 2 * STRIDE && __builtin_cpu_supports("avx2"))
         copy_avx2(to, from, length);

@@ -1,0 +1,71 @@
+/* An eager message that gets no large block is sent by reference: its slot has its address, and the
+ * reader copies it from our memory, whether a receive is posted or not.  On a big node that takes
+ * no shared memory, and one copy for two.
+ *
+ * The send stays first in the queue until then.  If the reader could not copy it, the rest follows
+ * through the pool, as it would after a SLOT_EAGER. */
+#include "ptl_shm/write.h"
+
+bool link_write_reference(struct shm_link *link, struct ptl_msg *msg)
+{
+    if (msg->moved || msg->length <= SMALL_BLOCK_BYTES || !link->shm->may_pull ||
+        load_relaxed(&link->out->refuses_references) || !has_slots(link, 1))
+        return false;
+    struct shm_slot *slot = next_slot(link);
+
+    slot->tag_low = msg->tag.low;
+    slot->tag_high = msg->tag.high;
+    slot->length = msg->length;
+    slot->address = (uintptr_t)msg->buffer;
+    memcpy(slot->first_bytes, msg->buffer, sizeof(slot->first_bytes));
+    msg->moved = sizeof(slot->first_bytes);
+    publish_slot(link, slot, type_with_kind(SLOT_REFERENCE, msg->kind), 0);
+    link->has_reference = true;
+    link->reference_end = link->written;
+    return true;
+}
+
+bool link_retire_reference(struct shm_link *link)
+{
+    if (serial_before(load_acquire(&link->out->consumed), link->reference_end))
+        return false;
+    link->has_reference = false;
+    if (!load_relaxed(&link->out->refuses_references))
+        ptl_finish(ptl_first(&link->queue), STATUS_OK);
+    return true;
+}
+
+static void copy_reference(struct shm_link *link, uint64_t address)
+{
+    struct ptl_msg *msg = link->arriving;
+
+    if (msg->wanted > msg->moved &&
+        !link_pull_whole(link, msg->buffer + msg->moved, address + msg->moved,
+                         msg->wanted - msg->moved)) {
+        store_relaxed(&link->in->refuses_references, true);
+        return;
+    }
+    link->arriving = NULL;
+    msg->moved = msg->length;
+    ptl_up_done(msg, STATUS_OK);
+}
+
+/* A receive that is posted within a few passes saves a copy.  Passes are counted, and not time,
+ * because they are far apart where ranks take turns on a CPU. */
+bool link_read_reference(struct shm_link *link, const struct shm_slot *slot, enum message_kind kind)
+{
+    struct envelope envelope = { slot->tag_low, slot->tag_high, slot->length };
+
+    if (link->reference_delays < MOST_REFERENCE_DELAYS &&
+        ptl_up_would_be_unexpected(link->peer, envelope, kind)) {
+        link->reference_delays++;
+        return false;
+    }
+    link->arriving = ptl_up_begin(link->peer, envelope, kind);
+    if (!link->arriving)
+        return false;
+    link->reference_delays = 0;
+    ptl_append(&link->arriving, slot->first_bytes, sizeof(slot->first_bytes));
+    copy_reference(link, slot->address);
+    return true;
+}
