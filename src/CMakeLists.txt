@@ -79,8 +79,8 @@ endif()
 add_layer(ptl USES base SOURCES epid.c peer.c)
 add_layer(ptl_self USES ptl SOURCES self.c)
 add_layer(ptl_shm USES ptl
-  SOURCES address.c blocks.c eager.c handshake.c link.c memory.c ops.c preown.c progress.c pull.c
-    receive.c reference.c send.c shm.c store_choice.c teardown.c wake.c widen.c)
+  SOURCES address.c blocks.c eager.c handshake.c link.c memory.c ops.c preown.c process.c progress.c
+    pull.c receive.c reference.c send.c shm.c store_choice.c teardown.c wake.c widen.c)
 add_layer(ptl_ips/path USES crypto hal
   SOURCES backlog.c checksum.c congestion.c congestion_event.c delay.c faults.c filter.c
     overflow.c pacing.c rails.c replay.c round_trip.c seal.c seal_filter.c)

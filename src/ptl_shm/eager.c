@@ -3,19 +3,16 @@
 #include "ptl_shm/write.h"
 
 enum {
-    NEAR_PREFETCH = 3, /* slots ahead of the writer */
-    FAR_PREFETCH = 8,
+    PREFETCH_SLOTS = 3, /* ahead of the writer */
     LEAST_PREOWNED = 2,
     PREFETCH_BYTES = KIB, /* of the pool, ahead of a burst */
 };
 
-/* In a burst, takes the lines of later slots from the reader's cache, so that their misses overlap.
- * A reader close behind may take a preowned line back, so each is prefetched too.  Not for a lone
- * message, where it would only make the reader miss on its next poll. */
-static ALWAYS_INLINE void prefetch_slots_for_write(struct shm_link *link)
+/* For a burst, whose reader may have taken a preowned line back.  Not for a lone message, where it
+ * would only make the reader miss on its next poll. */
+static ALWAYS_INLINE void prefetch_slot_for_write(struct shm_link *link)
 {
-    prefetch_for_write(slot_at(link->out_slots, link->written + NEAR_PREFETCH));
-    prefetch_for_write(slot_at(link->out_slots, link->written + FAR_PREFETCH));
+    prefetch_for_write(slot_at(link->out_slots, link->written + PREFETCH_SLOTS));
 }
 
 /* After each message of a burst that outlasts what was preowned while the link was idle. */
@@ -40,51 +37,65 @@ static ALWAYS_INLINE void fill_inline(struct shm_slot *slot, struct envelope env
     copy_bytes(slot->bytes, data, envelope.length);
 }
 
-/* Writes up to SHM_HALF_BYTES into the open half, or else into a slot that the caller knows to be
- * free. */
-static ALWAYS_INLINE void write_tiny(struct shm_link *link, struct envelope envelope,
-                                     const void *data, unsigned type)
+static ALWAYS_INLINE void write_second_half(struct shm_link *link, struct envelope envelope,
+                                            const void *data, unsigned type)
 {
     struct shm_slot *slot = link->open_half;
-    uint32_t number = link->written;
 
-    if (slot) {
-        link->open_half = NULL;
-        number--;
-    } else {
-        bool is_burst = link_wrote_last(link);
-
-        slot = slot_at(link->out_slots, number);
-        link->written++;
-        if (is_burst) {
-            prefetch_slots_for_write(link);
-            type |= SLOT_HALF;
-            link->open_half = slot_second_half(slot);
-            store_relaxed(&link->open_half->control,
-                          control_word(number - SHM_SLOTS, SLOT_PADDING, 0));
-        }
-    }
+    link->open_half = NULL;
     fill_inline(slot, envelope, data);
-    publish_control(link, slot, control_word(number, type, envelope.length));
+    publish_control(link, slot, control_word(link->written - 1, type, envelope.length));
+}
+
+static NOINLINE bool write_first_half(struct shm_link *link, struct envelope envelope,
+                                      const void *data, unsigned type)
+{
+    struct shm_slot *slot = next_slot(link);
+
+    if (link_wrote_last(link))
+        prefetch_slot_for_write(link);
+    link->open_half = slot_second_half(slot);
+    store_relaxed(&link->open_half->control,
+                  control_word(link->written - SHM_SLOTS, SLOT_PADDING, 0));
+    fill_inline(slot, envelope, data);
+    publish_slot(link, slot, type | SLOT_HALF, envelope.length);
     preown_in_burst(link);
+    return true;
+}
+
+/* Writes up to SHM_HALF_BYTES, when a slot is free.  Two such messages share a line in a burst.  If
+ * the last burst was of pairs, as to a left and a right neighbour, each pair starts a line. */
+static ALWAYS_INLINE bool write_tiny(struct shm_link *link, struct envelope envelope,
+                                     const void *data, unsigned type)
+{
+    bool starts_pair = ++link->tiny_sent & ~link->last_tiny_sent & 1;
+
+    if (starts_pair || (!link->open_half && link_wrote_last(link)))
+        return write_first_half(link, envelope, data, type);
+    if (link->open_half) {
+        write_second_half(link, envelope, data, type);
+        return true;
+    }
+    struct shm_slot *slot = slot_at(link->out_slots, link->written);
+
+    fill_inline(slot, envelope, data);
+    publish_slot(link, slot, type, envelope.length);
+    return true;
 }
 
 static bool write_inline(struct shm_link *link, struct envelope envelope, const void *data,
                          enum message_kind kind)
 {
     unsigned type = type_with_kind(SLOT_INLINE, kind);
-    bool is_tiny = envelope.length <= SHM_HALF_BYTES;
 
-    if (!(is_tiny && link->open_half) && !has_slots(link, 1))
+    if (!has_slots(link, 1))
         return false;
-    if (is_tiny) {
-        write_tiny(link, envelope, data, type);
-        return true;
-    }
+    if (envelope.length <= SHM_HALF_BYTES)
+        return write_tiny(link, envelope, data, type);
     struct shm_slot *slot = next_slot(link);
 
     if (link_wrote_last(link))
-        prefetch_slots_for_write(link);
+        prefetch_slot_for_write(link);
     fill_inline(slot, envelope, data);
     publish_slot(link, slot, type, envelope.length);
     preown_in_burst(link);
@@ -95,7 +106,7 @@ static void write_tail(struct shm_link *link, const uint8_t *data, uint32_t left
 {
     struct shm_tail *tail = (void *)slot_at(link->out_slots, link->written);
 
-    prefetch_slots_for_write(link);
+    prefetch_slot_for_write(link);
     if (left >= SHM_TAIL_BYTES)
         memcpy(tail->bytes, data, SHM_TAIL_BYTES);
     else
@@ -113,7 +124,7 @@ static bool write_spread(struct shm_link *link, struct envelope envelope, const 
     uint32_t control =
         control_word(link->written, type_with_kind(SLOT_SPREAD, kind), envelope.length);
 
-    prefetch_slots_for_write(link);
+    prefetch_slot_for_write(link);
     link->written++;
     for (uint32_t at = SHM_INLINE_BYTES; at < envelope.length; at += SHM_TAIL_BYTES)
         write_tail(link, data + at, envelope.length - at);
@@ -161,7 +172,7 @@ static bool write_short(struct shm_link *link, struct envelope envelope, const v
 
     plan_payloads(link, envelope.length + (is_burst ? link->plan.bytes : 0));
     if (is_burst)
-        prefetch_slots_for_write(link);
+        prefetch_slot_for_write(link);
     copy_long(link->shm->segment->pool + pool_offset, data, envelope.length);
     slot->tag_low = envelope.low;
     slot->tag_high = envelope.high;
@@ -229,8 +240,7 @@ bool shm_try_send(struct peer *peer, struct envelope envelope, const void *data,
     if (unlikely(envelope.length > SHM_HALF_BYTES) || unlikely(kind != KIND_TAGGED) ||
         unlikely(!list_is_empty(&link->queue)) || unlikely(link->written == link->writable))
         return shm_try_send_slow(link, envelope, data, kind);
-    write_tiny(link, envelope, data, SLOT_INLINE);
-    return true;
+    return write_tiny(link, envelope, data, SLOT_INLINE);
 }
 
 /* Writes the next part of a queued message that is too long for a slot.  False without room. */

@@ -22,7 +22,7 @@ enum {
     SHM_TAIL_BYTES = 60,
     SHM_SPREAD_BYTES = SHM_INLINE_BYTES + 4 * SHM_TAIL_BYTES,
     SHM_BLOCK_BYTES = 32 * KIB,
-    SHM_MOST_BLOCKS = 126, /* with the rings, a peer takes under 4 MiB of address space */
+    SHM_MOST_BLOCKS = 126,
     SHM_LEAST_BLOCKS = 8,
     SHM_APART = 2 * CACHE_LINE, /* CPUs fetch lines in pairs */
 };
@@ -146,12 +146,6 @@ static ALWAYS_INLINE uint32_t control_inline_bytes(uint32_t control)
     return rest >> 16 | rest << 16;
 }
 
-/* Tests the lap of slot @number, the type and the flags in one comparison. */
-static ALWAYS_INLINE bool control_matches(uint32_t control, uint32_t number, unsigned type)
-{
-    return (uint16_t)control == (uint16_t)control_word(number, type, 0);
-}
-
 static inline struct shm_slot *slot_second_half(struct shm_slot *slot)
 {
     return (struct shm_slot *)(void *)&slot->bytes[SHM_HALF_BYTES];
@@ -247,6 +241,11 @@ struct shm_segment {
 
     alignas(4 * KIB) uint8_t pool[]; /* as many blocks as the owner's `ulimit -f` allows */
 };
+
+static_assert(sizeof(struct shm_segment) + SHM_MOST_BLOCKS * SHM_BLOCK_BYTES +
+                      sizeof(struct shm_ring_pair) <=
+                  4 * MIB,
+              "the address space that a peer takes");
 
 static inline size_t shm_segment_size(uint32_t pool_bytes)
 {

@@ -27,6 +27,7 @@ struct shm_link *link_create(struct shm *shm, struct peer *peer, struct shm_ring
         .written = SHM_FIRST_SLOT,
         .writable = SHM_FIRST_SLOT + SHM_NARROW_SLOTS - 1,
         .read = SHM_FIRST_SLOT,
+        .last_tiny_sent = 1,
         .state = LINK_CONNECTING,
         .index = index,
         .rings = rings,

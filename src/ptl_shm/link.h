@@ -18,7 +18,7 @@ enum link_state {
     LINK_BROKEN,  /* we broke it, and the peer may still be reading our blocks */
 };
 
-/* The peer's process, from which link_pull() reads.  Some sandboxes report a wrong pid, so the pid
+/* The peer's process, whose memory we read.  Some sandboxes report a wrong pid, so the pid
  * is trusted only once the peer's random token has been read from that process. */
 struct shm_process {
     pid_t pid; /* 0 if its memory cannot be read */
@@ -45,6 +45,8 @@ struct shm_link {
     uint32_t written, writable; /* slot numbers: the next, and the first not known to be free */
     uint32_t read;
     uint32_t written_at_read; /* `written` at the last read; see link_wrote_last() */
+    uint32_t tiny_sent;       /* since the last read */
+    uint32_t last_tiny_sent;  /* in the last burst that had any */
     uint32_t preowned_until;  /* a slot number; see preown.c */
     uint32_t probe;           /* the slot that read_ahead() is watching */
     struct list queue;        /* sends that have not yet left, in order */
@@ -216,7 +218,7 @@ bool link_read_reference(struct shm_link *link, const struct shm_slot *slot,
 
 /* receive.c */
 
-/* Reads the slots that have arrived, within a budget.  Returns how much of it was spent. */
+/* After link_has_arrivals(): reads slots within a budget.  Returns how much of it was spent. */
 unsigned link_drain(struct shm_link *link);
 
 /* Reads one slot, after link_has_arrivals().  It leaves the next alone, which may be a cache
@@ -230,6 +232,11 @@ void link_advance_fetch(struct shm_link *link, struct transfer *transfer, uint64
 static ALWAYS_INLINE bool link_has_arrivals(const struct shm_link *link)
 {
     return slot_has_arrived(link->reading, link->read);
+}
+
+static inline unsigned link_drain_any(struct shm_link *link)
+{
+    return link_has_arrivals(link) ? link_drain(link) : 0;
 }
 
 /* Whether we have written since we last read.  If so, a further send is part of a burst, and an
@@ -259,14 +266,17 @@ static ALWAYS_INLINE void link_prefetch_next_slot(const struct shm_link *link)
     }
 }
 
+/* process.c */
+
+/* Whether its memory can be read. */
+bool process_verify(struct shm_process *process);
+ssize_t process_read(const struct shm_process *process, void *to, uint64_t from, size_t bytes);
+
 /* pull.c */
 
 /* Reads a piece of the first transfer from the sender's memory, if its chunks have stopped. Returns
  * 1 if it did. */
 unsigned link_pull(struct shm_link *link);
-
-/* Reads a buffer that the peer keeps until it has seen us consume a slot.  False if that fails. */
-bool link_pull_whole(struct shm_link *link, void *to, uint64_t from, uint32_t bytes);
 
 /* teardown.c */
 

@@ -31,7 +31,7 @@ static unsigned progress_signalled_link(struct shm_link *link)
     if (link->state == LINK_BROKEN)
         return 0;
     start_polling(link);
-    return link_drain(link);
+    return link_drain_any(link);
 }
 
 static NOINLINE unsigned scan_doorbell(struct shm *shm)
@@ -59,7 +59,7 @@ static unsigned progress_busy_link(struct shm_link *link)
 {
     if (link->state != LINK_UP || load_acquire(&link->in->closed))
         return link_reap(link) || link->state == LINK_BROKEN;
-    unsigned done = link_drain(link);
+    unsigned done = link_drain_any(link);
 
     done += link_write_pending(link);
     done += link_pull(link);

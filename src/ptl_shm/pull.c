@@ -4,7 +4,6 @@
 #include "ptl_shm/link.h"
 
 #include <errno.h>
-#include <sys/uio.h>
 
 enum {
     PULL_AFTER = 20 * MICROSECOND,
@@ -27,28 +26,6 @@ static bool sender_holds_buffer(const struct shm_link *link)
            !load_acquire(&link->in->closed);
 }
 
-static ssize_t read_process_memory(const struct shm_process *process, void *to, uint64_t from,
-                                   size_t bytes)
-{
-    struct iovec local = { to, bytes }, remote = { (void *)(uintptr_t)from, bytes };
-
-    return process_vm_readv(process->pid, &local, 1, &remote, 1, 0);
-}
-
-static bool verify_process(struct shm_process *process)
-{
-    uint64_t token;
-
-    if (process->is_verified)
-        return true;
-    process->is_verified = read_process_memory(process, &token, process->token_address,
-                                               sizeof(token)) == sizeof(token) &&
-                           ~token == process->inverted_token;
-    if (!process->is_verified)
-        process->pid = 0;
-    return process->is_verified;
-}
-
 /* The sender may finish the transfer at any moment, and its user then reuse the buffer.  So what
  * was read counts only if the sender still holds the buffer afterwards; otherwise chunks will
  * overwrite it. */
@@ -59,11 +36,11 @@ unsigned link_pull(struct shm_link *link)
     if (!transfer)
         link->stalled_since = 0;
     if (!transfer || !transfer->remote_address || !link->process.pid || !fetch_has_stalled(link) ||
-        !sender_holds_buffer(link) || !verify_process(&link->process))
+        !sender_holds_buffer(link) || !process_verify(&link->process))
         return 0;
-    ssize_t got = read_process_memory(&link->process, transfer_data(transfer, transfer->moved),
-                                      transfer->remote_address + transfer->moved,
-                                      MIN(transfer->wanted - transfer->moved, PULL_BYTES));
+    ssize_t got = process_read(&link->process, transfer_data(transfer, transfer->moved),
+                               transfer->remote_address + transfer->moved,
+                               MIN(transfer->wanted - transfer->moved, PULL_BYTES));
 
     atomic_thread_fence(memory_order_acquire);
     if (!sender_holds_buffer(link))
@@ -82,13 +59,4 @@ unsigned link_pull(struct shm_link *link)
     link_set_doorbell(link);
     link_wake_peer(link);
     return 1;
-}
-
-bool link_pull_whole(struct shm_link *link, void *to, uint64_t from, uint32_t bytes)
-{
-    if (!link->process.pid || !verify_process(&link->process) ||
-        read_process_memory(&link->process, to, from, bytes) != bytes)
-        return false;
-    atomic_thread_fence(memory_order_acquire);
-    return !load_acquire(&link->in->closed) && link_peer_is_alive(link);
 }

@@ -291,11 +291,9 @@ static ALWAYS_INLINE void read_ahead(struct shm_link *link, uint32_t read)
 
 /* When the two ends take turns, a small message is likely to get a small reply.  Prefetching the
  * reply's slot for writing now overlaps that miss with the caller's own work. */
-static ALWAYS_INLINE void prefetch_reply_slot(struct shm_link *link)
+static ALWAYS_INLINE void prefetch_reply_slot(struct shm_link *link, uint32_t control)
 {
-    uint32_t control = load_relaxed(&link->reading->control);
-
-    if (link_wrote_last(link) && control_matches(control, link->read, SLOT_INLINE))
+    if (link_wrote_last(link) && control_type_and_flags(control) == SLOT_INLINE)
         prefetch_for_write(slot_at(link->out_slots, link->written));
 }
 
@@ -334,6 +332,9 @@ static ALWAYS_INLINE unsigned read_slot(struct shm_link *link, const struct shm_
 
 static ALWAYS_INLINE void release_slots(struct shm_link *link)
 {
+    if (link->tiny_sent)
+        link->last_tiny_sent = link->tiny_sent;
+    link->tiny_sent = 0;
     link->written_at_read = link->written;
     store_relaxed(&link->in->next_slot, (uintptr_t)link->reading);
     store_release(&link->in->consumed, link->read);
@@ -368,18 +369,16 @@ static NOINLINE FLATTEN unsigned read_run(struct shm_link *link)
     return run.count;
 }
 
-NOINLINE FLATTEN unsigned link_drain(struct shm_link *link)
+/* Goes on after the first slot, whose weight is @spent. */
+static NOINLINE FLATTEN unsigned drain_burst(struct shm_link *link, unsigned spent)
 {
-    unsigned spent = 0;
-
-    prefetch_reply_slot(link);
     for (;;) {
         const struct shm_slot *slot = link->reading;
         uint32_t control = load_acquire(&slot->control);
 
         if (control_lap(control) != slot_lap(link->read))
             break;
-        bool is_burst = spent > 1;
+        bool is_long = spent > 1;
         unsigned weight = likely(spent < DRAIN_BUDGET) ? read_slot(link, slot, control) : 0;
 
         if (unlikely(!weight)) {
@@ -387,26 +386,41 @@ NOINLINE FLATTEN unsigned link_drain(struct shm_link *link)
             break;
         }
         spent += weight;
-        if (advance_read_slot(link, control) && is_burst)
+        if (advance_read_slot(link, control) && is_long)
             read_ahead(link, link->read);
         if (unlikely(weight > 1))
             store_release(&link->in->consumed, link->read);
-        else if (is_burst && control_inline_bytes(control) <= SHM_INLINE_BYTES)
+        else if (is_long && control_inline_bytes(control) <= SHM_INLINE_BYTES)
             spent += read_run(link);
     }
-    if (spent)
-        release_slots(link);
+    release_slots(link);
     return spent;
+}
+
+static ALWAYS_INLINE unsigned read_first(struct shm_link *link, bool may_go_on)
+{
+    uint32_t control = load_acquire(&link->reading->control);
+
+    prefetch_reply_slot(link, control);
+    unsigned weight = read_slot(link, link->reading, control);
+
+    if (unlikely(!weight)) {
+        link_mark_busy(link);
+        return 0;
+    }
+    advance_read_slot(link, control);
+    if (may_go_on && link_has_arrivals(link))
+        return drain_burst(link, weight);
+    release_slots(link);
+    return weight;
+}
+
+NOINLINE FLATTEN unsigned link_drain(struct shm_link *link)
+{
+    return read_first(link, true);
 }
 
 FLATTEN unsigned link_read_one(struct shm_link *link)
 {
-    uint32_t control = load_acquire(&link->reading->control);
-
-    prefetch_reply_slot(link);
-    if (unlikely(!read_slot(link, link->reading, control)))
-        return 0;
-    advance_read_slot(link, control);
-    release_slots(link);
-    return 1;
+    return read_first(link, false);
 }

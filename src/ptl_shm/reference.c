@@ -35,13 +35,22 @@ bool link_retire_reference(struct shm_link *link)
     return true;
 }
 
+/* What was read counts only if the sender still holds the buffer afterwards. */
+static bool read_from_sender(struct shm_link *link, void *to, uint64_t from, uint32_t bytes)
+{
+    if (!process_verify(&link->process) || process_read(&link->process, to, from, bytes) != bytes)
+        return false;
+    atomic_thread_fence(memory_order_acquire);
+    return !load_acquire(&link->in->closed) && link_peer_is_alive(link);
+}
+
 static void copy_reference(struct shm_link *link, uint64_t address)
 {
     struct ptl_msg *msg = link->arriving;
 
     if (msg->wanted > msg->moved &&
-        !link_pull_whole(link, msg->buffer + msg->moved, address + msg->moved,
-                         msg->wanted - msg->moved)) {
+        !read_from_sender(link, msg->buffer + msg->moved, address + msg->moved,
+                          msg->wanted - msg->moved)) {
         store_relaxed(&link->in->refuses_references, true);
         return;
     }
@@ -56,7 +65,7 @@ bool link_read_reference(struct shm_link *link, const struct shm_slot *slot, enu
 {
     struct envelope envelope = { slot->tag_low, slot->tag_high, slot->length };
 
-    if (link->reference_delays < MOST_REFERENCE_DELAYS &&
+    if (link->state == LINK_UP && link->reference_delays < MOST_REFERENCE_DELAYS &&
         ptl_up_would_be_unexpected(link->peer, envelope, kind)) {
         link->reference_delays++;
         return false;

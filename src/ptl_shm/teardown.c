@@ -88,7 +88,7 @@ bool link_reap(struct shm_link *link)
         return false;
     if (link->state != LINK_BROKEN) {
         link->state = LINK_ENDING;
-        while (link_drain(link))
+        while (link_drain_any(link))
             continue;
         if (link_has_arrivals(link))
             return false; /* no room for them yet; the link is busy, and will be reaped again */

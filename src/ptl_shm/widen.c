@@ -10,8 +10,10 @@ static void widen(struct shm_link *link)
     struct shm_slot *last = next_slot(link);
     struct slot_array wide = ring_wide_slots(link->rings, link->out);
 
-    for (uint32_t number = link->written + 1 - SHM_SLOTS; number != link->written + 1; number++)
-        store_relaxed(&slot_at(wide, number)->control, control_word(number, SLOT_PADDING, 0));
+    /* This lap is that of no slot which is unread, or in the next round. */
+    for (uint32_t i = 0; i < SHM_SLOTS; i++)
+        store_relaxed(&wide.slots[i].control,
+                      control_word(link->written - SHM_SLOTS, SLOT_PADDING, 0));
     publish_slot(link, last, SLOT_WIDEN, 0);
     link->out_slots = wide;
     link->shm->wide_rings++;

@@ -6,7 +6,7 @@
 #include <string.h>
 
 enum {
-    RINGS = 40,
+    RINGS = 128,
     STEPS = 30000,
     POOL_BYTES = SHM_MOST_BLOCKS * SHM_BLOCK_BYTES,
     MAX_TRIES = RINGS
@@ -32,7 +32,7 @@ static int reset(void **state)
     memset(line_is_unread, 0, sizeof(line_is_unread));
     for (unsigned i = 0; i < RINGS; i++) {
         rings[i].consumed = rings[i].written = SHM_FIRST_SLOT;
-        block_holder_init(&rings[i].holder, &rings[i].consumed);
+        block_holder_init(&pool, &rings[i].holder, &rings[i].consumed);
     }
     return 0;
 }
@@ -67,10 +67,16 @@ static void read_slots(struct ring *ring, uint32_t most)
     }
 }
 
+/* As a link does: a payload that gets no large block is cut to fit a small one. */
+static bool write_some(struct ring *ring, uint32_t bytes)
+{
+    return write_slot(ring, bytes) || write_slot(ring, MIN(bytes, SMALL_BLOCK_BYTES));
+}
+
 /* A refusal may only mean that the search for free blocks has not yet come round. */
 static void write_soon(struct ring *ring, uint32_t bytes)
 {
-    for (unsigned tries = 0; !write_slot(ring, bytes); tries++)
+    for (unsigned tries = 0; !write_some(ring, bytes); tries++)
         assert_true(tries < MAX_TRIES);
 }
 
@@ -81,15 +87,16 @@ static void blocks__never_overlap_what_is_unread(void **state)
 
     (void)state;
     for (unsigned step = 0; step < STEPS; step++) {
-        struct ring *ring = &rings[random_below(&random, 1 + step / 500 % RINGS)];
+        struct ring *ring = &rings[random_below(&random, 1 + step / 200 % RINGS)];
         uint32_t action = random_below(&random, 100);
 
         if (action == 0) {
             read_slots(ring, SHM_SLOTS);
-            blocks_release_all(&pool, &ring->holder);
+            block_holder_fini(&pool, &ring->holder);
+            block_holder_init(&pool, &ring->holder, &ring->consumed);
         } else if (action < 10) {
-            blocks_make_room(&pool, &ring->holder, random_below(&random, SHM_BLOCK_BYTES) + 1,
-                             BLOCK_TOP);
+            blocks_make_room(&pool, &ring->holder, BLOCK_LARGE,
+                             random_below(&random, SHM_BLOCK_BYTES) + 1, BLOCK_TOP);
         } else if (action < 35) {
             read_slots(ring, random_below(&random, 32));
         } else {
@@ -99,7 +106,7 @@ static void blocks__never_overlap_what_is_unread(void **state)
                 if (ring->consumed == ring->written)
                     write_soon(ring, bytes);
                 else
-                    write_slot(ring, bytes);
+                    write_some(ring, bytes);
             }
         }
     }
@@ -110,7 +117,7 @@ static void blocks__stopped_readers_hold_up_nobody_else(void **state)
     (void)state;
     for (unsigned i = 1; i < RINGS; i++) {
         write_soon(&rings[i], SHM_BLOCK_BYTES);
-        while (write_slot(&rings[i], SHM_BLOCK_BYTES))
+        while (write_some(&rings[i], SHM_BLOCK_BYTES))
             continue;
     }
     for (unsigned i = 0; i < 4 * SHM_MOST_BLOCKS; i++) {
@@ -127,9 +134,32 @@ static void blocks__come_back_after_billions_of_small_messages(void **state)
     for (unsigned round = 0; round < 2 * SHM_MOST_BLOCKS; round++) {
         write_soon(ring, SHM_BLOCK_BYTES);
         read_slots(ring, 1);
-        assert_int_equal(ring->holder.held.count, 1);
+        assert_int_equal(ring->holder.shares[BLOCK_LARGE].held.count, 1);
         ring->consumed = ring->written += UINT32_C(3) << 30;
     }
+}
+
+/* Each reader is a round behind.  What gets no block would go by reference. */
+static void blocks__an_all_to_all_touches_little_of_the_pool(void **state)
+{
+    (void)state;
+    for (unsigned step = 0; step < 100 * RINGS; step++) {
+        struct ring *ring = &rings[step % RINGS];
+
+        write_slot(ring, step / RINGS % 4 ? 24 * KIB : KIB);
+        read_slots(ring, ring->written - ring->consumed > 1);
+    }
+    assert_in_range(pool.tiers[BLOCK_LARGE].touched * SHM_BLOCK_BYTES +
+                        pool.tiers[BLOCK_SMALL].touched * SMALL_BLOCK_BYTES,
+                    1, MIB + MIB / 4);
+}
+
+static void blocks__a_stream_in_a_crowd_gets_as_many_as_alone(void **state)
+{
+    (void)state;
+    while (write_slot(&rings[0], SHM_BLOCK_BYTES))
+        continue;
+    assert_int_equal(rings[0].written - rings[0].consumed, SHM_MOST_BLOCKS / 2 * 3 / 4);
 }
 
 int main(void)
@@ -138,6 +168,8 @@ int main(void)
         cmocka_unit_test_setup(blocks__never_overlap_what_is_unread, reset),
         cmocka_unit_test_setup(blocks__stopped_readers_hold_up_nobody_else, reset),
         cmocka_unit_test_setup(blocks__come_back_after_billions_of_small_messages, reset),
+        cmocka_unit_test_setup(blocks__an_all_to_all_touches_little_of_the_pool, reset),
+        cmocka_unit_test_setup(blocks__a_stream_in_a_crowd_gets_as_many_as_alone, reset),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,250 +1,16 @@
-/* Endpoints of the shared memory transport in one thread, so that the test owns the schedule. */
-#include "support/unit.h"
+/* The shared memory transport: order, wake-ups, levels of completion, and the end of a link. */
+#include "support/shm_rig.h"
 
-#include "../support/tagged.h"
-#include "base/system.h"
-#include "ptl_shm/write.h"
-
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-enum { EAGER_LIMIT = 80 * KIB, LONGEST = 700 * KIB, IN_FLIGHT = 400, STEPS = 4000, TAG_HIGH = 3 };
-
-#define DEADLINE (100 * SECOND)
-
-struct node {
-    struct mq mq;
-    struct transport *shm;
-    struct peer *peer;
-    uint32_t sent, posted; /* each message is tagged with its number */
-    unsigned sending, receiving;
-    unsigned delivered, failed;
-};
-
-static uint8_t source[2 * LONGEST];
-static struct node nodes[2];
-static uint64_t random_state;
-static bool may_fail;
-
-static uint32_t below(uint32_t bound)
-{
-    return random_below(&random_state, bound);
-}
-
-static int fill_source(void **state)
-{
-    (void)state;
-    for (size_t i = 0; i < sizeof(source); i++)
-        source[i] = 1 + below(UINT8_MAX);
-    return 0;
-}
-
-static void open_node(struct node *node, uint32_t kassist)
-{
-    static const uuid_t job_key = { 1 };
-    struct config config;
-    struct failure why;
-
-    config_preset(&config);
-    config.kassist = kassist;
-    config.shm_eager_limit = EAGER_LIMIT;
-    config.unexpected_mib = 1;
-    *node = (struct node){ 0 };
-    mq_init(&node->mq, &config, job_key, 1);
-    node->mq.host.quota_grant = 256 * KIB;
-    node->mq.host.epid = epid_make(EPID_LOCAL, system_random(), system_random());
-    assert_int_equal(shm_open_transport(&node->mq.host, &config, &node->shm, &why), STATUS_OK);
-    node->shm->ops->thread_started(node->shm);
-}
-
-static void close_node(struct node *node)
-{
-    node->shm->ops->thread_stopping(node->shm);
-    node->shm->ops->close(node->shm);
-    mq_begin_closing(&node->mq);
-    assert_int_equal(pool_count_used(&node->mq.requests), 0);
-    mq_fini(&node->mq);
-}
-
-/* Either end connects, or both do. */
-static void connect_nodes(void)
-{
-    struct failure why;
-
-    for (unsigned i = 0; i < 2; i++) {
-        nodes[i].peer = peer_get(&nodes[i].mq.host, nodes[!i].mq.host.epid);
-        nodes[i].peer->connects = 1;
-        peer_set_idle(nodes[i].peer);
-    }
-    for (unsigned step = 0; nodes[0].peer->state != PEER_UP || nodes[1].peer->state != PEER_UP;
-         step++) {
-        struct node *node = &nodes[below(2)];
-
-        assert_true(step < 1000);
-        assert_int_not_equal(node->peer->state, PEER_DOWN);
-        if (node->peer->state == PEER_IDLE && below(2))
-            assert_int_equal(shm_connect(node->shm, node->peer, NULL, &why), STATUS_OK);
-        else
-            shm_accept_handshakes(node->shm);
-    }
-}
-
-/* In runs of one class, so that rings fill with small messages too. */
-static uint32_t length_of(uint32_t number)
-{
-    static const uint32_t longest[] = { 17, 17, 17, 64, 64, 300, 9 * KIB, 100 * KIB };
-    uint64_t draw = mix64(number + 1);
-
-    return (draw >> 8) % (draw % 41 ? longest[mix64(number / 50) % ARRAY_SIZE(longest)] : LONGEST);
-}
-
-static const uint8_t *data_of(uint32_t number)
-{
-    return source + mix64(number) % LONGEST;
-}
-
-static void start_send(struct node *node)
-{
-    uint32_t number = node->sent++, length = length_of(number);
-    uint8_t *buffer = malloc(length + 1);
-
-    memcpy(buffer, data_of(number), length);
-    send_tagged(node->peer, (struct envelope){ number, TAG_HIGH, length }, buffer, !below(30),
-                buffer);
-    node->sending++;
-}
-
-/* It accepts any tag, so a message out of order shows. */
-static void start_receive(struct node *node)
-{
-    uint32_t number = node->posted++;
-    uint32_t room = below(10) ? length_of(number) : below(length_of(number) + 1);
-
-    receive_tagged(&node->mq, (struct pattern){ .source = node->peer }, calloc(room + 1, 1), room,
-                   (void *)(uintptr_t)number);
-    node->receiving++;
-}
-
-static void check_received(const struct ptl_msg *msg)
-{
-    uint32_t number = (uintptr_t)msg->context, length = length_of(number);
-
-    assert_int_equal(msg->status, msg->capacity < length ? STATUS_TRUNCATED : STATUS_OK);
-    assert_int_equal(msg->tag.low, number);
-    assert_int_equal(msg->tag.high, TAG_HIGH);
-    assert_int_equal(msg->length, length);
-    assert_int_equal(memcmp(msg->buffer, data_of(number), msg->capacity), 0);
-    assert_int_equal(msg->buffer[msg->capacity], 0);
-}
-
-/* A send's buffer is overwritten the moment that it is the user's again. */
-static void reap(struct node *node)
-{
-    while (!list_is_empty(&node->mq.completed)) {
-        struct request *request = request_at(list_pop(&node->mq.completed));
-        struct ptl_msg *msg = &request->msg;
-        bool failed = may_fail && msg->status == STATUS_UNREACHABLE;
-
-        if (request->msg.is_send) {
-            assert_true(failed || msg->status == STATUS_OK);
-            explicit_bzero(msg->context, msg->length);
-            node->sending--;
-        } else {
-            if (!failed)
-                check_received(msg);
-            node->delivered += !failed;
-            node->receiving--;
-        }
-        node->failed += failed;
-        free(msg->buffer);
-        mq_free_request(request);
-    }
-}
-
-static void make_pass(struct node *node)
-{
-    shm_progress(node->shm);
-    mq_progress(&node->mq, false);
-}
-
-static void act(struct node *node)
-{
-    uint32_t action = below(20), burst = below(4) ? 1 : below(100);
-
-    if (action < 3) {
-        while (burst-- && node->sending < IN_FLIGHT)
-            start_send(node);
-    } else if (action < 6) {
-        while (burst-- && node->receiving < IN_FLIGHT)
-            start_receive(node);
-    } else if (action == 6) {
-        shm_housekeep(node->shm, 0);
-    } else {
-        make_pass(node);
-    }
-    reap(node);
-}
-
-/* One end runs for a while, and then the other: long turns fill rings and stall transfers. */
-static void run_traffic(unsigned steps)
-{
-    for (unsigned step = 0; step < steps;) {
-        struct node *node = &nodes[below(2)];
-
-        for (unsigned turn = below(8) ? 1 : below(100); turn; turn--, step++)
-            act(node);
-    }
-}
-
-static bool is_settled(const struct node *node)
-{
-    return !node->sending && !node->receiving && !node->peer->copies;
-}
-
-static void settle(void)
-{
-    uint64_t deadline = clock_now() + DEADLINE;
-
-    for (unsigned i = 0; i < 2; i++) {
-        while (nodes[i].posted < nodes[!i].sent)
-            start_receive(&nodes[i]);
-        while (nodes[!i].sent < nodes[i].posted)
-            start_send(&nodes[!i]);
-    }
-    do {
-        for (unsigned i = 0; i < 2; i++) {
-            make_pass(&nodes[i]);
-            reap(&nodes[i]);
-        }
-        assert_true(clock_now() < deadline);
-    } while (!is_settled(&nodes[0]) || !is_settled(&nodes[1]));
-}
-
-static void open_pair(uint64_t seed, uint32_t kassist, bool failures_allowed)
-{
-    random_state = seed;
-    may_fail = failures_allowed;
-    open_node(&nodes[0], kassist);
-    open_node(&nodes[1], kassist);
-    connect_nodes();
-}
-
-static void close_pair(void)
-{
-    close_node(&nodes[0]);
-    close_node(&nodes[1]);
-}
 
 static void shm__delivers_in_order_under_any_schedule(void **state)
 {
     (void)state;
-    for (unsigned pulling = 0; pulling < 2; pulling++) {
-        open_pair(pulling, pulling ? KASSIST_GET : KASSIST_NONE, false);
-        run_traffic(STEPS);
+    for (unsigned variant = 0; variant < 4; variant++) {
+        open_pair(variant, variant & 1 ? KASSIST_GET : KASSIST_NONE, false);
+        run_traffic(STEPS, variant & 2);
         settle();
         assert_true(nodes[0].delivered > IN_FLIGHT);
         assert_int_equal(nodes[0].delivered, nodes[1].sent);
@@ -259,10 +25,10 @@ static void shm__a_reset_at_any_point_fails_requests_and_corrupts_none(void **st
 
     (void)state;
     open_pair(2, KASSIST_GET, true);
-    for (unsigned round = 0; round < 40; round++) {
+    for (unsigned round = 0; round < 80; round++) {
         struct peer *peer = nodes[round % 2].peer;
 
-        run_traffic(below(200));
+        run_traffic(below(200), round >= 40);
         peer->ops->reset(peer);
         reap(&nodes[round % 2]);
         while (nodes[!(round % 2)].peer->state == PEER_UP)
@@ -455,14 +221,6 @@ static struct request *send_to_arrive(uint32_t length)
                     (struct buffer){ source, length, NULL });
 }
 
-static void expect_ended(struct node *node, struct request *request, enum status status)
-{
-    assert_int_equal(request->state, REQUEST_COMPLETE);
-    assert_int_equal(request->msg.status, status);
-    assert_ptr_equal(list_pop(&node->mq.completed), &request->msg.link);
-    mq_free_request(request);
-}
-
 /* The shortest come in a burst, so that some share a slot. */
 static void shm__a_send_to_arrive_waits_to_be_read_but_not_to_be_matched(void **state)
 {
@@ -530,10 +288,7 @@ static void shm__pulls_from_no_process_but_the_peer(void **state)
     int ends[2];
 
     (void)state;
-    if (process_vm_readv(getpid(), NULL, 0, NULL, 0, 0) < 0 && errno == ENOSYS) {
-        puts("Skipped: this system, like QEMU, has no process_vm_readv");
-        skip();
-    }
+    need_pulling();
     open_pair(5, KASSIST_GET, false);
     close_pair();
     assert_int_equal(pipe(ends), 0);
@@ -611,6 +366,9 @@ static void shm__an_invalid_slot_ends_the_link(void **state)
         { SLOT_EAGER, .bytes = 100, .length = 99 },
         { SLOT_EAGER, .bytes = 100, .length = (UINT64_C(1) << 32) + 100 },
         { SLOT_MORE, .bytes = 100 },
+        { SLOT_SPREAD, .bytes = SHM_SPREAD_BYTES + 1 },
+        { SLOT_REFERENCE, .length = 8 },
+        { SLOT_REFERENCE, .length = (UINT64_C(1) << 32) + 100 },
         { SLOT_GPU_OFFER, .pool_offset = POOL - 1 },
         { SLOT_ACCEPT, .id = 1 },
         { SLOT_CHUNK, .bytes = 100, .pool_offset = POOL },
