@@ -41,9 +41,14 @@ static inline bool header_wants_ack(const struct hal_header *header)
     return be32toh(header->psn) >> 31;
 }
 
+static inline uint32_t psn_word(uint32_t psn, bool wants_ack)
+{
+    return htobe32((psn & HEADER_PSN_MASK) | (uint32_t)wants_ack << 31);
+}
+
 static inline void header_set_psn(struct hal_header *header, uint32_t psn, bool wants_ack)
 {
-    header->psn = htobe32((psn & HEADER_PSN_MASK) | (uint32_t)wants_ack << 31);
+    header->psn = psn_word(psn, wants_ack);
 }
 
 static inline uint64_t header_cookie(const struct hal_header *header)

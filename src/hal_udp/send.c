@@ -10,6 +10,10 @@
 /* The kernel allows 64 segments, but before Linux 5.16 counts the IP and UDP headers as data. */
 enum { MAX_SEGMENTS = 63, MAX_DATAGRAM = 65487, ATTEMPTS = 3, GSO_PAUSE = 32 };
 
+/* The kernel gathers payloads of this size as quickly as it copies one piece.  Shorter ones are
+ * copied together first. */
+enum { LEAST_GATHERED = 4 * KIB, MOST_GATHERED = MAX_DATAGRAM / LEAST_GATHERED };
+
 /* The headers of a system call that sends to one route. */
 struct parcel {
     union socket_address to;
@@ -18,13 +22,32 @@ struct parcel {
                                          CMSG_SPACE(sizeof(uint16_t))];
 };
 
-/* Packets that lie end to end, each of `segment` bytes but for the last. */
+enum layout {
+    STAGED,   /* end to end in udp.outgoing */
+    IN_PLACE, /* end to end where their payloads already are */
+    GATHERED, /* only their headers are in udp.outgoing */
+};
+
+struct packet_parts {
+    struct iovec header, payload, padding;
+};
+
+/* The packets of one datagram, each of `segment` bytes but for the last. */
 struct batch {
     uint64_t route;
+    enum layout layout;
     uint8_t *packets;
-    uint32_t segment, length;
-    bool is_in_place; /* their payloads need no copy to udp.outgoing */
+    uint32_t segment, length, count;
+    struct packet_parts gathered[MOST_GATHERED];
 };
+
+/* Bytes for a system call. */
+struct pieces {
+    struct iovec *parts;
+    size_t count;
+};
+
+enum { PACKET_PARTS = sizeof(struct packet_parts) / sizeof(struct iovec) };
 
 static void add_control(struct parcel *parcel, int level, int type, const void *data, size_t size)
 {
@@ -72,12 +95,12 @@ static void address_parcel(const struct udp *udp, uint64_t route, struct parcel 
         add_source(udp, route, parcel);
 }
 
-static struct msghdr message_of(struct parcel *parcel, struct iovec *data)
+static struct msghdr message_of(struct parcel *parcel, struct pieces data)
 {
     return (struct msghdr){ .msg_name = &parcel->to,
                             .msg_namelen = parcel->to_length,
-                            .msg_iov = data,
-                            .msg_iovlen = 1,
+                            .msg_iov = data.parts,
+                            .msg_iovlen = data.count,
                             .msg_control = parcel->control,
                             .msg_controllen = parcel->control_length };
 }
@@ -97,10 +120,10 @@ static bool had_room(long result)
     return result >= 0 || errno != EAGAIN;
 }
 
-/* Copying packets together first is quicker than having the kernel gather them from many pieces.
- * Returns where the packet ends, with its padding. */
-static uint32_t stage_packet(struct udp *udp, uint32_t at, const struct hal_header *header,
-                             const void *payload, uint32_t length)
+/* Returns where the packet ends, with its padding. */
+static ALWAYS_INLINE uint32_t stage_packet(struct udp *udp, uint32_t at,
+                                           const struct hal_header *header, const void *payload,
+                                           uint32_t length)
 {
     uint8_t *packet = udp->outgoing + at;
 
@@ -117,25 +140,25 @@ static COLD void note_refusal(struct udp *udp, const struct hal_header *header)
         udp->refusal = (struct bounce){ *header, errno };
 }
 
-static NOINLINE long send_with_control(int fd, struct parcel *parcel, struct iovec data)
+static NOINLINE long send_with_control(int fd, struct parcel *parcel, struct pieces data)
 {
-    struct msghdr message = message_of(parcel, &data);
+    struct msghdr message = message_of(parcel, data);
 
     return syscall(SYS_sendmsg, fd, &message, 0);
 }
 
-/* sendto() is the quicker, where it will do. */
-static long send_parcel(struct udp *udp, struct parcel *parcel, uint8_t *data, size_t size)
+/* sendto() is the quicker, where it will do.  Several pieces come with a control message. */
+static long send_parcel(struct udp *udp, struct parcel *parcel, struct pieces data)
 {
     unsigned attempts = 0;
     long result;
 
     do {
         if (parcel->control_length)
-            result = send_with_control(udp->hal.fd, parcel, (struct iovec){ data, size });
+            result = send_with_control(udp->hal.fd, parcel, data);
         else
-            result =
-                syscall(SYS_sendto, udp->hal.fd, data, size, 0, &parcel->to, parcel->to_length);
+            result = syscall(SYS_sendto, udp->hal.fd, data.parts->iov_base, data.parts->iov_len, 0,
+                             &parcel->to, parcel->to_length);
     } while (result < 0 && should_retry(udp, &attempts));
     return result;
 }
@@ -150,11 +173,37 @@ FLATTEN bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *
     if (dialogue_note_sending(udp, route, size) && dialogue_send(udp, udp->outgoing, size))
         return true;
     address_parcel(udp, route, &parcel);
-    long result = send_parcel(udp, &parcel, udp->outgoing, size);
+    long result =
+        send_parcel(udp, &parcel, (struct pieces){ &(struct iovec){ udp->outgoing, size }, 1 });
 
     if (unlikely(result < 0))
         note_refusal(udp, header);
     return had_room(result);
+}
+
+/* Returns its copy of @header.  To change that is quicker than to copy one that was just changed.
+ */
+static struct hal_header *add_packet(struct udp *udp, struct batch *batch,
+                                     const struct hal_header *header, const uint8_t *payload,
+                                     uint32_t length)
+{
+    static const uint8_t zeroes[UDP_ALIGN];
+    uint32_t padded = ALIGN_UP(length, UDP_ALIGN);
+    void *copy = batch->packets +
+                 (batch->layout == GATHERED ? batch->count * sizeof(*header) : batch->length);
+
+    if (batch->layout == STAGED)
+        stage_packet(udp, batch->length, header, payload, length);
+    else
+        memcpy(copy, header, sizeof(*header));
+    if (batch->layout == GATHERED)
+        batch->gathered[batch->count] =
+            (struct packet_parts){ { copy, sizeof(*header) },
+                                   { (void *)payload, length },
+                                   { (void *)zeroes, padded - length } };
+    batch->length += sizeof(*header) + padded;
+    batch->count++;
+    return copy;
 }
 
 /* Takes as many packets of @bulk from @offset as one datagram can hold, and returns where they end.
@@ -164,50 +213,56 @@ static uint32_t fill_batch(struct udp *udp, struct batch *batch, const struct ha
 {
     unsigned room = MIN(MAX_SEGMENTS, MAX_DATAGRAM / batch->segment);
     uint32_t psn = header_psn(bulk->header) + offset / bulk->fragment;
-    struct hal_header header = *bulk->header;
 
-    batch->packets += batch->is_in_place ? batch->length : 0;
-    batch->length = 0;
+    batch->packets += batch->layout == IN_PLACE ? batch->length : 0;
+    batch->length = batch->count = 0;
     do {
         uint32_t bytes = MIN(bulk->fragment, bulk->length - offset);
+        struct hal_header *header =
+            add_packet(udp, batch, bulk->header, bulk->data + offset, bytes);
 
-        header.word[HAL_OFFSET_WORD] = bulk->header->word[HAL_OFFSET_WORD] + offset;
-        header_set_psn(&header, psn++,
+        header->word[HAL_OFFSET_WORD] = bulk->header->word[HAL_OFFSET_WORD] + offset;
+        header_set_psn(header, psn++,
                        offset + bytes == bulk->length && header_wants_ack(bulk->header));
-        if (batch->is_in_place) {
-            memcpy(batch->packets + batch->length, &header, sizeof(header));
-            batch->length += sizeof(header) + bytes;
-        } else {
-            batch->length = stage_packet(udp, batch->length, &header, bulk->data + offset, bytes);
-        }
         offset += bytes;
-    } while (--room && offset < bulk->length);
+    } while (batch->count < room && offset < bulk->length);
     return offset;
+}
+
+/* The bytes of @count packets from @first on.  They may need @whole to describe them. */
+static struct pieces pieces_of(struct batch *batch, unsigned first, unsigned count,
+                               struct iovec *whole)
+{
+    uint32_t start = first * batch->segment;
+
+    if (batch->layout == GATHERED)
+        return (struct pieces){ &batch->gathered[first].header, (size_t)count * PACKET_PARTS };
+    *whole = (struct iovec){ batch->packets + start,
+                             MIN(count * batch->segment, batch->length - start) };
+    return (struct pieces){ whole, 1 };
 }
 
 static long send_segmented(struct udp *udp, struct batch *batch)
 {
     uint16_t segment = batch->segment;
     struct parcel parcel;
+    struct iovec whole;
 
     address_parcel(udp, batch->route, &parcel);
     add_control(&parcel, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
-    return send_parcel(udp, &parcel, batch->packets, batch->length);
+    return send_parcel(udp, &parcel, pieces_of(batch, 0, batch->count, &whole));
 }
 
 static long send_separately(struct udp *udp, struct batch *batch)
 {
     struct mmsghdr messages[MAX_SEGMENTS];
-    struct iovec parts[MAX_SEGMENTS];
-    unsigned count = 0, sent = 0, attempts = 0;
+    struct iovec wholes[MAX_SEGMENTS];
+    unsigned count = batch->count, sent = 0, attempts = 0;
     struct parcel parcel;
 
     address_parcel(udp, batch->route, &parcel);
-    for (uint32_t at = 0; at < batch->length; at += batch->segment, count++) {
-        parts[count] =
-            (struct iovec){ batch->packets + at, MIN(batch->segment, batch->length - at) };
-        messages[count].msg_hdr = message_of(&parcel, &parts[count]);
-    }
+    for (unsigned i = 0; i < count; i++)
+        messages[i].msg_hdr = message_of(&parcel, pieces_of(batch, i, 1, &wholes[i]));
     while (sent < count) {
         long result = syscall(SYS_sendmmsg, udp->hal.fd, messages + sent, count - sent, 0);
 
@@ -222,7 +277,7 @@ static long send_separately(struct udp *udp, struct batch *batch)
 static long send_batch(struct udp *udp, struct batch *batch)
 {
     /* Before Linux 5.4, GSO in software silently drops a datagram of one segment. */
-    bool is_segmented = udp->has_gso && !udp->gso_pause && batch->length > batch->segment;
+    bool is_segmented = udp->has_gso && !udp->gso_pause && batch->count > 1;
     long result = is_segmented ? send_segmented(udp, batch) : send_separately(udp, batch);
 
     udp->gso_pause -= udp->gso_pause != 0;
@@ -238,10 +293,11 @@ static long send_batch(struct udp *udp, struct batch *batch)
 static bool send_batches(struct udp *udp, uint64_t route, const struct hal_bulk *bulk,
                          uint8_t *in_place)
 {
+    enum layout copied = bulk->fragment >= LEAST_GATHERED ? GATHERED : STAGED;
     struct batch batch = { .route = route,
+                           .layout = in_place ? IN_PLACE : copied,
                            .packets = in_place ? in_place : udp->outgoing,
-                           .segment = sizeof(struct hal_header) + bulk->fragment,
-                           .is_in_place = in_place };
+                           .segment = sizeof(struct hal_header) + bulk->fragment };
     uint32_t offset = fill_batch(udp, &batch, bulk, 0);
 
     dialogue_end(udp);

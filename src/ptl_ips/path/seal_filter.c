@@ -67,29 +67,30 @@ static struct hal_header outer_header(const struct seal *seal, const struct hal_
     return outer;
 }
 
-/* Returns the bytes written to @out, or 0.  The payload is copied there first, which is cheaper
- * than a second call of the cipher. */
-static uint32_t seal_packet(struct seal_filter *filter, const struct seal *seal,
-                            const struct hal_header *outer, const struct hal_bulk *packet,
-                            uint8_t *out)
+static struct wire_sealed hidden_part(const struct hal_header *header)
 {
-    const struct hal_header *header = packet->header;
-    struct hal_header associated = associated_data(&filter->filter.hal, outer);
     struct wire_sealed hidden = { .psn = header->psn,
                                   .bits = (header->kdeth & KDETH_SOFTWARE) |
                                           (uint32_t)header->opcode << SEALED_OPCODE_SHIFT };
-    uint32_t size = sizeof(hidden) + ALIGN_UP(packet->length, ALIGN);
 
     memcpy(hidden.words, &header->word[WORD_CONN + 1], sizeof(hidden.words));
-    memcpy(out, &hidden, sizeof(hidden));
-    if (packet->length)
-        copy_piece(out + sizeof(hidden), packet->data, packet->length,
-                   (uintptr_t)packet->data + COPY_LEAD);
-    memset(out + sizeof(hidden) + packet->length, 0, ALIGN);
-    return seal_encrypt(filter->sealer, seal, (struct seal_use){ header->sender, &associated }, out,
-                        size)
-               ? size + CIPHER_TAG_BYTES
-               : 0;
+    return hidden;
+}
+
+/* Seals @text in place, with the payload after it: to copy that there is cheaper than a second call
+ * of the cipher.  Returns the bytes that this makes, or 0. */
+static uint32_t seal_packet(struct seal_filter *filter, const struct seal *seal,
+                            struct seal_use use, struct wire_sealed *text, const uint8_t *payload,
+                            uint32_t length)
+{
+    uint8_t *copy = (uint8_t *)(text + 1);
+    uint32_t size = sizeof(*text) + ALIGN_UP(length, ALIGN);
+
+    if (length)
+        copy_piece(copy, payload, length, (uintptr_t)payload + COPY_LEAD);
+    memset(copy + length, 0, ALIGN);
+    return seal_encrypt(filter->sealer, seal, use, (uint8_t *)text, size) ? size + CIPHER_TAG_BYTES
+                                                                          : 0;
 }
 
 /* A hello that probes the path is made as long as a sealed packet with that much payload. */
@@ -119,8 +120,12 @@ static FLATTEN bool seal_send(struct hal *hal, uint64_t route, const struct hal_
     if (!seal || !seal_take_counts(seal, 1, &count))
         return true;
     struct hal_header outer = outer_header(seal, header, count);
-    uint32_t size = seal_packet(filter, seal, &outer,
-                                &(struct hal_bulk){ header, payload, length, 0 }, filter->staging);
+    struct hal_header associated = associated_data(hal, &outer);
+    struct wire_sealed *text = (void *)filter->staging;
+
+    *text = hidden_part(header);
+    uint32_t size = seal_packet(filter, seal, (struct seal_use){ header->sender, &associated },
+                                text, payload, length);
 
     return !size || filter_send(hal, route, &outer, filter->staging, size);
 }
@@ -135,16 +140,24 @@ static bool send_run(struct seal_filter *filter, struct seal *seal, uint64_t rou
     uint32_t room = filter->sends_runs ? filter->run_bytes / fragment : 1;
     uint64_t first = 0;
     uint32_t count = seal_take_counts(seal, MIN(MAX(left, 1), room), &first);
-    struct hal_header outer = outer_header(seal, bulk->header, first), next = outer, header;
+    const struct hal_header *header = bulk->header;
+    struct hal_header outer = outer_header(seal, header, first);
+    struct hal_header associated = associated_data(&filter->filter.hal, &outer);
+    const struct wire_sealed hidden = hidden_part(header);
 
     for (uint32_t i = 0; i < count; i++, *start += bulk->fragment) {
-        struct hal_bulk packet =
-            filter_cut(bulk, *start, MIN(*start + bulk->fragment, bulk->length), &header);
+        struct wire_sealed *text =
+            (void *)(filter->staging + (size_t)(i + 1) * filter->gap + length);
+        uint32_t bytes = MIN(bulk->fragment, bulk->length - *start);
 
-        header_set_psn(&next, header_psn(&outer) + i, false);
-        next.word[HAL_OFFSET_WORD] = outer.word[HAL_OFFSET_WORD] + length;
-        uint32_t size = seal_packet(filter, seal, &next, &packet,
-                                    filter->staging + (i + 1) * filter->gap + length);
+        *text = hidden;
+        text->psn = psn_word(header_psn(header) + *start / bulk->fragment,
+                             *start + bytes == bulk->length && header_wants_ack(header));
+        text->words[HAL_OFFSET_WORD - 1] += *start;
+        header_set_psn(&associated, header_psn(&outer) + i, false);
+        associated.word[HAL_OFFSET_WORD] = outer.word[HAL_OFFSET_WORD] + length;
+        uint32_t size = seal_packet(filter, seal, (struct seal_use){ header->sender, &associated },
+                                    text, bytes ? bulk->data + *start : NULL, bytes);
 
         count = size ? count : 0;
         length += size;
