@@ -35,7 +35,8 @@ add_unit_test(site_file)
 add_unit_test(system)
 add_unit_test(blocks LAYERS ptl_shm mq ptl)
 add_unit_test(store_choice LAYERS ptl_shm mq ptl)
-add_unit_test(shm LAYERS ptl_shm mq ptl)
+add_unit_test(shm LAYERS ptl_shm mq ptl SOURCES support/shm_rig.c)
+add_unit_test(shm_crowd LAYERS ptl_shm mq ptl SOURCES support/shm_rig.c)
 
 # Congestion control is pure, and needs nothing else of its layer.
 set(congestion_sources congestion.c congestion_event.c delay.c overflow.c pacing.c)
@@ -55,13 +56,15 @@ add_unit_test(crypto LAYERS crypto SOURCES ${sealing_sources})
 target_include_directories(unit-crypto-cases PRIVATE
   $<TARGET_PROPERTY:ptl_ips_path,INTERFACE_INCLUDE_DIRECTORIES>)
 set_tests_properties(unit-crypto PROPERTIES SKIP_RETURN_CODE 77) # without libcrypto
-add_unit_test(udp LAYERS hal_udp)
+add_unit_test(udp LAYERS hal_udp SOURCES support/udp_rig.c)
+add_unit_test(dialogue LAYERS hal_udp SOURCES support/udp_rig.c)
 add_unit_test(udp_kernels LAYERS hal_udp WRAP setsockopt syscall)
 add_unit_test(interface LAYERS hal_udp
   WRAP getifaddrs freeifaddrs fopen ioctl socket connect getsockname getsockopt)
 add_unit_test(mq LAYERS mq ptl ptl_self SOURCES support/rig.c)
 add_unit_test(matching LAYERS mq ptl SOURCES support/rig.c)
 set(core_layers core network am gpu mq ptl_self ptl_shm ${engine_layers} ptl hal_udp hal_gen1)
+add_unit_test(starvation LAYERS ${core_layers} WRAP clock_gettime)
 add_unit_test(snapshot LAYERS ${core_layers} WRAP ppoll)
 
 add_unit_test(core LAYERS ${core_layers})
