@@ -34,6 +34,21 @@ static void await_reply(struct fabric_ep *ep, struct operation *operation)
         peer->ops->watch(peer);
 }
 
+static bool is_bulk(const struct operation *operation, enum rma_opcode opcode)
+{
+    return operation->header.opcode == opcode && rma_is_bulk(operation->length);
+}
+
+/* The target of a large write that has failed here would otherwise keep its region open for it. */
+static void abandon_write(const struct operation *operation)
+{
+    struct peer *peer = operation->remote->peer;
+    struct rma_header header = { operation->header.id, RMA_ABANDON, 0, 0, 0 };
+
+    if (is_bulk(operation, RMA_WRITE))
+        rma_send_or_reset(peer, header, 0, NULL, 0);
+}
+
 /* A receive for a read that has failed would wait for ever. */
 static void stop_awaiting_reply(struct fabric_ep *ep, struct operation *operation, int error)
 {
@@ -45,11 +60,6 @@ static void stop_awaiting_reply(struct fabric_ep *ep, struct operation *operatio
     operation->remote->peer->awaited--;
     remote_settle(ep, operation->remote);
     end_event(ep, operation);
-}
-
-static bool is_bulk(const struct operation *operation, enum rma_opcode opcode)
-{
-    return operation->header.opcode == opcode && rma_is_bulk(operation->length);
 }
 
 static enum status join_bulk(struct operation *operation, bool has_memory)
@@ -90,8 +100,10 @@ static void start_one_sided(struct fabric_ep *ep, struct operation *operation)
         await_reply(ep, operation);
         enum status error = send_request(ep, operation);
 
-        if (error)
+        if (error) {
+            abandon_write(operation);
             stop_awaiting_reply(ep, operation, error);
+        }
     }
 }
 
@@ -185,6 +197,8 @@ void initiator_end_request(struct fabric_ep *ep, struct operation *operation,
     if (is_read && !operation->error)
         operation->error =
             io_vector_scatter(ep, &operation->destination, operation->data, operation->length);
+    if (operation->header.id && operation->error)
+        abandon_write(operation);
     if (operation->header.id && (is_read || operation->error))
         stop_awaiting_reply(ep, operation, 0);
     end_event(ep, operation); /* NOLINT(clang-analyzer-unix.Malloc) */

@@ -138,14 +138,10 @@ static void report_access(struct fabric_ep *ep, const struct access *access)
         report_queue(ep, ep->receive.cq, (struct completion){ .entry = entry }, access->peer);
 }
 
-/* Without memory even for a reply, only the end of the link can tell the initiator. */
 static void reply(struct peer *peer, uint32_t id, int error, const void *data, uint32_t length)
 {
-    struct rma_header header = { id, RMA_REPLY, 0, 0, 0 };
-
-    if (rma_send(peer, header, error, data, error ? 0 : length) == STATUS_NO_MEMORY &&
-        peer->ops->reset)
-        peer->ops->reset(peer);
+    rma_send_or_reset(peer, (struct rma_header){ id, RMA_REPLY, 0, 0, 0 }, error, data,
+                      error ? 0 : length);
 }
 
 static void serve_at_once(struct fabric_ep *ep, struct access *access)
@@ -203,11 +199,22 @@ static bool serve_bulk(struct fabric_ep *ep, struct access *access)
     return true;
 }
 
+static void abandon_bulk(struct fabric_ep *ep, struct peer *peer, uint32_t id)
+{
+    struct envelope bytes = { .low = wire_bulk_tag(UNTAGGED_WRITTEN, id) };
+    struct request *receive = receive_queue_search(&ep->core.mq.posted[KIND_UNTAGGED], peer, bytes);
+
+    if (receive)
+        mq_withdraw(receive, STATUS_DEVICE_FAILED);
+}
+
 bool target_serve(struct fabric_ep *ep, const struct ptl_msg *request, struct rma_header header)
 {
     struct access access = { request->peer, header, .cq_data = request->tag.high };
 
-    if (!parse_request(&access, request))
+    if (header.opcode == RMA_ABANDON)
+        abandon_bulk(ep, access.peer, header.id);
+    else if (!parse_request(&access, request))
         reply(access.peer, header.id, ERROR_BAD_REQUEST, NULL, 0);
     else if (rma_is_bulk(access.target.length))
         return serve_bulk(ep, &access);

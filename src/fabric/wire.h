@@ -45,7 +45,15 @@ static inline struct pattern wire_bulk_pattern(struct peer *source, enum untagge
 /* A message of KIND_RMA is a request, which begins with a struct rma_target, or its reply.  Up to
  * INJECT_BYTES travel in these.  More go as an untagged message, for which the end that is to get
  * them posts a receive. */
-enum rma_opcode { RMA_WRITE, RMA_READ, RMA_ATOMIC, RMA_FETCH, RMA_COMPARE, RMA_REPLY };
+enum rma_opcode {
+    RMA_WRITE,
+    RMA_READ,
+    RMA_ATOMIC,
+    RMA_FETCH,
+    RMA_COMPARE,
+    RMA_REPLY,
+    RMA_ABANDON, /* the bytes of the large write with this id may never come */
+};
 
 /* The low word of its tag.  The high word is a request's CQ data, or a reply's error. */
 struct rma_header {
@@ -74,4 +82,13 @@ static inline enum status rma_send(struct peer *peer, struct rma_header header, 
 
     memcpy(&envelope.low, &header, sizeof(header));
     return mq_send_one_sided(peer, envelope, data);
+}
+
+/* For a message that the peer is waiting for.  Without memory even for that, only the end of the
+ * link can tell it. */
+static inline void rma_send_or_reset(struct peer *peer, struct rma_header header, uint32_t high,
+                                     const void *data, uint32_t length)
+{
+    if (rma_send(peer, header, high, data, length) == STATUS_NO_MEMORY && peer->ops->reset)
+        peer->ops->reset(peer);
 }

@@ -1,6 +1,7 @@
 /* FI_HMEM, with buffers in CUDA's device memory. */
 #include "calls.h"
 #include "rig.h"
+#include "standin/control.h"
 
 /* The driver is only there under tests/cuda/with-driver, so it is looked up. */
 #include <dlfcn.h>
@@ -145,6 +146,27 @@ TEST(gpu__is_written_and_read_while_the_target_makes_no_call)
     }
 }
 
+/* The target has been asked, and waits for bytes that are never sent. */
+TEST(gpu__a_write_that_cannot_be_read_fails_and_frees_its_target)
+{
+    struct fid_mr *region;
+
+    open_gpu_pair();
+    __typeof__(standin_fail) *fail_calls = (__typeof__(fail_calls))dlsym(driver, "standin_fail");
+
+    if (!fail_calls)
+        skip();
+    for (uint64_t key = 1; key <= 2; key++) {
+        OK(fi_mr_reg(receiver->domain, landed, ROOM, REMOTE_ACCESS, 0, key, 0, &region, NULL));
+        fail_calls("cuMemcpyDtoHAsync_v2", 0, UINT32_MAX);
+        OK(write_with(sender, from, key == 1 ? MEDIUM : LARGE, 0, fi_mr_key(region), NULL, 0));
+        assert_int_not_equal(next_event(sender->tx).entry.err, 0);
+        fail_calls("cuMemcpyDtoHAsync_v2", 0, 0);
+        pair_flush();
+        OK(fi_close(&region->fid));
+    }
+}
+
 TEST(gpu__takes_atomic_operations)
 {
     uint8_t doubled[SHORT];
@@ -165,4 +187,5 @@ TEST(gpu__takes_atomic_operations)
 GROUP(gpu, CASE(gpu__messages_of_each_length_arrive_expected_or_not),
       CASE(gpu__injects_and_vectors_may_mix_memories), CASE(gpu__a_multi_receive_packs_messages),
       CASE(gpu__is_written_and_read_while_the_target_makes_no_call),
+      CASE(gpu__a_write_that_cannot_be_read_fails_and_frees_its_target),
       CASE(gpu__takes_atomic_operations))
