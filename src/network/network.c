@@ -16,7 +16,6 @@ struct network {
     struct ips *ips;
     struct devices devices;
     struct departure_state departure;
-    bool heeds_bounces; /* with a key it does not, since anyone can forge one */
 };
 
 static struct network *network_of(const struct transport *transport)
@@ -26,7 +25,7 @@ static struct network *network_of(const struct transport *transport)
 
 static const struct hal_caps *caps_of(const struct transport *transport)
 {
-    return &network_of(transport)->devices.rails[0]->caps;
+    return ips_caps(network_of(transport)->ips);
 }
 
 static enum status network_connect(struct transport *transport, struct peer *peer,
@@ -80,7 +79,8 @@ static void network_begin_departure(struct transport *transport, enum departure 
 {
     struct network *network = network_of(transport);
 
-    departure_begin(&network->departure, network->ips, how, time_left, network->heeds_bounces);
+    departure_begin(&network->departure, network->ips, how, time_left,
+                    caps_of(transport)->has_bounces);
 }
 
 static bool network_has_departed(struct transport *transport)
@@ -112,7 +112,7 @@ static void network_describe_route(const struct transport *transport, const stru
         .tiny_bytes = WIRE_TINY_BYTES,
         .dma_threshold = caps->dma_threshold,
         .link_gbps = caps->link_gbps,
-        .has_dma = caps->has_dma && !peer->host->keyring,
+        .has_dma = caps->has_dma,
     };
 }
 
@@ -164,7 +164,6 @@ static enum status start_engine(struct network *network, struct ptl_host *host,
                         "the MTU of %s is too small for PSM2_KEY_FILE: raise it",
                         devices->rails[rail]->name);
     }
-    network->heeds_bounces = devices->rails[0]->caps.has_bounces && !host->keyring;
     host->epid = epid_make(devices->epid_kind, devices->rails[0]->locator,
                            config->is_well_known ? 0 : take_incarnation());
     network->ips = ips_create(&params, clock_now());

@@ -48,11 +48,11 @@ static const char *explain_net_error(unsigned kind)
 
 enum silence network_classify_silence(const struct peer *peer)
 {
-    unsigned error = ips_net_error(peer).kind;
+    struct net_error error = ips_net_error(peer);
 
-    if (error == NET_ERROR_CLOSED_PORT && !peer->host->keyring) /* anyone can forge it */
+    if (error.kind == NET_ERROR_CLOSED_PORT && error.is_believed)
         return SILENCE_CLOSED_PORT;
-    return error ? SILENCE_EXPLAINED : SILENCE_UNEXPLAINED;
+    return error.kind ? SILENCE_EXPLAINED : SILENCE_UNEXPLAINED;
 }
 
 void network_explain_silence(const struct peer *peer, char text[SILENCE_TEXT_MAX])

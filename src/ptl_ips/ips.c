@@ -108,6 +108,11 @@ bool ips_has_connections(const struct ips *ips)
     return ips->conns.count;
 }
 
+const struct hal_caps *ips_caps(const struct ips *ips)
+{
+    return &ips_hal(ips)->caps;
+}
+
 const struct ips_counters *ips_counters(const struct ips *ips)
 {
     return &ips->xfer.flow.path.counters;
@@ -116,12 +121,12 @@ const struct ips_counters *ips_counters(const struct ips *ips)
 struct net_error ips_net_error(const struct peer *peer)
 {
     const struct conn *conn = conn_of_peer(peer);
-
     const struct path_set *set = paths_of(conn);
 
     if (set && !set->count)
-        return (struct net_error){ NET_ERROR_NO_ADDRESS, 0 };
-    return (struct net_error){ conn->net_error, ips_of(conn)->translated_address };
+        return (struct net_error){ NET_ERROR_NO_ADDRESS, 0, true };
+    return (struct net_error){ conn->net_error, ips_of(conn)->translated_address,
+                               ips_caps(ips_of(conn))->has_bounces };
 }
 
 uint32_t ips_peer_mtu(const struct peer *peer)

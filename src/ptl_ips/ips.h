@@ -75,12 +75,16 @@ uint64_t ips_deadline(const struct ips *ips);
 /* Whether anything has been sent since the last pass, or is waiting to be. */
 bool ips_is_busy(const struct ips *ips);
 
+/* Those of the first rail, less what the engine's filters take away. */
+const struct hal_caps *ips_caps(const struct ips *ips);
+
 const struct ips_counters *ips_counters(const struct ips *ips);
 
 /* Why packets may not be reaching a peer that is up or connecting. */
 struct net_error {
     uint8_t kind;     /* enum hal_net_error */
     uint32_t address; /* with NET_ERROR_TRANSLATED: what ours or the peer's has become */
+    bool is_believed; /* a bounce is not where it may be forged */
 };
 
 struct net_error ips_net_error(const struct peer *peer);
