@@ -21,6 +21,7 @@ from plan import Group, Library, Measure
 from players import Pair, PlayerError
 
 TWO_HOSTS = Path(__file__).resolve().parents[1] / "tests/support/two-hosts"
+LARGEST = {"match": 2 * plan.KIB, "overlap": 64 * plan.MIB}
 CALIBRATION_ROUNDS = 3
 # Now and then a pair of processes is slow for all its life, whichever the library.
 ROUNDS_PER_LAUNCH = 20
@@ -29,11 +30,12 @@ ROUNDS_PER_LAUNCH = 20
 def parse_measures(text: str) -> list[Measure]:
     measures = []
     for name in text.split(","):
-        parts = re.fullmatch(r"(latency|rate|bandwidth|match)-(\d+)([KM]?)", name)
+        parts = re.fullmatch(rf"({'|'.join(plan.UNITS)})-(\d+)([KM]?)", name)
         size = int(parts[2]) * {"": 1, "K": plan.KIB, "M": plan.MIB}[parts[3]] if parts else 0
-        if not parts or size > (2 * plan.KIB if parts[1] == "match" else 4 * plan.MIB):
+        if not parts or size > LARGEST.get(parts[1], 4 * plan.MIB):
             raise argparse.ArgumentTypeError(
-                f"'{name}' is not latency-, rate- or bandwidth-SIZE to 4M, or match-SIZE to 2K")
+                f"'{name}' is not latency-, ring-, rate- or bandwidth-SIZE to 4M, "
+                "match-SIZE to 2K, or overlap-SIZE to 64M")
         measures.append(Measure(cast(plan.Kind, parts[1]), size))
     return measures
 
@@ -44,8 +46,8 @@ def parse_options() -> argparse.Namespace:
     add("--build", type=lambda path: Path(path).resolve(), required=True, help=argparse.SUPPRESS)
     add("--inside", help=argparse.SUPPRESS)  # the group to run, now that two-hosts is set up
     add("--groups", type=lambda text: text.split(","),
-        default="host,mpi,idle,net,sealed,loss,ofi,ofi-net",
-        help="where to measure (%(default)s); the last five need root")
+        default="host,mpi,idle,net,jumbo,overlap,sealed,loss,ofi,ofi-net",
+        help="where to measure (%(default)s); all from net on need root")
     add("--libraries", type=lambda text: text.split(","),
         default="ours,intel,ucx,openmpi,bare,bare-nt,62-local,1-remote,shm,tcp,psm3,clear,tls",
         help="whom to measure (%(default)s)")

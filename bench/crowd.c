@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 enum { PAGE_WORDS = 4096 / sizeof(uint64_t) };
@@ -12,24 +13,23 @@ enum { PAGE_WORDS = 4096 / sizeof(uint64_t) };
 static int rank, ranks;
 
 /* A figure of /proc, in KiB. */
-static double read_kib(const char *path, const char *format)
+static double read_kib(const char *path, const char *key)
 {
     FILE *file = fopen(path, "r");
     char line[256];
-    double kib;
 
     while (file && fgets(line, sizeof(line), file)) {
-        if (sscanf(line, format, &kib) == 1) {
+        if (!strncmp(line, key, strlen(key))) {
             fclose(file);
-            return kib;
+            return strtod(line + strlen(key), NULL);
         }
     }
-    errx(1, "%s has no line like '%s'", path, format);
+    errx(1, "%s has no line with '%s'", path, key);
 }
 
-static double mean_mib(const char *path, const char *format)
+static double mean_mib(const char *path, const char *key)
 {
-    double mine = read_kib(path, format), sum;
+    double mine = read_kib(path, key), sum;
 
     MPI_Allreduce(&mine, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
     return sum / ranks / 1024;
@@ -86,8 +86,8 @@ int main(int argc, char **argv)
     uint64_t *in = out + (size_t)ranks * words;
     double first = time_rounds(out, in, words, 0, 1),
            later = time_rounds(out, in, words, 1, rounds);
-    double shared = mean_mib("/proc/self/smaps_rollup", "Pss_Shmem: %lf");
-    double mapped = mean_mib("/proc/self/status", "VmSize: %lf");
+    double shared = mean_mib("/proc/self/smaps_rollup", "Pss_Shmem:");
+    double mapped = mean_mib("/proc/self/status", "VmSize:");
 
     if (!rank)
         printf("{\"started_at\": %ld.%09ld, \"first_s\": %g, \"later_s\": %g, \"shared_mib\": %g, "

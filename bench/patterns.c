@@ -12,11 +12,14 @@ enum {
     LINE = 64,
     PAGE = 4096,
     LARGE = 64 << 10,
+    RING_NEIGHBOURS = 2,
     SMALL_WINDOW = 64,
     LARGE_WINDOW = 8,
-    POOL_SIZE = LARGE_WINDOW * (4 << 20),
+    POOL_SIZE = 64 << 20,
     TAG_SIGNAL = MAX_PENDING,
 };
+
+#define COMPUTING_SECONDS 0.1
 
 struct traffic {
     bool sender;
@@ -29,6 +32,9 @@ static _Alignas(PAGE) char outgoing[POOL_SIZE], incoming[POOL_SIZE];
 
 /* Both sides count the messages, so that each knows what the other's stamps must be. */
 static uint64_t sent, received;
+
+/* What a pattern has spent on other things than it measures. */
+static double untimed_seconds;
 
 static char *buffer(char *pool, const struct traffic *traffic, int index)
 {
@@ -89,6 +95,19 @@ static int latency(const struct traffic *traffic)
     return 2;
 }
 
+/* HPC Challenge's ring, of two: each side sends to its left and right neighbours at once. */
+static int ring(const struct traffic *traffic)
+{
+    for (int i = 0; i < RING_NEIGHBOURS; i++)
+        backend_post_receive(i, buffer(incoming, traffic, i), traffic->size);
+    for (int i = 0; i < RING_NEIGHBOURS; i++)
+        backend_post_send(i, stamped(traffic, i), traffic->size);
+    backend_wait();
+    for (int i = 0; i < RING_NEIGHBOURS; i++)
+        check(traffic, i);
+    return RING_NEIGHBOURS;
+}
+
 static int window_for(size_t size)
 {
     return size < LARGE ? SMALL_WINDOW : LARGE_WINDOW;
@@ -124,26 +143,62 @@ static int match(const struct traffic *traffic)
     return MAX_PENDING;
 }
 
+/* Both sides post one message and compute, without a call.  Only the wait after that is timed. */
+static int overlap(const struct traffic *traffic)
+{
+    double start = seconds_now();
+
+    signal_sender(traffic);
+    if (traffic->sender)
+        backend_post_send(0, stamped(traffic, 0), traffic->size);
+    else
+        backend_post_receive(0, incoming, traffic->size);
+    while (seconds_now() < start + COMPUTING_SECONDS)
+        continue;
+    untimed_seconds += seconds_now() - start;
+    backend_wait();
+    if (!traffic->sender)
+        check(traffic, 0);
+    return 1;
+}
+
+static const struct pattern {
+    const char *name;
+    int (*play)(const struct traffic *traffic);
+    int buffers; /* 0 for a window of them */
+} patterns[] = { { "latency", latency, 1 },
+                 { "ring", ring, RING_NEIGHBOURS },
+                 { "stream", stream, 0 },
+                 { "match", match, MAX_PENDING },
+                 { "overlap", overlap, 1 } };
+
+static const struct pattern *find_pattern(const char *name)
+{
+    for (size_t i = 0; i < sizeof(patterns) / sizeof(patterns[0]); i++) {
+        if (!strcmp(patterns[i].name, name))
+            return &patterns[i];
+    }
+    errx(1, "no such pattern: %s", name);
+}
+
 double pattern_measure(const char *name, int side, size_t size, long repeats, double *elapsed)
 {
-    int (*pattern)(const struct traffic *) = !strcmp(name, "latency")  ? latency
-                                             : !strcmp(name, "stream") ? stream
-                                             : !strcmp(name, "match")  ? match
-                                                                       : NULL;
+    const struct pattern *pattern = find_pattern(name);
     size_t room = (size + LINE - 1) / LINE * LINE;
-    size_t buffers = pattern == latency ? 1 : pattern == stream ? window_for(size) : MAX_PENDING;
+    size_t buffers = pattern->buffers ? pattern->buffers : window_for(size);
     struct traffic traffic = { .sender = side == 0, .size = size, .room = room, .stride = WORD };
 
-    if (!pattern || repeats < 1 || size > POOL_SIZE / buffers || room > POOL_SIZE / buffers)
+    if (repeats < 1 || size > POOL_SIZE / buffers || room > POOL_SIZE / buffers)
         errx(1, "cannot run %s %ld times at %zu bytes", name, repeats, size);
-    int messages = pattern(&traffic);
+    int messages = pattern->play(&traffic);
     traffic.stride = size < LARGE ? LARGE : PAGE;
     meeting_barrier(backend_progress);
 
+    untimed_seconds = 0;
     double start = seconds_now();
     for (long i = 0; i < repeats; i++)
-        pattern(&traffic);
+        pattern->play(&traffic);
     *elapsed = seconds_now() - start;
     meeting_barrier(backend_progress);
-    return *elapsed / (double)repeats / messages;
+    return (*elapsed - untimed_seconds) / (double)repeats / messages;
 }

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-/* Plays this side's part in @repeats of "latency", "stream" or "match", after one untimed repeat
+/* Plays this side's part in @repeats of the pattern @name, after one untimed repeat
  * in which every byte is checked. Returns the seconds that a message took, on average, and in
  * @elapsed those of all the repeats. */
 double pattern_measure(const char *name, int side, size_t size, long repeats, double *elapsed);

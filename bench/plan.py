@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 KIB, MIB = 1 << 10, 1 << 20
-Kind = Literal["latency", "rate", "bandwidth", "match"]
-UNITS = {"latency": "us", "match": "us", "rate": "million/s", "bandwidth": "GB/s"}
+Kind = Literal["latency", "rate", "bandwidth", "match", "ring", "overlap"]
+UNITS = {"latency": "us", "match": "us", "ring": "us", "overlap": "us",
+         "rate": "million/s", "bandwidth": "GB/s"}
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def groups(build: Path) -> dict[str, Group]:
     on_psm2 = {"pml": "cm", "mtl": "psm2", "btl": "self"}
     intel_files = (intel_library(), build / "bench/libbench-intel-gate.so",
                    *build.glob("lib*/**/libpsm2-run-shim.so"))
-    intel = {"LD_PRELOAD": ":".join(map(str, intel_files)), "PSM2_DEVICES": "self,shm"}
+    intel = {"LD_PRELOAD": ":".join(map(str, intel_files)), "PSM2_DEVICES": "self,shm",
+             "PSM2_WARN_MPI": "0"}
     over_network = [
         Library("ours", "psm2", "ours", psm2_run=True),
         Library("ucx", "ucx", "peer", {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "eth0"}),
@@ -99,8 +101,8 @@ def groups(build: Path) -> dict[str, Group]:
              Library("bare-nt", "bare-shm", "limit", {"BARE_STREAMING": "1"})]),
         "mpi": Group(
             "Within a host, through Open MPI",
-            [Measure("latency", 8), Measure("rate", 8), Measure("latency", 16 * KIB),
-             Measure("bandwidth", MIB)],
+            [Measure("latency", 8), Measure("rate", 8), Measure("ring", 8),
+             Measure("latency", 16 * KIB), Measure("bandwidth", MIB)],
             [Library("ours", "mpi", "ours", loopback, on_psm2, psm2_run=True),
              Library("intel", "mpi", "peer", intel, on_psm2, needs=intel_files),
              Library("openmpi", "mpi", "peer", mca={"pml": "ob1", "btl": "self,vader"}),
@@ -119,6 +121,12 @@ def groups(build: Path) -> dict[str, Group]:
             [Measure("latency", 8), Measure("rate", 8), Measure("bandwidth", 4 * KIB),
              Measure("bandwidth", MIB)],
             [*over_network, Library("bare", "bare-udp", "limit")], two_hosts=[]),
+        "jumbo": Group(
+            "Between two hosts (veth, MTU 9000)",
+            [Measure("bandwidth", MIB)], over_network, two_hosts=["--mtu", "9000"]),
+        "overlap": Group(
+            "Between two hosts (veth, MTU 1500), the sender's wait after both have computed",
+            [Measure("overlap", 64 * MIB)], over_network, two_hosts=[]),
         "sealed": Group(
             "Between two hosts (veth, MTU 1500), with a key file",
             [Measure("latency", 8), Measure("rate", 8), Measure("bandwidth", 4 * KIB),
