@@ -1,36 +1,16 @@
 /* Lengths above 4 GiB. */
 #include "rig.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
+#include "../support/long_buffer.h"
 
-#define FOUR_GIB (UINT64_C(1) << 32)
 #define LENGTH (FOUR_GIB + LARGE)
-
-enum { PIECE = 16 * KIB * KIB };
 
 static uint8_t *from, *into;
 
-/* All pieces but the first and the last are the same memory. */
-static uint8_t *map_buffer(void)
+static void map_long_buffers(void)
 {
-    int fd = memfd_create("piece", MFD_CLOEXEC);
-    uint8_t *buffer = mmap(NULL, FOUR_GIB + PIECE, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-
-    assert_true(fd >= 0 && !ftruncate(fd, PIECE) && buffer != MAP_FAILED);
-    for (uint64_t at = PIECE; at < FOUR_GIB; at += PIECE)
-        assert_ptr_equal(
-            mmap(buffer + at, PIECE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0),
-            buffer + at);
-    close(fd);
-    return buffer;
-}
-
-static void map_buffers(void)
-{
-    from = map_buffer();
-    into = map_buffer();
+    from = map_long_buffer();
+    into = map_long_buffer();
     memset(from, 1, PIECE);
     memset(from + PIECE, 2, PIECE);
     memcpy(from + FOUR_GIB, sent, LARGE);
@@ -57,7 +37,7 @@ static struct event await_long(struct fid_cq *cq)
 TEST(huge__message_arrives_whole)
 {
     pair_connect();
-    map_buffers();
+    map_long_buffers();
     OK(fi_trecv(receiver->ep, into, LENGTH + 1, NULL, receiver->peer, 0, 0, NULL));
     OK(fi_tsend(sender->ep, from, LENGTH, NULL, sender->peer, 0, NULL));
     struct event event = await_long(receiver->rx);
@@ -71,7 +51,7 @@ TEST(huge__message_arrives_whole)
 TEST(huge__message_is_peeked_at_and_cut_to_fit)
 {
     pair_connect();
-    map_buffers();
+    map_long_buffers();
     OK(send_with(sender, from, LENGTH, 0, NULL, 0));
     pair_flush();
     OK(receive_with(receiver, NULL, 0, 0, NULL, FI_PEEK));
@@ -90,7 +70,7 @@ TEST(huge__write_and_read_arrive_whole)
 {
     pair_connect();
     for (unsigned reads = 0; reads < 2; reads++) {
-        map_buffers();
+        map_long_buffers();
         uint64_t key =
             fi_mr_key(node_register(receiver, reads ? from : into, LENGTH, REMOTE_ACCESS));
 

@@ -2,6 +2,7 @@
  * picks the transport.  With an argument, only the messages beyond 4 GiB are sent. */
 #include "support/unit.h"
 
+#include "../support/long_buffer.h"
 #include "core/close.h"
 #include "core/completion.h"
 #include "core/connect.h"
@@ -14,10 +15,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { SHORT = 100, LARGE = 300 * KIB, PIECE = 16 * MIB };
+enum { SHORT = 100, LARGE = 300 * KIB };
 
 #define DEADLINE (200 * SECOND)
-#define FOUR_GIB (UINT64_C(1) << 32)
 
 static const uuid_t job_key = { 1 };
 static struct endpoint *sender, *receiver;
@@ -297,22 +297,6 @@ static void kinds__rma_is_dropped_by_an_endpoint_without_a_front_end(void **stat
 
     lock_release(&receiver->lock);
     assert_false(has_kept_any);
-}
-
-/* 4 GiB and one piece more.  All pieces but the first and the last are the same memory. */
-static uint8_t *map_long_buffer(void)
-{
-    int fd = memfd_create("piece", MFD_CLOEXEC);
-    uint8_t *buffer = mmap(NULL, FOUR_GIB + PIECE, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-
-    assert_true(fd >= 0 && !ftruncate(fd, PIECE) && buffer != MAP_FAILED);
-    for (uint64_t at = PIECE; at < FOUR_GIB; at += PIECE)
-        assert_ptr_equal(
-            mmap(buffer + at, PIECE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0),
-            buffer + at);
-    close(fd);
-    return buffer;
 }
 
 static void send_long(struct endpoint *to, uint64_t capacity, bool is_expected)

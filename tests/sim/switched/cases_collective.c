@@ -53,6 +53,20 @@ void case_incast_drops(const struct point *point)
     bed_close(bed);
 }
 
+void case_incast_worst(const struct point *point)
+{
+    struct bed *bed = bed_open(&point->network);
+
+    bed_add_hosts(bed, 9);
+    struct outcome outcome = run_rounds(bed, ROUND_GATHER, 64 * KIB, 50);
+    bool is_deep = point->network.queue >= 256 * KIB;
+
+    /* Where the first windows overflow the queue, TCP would wait 200 ms for a timeout. */
+    report_figure(point, bed, outcome, "worst_of_ideal", outcome.worst / outcome.ideal,
+                  1.5 + (is_deep ? 0 : 200 / outcome.ideal));
+    bed_close(bed);
+}
+
 void case_all_to_all(const struct point *point)
 {
     struct bed *bed = bed_open(&point->network);

@@ -43,6 +43,7 @@ static const struct test_case cases[] = {
     { "reordering", case_reordering, { &rates, &queues, &trips } },
     { "stock_buffers", case_stock_buffers, { &rates, &queues, &trips } },
     { "incast_drops", case_incast_drops, { &rates, &queues, &trips } },
+    { "incast_worst", case_incast_worst, { &rates, &queues, &trips } },
     { "all_to_all", case_all_to_all, { &rates, &shallow, &trips } },
     { "own_bulk_p99", case_own_bulk_p99, { &rates, &deep, &near } },
     { "other_bulk_p99", case_other_bulk_p99, { &rates, &deep, &near } },
