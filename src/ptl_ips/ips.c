@@ -71,13 +71,6 @@ void ips_destroy(struct ips *ips)
     free(ips);
 }
 
-enum status ips_connect(struct ips *ips, struct peer *peer, uint64_t now)
-{
-    struct hal_address address = hal_address_of(epid_locator(peer->epid));
-
-    return ips_connect_at(ips, peer, &address, 1, now);
-}
-
 enum status ips_connect_at(struct ips *ips, struct peer *peer, const struct hal_address *addresses,
                            unsigned count, uint64_t now)
 {

@@ -33,11 +33,8 @@ struct ips *ips_create(const struct ips_params *params, uint64_t now);
 void ips_stop(struct ips *ips);
 void ips_destroy(struct ips *ips);
 
-/* Starts to connect to a peer that is PEER_IDLE. */
-enum status ips_connect(struct ips *ips, struct peer *peer, uint64_t now);
-
-/* The same at these addresses, in place of the one in its epid.  If we can send to none of them,
- * the peer may still call us. */
+/* Starts to connect to a peer that is PEER_IDLE, at these addresses.  If we can send to none of
+ * them, the peer may still call us. */
 enum status ips_connect_at(struct ips *ips, struct peer *peer, const struct hal_address *addresses,
                            unsigned count, uint64_t now);
 

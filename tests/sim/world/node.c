@@ -174,7 +174,8 @@ enum status node_connect(struct node *node, struct peer *peer)
     if (peer->state == PEER_UP || peer->state == PEER_CONNECTING)
         return STATUS_OK;
     peer_set_idle(peer);
-    enum status error = ips_connect(node->ips, peer, node->world->now);
+    struct hal_address address = hal_address_of(epid_locator(peer->epid));
+    enum status error = ips_connect_at(node->ips, peer, &address, 1, node->world->now);
 
     node_reschedule(node);
     return error;
