@@ -62,7 +62,6 @@ void node_poll(struct node *node)
     }
     if (mq_progress(&node->mq, node->caller_is_away))
         ips_flush(node->ips, node->world->now);
-    node->passes++;
     node->away_until = MAX(node->away_until, node->world->now + count * node->spec.packet_cost);
     event_set(node->world, &node->pass, NEVER);
     if (node->after_pass)

@@ -29,9 +29,8 @@ struct node {
     struct node_spec spec;
     struct event pass;
     uint64_t next_tick;
-    bool caller_is_away; /* its passes are the background thread's */
-    uint64_t away_until; /* it makes no pass before then */
-    uint64_t passes;
+    bool caller_is_away;                   /* its passes are the background thread's */
+    uint64_t away_until;                   /* it makes no pass before then */
     uint64_t random;                       /* in place of the kernel's */
     void (*after_pass)(struct node *node); /* optional */
 };

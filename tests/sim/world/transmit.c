@@ -33,7 +33,6 @@ static struct packet *build(struct device *device, uint64_t route, const struct 
 
     packet->from = device->hal.locator;
     packet->to = route & ((UINT64_C(1) << ROUTE_LEVEL_SHIFT) - 1);
-    packet->service_level = (uint8_t)(route >> ROUTE_LEVEL_SHIFT);
     packet->path = route >> ROUTE_PATH_SHIFT;
     packet->sender = device->name;
     packet->bounces = device->personality.bounces;

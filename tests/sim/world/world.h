@@ -21,7 +21,7 @@ struct packet {
     uint64_t from, to; /* locators */
     uint64_t arrived;  /* by the wall clock, at a device that has one */
     char sender;       /* its node's name */
-    uint8_t service_level, path;
+    uint8_t path;
     uint8_t status; /* enum hal_status; a link sets it to have the device report that harm */
     bool congested; /* FECN */
     bool bounces;   /* if nothing is at `to` */
