@@ -32,7 +32,7 @@ bool user_gather(pid_t pid, void *to, size_t length, const struct iovec *from, u
     return !length || moved_all(pid, process_vm_readv(pid, &local, 1, from, count, 0), length);
 }
 
-bool user_read(pid_t pid, void *to, uint64_t address, size_t length)
+static bool user_read(pid_t pid, void *to, uint64_t address, size_t length)
 {
     return user_gather(pid, to, length, &(struct iovec){ (void *)address, length }, 1);
 }

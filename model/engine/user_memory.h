@@ -7,7 +7,6 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
-bool user_read(pid_t pid, void *to, uint64_t address, size_t length);
 bool user_gather(pid_t pid, void *to, size_t length, const struct iovec *from, unsigned count);
 bool user_write(pid_t pid, uint64_t address, const void *from, size_t length);
 bool user_pages_exist(pid_t pid, uint64_t address, unsigned pages);

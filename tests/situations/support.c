@@ -251,7 +251,7 @@ void resume_rank(int index)
     EQUAL(kill(board->pids[index], SIGCONT), 0);
 }
 
-void need_root(void)
+static void need_root(void)
 {
     if (geteuid())
         skip_case("namespaces and other users need root");

@@ -63,7 +63,6 @@ void stop_rank(int index);
 void resume_rank(int index);
 
 /* These skip the case where it cannot be done. */
-void need_root(void);
 void need_program(const char *name);
 void isolate(int namespaces);
 void become_user(uid_t uid);
