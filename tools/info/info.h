@@ -14,6 +14,9 @@ void write_section(const char *name);
 void write_item(const char *keys, ...);
 void write_end(void);
 
+/* Bytes beyond ASCII are taken as Latin-1, so that any text gives valid JSON. */
+void write_json_string(const char *text, size_t length);
+
 /* A formatted text that lasts until eight more have been made. */
 PRINTF_LIKE(1, 2) const char *text_of(const char *format, ...);
 

@@ -1,4 +1,5 @@
 /* Printing endpoints' reports, as text or as JSON. */
+#include "info.h"
 #include "inspect.h"
 
 #include <inttypes.h>
@@ -169,15 +170,6 @@ void show_text(pid_t pid, char *const *reports, unsigned count)
 
 /* JSON */
 
-/* Bytes beyond ASCII are taken as Latin-1, so that any label gives valid JSON. */
-static void print_string(const char *text, size_t length)
-{
-    putchar('"');
-    for (const unsigned char *at = (const unsigned char *)text; length--; at++)
-        printf(*at < ' ' || *at > '~' || *at == '"' || *at == '\\' ? "\\u%04x" : "%c", *at);
-    putchar('"');
-}
-
 /* Returns whether there were any. */
 static bool print_members(const char *record)
 {
@@ -185,12 +177,12 @@ static bool print_members(const char *record)
 
     for (const char *field = record; field && (field = next_field(field)); any = true) {
         fputs(any ? ", " : "", stdout);
-        print_string(field, key_length(field));
+        write_json_string(field, key_length(field));
         fputs(": ", stdout);
         if (field[key_length(field)] == ':')
             printf("%" PRIu64, number_of(field));
         else
-            print_string(value_of(field), strcspn(value_of(field), "\t\n"));
+            write_json_string(value_of(field), strcspn(value_of(field), "\t\n"));
     }
     return any;
 }

@@ -20,11 +20,10 @@ const char *text_of(const char *format, ...)
     return text;
 }
 
-/* Bytes beyond ASCII are taken as Latin-1, so that any environment gives valid JSON. */
-static void put_json_string(const char *text)
+void write_json_string(const char *text, size_t length)
 {
     putchar('"');
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+    for (const unsigned char *at = (const unsigned char *)text; length--; at++)
         printf(*at < ' ' || *at > '~' || *at == '"' || *at == '\\' ? "\\u%04x" : "%c", *at);
     putchar('"');
 }
@@ -62,7 +61,7 @@ void write_item(const char *keys, ...)
 
         if (as_json) {
             printf("%s\"%.*s\": ", first ? "" : ", ", length, keys);
-            put_json_string(text);
+            write_json_string(text, strlen(text));
         } else {
             printf(" %-*s", !keys[length] ? 0 : first ? 27 : 15, text);
         }
