@@ -3,16 +3,6 @@
 
 #include "ptl_ips/wire.h"
 
-/* A send and its receive, which chance would seldom put together. */
-static void act_transfer(struct stage *stage, const struct step *step)
-{
-    struct step receive = *step;
-
-    receive.side++;
-    act_receive(stage, &receive);
-    act_send(stage, step);
-}
-
 /* Surveys and pieces come only of traffic that meets a fault, and after a wait. */
 static void act_suffer_path(struct stage *stage, const struct step *step)
 {

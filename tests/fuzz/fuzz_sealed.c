@@ -27,15 +27,6 @@ static void check_completed(struct node *node)
     }
 }
 
-static void act_transfer(struct stage *stage, const struct step *step)
-{
-    struct step receive = *step;
-
-    receive.side++;
-    act_receive(stage, &receive);
-    act_send(stage, step);
-}
-
 static struct packet *reflect(struct packet *packet, const struct step *step)
 {
     uint64_t from = packet->from;

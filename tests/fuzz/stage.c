@@ -203,6 +203,16 @@ void act_receive(struct stage *stage, const struct step *step)
         free(block);
 }
 
+/* A send and its receive, which chance would seldom put together. */
+void act_transfer(struct stage *stage, const struct step *step)
+{
+    struct step receive = *step;
+
+    receive.side++;
+    act_receive(stage, &receive);
+    act_send(stage, step);
+}
+
 void act_wait(struct stage *stage, const struct step *step)
 {
     stage_run(stage, (10 + step->what % 10) * MICROSECOND << step->how % 22);

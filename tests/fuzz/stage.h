@@ -50,8 +50,8 @@ void stage_close(struct stage *stage);
 struct peer *stage_peer(struct stage *stage, unsigned side);
 
 /* stage.c: the users' actions, and the machines'. */
-action_fn act_send, act_receive, act_wait, act_connect, act_disconnect, act_close, act_restart,
-    act_starve, act_upset_device, act_narrow_path, act_cut_rails;
+action_fn act_send, act_receive, act_transfer, act_wait, act_connect, act_disconnect, act_close,
+    act_restart, act_starve, act_upset_device, act_narrow_path, act_cut_rails;
 
 /* meddler.c */
 action_fn act_mishandle, act_edit_header, act_edit_payload, act_resize, act_replay;
