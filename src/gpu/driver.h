@@ -45,7 +45,7 @@ enum {
 #undef X
 };
 
-/* Our name, the symbol, and the parameters.  @handle is the type of an IPC handle. */
+/* Our name, the symbol, and the parameters. */
 #define CU_REQUIRED_CALLS(X)                                                             \
     X(init, cuInit, unsigned)                                                            \
     X(get_attributes, cuPointerGetAttributes, unsigned, unsigned *, void **, cu_address) \
@@ -61,6 +61,7 @@ enum {
     X(copy_to_host, cuMemcpyDtoHAsync_v2, void *, cu_address, size_t, cu_stream)         \
     X(copy_to_device, cuMemcpyHtoDAsync_v2, cu_address, const void *, size_t, cu_stream)
 
+/* @handle is the type of an IPC handle. */
 #define CU_OPTIONAL_CALLS(X, handle)                                                   \
     X(get_error_name, cuGetErrorName, cu_result, const char **)                        \
     X(set_attribute, cuPointerSetAttribute, const void *, unsigned, cu_address)        \

@@ -95,12 +95,14 @@ uint64_t udp_source(struct hal *hal, const struct hal_packet *packet);
 uint64_t udp_route(struct hal *hal, uint64_t locator, unsigned service_level, unsigned path);
 struct hal_address udp_destination(const struct udp *udp, uint64_t route);
 
+/* send.c */
 bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *header, const void *payload,
               uint32_t length);
 bool udp_send_bulk(struct hal *hal, uint64_t route, const struct hal_bulk *bulk);
 bool udp_send_in_place(struct hal *hal, uint64_t route, const struct hal_bulk *bulk,
                        uint8_t *packets);
 
+/* receive.c */
 void udp_prepare_buffers(struct udp *udp, unsigned count);
 unsigned udp_receive(struct hal *hal, struct hal_packet *packets, unsigned max);
 uint64_t udp_prepare_sleep(struct hal *hal);
