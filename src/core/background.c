@@ -1,4 +1,3 @@
-#include "core/starvation.h"
 #include "core/wait.h"
 
 #include <errno.h>
@@ -19,7 +18,6 @@ struct thread_state {
     bool is_standing_in; /* for a caller who is away */
     bool is_summoned;
     uint32_t passes; /* at the last check */
-    struct starvation starvation;
     unsigned alert_checks;   /* still to come */
     unsigned starved_checks; /* likewise: slow ones, since the caller lately had no CPU */
     uint64_t next_check;
@@ -52,11 +50,11 @@ static uint64_t progress_for_caller(struct thread_state *state)
     return MIN(limit, SLOW_TICK);
 }
 
-/* Deferred sends must leave in any case. */
+/* Not during an alert, since deferred sends must leave. */
 static bool may_wait_for_caller(const struct thread_state *state)
 {
     return !state->is_standing_in && !state->is_summoned && !state->alert_checks &&
-           starvation_explains_absence(&state->starvation);
+           starvation_explains_absence(&state->ep->background.starvation);
 }
 
 static void check_on_caller(struct thread_state *state)
@@ -77,7 +75,7 @@ static void check_on_caller(struct thread_state *state)
         state->passes = load_relaxed(&ep->passes);
         state->device_fds = 0;
         store_relaxed(&ep->housekeeping_due, true);
-        starvation_note_pass(&state->starvation);
+        starvation_note_pass(&ep->background.starvation);
     } else if (may_wait_for_caller(state)) {
         pause = SLOW_TICK;
         state->starved_checks = STARVED_CHECKS;
@@ -192,6 +190,7 @@ enum status background_start(struct endpoint *ep, struct failure *why)
     if (background->wakeup_fd < 0)
         return fail_errno(why, STATUS_NO_RESOURCES, "cannot start the background thread");
     store_relaxed(&background->wanted, true); /* calls are likeliest just after opening */
+    starvation_init(&background->starvation);
     inquiries_open(&background->inquiries);
     sem_init(&background->running, 0, 0);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "core/inquiries.h"
+#include "core/starvation.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -17,6 +18,7 @@ struct background {
     bool started;
     int wakeup_fd;
     struct inquiries inquiries;
+    struct starvation starvation;
     pthread_t thread;
     sem_t running;
 };

@@ -84,9 +84,11 @@ static enum status send_request(struct fabric_ep *ep, struct operation *operatio
     if (!error)
         error = rma_send(peer, operation->header, operation->cq_data, operation->bytes,
                          operation->request_length);
-    if (!error && is_bulk(operation, RMA_WRITE))
-        error = join_bulk(operation,
-                          ep_isend(&bulk, operation->data, operation->length, &operation->bulk));
+    if (error || !is_bulk(operation, RMA_WRITE))
+        return error;
+    error = join_bulk(operation, ep_isend(&bulk, operation->data, operation->length, &operation->bulk));
+    if (error)
+        abandon_write(operation);
     return error;
 }
 
@@ -100,10 +102,8 @@ static void start_one_sided(struct fabric_ep *ep, struct operation *operation)
         await_reply(ep, operation);
         enum status error = send_request(ep, operation);
 
-        if (error) {
-            abandon_write(operation);
+        if (error)
             stop_awaiting_reply(ep, operation, error);
-        }
     }
 }
 

@@ -29,7 +29,7 @@ struct dialogue {
 void dialogue_init(struct dialogue *dialogue);
 void dialogue_end(struct udp *udp);
 
-/* Each follows one datagram of @size bytes.  The first returns whether it is to go by `fd`. */
+/* One of these is called for each datagram.  The first returns whether it is to go by `fd`. */
 bool dialogue_note_sending(struct udp *udp, uint64_t route, size_t size);
 void dialogue_note_received(struct udp *udp, uint64_t source, size_t size);
 

@@ -154,6 +154,18 @@ static uint64_t bits_of_source(const union socket_address *source)
     return hal_address_bits(&address);
 }
 
+/* What a dialogue has left behind is older than anything from its peer on the main socket. */
+static void read_sockets(struct udp *udp, unsigned last_count)
+{
+    struct dialogue *dialogue = &udp->dialogue;
+
+    udp->filled = unlikely(!dialogue->is_connected && dialogue->fd >= 0) && dialogue_read(udp);
+    if (!udp->filled && dialogue_yields(dialogue))
+        read_main_socket(udp, last_count);
+    if (!udp->filled && dialogue->is_connected)
+        udp->filled = dialogue_read(udp);
+}
+
 static void refill_buffers(struct udp *udp)
 {
     unsigned last_count = udp->filled;
@@ -162,9 +174,7 @@ static void refill_buffers(struct udp *udp)
     udp->next = udp->offset = 0;
     if (unlikely(udp->errors_queued))
         read_errors(udp);
-    udp->filled = udp->dialogue.fd >= 0 && dialogue_read(udp);
-    if (!udp->filled && dialogue_yields(&udp->dialogue))
-        read_main_socket(udp, last_count);
+    read_sockets(udp, last_count);
     if (udp->filled == 1 && likely(!udp->bounce_count))
         dialogue_note_received(udp, bits_of_source(udp->sources), udp->messages[0].msg_len);
     else if (udp->filled)

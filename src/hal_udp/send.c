@@ -181,7 +181,8 @@ FLATTEN bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *
     return had_room(result);
 }
 
-/* Returns its copy of @header.  To change that is quicker than to copy one that was just changed.
+/* Returns its copy of @header, to be finished there: copying a header that has just been written to
+ * would stall the CPU.
  */
 static struct hal_header *add_packet(struct udp *udp, struct batch *batch,
                                      const struct hal_header *header, const uint8_t *payload,

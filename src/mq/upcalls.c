@@ -58,10 +58,15 @@ NOINLINE struct ptl_msg *ptl_up_begin(struct peer *peer, struct envelope envelop
     return request ? &request->msg : NULL;
 }
 
-bool ptl_up_would_be_unexpected(struct peer *peer, struct envelope envelope, enum message_kind kind)
+bool ptl_up_is_unawaited(struct peer *peer, struct envelope envelope, enum message_kind kind)
 {
-    return kind_is_matched(kind) &&
+    return kind_is_matched(kind) && !mq_of(peer)->failed_probe &&
            !receive_queue_search(&mq_of(peer)->posted[kind_of_receive(kind)], peer, envelope);
+}
+
+bool ptl_up_is_copy(struct ptl_msg *send)
+{
+    return request_of(send)->mode == COMPLETION_SILENT;
 }
 
 static void finish_arrival(struct request *request, enum status error)

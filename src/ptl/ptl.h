@@ -78,9 +78,11 @@ void ptl_up_end_run(const struct ptl_run *run);
 /* An eager message whose data will follow, by ptl_append(). */
 struct ptl_msg *ptl_up_begin(struct peer *peer, struct envelope envelope, enum message_kind kind);
 
-/* Whether a message would have to wait for its receive, in a copy. */
-bool ptl_up_would_be_unexpected(struct peer *peer, struct envelope envelope,
-                                enum message_kind kind);
+/* Whether a message would only be stored: no receive is posted for it, and nobody is probing. */
+bool ptl_up_is_unawaited(struct peer *peer, struct envelope envelope, enum message_kind kind);
+
+/* Whether a send is the library's own copy, of a message that counts as sent already. */
+bool ptl_up_is_copy(struct ptl_msg *send);
 
 bool ptl_up_offer(struct peer *peer, const struct offer *offer);
 

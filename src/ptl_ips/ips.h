@@ -81,7 +81,7 @@ const struct ips_counters *ips_counters(const struct ips *ips);
 struct net_error {
     uint8_t kind;     /* enum hal_net_error */
     uint32_t address; /* with NET_ERROR_TRANSLATED: what ours or the peer's has become */
-    bool is_believed; /* a bounce is not where it may be forged */
+    bool is_believed; /* false with a key, since anyone can forge a bounce */
 };
 
 struct net_error ips_net_error(const struct peer *peer);

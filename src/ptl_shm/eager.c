@@ -18,7 +18,7 @@ static ALWAYS_INLINE void prefetch_slot_for_write(struct shm_link *link)
 /* After each message of a burst that outlasts what was preowned while the link was idle. */
 static ALWAYS_INLINE void preown_in_burst(struct shm_link *link)
 {
-    if (unlikely(link->preowned_until - link->written - LEAST_PREOWNED > SHM_SLOTS) &&
+    if (unlikely(link_preowned_slots(link) < LEAST_PREOWNED) &&
         link->written - link->written_at_read >= LEAST_PREOWNED_BURST)
         link_preown_slots(link);
 }
@@ -170,7 +170,8 @@ static bool write_short(struct shm_link *link, struct envelope envelope, const v
         return false;
     struct shm_slot *slot = next_slot(link);
 
-    plan_payloads(link, envelope.length + (is_burst ? link->plan.bytes : 0));
+    /* Once some of the plan has been preowned, the link has been idle and that burst is over. */
+    plan_payloads(link, envelope.length + (is_burst && !link->plan.done ? link->plan.bytes : 0));
     if (is_burst)
         prefetch_slot_for_write(link);
     copy_long(link->shm->segment->pool + pool_offset, data, envelope.length);

@@ -177,7 +177,7 @@ struct shm_ring {
 
     /* Written by the reader, seldom. */
     alignas(SHM_APART) _Atomic bool polled; /* the writer need not set the doorbell */
-    _Atomic bool refuses_references; /* it could not copy the last; `consumed` releases this */
+    _Atomic bool refuses_references; /* since one could not be copied; `consumed` releases this */
 
     /* Written by the writer. */
     alignas(SHM_APART) _Atomic uint32_t chunked; /* transfers whose buffers the user has back */

@@ -137,12 +137,25 @@ static void stop_polling_quiet_links(struct shm *shm)
     }
 }
 
+/* For a caller whose passes are few and far between. */
+static void hasten_references(struct shm *shm)
+{
+    list_for_each(at, &shm->busy) {
+        struct shm_link *link = container_of(at, struct shm_link, busy);
+
+        if (link->reference_delays)
+            link->reference_delays =
+                MIN(link->reference_delays + MOST_REFERENCE_DELAYS / 3, MOST_REFERENCE_DELAYS);
+    }
+}
+
 unsigned shm_housekeep(struct transport *transport, uint64_t now)
 {
     struct shm *shm = shm_of(transport);
     unsigned reaped = 0;
 
     stop_polling_quiet_links(shm);
+    hasten_references(shm);
     if (shm->listener_paused)
         shm->listener_paused = !shm_listen(shm);
     if (now < shm->next_liveness_check)
@@ -174,8 +187,6 @@ uint64_t shm_prepare_sleep(struct transport *transport, struct pollfd *fds, unsi
 
         if (waits_for_reader(link))
             unsettled |= !atomic_exchange(&link->out->wants_room, true);
-        if (link->reference_delays)
-            link->reference_delays = MOST_REFERENCE_DELAYS;
         may_pull |= link->process.pid && !list_is_empty(&link->fetching) &&
                     transfer_first(&link->fetching)->remote_address;
     }

@@ -277,9 +277,9 @@ static ALWAYS_INLINE void read_ahead(struct shm_link *link, uint32_t read)
 {
     uint32_t lead = link->probe - read;
 
-    if (likely(lead - 2 * READ_AHEAD - 1 < READ_AHEAD))
+    if (likely(lead > 2 * READ_AHEAD && lead <= 3 * READ_AHEAD))
         return;
-    if (lead - 1 >= 2 * READ_AHEAD)
+    if (!lead || lead > 3 * READ_AHEAD) /* we have caught up with it, or passed it */
         link->probe = read + READ_AHEAD;
     if (!slot_has_arrived(slot_at(link->in_slots, link->probe), link->probe))
         return;

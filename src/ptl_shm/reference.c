@@ -1,14 +1,15 @@
 /* An eager message that gets no large block is sent by reference: its slot has its address, and the
- * reader copies it from our memory, whether a receive is posted or not.  On a big node that takes
- * no shared memory, and one copy for two.
+ * reader copies it from our memory, whether a receive is posted or not.  On a big node that saves
+ * shared memory, and the copy into it.
  *
  * The send stays first in the queue until then.  If the reader could not copy it, the rest follows
  * through the pool, as it would after a SLOT_EAGER. */
 #include "ptl_shm/write.h"
 
+/* A copy that its user has seen complete must outlive us, so it goes into the pool. */
 bool link_write_reference(struct shm_link *link, struct ptl_msg *msg)
 {
-    if (msg->moved || msg->length <= SMALL_BLOCK_BYTES || !link->shm->may_pull ||
+    if (msg->moved || msg->length <= SMALL_BLOCK_BYTES || ptl_up_is_copy(msg) || !link->shm->may_pull ||
         load_relaxed(&link->out->refuses_references) || !has_slots(link, 1))
         return false;
     struct shm_slot *slot = next_slot(link);
@@ -61,12 +62,18 @@ static void copy_reference(struct shm_link *link, uint64_t address)
 
 /* A receive that is posted within a few passes saves a copy.  Passes are counted, and not time,
  * because they are far apart where ranks take turns on a CPU. */
+static bool may_delay(struct shm_link *link, struct envelope envelope, enum message_kind kind)
+{
+    return link->state == LINK_UP && link->reference_delays < MOST_REFERENCE_DELAYS &&
+           !load_relaxed(&link->shm->segment->asleep) &&
+           ptl_up_is_unawaited(link->peer, envelope, kind);
+}
+
 bool link_read_reference(struct shm_link *link, const struct shm_slot *slot, enum message_kind kind)
 {
     struct envelope envelope = { slot->tag_low, slot->tag_high, slot->length };
 
-    if (link->state == LINK_UP && link->reference_delays < MOST_REFERENCE_DELAYS &&
-        ptl_up_would_be_unexpected(link->peer, envelope, kind)) {
+    if (may_delay(link, envelope, kind)) {
         link->reference_delays++;
         return false;
     }

@@ -10,7 +10,7 @@ static void widen(struct shm_link *link)
     struct shm_slot *last = next_slot(link);
     struct slot_array wide = ring_wide_slots(link->rings, link->out);
 
-    /* This lap is that of no slot which is unread, or in the next round. */
+    /* With a lap this old, none passes for an unread slot or for one that is about to come. */
     for (uint32_t i = 0; i < SHM_SLOTS; i++)
         store_relaxed(&wide.slots[i].control,
                       control_word(link->written - SHM_SLOTS, SLOT_PADDING, 0));

@@ -124,6 +124,27 @@ static void dialogue__ends_for_another_peer_and_then_takes_longer_to_begin(void 
     third->ops->close(third);
 }
 
+static void dialogue__lets_others_in_though_its_own_packet_is_always_waiting(void **state)
+{
+    enum { OTHERS_PSN = 7 };
+    struct hal *third = open_device(true);
+    uint64_t deadline = clock_now() + DEADLINE;
+    struct hal_packet packet;
+
+    (void)state;
+    begin_dialogue(ours, theirs);
+    send_packet(third, ours->locator, OTHERS_PSN, SMALL);
+    do {
+        assert_true(clock_now() < deadline);
+        pass(ours, theirs, 0, SMALL);
+        send_packet(theirs, ours->locator, 0, SMALL);
+        fd_wait(&(struct pollfd){ .fd = dialogue_of(ours)->fd, .events = POLLIN }, 1, DEADLINE);
+        assert_int_equal(ours->ops->receive(ours, &packet, 1), 1);
+    } while (header_psn(packet.header) != OTHERS_PSN);
+    poll_for(ours, 0, SMALL);
+    third->ops->close(third);
+}
+
 /* Its socket has no GRO, and so gets the packets one by one. */
 static void dialogue__loses_nothing_of_the_bulk_that_ends_it(void **state)
 {
@@ -155,7 +176,7 @@ static void dialogue__ends_before_a_sleep_with_its_packets_delivered(void **stat
     expect_packet(ours, header_for(2, false, 0), data + 1, SMALL);
 }
 
-/* The port stays taken, by the socket of the peer's dialogue with nobody. */
+/* The peer's disconnected socket is kept: it takes no packet, and no other test gets its port. */
 static void dialogue__gives_way_to_the_bounces_of_a_peer_that_has_gone(void **state)
 {
     (void)state;
@@ -188,6 +209,7 @@ int main(void)
         CASE(dialogue__works_over_ipv6),
         CASE(dialogue__lets_no_other_socket_share_the_port),
         CASE(dialogue__ends_for_another_peer_and_then_takes_longer_to_begin),
+        CASE(dialogue__lets_others_in_though_its_own_packet_is_always_waiting),
         CASE(dialogue__loses_nothing_of_the_bulk_that_ends_it),
         CASE(dialogue__ends_before_a_sleep_with_its_packets_delivered),
         CASE(dialogue__gives_way_to_the_bounces_of_a_peer_that_has_gone),

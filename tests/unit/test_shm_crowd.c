@@ -105,6 +105,52 @@ static void reference__is_read_before_its_reader_sleeps(void **state)
     close_pair();
 }
 
+static void reference__is_shown_to_a_probe_at_once(void **state)
+{
+    (void)state;
+    open_starved_pair(false);
+    struct request *send = send_from(source, LENGTH);
+    const struct pattern anything = { 0 };
+
+    nodes[1].mq.failed_probe = &anything;
+    make_pass(&nodes[1]);
+    nodes[1].mq.failed_probe = NULL;
+    assert_non_null(mq_find_unexpected(&nodes[1].mq, &anything));
+    run_until_complete(send);
+    expect_ended(&nodes[0], send, STATUS_OK);
+    expect_message(post_receive(LENGTH), LENGTH, STATUS_OK);
+    close_pair();
+}
+
+static void reference__is_not_used_for_a_send_that_counts_as_complete(void **state)
+{
+    (void)state;
+    open_starved_pair(false);
+    assert_int_equal(
+        mq_send_copy(nodes[0].peer, (struct envelope){ .length = LENGTH }, source, KIND_TAGGED),
+        STATUS_OK);
+    assert_int_equal(mq_unsent_copies(nodes[0].peer), 0);
+    expect_message(post_receive(LENGTH), LENGTH, STATUS_OK);
+    close_pair();
+}
+
+static void pool__holds_a_ringful_of_short_messages_sent_between_passes(void **state)
+{
+    enum { MESSAGES = 200 };
+
+    (void)state;
+    open_pair(4, KASSIST_GET, false);
+    expect_ended(&nodes[1], send_tagged(nodes[1].peer, (struct envelope){ 0 }, NULL, false, NULL),
+                 STATUS_OK);
+    for (unsigned i = 0; i < MESSAGES; i++) {
+        expect_ended(&nodes[0], send_from(source, KIB), STATUS_OK);
+        make_pass(&nodes[0]);
+    }
+    assert_in_range(writer()->blocks.shares[BLOCK_LARGE].held.count, 1,
+                    2 * MESSAGES * KIB / SHM_BLOCK_BYTES);
+    close_pair();
+}
+
 static void reference__that_cannot_be_read_goes_through_small_blocks(void **state)
 {
     (void)state;
@@ -176,6 +222,9 @@ int main(void)
         cmocka_unit_test(reference__takes_no_block_and_honours_the_receive_length),
         cmocka_unit_test(reference__completes_with_no_receive_posted),
         cmocka_unit_test(reference__is_read_before_its_reader_sleeps),
+        cmocka_unit_test(reference__is_shown_to_a_probe_at_once),
+        cmocka_unit_test(reference__is_not_used_for_a_send_that_counts_as_complete),
+        cmocka_unit_test(pool__holds_a_ringful_of_short_messages_sent_between_passes),
         cmocka_unit_test(reference__that_cannot_be_read_goes_through_small_blocks),
         cmocka_unit_test(reference__fails_once_its_sender_has_the_buffer_back),
         cmocka_unit_test(ring__stays_narrow_in_a_crowd_until_it_fills),

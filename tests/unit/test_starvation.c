@@ -14,20 +14,21 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
-    *time = to_timespec(clock == CLOCK_PROCESS_CPUTIME_ID ? cpu_time : time_now);
+    *time = to_timespec(clock == CLOCK_MONOTONIC ? time_now : cpu_time);
     return 0;
 }
 
-static void starvation__needs_a_process_that_has_hardly_run_and_not_for_long(void **state)
+static void starvation__needs_a_thread_that_has_hardly_run_and_not_for_long(void **state)
 {
     struct starvation starvation;
 
     (void)state;
+    starvation_init(&starvation);
     starvation_note_pass(&starvation);
     time_now += 100 * MILLISECOND;
     cpu_time += MILLISECOND;
     assert_true(starvation_explains_absence(&starvation));
-    cpu_time += 9 * MILLISECOND;
+    cpu_time += 50 * MILLISECOND;
     assert_false(starvation_explains_absence(&starvation));
     starvation_note_pass(&starvation);
     time_now += SECOND;
@@ -52,7 +53,10 @@ static void starvation__is_not_that_of_a_caller_who_sleeps(void **state)
     void *result;
 
     (void)state;
+    starvation_init(&starvation);
     starvation_note_pass(&starvation);
+    time_now += 10 * MILLISECOND;
+    assert_true(starvation_explains_absence(&starvation));
     assert_int_equal(pthread_create(&thread, NULL, await_sleeper, &starvation), 0);
     assert_int_equal(pthread_join(thread, &result), 0);
     assert_non_null(result);
@@ -61,7 +65,7 @@ static void starvation__is_not_that_of_a_caller_who_sleeps(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(starvation__needs_a_process_that_has_hardly_run_and_not_for_long),
+        cmocka_unit_test(starvation__needs_a_thread_that_has_hardly_run_and_not_for_long),
         cmocka_unit_test(starvation__is_not_that_of_a_caller_who_sleeps),
     };
 
