@@ -78,6 +78,9 @@ void delay_sample_probe(struct delay *delay, uint32_t round_trip, uint64_t sent_
         delay->emptied = round_trip;
         delay->is_measured = true;
     }
+    /* Resends give no samples, and unpaced they would overflow the queue again. */
+    if (!delay->smoothed)
+        delay->smoothed = delay->recent = round_trip;
     note_least(delay, round_trip, now);
 }
 

@@ -61,9 +61,9 @@ void case_incast_worst(const struct point *point)
     struct outcome outcome = run_rounds(bed, ROUND_GATHER, 64 * KIB, 50);
     bool is_deep = point->network.queue >= 256 * KIB;
 
-    /* Where the first windows overflow the queue, TCP would wait 200 ms for a timeout. */
+    /* A shallow queue loses most of the first windows. */
     report_figure(point, bed, outcome, "worst_of_ideal", outcome.worst / outcome.ideal,
-                  1.5 + (is_deep ? 0 : 200 / outcome.ideal));
+                  is_deep ? 1.5 : 2.5);
     bed_close(bed);
 }
 
