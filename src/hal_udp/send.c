@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 /* The kernel allows 64 segments, but before Linux 5.16 counts the IP and UDP headers as data. */
-enum { MAX_SEGMENTS = 63, MAX_DATAGRAM = 65487, ATTEMPTS = 3, GSO_PAUSE = 32 };
+enum { MAX_SEGMENTS = 63, ATTEMPTS = 3, GSO_PAUSE = 32 };
 
 /* The kernel gathers payloads of this size as quickly as it copies one piece.  Shorter ones are
  * copied together first. */
-enum { LEAST_GATHERED = 4 * KIB, MOST_GATHERED = MAX_DATAGRAM / LEAST_GATHERED };
+enum { LEAST_GATHERED = 4 * KIB, MOST_GATHERED = UDP_MAX_DATAGRAM / LEAST_GATHERED };
 
 /* The headers of a system call that sends to one route. */
 struct parcel {
@@ -212,7 +212,7 @@ static struct hal_header *add_packet(struct udp *udp, struct batch *batch,
 static uint32_t fill_batch(struct udp *udp, struct batch *batch, const struct hal_bulk *bulk,
                            uint32_t offset)
 {
-    unsigned room = MIN(MAX_SEGMENTS, MAX_DATAGRAM / batch->segment);
+    unsigned room = MIN(MAX_SEGMENTS, UDP_MAX_DATAGRAM / batch->segment);
     uint32_t psn = header_psn(bulk->header) + offset / bulk->fragment;
 
     batch->packets += batch->layout == IN_PLACE ? batch->length : 0;

@@ -13,6 +13,7 @@
 enum {
     UDP_BUFFERS = 8,
     UDP_BUFFER_BYTES = 64 * KIB,
+    UDP_MAX_DATAGRAM = 65487,
     UDP_MAX_BOUNCES = 16,
     UDP_ALIGN = 8, /* datagrams are padded to this, so that GRO leaves every header aligned */
 };

@@ -9,7 +9,7 @@
 enum {
     PORT_TRIES = 64, /* to find one that is free on several addresses */
     FIRST_WINDOW = 24 * KIB,
-    BURST_BYTES = 44 * 1408, /* as many Ethernet frames as one call can take */
+    LEAST_BURST = 44 * 1408, /* as many Ethernet frames as one call can take */
 };
 
 static void udp_close(struct hal *hal)
@@ -95,13 +95,15 @@ static void set_caps(struct udp *udp)
 
     for (unsigned i = 0; i < hal->address_count; i++)
         mtu = MAX(mtu, udp_payload_for(udp->own[i].mtu, &udp->own[i].address));
+    uint32_t burst = MAX(LEAST_BURST, UDP_MAX_DATAGRAM / (mtu + sizeof(struct hal_header)) * mtu);
+
     hal->caps = (struct hal_caps){
         .mtu = mtu,
         .short_mtu = mtu,
         .granule = UDP_GRANULE,
-        .burst = BURST_BYTES,
+        .burst = burst,
         .psn_bits = 31,
-        .grant_size = 16 * BURST_BYTES,
+        .grant_size = 16 * burst,
         .queue_bytes = queue_bytes,
         .queue_packets = UINT32_MAX,
         .first_window = MAX(FIRST_WINDOW, 4 * (mtu + HAL_IPV4_OVERHEAD)),

@@ -84,13 +84,13 @@ static ALWAYS_INLINE bool write_tiny(struct shm_link *link, struct envelope enve
 }
 
 static bool write_inline(struct shm_link *link, struct envelope envelope, const void *data,
-                         enum message_kind kind)
+                         enum message_kind kind, bool may_share)
 {
     unsigned type = type_with_kind(SLOT_INLINE, kind);
 
     if (!has_slots(link, 1))
         return false;
-    if (envelope.length <= SHM_HALF_BYTES)
+    if (envelope.length <= SHM_HALF_BYTES && may_share)
         return write_tiny(link, envelope, data, type);
     struct shm_slot *slot = next_slot(link);
 
@@ -228,7 +228,7 @@ static NOINLINE FLATTEN bool shm_try_send_slow(struct shm_link *link, struct env
     if (!list_is_empty(&link->queue))
         return false;
     if (envelope.length <= SHM_INLINE_BYTES)
-        return write_inline(link, envelope, data, kind);
+        return write_inline(link, envelope, data, kind, true);
     return envelope.length <= SHM_BLOCK_BYTES &&
            write_pooled(link, envelope, data, 0, SHM_BLOCK_BYTES, kind);
 }
@@ -263,6 +263,8 @@ static bool write_part(struct shm_link *link, struct ptl_msg *msg)
     return bytes;
 }
 
+/* A send that waits for its reader shares no line.  The reader counts a slot only after its second
+ * half, and may leave before that. */
 bool link_write_eager(struct shm_link *link, struct ptl_msg *msg)
 {
     struct envelope envelope = ptl_envelope(msg);
@@ -272,14 +274,13 @@ bool link_write_eager(struct shm_link *link, struct ptl_msg *msg)
 
         if (msg->moved < envelope.length)
             return has_written;
-    } else if (!write_inline(link, envelope, msg->buffer, msg->kind)) {
+    } else if (!write_inline(link, envelope, msg->buffer, msg->kind, !awaits_reader(msg))) {
         return false;
     }
     if (likely(!awaits_reader(msg))) {
         ptl_finish(msg, STATUS_OK);
         return true;
     }
-    next_slot(link); /* the reader does not count a slot whose second half is open */
     msg->moved = link->written;
     list_move(&link->unread, &msg->link);
     link_mark_busy(link);

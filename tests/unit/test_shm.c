@@ -282,6 +282,32 @@ static void shm__a_send_to_arrive_fails_with_its_link_unless_it_was_read(void **
     close_pair();
 }
 
+/* Its reader takes that one message and leaves, as in MPI_Finalize. */
+static void shm__a_send_to_arrive_succeeds_once_read_whatever_came_before(void **state)
+{
+    (void)state;
+    for (unsigned before = 0; before < 4; before++) {
+        open_pair(12, KASSIST_NONE, true);
+        for (unsigned i = 0; i < before; i++)
+            send_empty(&nodes[0]);
+        reap(&nodes[0]);
+        make_pass(&nodes[1]);
+        struct request *receive = receive_tagged(
+            &nodes[1].mq, (struct pattern){ .low = 1, .low_mask = 1 }, NULL, 0, NULL);
+        struct request *send = mq_isend(
+            &(struct outgoing){ nodes[0].peer, 1, .level = LEVEL_ARRIVED }, (struct buffer){ 0 });
+
+        while (receive->state != REQUEST_COMPLETE)
+            assert_true(link_read_one(nodes[1].peer->link));
+        expect_ended(&nodes[1], receive, STATUS_OK);
+        nodes[1].peer->ops->reset(nodes[1].peer);
+        while (nodes[0].peer->state == PEER_UP)
+            shm_progress(nodes[0].shm);
+        expect_ended(&nodes[0], send, STATUS_OK);
+        close_pair();
+    }
+}
+
 /* The child has the sender's addresses, and other data there. */
 static void shm__pulls_from_no_process_but_the_peer(void **state)
 {
@@ -432,6 +458,7 @@ int main(void)
         cmocka_unit_test(shm__a_send_to_arrive_waits_to_be_read_but_not_to_be_matched),
         cmocka_unit_test(shm__a_send_to_arrive_wakes_its_sleeping_sender),
         cmocka_unit_test(shm__a_send_to_arrive_fails_with_its_link_unless_it_was_read),
+        cmocka_unit_test(shm__a_send_to_arrive_succeeds_once_read_whatever_came_before),
         cmocka_unit_test(shm__a_peer_that_answers_our_close_has_not_broken_the_link),
         cmocka_unit_test(shm_is_local__stays_right_however_often_it_is_asked),
     };
