@@ -17,7 +17,7 @@ struct thread_state {
     unsigned device_fds;
     bool is_standing_in; /* for a caller who is away */
     bool is_summoned;
-    uint32_t passes; /* at the last check */
+    uint32_t passes;         /* at the last check */
     unsigned alert_checks;   /* still to come */
     unsigned starved_checks; /* likewise: slow ones, since the caller lately had no CPU */
     uint64_t next_check;

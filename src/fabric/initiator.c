@@ -86,7 +86,8 @@ static enum status send_request(struct fabric_ep *ep, struct operation *operatio
                          operation->request_length);
     if (error || !is_bulk(operation, RMA_WRITE))
         return error;
-    error = join_bulk(operation, ep_isend(&bulk, operation->data, operation->length, &operation->bulk));
+    error =
+        join_bulk(operation, ep_isend(&bulk, operation->data, operation->length, &operation->bulk));
     if (error)
         abandon_write(operation);
     return error;

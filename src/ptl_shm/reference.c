@@ -9,8 +9,8 @@
 /* A copy that its user has seen complete must outlive us, so it goes into the pool. */
 bool link_write_reference(struct shm_link *link, struct ptl_msg *msg)
 {
-    if (msg->moved || msg->length <= SMALL_BLOCK_BYTES || ptl_up_is_copy(msg) || !link->shm->may_pull ||
-        load_relaxed(&link->out->refuses_references) || !has_slots(link, 1))
+    if (msg->moved || msg->length <= SMALL_BLOCK_BYTES || ptl_up_is_copy(msg) ||
+        !link->shm->may_pull || load_relaxed(&link->out->refuses_references) || !has_slots(link, 1))
         return false;
     struct shm_slot *slot = next_slot(link);
 
@@ -45,12 +45,14 @@ static bool read_from_sender(struct shm_link *link, void *to, uint64_t from, uin
     return !load_acquire(&link->in->closed) && link_peer_is_alive(link);
 }
 
-static void copy_reference(struct shm_link *link, uint64_t address)
+static void copy_reference(struct shm_link *link, const struct shm_slot *slot)
 {
     struct ptl_msg *msg = link->arriving;
 
+    ptl_store(msg, 0, slot->first_bytes, sizeof(slot->first_bytes));
+    msg->moved = sizeof(slot->first_bytes);
     if (msg->wanted > msg->moved &&
-        !read_from_sender(link, msg->buffer + msg->moved, address + msg->moved,
+        !read_from_sender(link, msg->buffer + msg->moved, slot->address + msg->moved,
                           msg->wanted - msg->moved)) {
         store_relaxed(&link->in->refuses_references, true);
         return;
@@ -81,7 +83,6 @@ bool link_read_reference(struct shm_link *link, const struct shm_slot *slot, enu
     if (!link->arriving)
         return false;
     link->reference_delays = 0;
-    ptl_append(&link->arriving, slot->first_bytes, sizeof(slot->first_bytes));
-    copy_reference(link, slot->address);
+    copy_reference(link, slot);
     return true;
 }

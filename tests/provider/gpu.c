@@ -154,8 +154,10 @@ TEST(gpu__a_write_that_cannot_be_read_fails_and_frees_its_target)
     open_gpu_pair();
     __typeof__(standin_fail) *fail_calls = (__typeof__(fail_calls))dlsym(driver, "standin_fail");
 
-    if (!fail_calls)
+    if (!fail_calls) { /* a real driver */
         skip();
+        return;
+    }
     for (uint64_t key = 1; key <= 2; key++) {
         OK(fi_mr_reg(receiver->domain, landed, ROOM, REMOTE_ACCESS, 0, key, 0, &region, NULL));
         fail_calls("cuMemcpyDtoHAsync_v2", 0, UINT32_MAX);
