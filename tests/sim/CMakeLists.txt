@@ -29,10 +29,12 @@ add_world_program(simulator simulator/cables.c simulator/faults.c simulator/ledg
   simulator/main.c simulator/meddler.c simulator/run.c simulator/scenario.c
   simulator/workload.c)
 add_test(NAME simulator COMMAND simulator 0 1000)
+add_test(NAME simulator-slow-pace COMMAND simulator 41081 1) # one sample is far too long
 add_test(NAME simulator-replay COMMAND Python3::Interpreter
   ${CMAKE_CURRENT_SOURCE_DIR}/test_replay.py $<TARGET_FILE:simulator>)
 add_test(NAME simulator-long COMMAND simulator 1000 20000)
-set_tests_properties(simulator simulator-replay simulator-long PROPERTIES TIMEOUT 1800)
+set_tests_properties(simulator simulator-slow-pace simulator-replay simulator-long
+  PROPERTIES TIMEOUT 1800)
 add_test(NAME simulator-sealed COMMAND simulator --sealed 0 300)
 add_test(NAME simulator-sealed-long COMMAND simulator --sealed 300 10000)
 set_tests_properties(simulator-sealed simulator-sealed-long PROPERTIES TIMEOUT 1800)

@@ -176,6 +176,17 @@ static bool ask_for_grant(struct flow *flow)
     return flow_probe(flow);
 }
 
+/* Probes are answered far sooner than the round trip that sets the pace.  They then acknowledge
+ * each packet before the next leaves, and none would ask for the report that could correct the
+ * pace. */
+static bool is_pace_stale(struct flow *flow)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+
+    return conn->sender && flow->sent == flow->acked &&
+           flow_congestion(flow)->delay.smoothed > 4 * path_timeout(&conn->path, 0);
+}
+
 /* Sends the next packets of @send that there is @room for.  False if the device had none. */
 static bool transmit_some(struct flow *flow, struct send *send, struct room room)
 {
@@ -190,7 +201,8 @@ static bool transmit_some(struct flow *flow, struct send *send, struct room room
     if (unlikely(send->fragment > flow->fragment))
         room.now = 1; /* in pieces, each of which the window counts */
     uint32_t count = MIN(MIN(left, room.now), MAX(flow_hal(flow)->caps.burst / send->fragment, 1));
-    bool wants_ack = needs_ack(flow, send, count, room.unacked);
+    bool wants_ack =
+        needs_ack(flow, send, count, room.unacked) || (is_timed && is_pace_stale(flow));
     uint32_t taken = flow_emit(flow, send, flow->sent, count, wants_ack);
 
     if (!taken)
