@@ -45,7 +45,7 @@ void congestion_count_senders(struct congestion *congestion, uint32_t senders)
 /* The last to finish had the link to itself, but the others may well start again too. */
 void congestion_restart(struct congestion *congestion)
 {
-    float window = MAX(BETA * congestion->shared_window,
+    float window = MAX(congestion->shared_window,
                        (float)congestion->first_window / (float)congestion->senders);
 
     if (congestion->shared_window <= 0 || congestion->window <= window)
@@ -119,26 +119,27 @@ static float floor_step(const struct congestion *congestion)
     return step * (1 + (float)delay_queued(delay) / (4 * MILLISECOND));
 }
 
-/* Longer than senders like us would keep it. */
+/* Longer than we alone would keep it. */
 static bool is_queue_long(const struct congestion *congestion)
 {
-    uint64_t usual = delay_least(&congestion->delay) / 16 + MILLISECOND;
-
-    return delay_queued(&congestion->delay) > (congestion->senders > 1 ? 2 * usual : usual);
+    return delay_queued(&congestion->delay) > delay_least(&congestion->delay) / 16 + MILLISECOND;
 }
 
 /* The floor follows the window from below, and grows while others press on the window.  TCP
- * soon shows itself, in a drain or by a loss; if none does, the floor is given up again. */
-static void move_floor(struct congestion *congestion, const struct congestion_sample *sample,
-                       float alone, float shared, float round_trips)
+ * soon shows itself, in a drain or by a loss; if none does, the floor is given up again.  Several
+ * senders press on each other, and floors would make them unequal: they wait for the drains. */
+static void move_floor(struct congestion *congestion, float window, float alone, float shared,
+                       float round_trips)
 {
     bool is_shared = delay_is_shared(&congestion->delay);
-    float window = (float)sample->window, *floor = &congestion->bounds.floor;
+    float *floor = &congestion->bounds.floor;
     float followed = (is_shared ? 1 : FLOOR_PART) * MIN(window, alone);
-    bool is_pressed = is_shared || *floor > alone || is_queue_long(congestion);
-    bool is_ahead = congestion->to_mean < 0 &&
-                    window > 1.15F * sample->mean_rate * (float)congestion->delay.smoothed;
 
+    if (congestion->senders > 1 && !is_shared) {
+        *floor = followed;
+        return;
+    }
+    bool is_pressed = is_shared || *floor > alone || is_queue_long(congestion);
     float elapsed = round_trips * (float)congestion->delay.smoothed;
     float *pressed_for = &congestion->pressed_for;
 
@@ -147,12 +148,24 @@ static void move_floor(struct congestion *congestion, const struct congestion_sa
                                    1.5F * FLOOR_PATIENCE);
     bool is_needless = *pressed_for > FLOOR_PATIENCE;
 
-    if ((is_ahead || is_needless) && !is_shared && *floor > followed)
+    if (is_needless && *floor > followed)
         *floor -= round_trips * *floor / 16;
     else if (*floor < followed)
         *floor += round_trips * (followed - *floor) / 4;
     if (is_pressed && !is_needless && *floor < shared)
         *floor += round_trips * MAX(floor_step(congestion), congestion->to_mean);
+}
+
+/* The flows of an exchange seldom see an empty path, and each errs by its own amount on the least
+ * round trip.  The slowest sets the time, so in a long queue none may run far ahead of the mean. */
+static float most_in_exchange(const struct congestion *congestion, float mean_rate)
+{
+    const struct delay *delay = &congestion->delay;
+
+    if (!congestion_is_in_exchange(congestion) || mean_rate <= 0 ||
+        2 * delay_queued(delay) <= delay_least(delay))
+        return MOST_WINDOW;
+    return MAX(1.2F * mean_rate * (float)delay->smoothed, own_backlog(congestion));
 }
 
 /* The floor holds the window above what we would take alone, but at half of the link at most.  Only
@@ -171,9 +184,10 @@ static float choose_aim(struct congestion *congestion, const struct congestion_s
 
     shared = MAX(shared, due);
 
-    move_floor(congestion, sample, alone, shared, round_trips);
+    move_floor(congestion, window, alone, shared, round_trips);
     if (delay_has_queue(delay))
-        alone += MIN(congestion->to_mean + own_backlog(congestion) / 2, 0);
+        alone = MIN(alone + MIN(congestion->to_mean + own_backlog(congestion) / 2, 0),
+                    most_in_exchange(congestion, sample->mean_rate));
     else
         alone += window * congestion->eagerness;
     return MAX(alone, MIN(shared, congestion->bounds.floor));
@@ -197,16 +211,19 @@ static void learn_from_window(struct congestion *congestion, float window, float
 
 /* The base is out of date while TCP's queue grows.  So a drain that shows our share to be small
  * also says which window would make it two fifths.  In case it is wrong, that may only double the
- * round trip. */
+ * round trip.  A queue that is so little ours has not overflowed by our doing, so the ceiling gives
+ * way. */
 static void reckon_due(struct congestion *congestion)
 {
     const struct delay *delay = &congestion->delay;
 
     if (delay->drains == 1 && !delay_is_shared(delay))
         congestion->bounds.floor = MIN(congestion->bounds.floor, FLOOR_PART * congestion->window);
-    congestion->due = delay_is_shared(delay) && delay->own_part < 0.3F && congestion->senders == 1
-                          ? congestion->window * 0.4F / MAX(delay->own_part, 0.06F)
-                          : 0;
+    congestion->due =
+        delay_is_shared(delay) && delay->own_part < 0.3F && !congestion_is_in_exchange(congestion)
+            ? congestion->window * 0.4F / MAX(delay->own_part, 0.06F)
+            : 0;
+    congestion->bounds.ceiling = MAX(congestion->bounds.ceiling, congestion->due);
 }
 
 /* Each sample moves the window towards its aim by the part of a round trip that it stands for. */
@@ -222,11 +239,14 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
 
     uint32_t drains = delay->drains;
 
+    congestion->is_two_way = sample->is_two_way;
+    delay->company = congestion_is_in_exchange(congestion) ? COMPANY_EXCHANGE
+                     : congestion->senders > 1             ? COMPANY_SENDERS
+                                                           : COMPANY_NONE;
     delay_sample(delay, sample->round_trip, sample->their_clock, now);
     if (delay->drains != drains)
         reckon_due(congestion);
     congestion->sampled_at = congestion->delivered;
-    congestion->is_two_way = sample->is_two_way;
     congestion->on_wire += (on_wire - congestion->on_wire) / 4;
     congestion->to_mean = step_to_mean(congestion, sample->mean_rate);
     congestion->height = MAX(congestion->height, congestion->window);
@@ -247,6 +267,7 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
     else if (change > 0 && is_used)
         set_window(congestion,
                    congestion->window + MIN(round_trips * (1 + congestion->eagerness), 1) * change);
+    congestion_repace(congestion, now);
 }
 
 unsigned congestion_region_limit(unsigned limit, unsigned most, bool was_marked)

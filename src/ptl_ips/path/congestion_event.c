@@ -1,7 +1,12 @@
 /* What losses, marks and timeouts do to the window. */
 #include "ptl_ips/path/window.h"
 
-#define YIELD_BETA 0.7F /* what is left for ourselves when others fill the queue: TCP's */
+/* What is left for ourselves when others fill the queue: as much as TCP keeps.  But TCP's bursts
+ * overflow a queue that is tiny for its path, unless the link has much room to spare. */
+static float yield_beta(const struct congestion *congestion)
+{
+    return 8 * congestion->overflow.full < (float)delay_least(&congestion->delay) ? 0.5F : 0.7F;
+}
 
 /* A loss may be a random one, so it cuts only a window that the floor holds up. */
 static void join_event(struct congestion *congestion, uint32_t in_flight)
@@ -39,7 +44,8 @@ static void set_ceiling(struct congestion *congestion, float capacity, bool is_c
     congestion->event.has_set_ceiling = true;
     bounds->capacity = capacity;
     bounds->is_contested = is_contested;
-    bounds->ceiling = MAX((is_contested ? YIELD_BETA : BETA) * capacity, least_window(congestion));
+    bounds->ceiling =
+        MAX((is_contested ? yield_beta(congestion) : BETA) * capacity, least_window(congestion));
     set_window(congestion, congestion->window);
     bounds->floor = MIN(bounds->floor, congestion->window);
 }
@@ -56,8 +62,8 @@ static void cut_to_capacity(struct congestion *congestion)
     }
     set_ceiling(congestion, carried, false);
     if (congestion->senders > 1 && congestion_has_round_trip(congestion) &&
-        (congestion->shared_window <= 0 || carried < congestion->shared_window))
-        congestion->shared_window = carried;
+        (congestion->shared_window <= 0 || BETA * carried < congestion->shared_window))
+        congestion->shared_window = BETA * carried;
 }
 
 void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_flight)

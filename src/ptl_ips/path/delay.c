@@ -12,6 +12,7 @@ enum {
 void delay_init(struct delay *delay)
 {
     *delay = (struct delay){ .least = { UINT32_MAX, UINT32_MAX },
+                             .lowest = UINT32_MAX,
                              .drain_start = NEVER,
                              .probe_due = NEVER };
 }
@@ -28,21 +29,33 @@ static void note_least(struct delay *delay, uint32_t round_trip, uint64_t now)
     delay->least[0] = MIN(delay->least[0], round_trip);
     delay->base = MAX(delay->base, delay_least(delay));
     delay->emptied = MIN(delay->emptied, round_trip);
+    delay->lowest = MIN(delay->lowest, round_trip);
+}
+
+/* In company a drain often fails, as another sender starts a message or ends its pause early.  So
+ * any short queue since the last drain speaks against other traffic.  In an exchange, where the
+ * senders meet different queues, it also takes several drains to show any. */
+static void weigh_others(struct delay *delay)
+{
+    bool has_company = delay->company != COMPANY_NONE;
+    uint32_t emptied = has_company ? delay->lowest : delay->emptied;
+    uint32_t left = emptied - MIN(emptied, delay_target(delay));
+    float change = MIN((float)left / (float)(delay->drained + 1), 1) - delay->others_part;
+
+    if (delay->is_measured || (has_company && change < 0))
+        delay->others_part += change / (delay->company == COMPANY_EXCHANGE && change > 0 ? 4 : 2);
+    delay->lowest = UINT32_MAX;
 }
 
 /* The first packets after a drain have had their say too, since its probe may have met
  * those of a sender that ended the drain sooner. */
 static void judge_drain(struct delay *delay)
 {
-    uint32_t left = delay->emptied - MIN(delay->emptied, delay_target(delay));
-
     delay->before_drain = delay->drained + delay_least(delay);
     delay->own_part = delay->is_measured && delay->before_drain < LONGEST_DRAIN
                           ? 1 - MIN((float)delay->emptied / (float)delay->before_drain, 1)
                           : 1;
-    if (delay->is_measured)
-        delay->others_part +=
-            (MIN((float)left / (float)(delay->drained + 1), 1) - delay->others_part) / 2;
+    weigh_others(delay);
     delay->is_measured = false;
     delay->drains += delay->drain_end != 0;
 }
@@ -103,7 +116,7 @@ bool delay_has_queue(const struct delay *delay)
 
 bool delay_is_shared(const struct delay *delay)
 {
-    return delay->others_part > 0.26F;
+    return delay->others_part > (delay->company == COMPANY_EXCHANGE ? 0.45F : 0.26F);
 }
 
 /* A queue that is all ours is empty after its own length.  Other traffic takes the room that we

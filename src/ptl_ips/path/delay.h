@@ -10,6 +10,13 @@
 /* A delay up to this may be the hosts' own, and says nothing of a queue. */
 #define DELAY_NOISE (100 * MICROSECOND)
 
+/* Which of our own flows share the path. */
+enum company {
+    COMPANY_NONE,
+    COMPANY_SENDERS,  /* to the same receiver */
+    COMPANY_EXCHANGE, /* those, and the receiver sends to us too */
+};
+
 /* Round trips are in nanoseconds, and 0 until one is known. */
 struct delay {
     uint32_t last, recent; /* the last sample; the lesser of the last two */
@@ -17,11 +24,13 @@ struct delay {
     uint32_t least[2]; /* in this half minute and the one before */
     uint32_t base;
     uint32_t emptied;      /* the least round trip since the last drain's probe */
+    uint32_t lowest;       /* the least since the drain before it was judged */
     uint32_t drains;       /* that have been judged */
     uint32_t before_drain; /* the round trip as the last of them began */
     float own_part;        /* of that */
     uint32_t drained;      /* the queue as the last drain began */
     float others_part;     /* of the queue, that the last few drains left */
+    enum company company;
     uint64_t least_since;
 
     uint64_t drain_start; /* of the next drain, or of this one; NEVER if none is planned */

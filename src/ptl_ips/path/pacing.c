@@ -1,16 +1,28 @@
 /* When the packets of a window may leave, and which of them ask for a report. */
-#include "ptl_ips/path/congestion.h"
+#include "ptl_ips/path/window.h"
 
 /* What is due in this time goes at once, so that the sender need not wake for each packet. */
 #define BURST_TIME (200 * MICROSECOND)
 #define LONGEST_GAP (100 * MILLISECOND) /* so that a passing delay has no lasting effect */
 #define REPORT_TIME (400 * MICROSECOND)
 #define PACING_GAIN 1.15F
+#define CATCH_UP_PACKETS 4
 
 /* Whole packets would then round the window too coarsely, so pacing alone keeps to it. */
 static bool is_small(const struct congestion *congestion)
 {
     return congestion->window < 4 * congestion->packet && congestion_has_round_trip(congestion);
+}
+
+/* As other senders finish, the round trip shortens, and the link would idle until the smoothed one
+ * had followed.  Early on the window is still too large to be hurried. */
+static uint32_t pacing_round_trip(const struct congestion *congestion)
+{
+    const struct delay *delay = &congestion->delay;
+
+    return congestion->senders > 1 && congestion->delivered > 2 * (uint64_t)congestion->first_window
+               ? MIN(delay->smoothed, delay->recent)
+               : delay->smoothed;
 }
 
 /* In bytes for each nanosecond.  To make up for a drain would overflow a short queue. */
@@ -21,8 +33,26 @@ static float pacing_rate(const struct congestion *congestion)
         is_small(congestion) || congestion->asked_at < delay->drain_end + delay->smoothed;
     float gain = (is_even ? 1 : PACING_GAIN) + 0.4F * congestion->eagerness;
 
-    return MAX(gain * congestion->window / (float)delay->smoothed,
+    return MAX(gain * congestion->window / (float)pacing_round_trip(congestion),
                congestion->packet / LONGEST_GAP);
+}
+
+/* In an exchange each flow is slow, and its packets would leave one to a pass and to a system call.
+ * So it may catch up on a few that are overdue, but not on a drain, nor while it mends a loss. */
+static uint64_t catch_up_time(const struct congestion *congestion, uint64_t now)
+{
+    if (!congestion_is_in_exchange(congestion) || congestion->delivered < congestion->event.end)
+        return 0;
+    float bytes = MIN(CATCH_UP_PACKETS * congestion->packet, congestion->window / 2);
+
+    return MIN((uint64_t)(bytes / pacing_rate(congestion)),
+               now - MIN(now, congestion->delay.drain_end));
+}
+
+/* When the next packet is due, which may be in the past. */
+static uint64_t next_due(const struct congestion *congestion, uint64_t now)
+{
+    return MAX(congestion->paced_until, now - MAX(catch_up_time(congestion, now), BURST_TIME));
 }
 
 static uint32_t whole_packets(const struct congestion *congestion, float bytes)
@@ -33,7 +63,7 @@ static uint32_t whole_packets(const struct congestion *congestion, float bytes)
 static void apply_pacing(const struct congestion *congestion, struct congestion_room *room,
                          uint64_t now)
 {
-    uint64_t since = MAX(congestion->paced_until, now - BURST_TIME);
+    uint64_t since = next_due(congestion, now);
 
     if (since <= now) {
         float earned = congestion->packet + pacing_rate(congestion) * (float)(now - since);
@@ -69,10 +99,16 @@ void congestion_sent(struct congestion *congestion, uint32_t bytes, uint64_t now
 {
     if (!congestion_has_round_trip(congestion))
         return;
-    uint64_t start = MIN(MAX(congestion->paced_until, now - BURST_TIME), now);
+    uint64_t start = MIN(next_due(congestion, now), now);
 
     congestion->paced_until =
         MAX(congestion->paced_until, start + (uint64_t)((float)bytes / pacing_rate(congestion)));
+}
+
+void congestion_repace(struct congestion *congestion, uint64_t now)
+{
+    congestion->paced_until = MIN(congestion->paced_until,
+                                  now + (uint64_t)(congestion->packet / pacing_rate(congestion)));
 }
 
 /* What awaits its report is missing from the link, but each report costs both hosts a packet.  In

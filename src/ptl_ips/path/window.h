@@ -43,10 +43,11 @@ static inline bool must_yield(const struct congestion *congestion)
 }
 
 /* What each sender keeps in the queue beyond the target.  It is equal for all, which makes their
- * rates equal in the end.  Between a pair that both send, the round trip has two queues. */
+ * rates equal in the end.  Between a pair that both send, the round trip has two queues.  In an
+ * exchange it has four, and each link must stay busy while its flows wait for the others. */
 static inline float own_backlog(const struct congestion *congestion)
 {
-    float packets = congestion_is_in_exchange(congestion) ? 12 : congestion->is_two_way ? 8 : 4;
+    float packets = congestion_is_in_exchange(congestion) ? 28 : congestion->is_two_way ? 8 : 4;
 
     return congestion->packet * (0.5F + packets / (float)congestion->senders);
 }
@@ -57,6 +58,9 @@ static inline float window_for(const struct congestion *congestion, float window
     return window * MIN((float)target / (float)congestion->delay.recent, 2) +
            own_backlog(congestion) + MAX(congestion->to_mean, -own_backlog(congestion) / 2);
 }
+
+/* The pace has changed, and the next packet need not wait out the old one. */
+void congestion_repace(struct congestion *congestion, uint64_t now);
 
 /* Others have filled the queue.  This counts as a loss, though none of ours was dropped. */
 void congestion_yield(struct congestion *congestion, uint32_t in_flight);

@@ -67,15 +67,25 @@ void case_incast_worst(const struct point *point)
     bed_close(bed);
 }
 
-void case_all_to_all(const struct point *point)
+/* With @is_adapter_slow, a sender's flows share a queue of its own too. */
+static void exchange(const struct point *point, bool is_adapter_slow)
 {
     struct bed *bed = bed_open(&point->network);
 
+    if (is_adapter_slow)
+        bed->adapter_mbit = point->network.mbit;
     bed_add_hosts(bed, 8);
     struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 9);
 
-    report_figure(point, bed, outcome, "of_ideal", outcome.median / outcome.ideal, 1.5);
+    report_figure(point, bed, outcome, is_adapter_slow ? "slow_adapters_of_ideal" : "of_ideal",
+                  outcome.median / outcome.ideal, 1.5);
     bed_close(bed);
+}
+
+void case_all_to_all(const struct point *point)
+{
+    exchange(point, false);
+    exchange(point, true);
 }
 
 /* The receivers are the bottleneck, and no two wake alike. */

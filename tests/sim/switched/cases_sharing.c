@@ -13,48 +13,74 @@ enum first { FIRST_NEITHER, FIRST_OURS, FIRST_TCP };
 #define HEAD_START (2 * SECOND)
 #define STAGGER (100 * MILLISECOND)
 
-static void compete(const struct point *point, enum first first, uint64_t duration)
+static uint64_t delivered_by_all(struct stream *const *streams, unsigned count)
+{
+    uint64_t bytes = 0;
+
+    for (unsigned i = 0; i < count; i++)
+        bytes += stream_delivered(streams[i]);
+    return bytes;
+}
+
+/* Four senders and TCP are five flows.  The four cannot tell its overflows from their own, and do
+ * not yield to it in a queue that is tiny for its path. */
+static double least_share(const struct fabric_spec *network, unsigned senders)
+{
+    if (senders == 1)
+        return 0.25;
+    return 8 * fabric_time_for(network, network->queue) < network->round_trip ? 0.05 : 0.2;
+}
+
+/* Our @senders count as one side. */
+static void compete(const struct point *point, unsigned senders, enum first first,
+                    uint64_t duration)
 {
     static const char *const names[] = { "together", "tcp_late", "ours_late" };
     struct bed *bed = bed_open(&point->network);
     struct world *world = &bed->fabric.world;
-    struct stream *stream = NULL;
+    struct stream *streams[MOST_FLOWS];
     struct tcp *tcp = NULL;
 
-    bed_add_hosts(bed, 2);
+    bed_add_hosts(bed, 1 + senders);
     bed_connect_root(bed);
     bed_start(bed);
     if (first == FIRST_TCP) {
         tcp = tcp_open(&bed->fabric, TCP_HOST, ROOT_HOST, bed->adapter_mbit);
         world_run(world, HEAD_START);
-        node_poll(bed->nodes[1]);
     }
-    stream = stream_open(bed->nodes[1], bed->nodes[0]);
+    for (unsigned i = 0; i < senders; i++) {
+        node_poll(bed->nodes[1 + i]);
+        streams[i] = stream_open(bed->nodes[1 + i], bed->nodes[0]);
+    }
     if (first == FIRST_OURS)
         world_run(world, HEAD_START);
     if (!tcp)
         tcp = tcp_open(&bed->fabric, TCP_HOST, ROOT_HOST, bed->adapter_mbit);
     world_run(world, SETTLING);
-    uint64_t ours_before = stream_delivered(stream), theirs_before = tcp_delivered(tcp);
+    uint64_t ours_before = delivered_by_all(streams, senders), theirs_before = tcp_delivered(tcp);
 
     world_run(world, duration);
-    double ours = mbit_of(stream_delivered(stream) - ours_before, duration);
+    double ours = mbit_of(delivered_by_all(streams, senders) - ours_before, duration);
     double theirs = mbit_of(tcp_delivered(tcp) - theirs_before, duration);
     double share = fmin(ours, theirs) / (ours + theirs);
+    double bound = least_share(&point->network, senders);
 
-    report(point, bed, share >= 0.25, "%s share=%.2f (>=0.25) ours=%.1f tcp=%.1f", names[first],
-           share, ours, theirs);
+    report(point, bed, share >= bound, "%u_%s share=%.2f (>=%g) ours=%.1f tcp=%.1f", senders,
+           names[first], share, bound, ours, theirs);
     tcp_close(tcp);
     bed_close(bed);
-    stream_free(stream);
+    for (unsigned i = 0; i < senders; i++)
+        stream_free(streams[i]);
 }
 
 void case_beside_tcp(const struct point *point)
 {
-    compete(point, FIRST_NEITHER, MEASURED);
+    compete(point, 1, FIRST_NEITHER, MEASURED);
+    compete(point, 1, FIRST_TCP, MEASURED);
+    compete(point, 4, FIRST_NEITHER, MEASURED);
     if (point->is_long) {
-        compete(point, FIRST_OURS, 20 * SECOND);
-        compete(point, FIRST_TCP, 20 * SECOND);
+        compete(point, 1, FIRST_OURS, 20 * SECOND);
+        compete(point, 1, FIRST_TCP, 20 * SECOND);
     }
 }
 
