@@ -5,7 +5,7 @@ enum { MOST_WINDOW = 64 * MIB };
 
 #define RENO_STEP 0.4F   /* the packets that a round trip adds, for a window like TCP's */
 #define FLOOR_PART 0.45F /* of the window; under half, so that two equal flows stay above it */
-#define FLOOR_PATIENCE (3 * SECOND)
+#define FLOOR_PATIENCE SECOND
 #define LEAST_EAGERNESS (1.0F / 128)
 
 void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t first_window)
@@ -149,7 +149,7 @@ static void move_floor(struct congestion *congestion, float window, float alone,
     bool is_needless = *pressed_for > FLOOR_PATIENCE;
 
     if (is_needless && *floor > followed)
-        *floor -= round_trips * *floor / 16;
+        *floor -= round_trips * *floor / 8;
     else if (*floor < followed)
         *floor += round_trips * (followed - *floor) / 4;
     if (is_pressed && !is_needless && *floor < shared)
