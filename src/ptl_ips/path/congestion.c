@@ -179,7 +179,7 @@ static float choose_aim(struct congestion *congestion, const struct congestion_s
     float alone = window_for(congestion, window, delay_target(delay));
     float shared = window_for(congestion, window, delay_shared_target(delay));
     float due = delay->drains
-                    ? MIN(congestion->due, window_for(congestion, window, 2 * delay->before_drain))
+                    ? MIN(congestion->due, window_for(congestion, window, 3 * delay->before_drain))
                     : congestion->due;
 
     shared = MAX(shared, due);
@@ -210,7 +210,7 @@ static void learn_from_window(struct congestion *congestion, float window, float
 }
 
 /* The base is out of date while TCP's queue grows.  So a drain that shows our share to be small
- * also says which window would make it two fifths.  In case it is wrong, that may only double the
+ * also says which window would make it two fifths.  In case it is wrong, that may only treble the
  * round trip.  A queue that is so little ours has not overflowed by our doing, so the ceiling gives
  * way. */
 static void reckon_due(struct congestion *congestion)
@@ -223,7 +223,8 @@ static void reckon_due(struct congestion *congestion)
         delay_is_shared(delay) && delay->own_part < 0.3F && !congestion_is_in_exchange(congestion)
             ? congestion->window * 0.4F / MAX(delay->own_part, 0.06F)
             : 0;
-    congestion->bounds.ceiling = MAX(congestion->bounds.ceiling, congestion->due);
+    congestion->bounds.ceiling =
+        MIN(MAX(congestion->bounds.ceiling, congestion->due), congestion->limit);
 }
 
 /* Each sample moves the window towards its aim by the part of a round trip that it stands for. */

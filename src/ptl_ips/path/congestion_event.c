@@ -2,10 +2,13 @@
 #include "ptl_ips/path/window.h"
 
 /* What is left for ourselves when others fill the queue: as much as TCP keeps.  But TCP's bursts
- * overflow a queue that is tiny for its path, unless the link has much room to spare. */
+ * overflow a queue that is tiny for its path, unless the link has much room to spare.  So if it
+ * fills that again, we leave more. */
 static float yield_beta(const struct congestion *congestion)
 {
-    return 8 * congestion->overflow.full < (float)delay_least(&congestion->delay) ? 0.5F : 0.7F;
+    bool is_tiny = 5 * congestion->overflow.full < (float)delay_least(&congestion->delay);
+
+    return is_tiny && congestion->event.bounds.is_contested ? 0.55F : 0.7F;
 }
 
 /* A loss may be a random one, so it cuts only a window that the floor holds up. */
