@@ -158,6 +158,40 @@ static void delay_is_shared__while_drains_leave_a_queue(void **state)
     assert_int_equal(delay.base, LEAST + 3 * MILLISECOND);
 }
 
+/* The queue was empty before the first drain, and never again. */
+static unsigned drains_to_show_others(enum company company)
+{
+    struct delay delay = with_queue(QUEUE);
+    unsigned drains = 0;
+
+    delay.company = company;
+    for (; drains < 10 && !delay_is_shared(&delay); drains++)
+        drain(&delay, 6 * MILLISECOND);
+    return drains;
+}
+
+static void delay_is_shared__takes_more_drains_in_company(void **state)
+{
+    (void)state;
+    assert_int_equal(drains_to_show_others(COMPANY_NONE), 1);
+    assert_int_equal(drains_to_show_others(COMPANY_SENDERS), 2);
+    assert_int_equal(drains_to_show_others(COMPANY_EXCHANGE), 4);
+}
+
+static void delay_is_shared__not_in_company_if_the_queue_empties_between_drains(void **state)
+{
+    struct delay delay = with_queue(QUEUE);
+
+    (void)state;
+    delay.company = COMPANY_SENDERS;
+    for (unsigned i = 0; i < 10; i++) {
+        drain(&delay, 6 * MILLISECOND);
+        assert_false(delay_is_shared(&delay));
+        delay_sample(&delay, LEAST, 0, delay.drain_start - 1);
+        settle(&delay, LEAST + QUEUE, delay.drain_start - 1);
+    }
+}
+
 /* A TCP stream's queue empties for a moment now and then. */
 static void delay_sample__leaves_the_base_that_a_drain_has_shown(void **state)
 {
@@ -190,6 +224,8 @@ int main(void)
         cmocka_unit_test(delay_take_probe__says_so_once_and_only_within_the_drain),
         cmocka_unit_test(delay_is_shared__not_if_drains_empty_the_queue),
         cmocka_unit_test(delay_is_shared__while_drains_leave_a_queue),
+        cmocka_unit_test(delay_is_shared__takes_more_drains_in_company),
+        cmocka_unit_test(delay_is_shared__not_in_company_if_the_queue_empties_between_drains),
         cmocka_unit_test(delay_sample__leaves_the_base_that_a_drain_has_shown),
         cmocka_unit_test(delay_sample_probe__takes_the_base_only_from_the_drains_probe),
     };

@@ -110,6 +110,34 @@ static void congestion_room__waits_100_ms_for_a_packet_at_most(void **state)
     assert_int_equal(congestion_room(&congestion, 0, START + room.wait).paced, PACKET);
 }
 
+static void congestion_sample__ends_the_wait_of_a_pace_that_is_past(void **state)
+{
+    struct congestion congestion = timed_path(PACKET, 40 * MILLISECOND);
+    struct congestion_sample sample = { .round_trip = MILLISECOND, .window = PACKET };
+
+    (void)state;
+    congestion_sent(&congestion, PACKET, START);
+    assert_in_range(congestion_room(&congestion, 0, START).wait, 39 * MILLISECOND,
+                    41 * MILLISECOND);
+    for (unsigned i = 0; i < 50; i++)
+        congestion_sample(&congestion, &sample, START);
+    assert_in_range(congestion_room(&congestion, 0, START).wait, 1, 2 * MILLISECOND);
+}
+
+static void congestion_room__saves_up_four_packets_in_an_exchange(void **state)
+{
+    struct congestion congestion = timed_path(20 * PACKET, 20 * MILLISECOND);
+    uint64_t now = START + 100 * MILLISECOND;
+
+    (void)state;
+    congestion.senders = 7;
+    assert_int_equal(congestion_room(&congestion, 0, now).paced, PACKET);
+    congestion.is_two_way = true;
+    assert_in_range(congestion_room(&congestion, 0, now).paced, 4 * PACKET, 5 * PACKET);
+    congestion_lost(&congestion, 1, PACKET);
+    assert_int_equal(congestion_room(&congestion, 0, now).paced, PACKET);
+}
+
 static void congestion_room__pauses_for_a_drain_and_wakes_for_its_probe(void **state)
 {
     struct congestion congestion = timed_path(100 * PACKET, MILLISECOND);
@@ -157,6 +185,8 @@ int main(void)
         cmocka_unit_test(congestion_room__saves_up_only_a_short_burst),
         cmocka_unit_test(congestion_room__keeps_a_window_below_one_packet_by_pacing),
         cmocka_unit_test(congestion_room__waits_100_ms_for_a_packet_at_most),
+        cmocka_unit_test(congestion_sample__ends_the_wait_of_a_pace_that_is_past),
+        cmocka_unit_test(congestion_room__saves_up_four_packets_in_an_exchange),
         cmocka_unit_test(congestion_room__pauses_for_a_drain_and_wakes_for_its_probe),
         cmocka_unit_test(congestion_report_interval__follows_the_window_and_the_rate),
     };

@@ -5,7 +5,6 @@ enum { MOST_WINDOW = 64 * MIB };
 
 #define RENO_STEP 0.4F   /* the packets that a round trip adds, for a window like TCP's */
 #define FLOOR_PART 0.45F /* of the window; under half, so that two equal flows stay above it */
-#define FLOOR_PATIENCE SECOND
 #define LEAST_EAGERNESS (1.0F / 128)
 
 void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t first_window)
@@ -125,28 +124,31 @@ static bool is_queue_long(const struct congestion *congestion)
     return delay_queued(&congestion->delay) > delay_least(&congestion->delay) / 16 + MILLISECOND;
 }
 
-/* The floor follows the window from below, and grows while others press on the window.  TCP
- * soon shows itself, in a drain or by a loss; if none does, the floor is given up again.  Several
- * senders press on each other, and floors would make them unequal: they wait for the drains. */
+/* Counts the time for which others press on the window.  TCP would show itself by a loss, or in
+ * a drain. */
+static bool loses_patience(struct congestion *congestion, bool is_pressed, float round_trips)
+{
+    float elapsed = round_trips * (float)congestion->delay.smoothed;
+    float patience = MAX((float)SECOND, 16 * (float)delay_least(&congestion->delay));
+    float pressed_for = congestion->pressed_for + (is_pressed ? elapsed : -elapsed / 4);
+
+    congestion->pressed_for =
+        delay_is_shared(&congestion->delay) ? 0 : MIN(MAX(pressed_for, 0), 1.5F * patience);
+    return congestion->pressed_for > patience;
+}
+
+/* The floor follows the window from below, and grows while others press on the window, unless they
+ * prove not to be TCP.  Several senders press on each other, and floors would make them unequal: so
+ * theirs grow only once the drains show other traffic. */
 static void move_floor(struct congestion *congestion, float window, float alone, float shared,
                        float round_trips)
 {
     bool is_shared = delay_is_shared(&congestion->delay);
     float *floor = &congestion->bounds.floor;
     float followed = (is_shared ? 1 : FLOOR_PART) * MIN(window, alone);
-
-    if (congestion->senders > 1 && !is_shared) {
-        *floor = followed;
-        return;
-    }
     bool is_pressed = is_shared || *floor > alone || is_queue_long(congestion);
-    float elapsed = round_trips * (float)congestion->delay.smoothed;
-    float *pressed_for = &congestion->pressed_for;
-
-    *pressed_for = is_shared ? 0
-                             : MIN(MAX(*pressed_for + (is_pressed ? elapsed : -elapsed / 4), 0),
-                                   1.5F * FLOOR_PATIENCE);
-    bool is_needless = *pressed_for > FLOOR_PATIENCE;
+    bool is_needless = loses_patience(congestion, is_pressed, round_trips) ||
+                       (congestion->senders > 1 && !is_shared);
 
     if (is_needless && *floor > followed)
         *floor -= round_trips * *floor / 8;
@@ -157,15 +159,19 @@ static void move_floor(struct congestion *congestion, float window, float alone,
 }
 
 /* The flows of an exchange seldom see an empty path, and each errs by its own amount on the least
- * round trip.  The slowest sets the time, so in a long queue none may run far ahead of the mean. */
-static float most_in_exchange(const struct congestion *congestion, float mean_rate)
+ * round trip.  The slowest sets the time, so in a long queue none may run far ahead of the mean.
+ * The mean counts pauses too, and so takes only a little off the window at a time. */
+static float most_in_exchange(const struct congestion *congestion,
+                              const struct congestion_sample *sample)
 {
     const struct delay *delay = &congestion->delay;
 
-    if (!congestion_is_in_exchange(congestion) || mean_rate <= 0 ||
+    if (!congestion_is_in_exchange(congestion) || sample->mean_rate <= 0 ||
         2 * delay_queued(delay) <= delay_least(delay))
         return MOST_WINDOW;
-    return MAX(1.2F * mean_rate * (float)delay->smoothed, own_backlog(congestion));
+    float at_mean = sample->mean_rate * ((float)delay->smoothed + (float)sample->waited);
+
+    return MAX(MAX(1.2F * at_mean, BETA * (float)sample->window), own_backlog(congestion));
 }
 
 /* The floor holds the window above what we would take alone, but at half of the link at most.  Only
@@ -187,7 +193,7 @@ static float choose_aim(struct congestion *congestion, const struct congestion_s
     move_floor(congestion, window, alone, shared, round_trips);
     if (delay_has_queue(delay))
         alone = MIN(alone + MIN(congestion->to_mean + own_backlog(congestion) / 2, 0),
-                    most_in_exchange(congestion, sample->mean_rate));
+                    most_in_exchange(congestion, sample));
     else
         alone += window * congestion->eagerness;
     return MAX(alone, MIN(shared, congestion->bounds.floor));
@@ -211,20 +217,27 @@ static void learn_from_window(struct congestion *congestion, float window, float
 
 /* The base is out of date while TCP's queue grows.  So a drain that shows our share to be small
  * also says which window would make it two fifths.  In case it is wrong, that may only treble the
- * round trip.  A queue that is so little ours has not overflowed by our doing, so the ceiling gives
- * way. */
+ * round trip.  A queue that outlasts the drain has not overflowed by our doing, so a lone
+ * sender's ceiling gives way. */
 static void reckon_due(struct congestion *congestion)
 {
     const struct delay *delay = &congestion->delay;
 
     if (delay->drains == 1 && !delay_is_shared(delay))
         congestion->bounds.floor = MIN(congestion->bounds.floor, FLOOR_PART * congestion->window);
-    congestion->due =
-        delay_is_shared(delay) && delay->own_part < 0.3F && !congestion_is_in_exchange(congestion)
-            ? congestion->window * 0.4F / MAX(delay->own_part, 0.06F)
-            : 0;
-    congestion->bounds.ceiling =
-        MIN(MAX(congestion->bounds.ceiling, congestion->due), congestion->limit);
+    congestion->due = delay_is_shared(delay) && delay->own_part < 0.3F
+                          ? congestion->window * 0.4F / MAX(delay->own_part, 0.06F)
+                          : 0;
+    if (congestion->senders == 1 && delay->emptied > delay_target(delay))
+        congestion->bounds.ceiling =
+            MIN(MAX(congestion->bounds.ceiling, congestion->due), congestion->limit);
+}
+
+static enum company company_of(const struct congestion *congestion)
+{
+    if (congestion_is_in_exchange(congestion))
+        return COMPANY_EXCHANGE;
+    return congestion->senders > 1 ? COMPANY_SENDERS : COMPANY_NONE;
 }
 
 /* Each sample moves the window towards its aim by the part of a round trip that it stands for. */
@@ -241,9 +254,7 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
     uint32_t drains = delay->drains;
 
     congestion->is_two_way = sample->is_two_way;
-    delay->company = congestion_is_in_exchange(congestion) ? COMPANY_EXCHANGE
-                     : congestion->senders > 1             ? COMPANY_SENDERS
-                                                           : COMPANY_NONE;
+    delay->company = company_of(congestion);
     delay_sample(delay, sample->round_trip, sample->their_clock, now);
     if (delay->drains != drains)
         reckon_due(congestion);

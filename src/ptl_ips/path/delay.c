@@ -43,7 +43,8 @@ static void weigh_others(struct delay *delay)
     float change = MIN((float)left / (float)(delay->drained + 1), 1) - delay->others_part;
 
     if (delay->is_measured || (has_company && change < 0))
-        delay->others_part += change / (delay->company == COMPANY_EXCHANGE && change > 0 ? 4 : 2);
+        delay->others_part +=
+            change / (delay->company == COMPANY_EXCHANGE && change > 0 ? 4.0F : 2.0F);
     delay->lowest = UINT32_MAX;
 }
 
@@ -116,7 +117,7 @@ bool delay_has_queue(const struct delay *delay)
 
 bool delay_is_shared(const struct delay *delay)
 {
-    return delay->others_part > (delay->company == COMPANY_EXCHANGE ? 0.45F : 0.26F);
+    return delay->others_part > (delay->company == COMPANY_EXCHANGE ? 0.35F : 0.26F);
 }
 
 /* A queue that is all ours is empty after its own length.  Other traffic takes the room that we

@@ -24,7 +24,7 @@ struct delay {
     uint32_t least[2]; /* in this half minute and the one before */
     uint32_t base;
     uint32_t emptied;      /* the least round trip since the last drain's probe */
-    uint32_t lowest;       /* the least since the drain before it was judged */
+    uint32_t lowest;       /* the least since the last drain was judged */
     uint32_t drains;       /* that have been judged */
     uint32_t before_drain; /* the round trip as the last of them began */
     float own_part;        /* of that */
@@ -64,7 +64,7 @@ uint32_t delay_shared_target(const struct delay *delay);
 
 bool delay_has_queue(const struct delay *delay);
 
-/* Whether the last drain left a queue, which is then another's. */
+/* Whether the last few drains left a queue, which is then another's. */
 bool delay_is_shared(const struct delay *delay);
 
 /* Begins a drain if one is due, and returns whether one is under way. */

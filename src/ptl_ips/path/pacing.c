@@ -21,7 +21,7 @@ static uint32_t pacing_round_trip(const struct congestion *congestion)
     const struct delay *delay = &congestion->delay;
 
     return congestion->senders > 1 && congestion->delivered > 2 * (uint64_t)congestion->first_window
-               ? MIN(delay->smoothed, delay->recent)
+               ? MIN(delay->smoothed, MAX(delay->recent, delay->smoothed / 4))
                : delay->smoothed;
 }
 
@@ -38,7 +38,7 @@ static float pacing_rate(const struct congestion *congestion)
 }
 
 /* In an exchange each flow is slow, and its packets would leave one to a pass and to a system call.
- * So it may catch up on a few that are overdue, but not on a drain, nor while it mends a loss. */
+ * So it may save up a few, but not during a drain, nor while it mends a loss. */
 static uint64_t catch_up_time(const struct congestion *congestion, uint64_t now)
 {
     if (!congestion_is_in_exchange(congestion) || congestion->delivered < congestion->event.end)

@@ -50,5 +50,6 @@ void case_mix(const struct point *point);
 void case_incast_drops(const struct point *point);
 void case_incast_worst(const struct point *point);
 void case_all_to_all(const struct point *point);
+void case_all_to_all_beside_tcp(const struct point *point);
 void case_many_ranks(const struct point *point);
 void case_incast_1000(const struct point *point);

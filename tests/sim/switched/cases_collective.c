@@ -1,6 +1,7 @@
 /* Many senders at once. */
 #include "switched/cases.h"
 #include "switched/rounds.h"
+#include "switched/tcp.h"
 
 #include <math.h>
 
@@ -78,7 +79,7 @@ static void exchange(const struct point *point, bool is_adapter_slow)
     struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 9);
 
     report_figure(point, bed, outcome, is_adapter_slow ? "slow_adapters_of_ideal" : "of_ideal",
-                  outcome.median / outcome.ideal, 1.5);
+                  outcome.median / outcome.ideal, 1.3);
     bed_close(bed);
 }
 
@@ -86,6 +87,20 @@ void case_all_to_all(const struct point *point)
 {
     exchange(point, false);
     exchange(point, true);
+}
+
+/* With a sixth of the port that it shares, a round would take six times the ideal. */
+void case_all_to_all_beside_tcp(const struct point *point)
+{
+    struct bed *bed = bed_open(&point->network);
+
+    bed_add_hosts(bed, 8);
+    struct tcp *tcp = tcp_open(&bed->fabric, TCP_HOST, ROOT_HOST, bed->adapter_mbit);
+    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 15);
+
+    report_figure(point, bed, outcome, "of_ideal", outcome.median / outcome.ideal, 6);
+    tcp_close(tcp);
+    bed_close(bed);
 }
 
 /* The receivers are the bottleneck, and no two wake alike. */

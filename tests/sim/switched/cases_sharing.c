@@ -93,13 +93,13 @@ static struct node *add_receiver(struct bed *bed)
     return bed_add(bed, &spec);
 }
 
-/* Flows that start one by one and have no receiver in common take each other for TCP on a long path
- * or in a short queue.  They then even out as slowly as TCP's do, and none may starve meanwhile. */
-static double least_evenness(const struct fabric_spec *network, unsigned flows, bool are_pairs)
+/* Flows that start one by one and have no receiver in common take each other for TCP in a short
+ * queue.  They then even out as slowly as TCP's do, and none may starve meanwhile. */
+static double least_evenness(const struct fabric_spec *network, bool are_pairs)
 {
-    if (!are_pairs || (network->round_trip <= 5 * MILLISECOND && network->queue > 64 * KIB))
+    if (!are_pairs || network->queue > 64 * KIB)
         return 0.7;
-    return flows == 2 ? 0.5 : 0.1;
+    return 0.5;
 }
 
 static void report_shares(const struct point *point, const struct bed *bed, bool are_pairs,
@@ -117,7 +117,7 @@ static void report_shares(const struct point *point, const struct bed *bed, bool
         total += mbit;
         text_add(&text, "%s%.1f", i ? "," : "", mbit);
     }
-    double bound = least_evenness(&point->network, flows, are_pairs);
+    double bound = least_evenness(&point->network, are_pairs);
 
     report(point, bed, least / greatest >= bound,
            "%u_%s least/greatest=%.2f (>=%g) total=%.1f each=%s", flows,

@@ -45,6 +45,7 @@ static const struct test_case cases[] = {
     { "incast_drops", case_incast_drops, { &rates, &queues, &trips } },
     { "incast_worst", case_incast_worst, { &rates, &queues, &trips } },
     { "all_to_all", case_all_to_all, { &rates, &shallow, &trips } },
+    { "all_to_all_beside_tcp", case_all_to_all_beside_tcp, { &rates, &queues, &trips } },
     { "own_bulk_p99", case_own_bulk_p99, { &rates, &deep, &near } },
     { "other_bulk_p99", case_other_bulk_p99, { &rates, &deep, &near } },
     { "many_ranks", case_many_ranks, { &fast, &vast, &nearest } },
