@@ -41,10 +41,11 @@ void congestion_count_senders(struct congestion *congestion, uint32_t senders)
     congestion->eagerness = MIN(congestion->eagerness, most_eagerness(congestion));
 }
 
-/* The last to finish had the link to itself, but the others may well start again too. */
+/* The last to finish had the link to itself, but the others may well start again too.  In a
+ * queue that has overflowed, they leave room for starting at once. */
 void congestion_restart(struct congestion *congestion)
 {
-    float window = MAX(congestion->shared_window,
+    float window = MAX((congestion->bounds.capacity > 0 ? BETA : 1) * congestion->shared_window,
                        (float)congestion->first_window / (float)congestion->senders);
 
     if (congestion->shared_window <= 0 || congestion->window <= window)
@@ -184,9 +185,9 @@ static float choose_aim(struct congestion *congestion, const struct congestion_s
     float window = (float)sample->window;
     float alone = window_for(congestion, window, delay_target(delay));
     float shared = window_for(congestion, window, delay_shared_target(delay));
-    float due = delay->drains
-                    ? MIN(congestion->due, window_for(congestion, window, 3 * delay->before_drain))
-                    : congestion->due;
+    float due = delay->drains ? MIN(congestion->due,
+                                    window_for(congestion, window, delay->before_drain * 5 / 2))
+                              : congestion->due;
 
     shared = MAX(shared, due);
 
@@ -216,9 +217,9 @@ static void learn_from_window(struct congestion *congestion, float window, float
 }
 
 /* The base is out of date while TCP's queue grows.  So a drain that shows our share to be small
- * also says which window would make it two fifths.  In case it is wrong, that may only treble the
- * round trip.  A queue that outlasts the drain has not overflowed by our doing, so a lone
- * sender's ceiling gives way. */
+ * also says which window would make it two fifths.  In case it is wrong, the round trip may grow
+ * only two and a half times.  A queue that outlasts the drain has not overflowed by our doing, so a
+ * lone sender's ceiling gives way. */
 static void reckon_due(struct congestion *congestion)
 {
     const struct delay *delay = &congestion->delay;

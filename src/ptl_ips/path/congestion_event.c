@@ -4,7 +4,7 @@
 #define YIELD_BETA 0.7F /* what is left for ourselves when others fill the queue: TCP's */
 
 /* TCP's bursts overflow a queue that is tiny for its path, unless the link has much room to spare.
- * So if it fills such a queue again, we leave it more. */
+ * So there, a further loss while we are still giving way leaves it more. */
 static float yield_beta(const struct congestion *congestion)
 {
     bool is_tiny = 5 * congestion->overflow.full < (float)delay_least(&congestion->delay);
@@ -41,15 +41,15 @@ static void join_event(struct congestion *congestion, uint32_t in_flight)
     }
 }
 
-static void set_ceiling(struct congestion *congestion, float capacity, float beta,
-                        bool is_contested)
+static void set_ceiling(struct congestion *congestion, float capacity, bool is_contested)
 {
     struct congestion_bounds *bounds = &congestion->bounds;
 
     congestion->event.has_set_ceiling = true;
     bounds->capacity = capacity;
     bounds->is_contested = is_contested;
-    bounds->ceiling = MAX(beta * capacity, least_window(congestion));
+    bounds->ceiling =
+        MAX((is_contested ? yield_beta(congestion) : BETA) * capacity, least_window(congestion));
     set_window(congestion, congestion->window);
     bounds->floor = MIN(bounds->floor, congestion->window);
 }
@@ -64,10 +64,10 @@ static void cut_to_capacity(struct congestion *congestion)
         set_window(congestion, MIN(congestion->window, BETA * carried));
         return;
     }
-    set_ceiling(congestion, carried, BETA, false);
+    set_ceiling(congestion, carried, false);
     if (congestion->senders > 1 && congestion_has_round_trip(congestion) &&
-        (congestion->shared_window <= 0 || BETA * carried < congestion->shared_window))
-        congestion->shared_window = BETA * carried;
+        (congestion->shared_window <= 0 || carried < congestion->shared_window))
+        congestion->shared_window = carried;
 }
 
 void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_flight)
@@ -88,8 +88,7 @@ void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_
     }
     if ((cause != LOSS_AT_RANDOM || congestion->bounds.is_contested) &&
         congestion->event.was_at_height && congestion->overflow.full > 0 && must_yield(congestion))
-        set_ceiling(congestion, congestion->event.window,
-                    cause == LOSS_AT_RANDOM ? YIELD_BETA : yield_beta(congestion), true);
+        set_ceiling(congestion, congestion->event.window, true);
     else if (cause == LOSS_HEAVY)
         cut_to_capacity(congestion);
 }
@@ -130,5 +129,5 @@ void congestion_yield(struct congestion *congestion, uint32_t in_flight)
 {
     join_event(congestion, in_flight);
     if (congestion->event.was_at_height)
-        set_ceiling(congestion, congestion->event.window, yield_beta(congestion), true);
+        set_ceiling(congestion, congestion->event.window, true);
 }
