@@ -45,7 +45,7 @@ void congestion_count_senders(struct congestion *congestion, uint32_t senders)
  * queue that has overflowed, they leave room for starting at once. */
 void congestion_restart(struct congestion *congestion)
 {
-    float window = MAX((congestion->bounds.capacity > 0 ? BETA : 1) * congestion->shared_window,
+    float window = MAX((has_overflowed(congestion) ? BETA : 1) * congestion->shared_window,
                        (float)congestion->first_window / (float)congestion->senders);
 
     if (congestion->shared_window <= 0 || congestion->window <= window)

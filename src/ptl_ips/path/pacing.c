@@ -15,12 +15,14 @@ static bool is_small(const struct congestion *congestion)
 }
 
 /* As other senders finish, the round trip shortens, and the link would idle until the smoothed one
- * had followed.  Early on the window is still too large to be hurried. */
+ * had followed.  But the first windows are too large to be hurried, and so is any in a queue that
+ * has overflowed. */
 static uint32_t pacing_round_trip(const struct congestion *congestion)
 {
     const struct delay *delay = &congestion->delay;
 
-    return congestion->senders > 1 && congestion->delivered > 2 * (uint64_t)congestion->first_window
+    return congestion->senders > 1 && !has_overflowed(congestion) &&
+                   congestion->delivered > 2 * (uint64_t)congestion->first_window
                ? MIN(delay->smoothed, MAX(delay->recent, delay->smoothed / 4))
                : delay->smoothed;
 }

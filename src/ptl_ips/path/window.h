@@ -1,4 +1,4 @@
-/* The rules for the window that congestion.c and congestion_event.c share. */
+/* The rules for the window that congestion.c, congestion_event.c and pacing.c share. */
 #pragma once
 
 #include "ptl_ips/path/congestion.h"
@@ -26,6 +26,12 @@ static inline bool is_in_first_window(const struct congestion *congestion)
 static inline bool is_after_outage(const struct congestion *congestion)
 {
     return congestion->event.is_outage && congestion->delivered < congestion->event.end;
+}
+
+/* Whether the queue has ever set a ceiling, by losses or by marks. */
+static inline bool has_overflowed(const struct congestion *congestion)
+{
+    return congestion->bounds.capacity > 0;
 }
 
 /* Many senders overshoot together. */
