@@ -159,15 +159,15 @@ static void move_floor(struct congestion *congestion, float window, float alone,
         *floor += round_trips * MAX(floor_step(congestion), congestion->to_mean);
 }
 
-/* The flows of an exchange seldom see an empty path, and each errs by its own amount on the least
- * round trip.  The slowest sets the time, so in a long queue none may run far ahead of the mean.
+/* Senders to one receiver seldom see an empty path, and each errs by its own amount on the least
+ * round trip.  So in a long queue none may run far ahead of the mean.
  * The mean counts pauses too, and so takes only a little off the window at a time. */
-static float most_in_exchange(const struct congestion *congestion,
-                              const struct congestion_sample *sample)
+static float most_in_company(const struct congestion *congestion,
+                             const struct congestion_sample *sample)
 {
     const struct delay *delay = &congestion->delay;
 
-    if (!congestion_is_in_exchange(congestion) || sample->mean_rate <= 0 ||
+    if (congestion->senders == 1 || sample->mean_rate <= 0 ||
         2 * delay_queued(delay) <= delay_least(delay))
         return MOST_WINDOW;
     float at_mean = sample->mean_rate * ((float)delay->smoothed + (float)sample->waited);
@@ -194,7 +194,7 @@ static float choose_aim(struct congestion *congestion, const struct congestion_s
     move_floor(congestion, window, alone, shared, round_trips);
     if (delay_has_queue(delay))
         alone = MIN(alone + MIN(congestion->to_mean + own_backlog(congestion) / 2, 0),
-                    most_in_exchange(congestion, sample));
+                    most_in_company(congestion, sample));
     else
         alone += window * congestion->eagerness;
     return MAX(alone, MIN(shared, congestion->bounds.floor));
