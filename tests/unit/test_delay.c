@@ -192,6 +192,18 @@ static void delay_is_shared__not_in_company_if_the_queue_empties_between_drains(
     }
 }
 
+static void delay_is_draining__at_first_in_company_though_no_queue_shows(void **state)
+{
+    struct delay alone = with_queue(0), delay = alone;
+
+    (void)state;
+    assert_false(delay_is_draining(&alone, alone.drain_start));
+    delay.company = COMPANY_SENDERS;
+    assert_true(drain_length(delay) > LEAST);
+    drain(&delay, 0);
+    assert_false(delay_is_draining(&delay, delay.drain_start));
+}
+
 /* A TCP stream's queue empties for a moment now and then. */
 static void delay_sample__leaves_the_base_that_a_drain_has_shown(void **state)
 {
@@ -226,6 +238,7 @@ int main(void)
         cmocka_unit_test(delay_is_shared__while_drains_leave_a_queue),
         cmocka_unit_test(delay_is_shared__takes_more_drains_in_company),
         cmocka_unit_test(delay_is_shared__not_in_company_if_the_queue_empties_between_drains),
+        cmocka_unit_test(delay_is_draining__at_first_in_company_though_no_queue_shows),
         cmocka_unit_test(delay_sample__leaves_the_base_that_a_drain_has_shown),
         cmocka_unit_test(delay_sample_probe__takes_the_base_only_from_the_drains_probe),
     };

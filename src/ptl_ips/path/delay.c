@@ -7,6 +7,7 @@ enum {
 
 #define LEAST_LIFE (30 * SECOND)
 #define LONGEST_DRAIN (250 * MILLISECOND)
+#define LONGEST_UNSEEN_QUEUE (8 * MILLISECOND)
 #define DRAIN_MARGIN (250 * MICROSECOND)
 
 void delay_init(struct delay *delay)
@@ -130,16 +131,25 @@ static uint64_t time_to_empty(const struct delay *delay)
            8;
 }
 
+/* A sender that starts in company may never have seen the path empty, and takes the others' queue
+ * for a part of it.  So its first drain allows for that. */
+static uint64_t unseen_queue(const struct delay *delay)
+{
+    return delay->company != COMPANY_NONE && !delay->drains
+               ? MIN(delay_least(delay), LONGEST_UNSEEN_QUEUE)
+               : 0;
+}
+
 /* The senders differ a little on the length, so each waits on after its probe. */
 static void begin_drain(struct delay *delay, uint64_t now)
 {
-    uint64_t start = delay->drain_start,
-             empty = start + MIN(time_to_empty(delay), LONGEST_DRAIN) + DRAIN_MARGIN;
+    uint64_t start = delay->drain_start, empty = start + MIN(time_to_empty(delay), LONGEST_DRAIN) +
+                                                 unseen_queue(delay) + DRAIN_MARGIN;
 
     delay->drain_start = NEVER;
     delay->drain_end = start;
     delay->drained = delay_queued(delay);
-    if (delay->drained < 2 * DELAY_NOISE) {
+    if (delay->drained + unseen_queue(delay) < 2 * DELAY_NOISE) {
         delay->others_part /= 2;
         delay->base = delay_least(delay);
         return;
