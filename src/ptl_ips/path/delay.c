@@ -118,7 +118,7 @@ bool delay_has_queue(const struct delay *delay)
 
 bool delay_is_shared(const struct delay *delay)
 {
-    return delay->others_part > (delay->company == COMPANY_EXCHANGE ? 0.35F : 0.26F);
+    return delay->others_part > (delay->company == COMPANY_NONE ? 0.26F : 0.35F);
 }
 
 /* A queue that is all ours is empty after its own length.  Other traffic takes the room that we
