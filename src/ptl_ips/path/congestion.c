@@ -186,7 +186,7 @@ static float choose_aim(struct congestion *congestion, const struct congestion_s
     float alone = window_for(congestion, window, delay_target(delay));
     float shared = window_for(congestion, window, delay_shared_target(delay));
     float due = delay->drains ? MIN(congestion->due,
-                                    window_for(congestion, window, delay->before_drain * 5 / 2))
+                                    window_for(congestion, window, delay->before_drain / 2 * 5))
                               : congestion->due;
 
     shared = MAX(shared, due);
