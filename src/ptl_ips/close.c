@@ -24,8 +24,7 @@ static void send_close(struct conn *conn)
         acks[i] = conn_flow(conn, i)->expected;
     flow_address(conn_flow(conn, 0), &header, OP_CLOSE);
     header.word[WORD_FOR_GOOD] = ips_of(conn)->closing;
-    header.word[WORD_SENDER_ID] = conn->xfer.flow.id;
-    wire_set64(&header, WORD_EPID, ips_of(conn)->xfer.host->epid);
+    flow_invite_reset(conn_flow(conn, 0), &header);
     if (conn->silence && conn->has_paths)
         paths_send_on_all(conn, &header, acks, length); /* since no survey runs any more */
     else

@@ -39,7 +39,7 @@ static ALWAYS_INLINE void take_on_flow(struct flow *flow, const struct hal_packe
 }
 
 /* A caller keeps its id while it retries, so packets of an earlier connection at the listener may
- * name the same id.  They can only be PROBE, CLOSE or RESET, which carry their sender's id too. */
+ * name the same id.  They can only be a RESET or what draws one, with its sender's id too. */
 static bool is_from_its_other_end(const struct conn *conn, const struct hal_header *header)
 {
     return header->word[WORD_SENDER_ID] == conn->xfer.flow.remote_id;
@@ -51,6 +51,13 @@ static bool is_for_a_flow(const struct conn *conn, const struct hal_header *head
 
     return opcode_is_sequenced(opcode) || (opcode >= OP_ACK && opcode <= OP_RNR) ||
            (opcode == OP_PROBE && is_from_its_other_end(conn, header));
+}
+
+static bool is_for_a_survey(const struct conn *conn, const struct hal_header *header)
+{
+    return header->opcode == OP_PATH_REPLY ||
+           (header->opcode == OP_PATH_PROBE &&
+            (!wire_draws_reset(header) || is_from_its_other_end(conn, header)));
 }
 
 static bool is_up_for(const struct conn *conn, const struct hal_header *header)
@@ -101,7 +108,7 @@ static bool take_traffic(struct conn *conn, unsigned rail, const struct hal_pack
         flow_take_becn(flow);
     } else if (header->opcode == OP_PIECE) {
         take_piece(flow, packet);
-    } else if (header->opcode == OP_PATH_PROBE || header->opcode == OP_PATH_REPLY) {
+    } else if (is_for_a_survey(conn, header)) {
         survey_receive(conn, rail, packet);
     } else {
         return false;
@@ -123,7 +130,7 @@ static void take_for_connection(struct ips *ips, unsigned rail, struct conn *con
     } else if (!conn || is_connecting || !has_cookie_of(conn, header) ||
                !is_from_its_other_end(conn, header)) {
         counters_of(ips)->strays++;
-        if (!is_connecting && opcode_draws_reset(header->opcode))
+        if (!is_connecting && wire_draws_reset(header))
             close_send_reset(ips, rail, packet);
     } else if (header->opcode == OP_CLOSE) {
         close_receive(conn, rail, packet);

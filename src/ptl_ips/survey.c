@@ -48,6 +48,7 @@ static uint64_t route_by(const struct conn *conn, const struct candidate *path)
     return hal->ops->route(hal, path->locator, conn->xfer.peer->service_level, 0);
 }
 
+/* An unproven path may lead to another endpoint than the peer, whose RESET would mean nothing. */
 static void send_probe(struct conn *conn, const struct path_set *set, const struct candidate *path,
                        uint32_t size)
 {
@@ -56,10 +57,11 @@ static void send_probe(struct conn *conn, const struct path_set *set, const stru
     struct hal_header header;
 
     flow_address(conn_flow(conn, 0), &header, OP_PATH_PROBE);
-    header.kdeth |= set->is_troubled ? BIT_TROUBLED : 0;
+    header.kdeth |= (set->is_troubled ? BIT_TROUBLED : 0) | size;
     header.word[WORD_PATH] = path - set->paths;
     header.word[WORD_SURVEY] = set->survey;
-    header.word[WORD_PATH_BYTES] = size;
+    if (path->state != PATH_UNPROVEN)
+        flow_invite_reset(conn_flow(conn, 0), &header);
     memset(ips->padded, 0, MIN(size, sizeof(struct wire_hello)));
     if (hal->ops->send(hal, route_by(conn, path), &header, ips->padded, size))
         counters_of(ips)->path_probes_sent++;
@@ -327,7 +329,7 @@ static void answer_probe(struct conn *conn, unsigned rail, const struct hal_pack
     flow_address(conn_flow(conn, 0), &reply, OP_PATH_REPLY);
     reply.word[WORD_PATH] = probe->word[WORD_PATH];
     reply.word[WORD_SURVEY] = probe->word[WORD_SURVEY];
-    reply.word[WORD_PATH_BYTES] = MIN(probe->word[WORD_PATH_BYTES], packet->length);
+    reply.kdeth |= MIN(probe->kdeth & BITS_PATH_BYTES, packet->length);
     reply.word[WORD_MOST_MTU] = ips_of(conn)->xfer.flow.path.mtu;
     /* A device that was given up may still work, but the peer must not count on it. */
     if (!rail_is_dead(conn->xfer.flow.path.engine, rail))
@@ -345,6 +347,7 @@ static void take_reply(struct conn *conn, const struct hal_header *reply)
         reply->word[WORD_PATH] >= set->count)
         return;
     struct candidate *path = &set->paths[reply->word[WORD_PATH]];
+    uint32_t size = reply->kdeth & BITS_PATH_BYTES;
 
     path->has_replied = true;
     path->has_bounced = false;
@@ -356,14 +359,13 @@ static void take_reply(struct conn *conn, const struct hal_header *reply)
     if (!path->is_asked || rail_is_dead(conn->xfer.flow.path.engine, path->rail))
         return;
     path->link.mtu = MIN(path->link.mtu, MAX(reply->word[WORD_MOST_MTU], WIRE_MIN_MTU));
-    path->largest_answered =
-        MAX(path->largest_answered, MIN(reply->word[WORD_PATH_BYTES], path->link.mtu));
+    path->largest_answered = MAX(path->largest_answered, MIN(size, path->link.mtu));
     if (path->largest_answered)
         path->answered_rounds = MAX(path->answered_rounds, MOST_SIZING_ROUNDS - ROUNDS_TO_SIZE);
     if (!needs_sizing(conn) || path->largest_answered == path->link.mtu) {
         accept_path(conn, path);
         end_if_all_is_known(conn, set);
-    } else if (path->state != PATH_UP && !path->answered_rounds && !reply->word[WORD_PATH_BYTES]) {
+    } else if (path->state != PATH_UP && !path->answered_rounds && !size) {
         send_probe(conn, set, path, path->link.mtu);
     }
 }

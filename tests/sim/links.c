@@ -19,6 +19,7 @@ static void carry_on_link(struct world *world, struct packet *packet, uint64_t d
 
     the_links.packets[opcode]++;
     link->bytes_from[side] += packet->length;
+    link->resets_invited += wire_draws_reset(&packet->header);
     if (link->is_rejecting) {
         world_bounce(world, packet);
         return;

@@ -17,6 +17,7 @@ struct link {
 
     uint64_t bytes_from[SIDES]; /* of payload that was sent, whether it arrived or not */
     uint32_t longest_carried;   /* of DATA */
+    unsigned resets_invited;
 };
 
 struct stream_slot {

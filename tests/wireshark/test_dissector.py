@@ -143,9 +143,9 @@ class Fields(unittest.TestCase):
                    whole_length=8968, offset=1408, payload=bytes(8))
 
     def test_a_path_probe_and_its_reply(self):
-        self.check(header(OPCODES["PATH_PROBE"], 1 << 22, (1, 7, 1408, 0, 0)), troubled=True,
-                   path=1, survey=7, path_bytes=1408, most_mtu=None)
-        self.check(header(OPCODES["PATH_REPLY"], 0, (1, 7, 1408, 8912, 0)), troubled=None,
+        self.check(header(OPCODES["PATH_PROBE"], 1 << 22 | 1408, (1, 7, 9, 5, 0)), troubled=True,
+                   path=1, survey=7, path_bytes=1408, epid=5, most_mtu=None)
+        self.check(header(OPCODES["PATH_REPLY"], 1408, (1, 7, 0, 8912, 0)), troubled=None,
                    path=1, survey=7, path_bytes=1408, most_mtu=8912)
 
 

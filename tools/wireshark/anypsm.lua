@@ -80,7 +80,7 @@ define("uint32", "pause", "Code of the pause", base.DEC, nil, 0x1f)
 define("uint32", "whole_length", "Length of the whole packet, with its header")
 define("uint32", "path", "Prober's number for the path")
 define("uint32", "survey", "Survey")
-define("uint32", "path_bytes", "Payload of the probe")
+define("uint16", "path_bytes", "Payload of the probe")
 define("bool", "troubled", "Its sender's traffic goes unanswered", 32, nil, 0x400000)
 define("uint64", "epid", "Sender's epid", base.HEX)
 define("bytes", "data", "Data")
@@ -303,7 +303,7 @@ local function add_expected(tree, packet, summary)
     payload_as("payload")(tree, packet)
 end
 
--- Only a hidden PROBE or CLOSE shows where a RESET should go.
+-- Only a hidden packet that draws a RESET shows where that should go.
 local function add_sealed(tree, packet, summary)
     local length = packet:len() - HEADER_BYTES
 
@@ -349,8 +349,8 @@ local OPCODES = {
     [0xd8] = { "BECN", {} },
     [0xd9] = { "KEEPALIVE", { word("time", 3) } },
     [0xda] = { "PATH_PROBE", { bits("troubled"), word("path", 2), word("survey", 3),
-                               word("path_bytes", 4) } },
-    [0xdb] = { "PATH_REPLY", { word("path", 2), word("survey", 3), word("path_bytes", 4),
+                               bits("path_bytes", 2), word("epid", 5, 2) } },
+    [0xdb] = { "PATH_REPLY", { word("path", 2), word("survey", 3), bits("path_bytes", 2),
                                word("most_mtu", 5) } },
     [0xdc] = { "CONNECT", nil, add_hello },
     [0xdd] = { "CHALLENGE", nil, add_hello },

@@ -211,6 +211,15 @@ static inline void flow_address(struct flow *flow, struct hal_header *header,
     header_set_cookie(header, conn->cookie);
 }
 
+/* Tells an endpoint that does not have the connection where to send its RESET. */
+static inline void flow_invite_reset(struct flow *flow, struct hal_header *header)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+
+    header->word[WORD_SENDER_ID] = conn->id;
+    wire_set64(header, WORD_EPID, *flow_engine_of(conn)->identity);
+}
+
 /* Fills in the state of the flow's receiving end, which every packet carries as it leaves. */
 static inline void flow_stamp(struct flow *flow, struct hal_header *header)
 {

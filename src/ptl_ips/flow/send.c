@@ -317,8 +317,7 @@ bool flow_probe(struct flow *flow)
     header.kdeth |= count_backlog(flow);
     header.word[WORD_EPOCH] = flow->epoch;
     header.word[WORD_TIME] = path_microseconds(conn->path.engine);
-    header.word[WORD_SENDER_ID] = conn->id;
-    wire_set64(&header, WORD_EPID, *flow_engine_of(conn)->identity);
+    flow_invite_reset(flow, &header);
     if (!conn->responded && !conn->suspected_since)
         conn->suspected_since = MAX(header.word[WORD_TIME], 1);
     flow->owes_probe = !flow_send_header(flow, &header);

@@ -49,7 +49,7 @@ static struct hal_header associated_data(const struct hal *hal, const struct hal
     return data;
 }
 
-/* An endpoint that has lost the connection must be able to answer a PROBE or CLOSE with a RESET. */
+/* An endpoint that has lost the connection must be able to answer with a RESET. */
 static struct hal_header outer_header(const struct seal *seal, const struct hal_header *header,
                                       uint64_t count)
 {
@@ -60,7 +60,7 @@ static struct hal_header outer_header(const struct seal *seal, const struct hal_
 
     header_set_psn(&outer, count & NUMBER_MASK, false);
     wire_set64(&outer, WORD_COOKIE, seal->secret.cookie);
-    if (opcode_draws_reset(header->opcode)) {
+    if (wire_draws_reset(header)) {
         outer.word[WORD_SENDER_ID] = header->word[WORD_SENDER_ID];
         wire_set64(&outer, WORD_EPID, wire_get64(header, WORD_EPID));
     }

@@ -21,36 +21,36 @@ enum {
 /* Likewise, sealed packets are counted from just before the end of epoch 1. */
 #define WIRE_FIRST_COUNT ((UINT64_C(2) << WIRE_EPOCH_SHIFT) - 64)
 
-#define WIRE_OPCODES(X)                                                                    \
-    /* Each takes a PSN of its flow. */                                                    \
-    X(TINY, 0xc0)    /* an eager message that fits the header */                           \
-    X(EAGER, 0xc1)   /* a part of a run of eager messages */                               \
-    X(OFFER, 0xc2)   /* the envelope of a rendezvous */                                    \
-    X(GRANT, 0xc3)   /* asks for a part of its data */                                     \
-    X(DECLINE, 0xc4) /* says that it will never be matched */                              \
-    X(DATA, 0xc5)    /* a part of a grant */                                               \
-    X(REGION, 0xc6)  /* a GRANT of pages that the device fills; see struct wire_region */  \
-    X(FINISH, 0xc7)  /* says how a region ended */                                         \
-    /* These are sent once, and may be lost. */                                            \
-    X(EXPECTED, 0xc8)   /* a part of a region */                                           \
-    X(PIECE, 0xc9)      /* a part of a packet that its path has become too narrow for */   \
-    X(SEALED, 0xcf)     /* another packet, encrypted; see struct wire_sealed */            \
-    X(ACK, 0xd0)        /* the state of a flow's receiving end */                          \
-    X(NAK, 0xd1)        /* the same, prompted by a gap */                                  \
-    X(RNR, 0xd2)        /* the same, with a request to pause */                            \
-    X(PROBE, 0xd3)      /* asks for that state (ERR_CHK) */                                \
-    X(CLOSE, 0xd4)      /* ends the connection; the payload acknowledges every flow */     \
-    X(RESET, 0xd5)      /* answers a PROBE or CLOSE on a connection that does not exist */ \
-    X(RESUME, 0xd6)     /* a region's NAK: asks for its packets from one on */             \
-    X(POLL, 0xd7)       /* a region's PROBE (ERR_CHK_GEN) */                               \
-    X(BECN, 0xd8)       /* says that the packet with this PSN met congestion */            \
-    X(KEEPALIVE, 0xd9)  /* keeps firewalls open; it has no answer */                       \
-    X(PATH_PROBE, 0xda) /* asks whether a path carries a packet of this size */            \
-    X(PATH_REPLY, 0xdb) /* says that it has */                                             \
-    /* The handshake, each with a struct wire_hello. */                                    \
-    X(CONNECT, 0xdc)                                                                       \
-    X(CHALLENGE, 0xdd)                                                                     \
-    X(ACCEPT, 0xde)                                                                        \
+#define WIRE_OPCODES(X)                                                                     \
+    /* Each takes a PSN of its flow. */                                                     \
+    X(TINY, 0xc0)    /* an eager message that fits the header */                            \
+    X(EAGER, 0xc1)   /* a part of a run of eager messages */                                \
+    X(OFFER, 0xc2)   /* the envelope of a rendezvous */                                     \
+    X(GRANT, 0xc3)   /* asks for a part of its data */                                      \
+    X(DECLINE, 0xc4) /* says that it will never be matched */                               \
+    X(DATA, 0xc5)    /* a part of a grant */                                                \
+    X(REGION, 0xc6)  /* a GRANT of pages that the device fills; see struct wire_region */   \
+    X(FINISH, 0xc7)  /* says how a region ended */                                          \
+    /* These are sent once, and may be lost. */                                             \
+    X(EXPECTED, 0xc8)   /* a part of a region */                                            \
+    X(PIECE, 0xc9)      /* a part of a packet that its path has become too narrow for */    \
+    X(SEALED, 0xcf)     /* another packet, encrypted; see struct wire_sealed */             \
+    X(ACK, 0xd0)        /* the state of a flow's receiving end */                           \
+    X(NAK, 0xd1)        /* the same, prompted by a gap */                                   \
+    X(RNR, 0xd2)        /* the same, with a request to pause */                             \
+    X(PROBE, 0xd3)      /* asks for that state (ERR_CHK) */                                 \
+    X(CLOSE, 0xd4)      /* ends the connection; the payload acknowledges every flow */      \
+    X(RESET, 0xd5)      /* says that a connection does not exist; see wire_draws_reset() */ \
+    X(RESUME, 0xd6)     /* a region's NAK: asks for its packets from one on */              \
+    X(POLL, 0xd7)       /* a region's PROBE (ERR_CHK_GEN) */                                \
+    X(BECN, 0xd8)       /* says that the packet with this PSN met congestion */             \
+    X(KEEPALIVE, 0xd9)  /* keeps firewalls open; it has no answer */                        \
+    X(PATH_PROBE, 0xda) /* asks whether a path carries a packet of this size */             \
+    X(PATH_REPLY, 0xdb) /* says that it has */                                              \
+    /* The handshake, each with a struct wire_hello. */                                     \
+    X(CONNECT, 0xdc)                                                                        \
+    X(CHALLENGE, 0xdd)                                                                      \
+    X(ACCEPT, 0xde)                                                                         \
     X(REFUSE, 0xdf)
 
 enum wire_opcode {
@@ -67,12 +67,6 @@ static inline bool opcode_is_sequenced(uint8_t opcode)
 static inline bool opcode_is_handshake(uint8_t opcode)
 {
     return opcode >= OP_CONNECT && opcode <= OP_REFUSE;
-}
-
-/* If its connection does not exist.  It has WORD_SENDER_ID and WORD_EPID for that. */
-static inline bool opcode_draws_reset(uint8_t opcode)
-{
-    return opcode == OP_PROBE || opcode == OP_CLOSE;
 }
 
 /* Its sender may share no connection's keys with its receiver, so it is never sealed. */
@@ -119,16 +113,15 @@ enum {
     WORD_ACK_DELAY = 6, /* with BIT_TIMED: nanoseconds since that packet, or the probe, arrived */
     WORD_WHOLE_LENGTH = 2, /* PIECE: of its packet, with the header; WORD_OFFSET is in that */
 
-    WORD_PATH = 2,   /* PATH_PROBE, PATH_REPLY: the prober's number for it.  A hello: its `via` */
-    WORD_SURVEY = 3, /* PATH_PROBE, PATH_REPLY: counts the prober's surveys */
-    WORD_PATH_BYTES = 4, /* the same: the probe's payload */
-    WORD_MOST_MTU = 5,   /* PATH_REPLY: the largest payload that its sender wants */
+    WORD_PATH = 2,     /* PATH_PROBE, PATH_REPLY: the prober's number for it.  A hello: its `via` */
+    WORD_SURVEY = 3,   /* PATH_PROBE, PATH_REPLY: counts the prober's surveys */
+    WORD_MOST_MTU = 5, /* PATH_REPLY: the largest payload that its sender wants */
 
     WORD_FOR_GOOD = 2,  /* CLOSE: 1 if the whole endpoint is closing */
-    WORD_SENDER_ID = 4, /* PROBE, CLOSE, RESET: its sender's id for the connection */
-    WORD_EPID = 5,      /* PROBE, CLOSE: two words, its sender's */
+    WORD_SENDER_ID = 4, /* RESET, and what draws one: its sender's id for the connection */
+    WORD_EPID = 5,      /* what draws a RESET: two words, its sender's */
 
-    /* A SEALED that holds a PROBE or CLOSE repeats the two above. */
+    /* A SEALED repeats the two above, if the packet that it holds draws a RESET. */
     WORD_KEY_EPOCH = 1, /* SEALED: the high bits of its count; the PSN has the rest */
     WORD_COOKIE = 2,    /* SEALED: two words */
 };
@@ -139,23 +132,31 @@ enum {
     BITS_DATA_FLOW = 0x7,   /* GRANT, REGION: the flow for the data */
     BITS_SENDERS_SHIFT = 3, /* GRANT: the senders that its own has, up to WIRE_MOST_SENDERS */
     WIRE_MOST_SENDERS = 0x1fff,
-    BITS_RNR_CODE = 0x1f,    /* RNR */
-    BITS_RATE_SHIFT = 5,     /* ACK, NAK, RNR: eleven bits, see budget_rate_code() */
-    BITS_BACKLOG = 0xffff,   /* PROBE: packets for which it asks a grant */
-    BITS_FLOW_SHIFT = 16,    /* three bits */
-    BITS_KIND_SHIFT = 19,    /* TINY, EAGER, OFFER: three bits, the first message's kind */
-    BITS_TINY_SHIFT = 22,    /* TINY: four bits of length */
-    BIT_ANSWER = 1 << 22,    /* ACK, NAK: it answers a PROBE */
-    BIT_TIMED = 1 << 23,     /* ACK, NAK, RNR: it has WORD_ACK_DELAY */
-    BIT_DUPLICATE = 1 << 24, /* ACK, NAK, RNR: a packet has come twice since the last */
-    BIT_TROUBLED = 1 << 22,  /* PATH_PROBE: its sender's traffic goes unanswered */
-    BIT_STAGED = 1 << 22,    /* OFFER: reading it may fail, so its last byte must go as DATA */
+    BITS_RNR_CODE = 0x1f,     /* RNR */
+    BITS_RATE_SHIFT = 5,      /* ACK, NAK, RNR: eleven bits, see budget_rate_code() */
+    BITS_BACKLOG = 0xffff,    /* PROBE: packets for which it asks a grant */
+    BITS_PATH_BYTES = 0xffff, /* PATH_PROBE, PATH_REPLY: the probe's payload */
+    BITS_FLOW_SHIFT = 16,     /* three bits */
+    BITS_KIND_SHIFT = 19,     /* TINY, EAGER, OFFER: three bits, the first message's kind */
+    BITS_TINY_SHIFT = 22,     /* TINY: four bits of length */
+    BIT_ANSWER = 1 << 22,     /* ACK, NAK: it answers a PROBE */
+    BIT_TIMED = 1 << 23,      /* ACK, NAK, RNR: it has WORD_ACK_DELAY */
+    BIT_DUPLICATE = 1 << 24,  /* ACK, NAK, RNR: a packet has come twice since the last */
+    BIT_TROUBLED = 1 << 22,   /* PATH_PROBE: its sender's traffic goes unanswered */
+    BIT_STAGED = 1 << 22,     /* OFFER: reading it may fail, so its last byte must go as DATA */
     BIT_SPOILED = 1 << 22, /* DATA of the last grant: reading has failed, and so must the receive */
 };
 
 static inline unsigned wire_flow(const struct hal_header *header)
 {
     return header->kdeth >> BITS_FLOW_SHIFT & 7;
+}
+
+/* If its connection does not exist.  A PATH_PROBE may decline that, by giving no id. */
+static inline bool wire_draws_reset(const struct hal_header *header)
+{
+    return header->opcode == OP_PROBE || header->opcode == OP_CLOSE ||
+           (header->opcode == OP_PATH_PROBE && header->word[WORD_SENDER_ID]);
 }
 
 static inline uint64_t wire_get64(const struct hal_header *header, unsigned word)

@@ -333,6 +333,36 @@ static void rejects__on_every_link_end_a_connection_in_time(void **state)
     assert_int_equal(rig_peer(rig, A)->state, PEER_DOWN);
 }
 
+static void restarted_peer__resets_by_a_link_that_is_not_in_use(void **state)
+{
+    struct rig *rig = *state;
+    struct links *links = links_connect(rig, 2, NULL);
+
+    rig_run(rig, SECOND);
+    struct rig_request *receive = rig_receive_from_peer(rig, A, 8);
+
+    link_set_cut(&links->rails[0], true);
+    rig_restart(rig, B, rig->specs[B].seed + 1);
+    rig_run(rig, 3 * SECOND);
+    assert_null(receive->handle);
+    assert_int_equal(receive->error, STATUS_UNREACHABLE);
+}
+
+/* Its address may be another endpoint's. */
+static void unproven_link__invites_no_reset(void **state)
+{
+    struct rig *rig = *state;
+    struct links *links = connect_and_disconnect(rig);
+
+    link_set_cut(&links->rails[1], true);
+    links->rails[1].resets_invited = 0;
+    links->packets[OP_PATH_PROBE] = 0;
+    call_again_at_both_addresses(rig);
+    rig_run(rig, SECOND);
+    assert_true(links->packets[OP_PATH_PROBE] > 8);
+    assert_int_equal(links->rails[1].resets_invited, 0);
+}
+
 static void link__that_carries_no_payload_is_down(void **state)
 {
     struct rig *rig = *state;
@@ -388,5 +418,7 @@ RIG_GROUP("failover", RIG_TEST(outage__of_any_udp_link),
           RIG_TEST(rejects__on_every_link_end_a_call),
           RIG_TEST(rejects__on_one_link_end_no_connection_to_a_stopped_peer),
           RIG_TEST(rejects__on_every_link_end_a_connection_in_time),
+          RIG_TEST(restarted_peer__resets_by_a_link_that_is_not_in_use),
+          RIG_TEST(unproven_link__invites_no_reset),
           RIG_TEST(link__that_carries_no_payload_is_down), RIG_TEST(close__finds_a_link_that_works),
           RIG_TEST(idle_connection__is_not_probed_for_a_link_that_is_down))
