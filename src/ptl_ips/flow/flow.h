@@ -5,7 +5,7 @@
  * retire a send. */
 #pragma once
 
-#include "base/pool.h"
+#include "base/spares.h"
 #include "ptl_ips/flow/budget.h"
 #include "ptl_ips/flow/pieces.h"
 #include "ptl_ips/flow/reorder.h"
@@ -28,7 +28,7 @@ struct send {
     alignas(WIRE_RECORD_ALIGN) uint8_t copy[];
 };
 
-enum { SEND_CLASSES = 4 };
+enum { SEND_CLASSES = 4, SMALL_SEND_CLASSES = 2 };
 
 /* Values of flow.fruitless. */
 enum { FRUITLESS_TO_SUSPECT = 3, FRUITLESS_WHEN_STUCK = 7, MOST_TIMEOUTS = 31 };
@@ -110,7 +110,8 @@ struct flow_engine {
     uint32_t credits;         /* that we give each flow of a peer */
     bool coalesce_acks;
     struct list ready;
-    struct pool send_pools[SEND_CLASSES];
+    struct pool send_pools[SMALL_SEND_CLASSES];
+    struct spares large_sends[SEND_CLASSES - SMALL_SEND_CLASSES];
     uint64_t queued_bytes;
     struct list awaiting_dma; /* sends that have ended, but whose data a device may still read */
     uint32_t sender_count;    /* of connections that have a struct sender */

@@ -13,7 +13,7 @@ enum {
 
 static const uint32_t class_capacity[SEND_CLASSES] = { 128, 2 * KIB, 16 * KIB, 64 * KIB };
 
-/* SEND_CLASSES for a size that has no pool. */
+/* SEND_CLASSES for a size that is too large for any. */
 static unsigned class_for(uint32_t capacity)
 {
     unsigned size_class = 0;
@@ -23,17 +23,39 @@ static unsigned class_for(uint32_t capacity)
     return size_class;
 }
 
+static struct spares *spares_of(struct flow_engine *engine, unsigned size_class)
+{
+    return &engine->large_sends[size_class - SMALL_SEND_CLASSES];
+}
+
 void send_pools_init(struct flow_engine *engine)
 {
-    for (unsigned size_class = 0; size_class < SEND_CLASSES; size_class++)
-        pool_init(&engine->send_pools[size_class],
-                  ALIGN_UP(sizeof(struct send) + class_capacity[size_class], CACHE_LINE));
+    for (unsigned size_class = 0; size_class < SEND_CLASSES; size_class++) {
+        uint32_t size = ALIGN_UP(sizeof(struct send) + class_capacity[size_class], CACHE_LINE);
+
+        if (size_class < SMALL_SEND_CLASSES)
+            pool_init(&engine->send_pools[size_class], size);
+        else
+            spares_init(spares_of(engine, size_class), size, CONN_QUEUE_BYTES / size + 1);
+    }
 }
 
 void send_pools_fini(struct flow_engine *engine)
 {
-    for (unsigned size_class = 0; size_class < SEND_CLASSES; size_class++)
-        pool_fini(&engine->send_pools[size_class]);
+    for (unsigned size_class = 0; size_class < SEND_CLASSES; size_class++) {
+        if (size_class < SMALL_SEND_CLASSES)
+            pool_fini(&engine->send_pools[size_class]);
+        else
+            spares_fini(spares_of(engine, size_class));
+    }
+}
+
+static struct send *allocate(struct flow_engine *engine, unsigned size_class, uint32_t capacity)
+{
+    if (likely(size_class < SMALL_SEND_CLASSES))
+        return pool_get(&engine->send_pools[size_class]);
+    return size_class < SEND_CLASSES ? spares_get(spares_of(engine, size_class))
+                                     : malloc(sizeof(struct send) + capacity);
 }
 
 static uint32_t cost_of(const struct send *send)
@@ -45,9 +67,7 @@ struct send *send_create(struct flow *flow, enum wire_opcode opcode, uint32_t ca
 {
     struct flow_conn *conn = flow_conn_of(flow);
     unsigned size_class = class_for(capacity);
-    struct send *send = size_class < SEND_CLASSES
-                            ? pool_get(&flow_engine_of(conn)->send_pools[size_class])
-                            : malloc(sizeof(*send) + capacity);
+    struct send *send = allocate(flow_engine_of(conn), size_class, capacity);
 
     if (unlikely(!send))
         return NULL;
@@ -68,8 +88,10 @@ static void send_destroy(struct flow_engine *engine, struct send *send)
 
     if (send->owner)
         flow_up_retire(send);
-    if (size_class < SEND_CLASSES)
+    if (likely(size_class < SMALL_SEND_CLASSES))
         pool_put(&engine->send_pools[size_class], send);
+    else if (size_class < SEND_CLASSES)
+        spares_put(spares_of(engine, size_class), send);
     else
         free(send);
 }

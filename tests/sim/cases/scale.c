@@ -105,6 +105,35 @@ static void scale__100000_idle_peers_on_an_adapter(void **state)
     meet_many_peers(*state);
 }
 
+static void scale__a_burst_to_many_peers_gives_its_memory_back(void **state)
+{
+    static struct node peers[AT_ONCE];
+    struct rig *rig = *state;
+    struct node *hub = &rig->nodes[A];
+
+    rig->world.link = world_carry;
+    node_open(hub, &rig->world, &rig->specs[A]);
+    for (unsigned i = 0; i < AT_ONCE; i++) {
+        struct node_spec spec = node_spec_default(1 + i, hub->spec.personality);
+
+        node_open(&peers[i], &rig->world, &spec);
+        node_connect(hub, node_peer(hub, node_epid(&peers[i])));
+    }
+    rig_run_until_idle(rig);
+    size_t before = memory_bytes_in_use();
+
+    for (unsigned i = 0; i < AT_ONCE; i++)
+        send_message(hub, node_epid(&peers[i]), i, 30000);
+    assert_true(memory_bytes_in_use() > before + 3 * MIB);
+    rig_run_until_idle(rig);
+    for (unsigned i = 0; i < AT_ONCE; i++)
+        node_close(&peers[i]);
+    size_t after = memory_bytes_in_use();
+
+    node_close(hub);
+    assert_in_range(after - memory_bytes_in_use(), 0, 3 * MIB / 2);
+}
+
 /* Returns how many keepalives @hub sends in 4 s.  They go in turn, so none is repeated early. */
 static uint64_t count_keepalives(struct rig *rig, struct node *hub)
 {
@@ -215,6 +244,7 @@ static void incast__eight_rendezvous_senders_share_the_queue_and_finish_fairly(v
 
 RIG_GROUP("scale", RIG_TEST(long_scale__100000_idle_peers_over_udp),
           RIG_TEST(scale__100000_idle_peers_on_an_adapter),
+          RIG_TEST(scale__a_burst_to_many_peers_gives_its_memory_back),
           RIG_TEST(scale__keepalives_reach_1000_peers_in_4_s_and_go_no_faster_for_more),
           RIG_TEST(incast__eight_eager_senders_share_the_queue_and_finish_fairly),
           RIG_TEST(incast__eight_rendezvous_senders_share_the_queue_and_finish_fairly))

@@ -190,7 +190,7 @@ void node_check_idle(const struct node *node)
     const struct ips *ips = node->ips;
     size_t sends = 0, regions = 0;
 
-    for (unsigned i = 0; i < SEND_CLASSES; i++)
+    for (unsigned i = 0; i < SMALL_SEND_CLASSES; i++)
         sends += pool_count_used(&ips->xfer.flow.send_pools[i]);
     for (unsigned rail = 0; rail < node->spec.rails; rail++)
         regions += node->devices[rail]->regions ? node->devices[rail]->regions->open : 0;

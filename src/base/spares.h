@@ -1,0 +1,49 @@
+/* Large buffers of one size.  A few are kept for reuse, so that a stream need not fault their pages
+ * in again; the rest go back to the heap, so that a burst does not hold its memory for ever. */
+#pragma once
+
+#include "base/pool.h"
+
+#include <stdlib.h>
+
+struct spares {
+    void *kept; /* chained through each one's first word */
+    uint32_t size, room;
+};
+
+/* @size is a multiple of a cache line, to which the buffers are aligned. */
+static inline void spares_init(struct spares *spares, uint32_t size, uint32_t most_kept)
+{
+    *spares = (struct spares){ .size = size, .room = most_kept };
+}
+
+/* NULL when memory has run out. */
+static inline void *spares_get(struct spares *spares)
+{
+    void **buffer = spares->kept;
+
+    if (!buffer)
+        return aligned_alloc(CACHE_LINE, spares->size);
+    ASAN_UNPOISON_MEMORY_REGION(buffer, spares->size);
+    spares->kept = *buffer;
+    spares->room++;
+    return buffer;
+}
+
+static inline void spares_put(struct spares *spares, void *buffer)
+{
+    if (!spares->room) {
+        free(buffer);
+        return;
+    }
+    *(void **)buffer = spares->kept;
+    spares->kept = buffer;
+    spares->room--;
+    ASAN_POISON_MEMORY_REGION(buffer, spares->size);
+}
+
+static inline void spares_fini(struct spares *spares)
+{
+    while (spares->kept)
+        free(spares_get(spares));
+}
