@@ -47,5 +47,11 @@ add_world_program(switched switched/bed.c switched/cases_collective.c switched/c
 target_link_libraries(switched PRIVATE m)
 add_test(NAME switched COMMAND switched)
 add_test(NAME switched-long COMMAND switched --long)
+# Between the grid's points: a flow's own bursts, or a late packet, must not end its quick start;
+# nor may the floors of separate jobs keep a queue overflowing.
+add_test(NAME switched-bursts COMMAND switched --rate 50 --queue 100 --rtt 16 alone)
+add_test(NAME switched-late-packet COMMAND switched --rate 170 --queue 100 --rtt 16 reordering)
+add_test(NAME switched-floors COMMAND switched --rate 140 --queue 128 --rtt 14 own_flows)
+set_tests_properties(switched-bursts switched-late-packet switched-floors PROPERTIES TIMEOUT 300)
 set_tests_properties(switched switched-long PROPERTIES TIMEOUT 1800)
 set_tests_properties(switched-long PROPERTIES LABELS long)

@@ -39,7 +39,7 @@ add_unit_test(shm LAYERS ptl_shm mq ptl SOURCES support/shm_rig.c)
 add_unit_test(shm_crowd LAYERS ptl_shm mq ptl SOURCES support/shm_rig.c)
 
 # Congestion control is pure, and needs nothing else of its layer.
-set(congestion_sources congestion.c congestion_event.c delay.c overflow.c pacing.c)
+set(congestion_sources congestion.c congestion_event.c delay.c floor.c overflow.c pacing.c)
 list(TRANSFORM congestion_sources PREPEND ${PROJECT_SOURCE_DIR}/src/ptl_ips/path/)
 foreach(name congestion pacing delay overflow)
   add_unit_test(${name} SOURCES ${congestion_sources} support/bottleneck.c)

@@ -44,8 +44,8 @@ static struct congestion untimed_path(void)
 {
     struct congestion congestion = unused_path();
 
-    deliver_window(&congestion);
-    deliver_window(&congestion);
+    for (unsigned i = 0; i < 3; i++)
+        deliver_window(&congestion);
     assert_window(&congestion, 96000);
     return congestion;
 }
@@ -117,6 +117,17 @@ static void congestion_sample__grows_by_a_fifth_beside_other_senders(void **stat
         report(&congestion, (uint32_t)before, ROUND_TRIP);
         assert_window_in(&congestion, 1.2F * before, 1.22F * before + 2500);
     }
+}
+
+static void congestion_delivered__leaves_the_first_window_to_its_sample(void **state)
+{
+    struct congestion congestion = unused_path();
+
+    (void)state;
+    deliver_window(&congestion);
+    assert_window(&congestion, FIRST_WINDOW);
+    deliver_window(&congestion);
+    assert_window(&congestion, 2 * FIRST_WINDOW);
 }
 
 static void congestion_sample__leaves_an_unused_window_as_it_is(void **state)
@@ -256,6 +267,7 @@ static void congestion_lost__in_the_first_window_sets_no_ceiling(void **state)
     (void)state;
     congestion_lost(&congestion, 4, FIRST_WINDOW);
     assert_window(&congestion, 16000);
+    congestion_delivered(&congestion, FIRST_WINDOW, FIRST_WINDOW);
     deliver_window(&congestion);
     assert_window(&congestion, 32000);
 }
@@ -268,6 +280,20 @@ static void congestion_lost__the_link_fills_again_afterwards(void **state)
     assert_in_range(bottleneck_run(&model, 5 * ROUND_TRIP).percent, 30, 60);
     bottleneck_run(&model, SECOND);
     assert_in_range(bottleneck_run(&model, SECOND).percent, 97, 100);
+}
+
+/* The queue overflowed at a few packets, which is a small part of the round trip. */
+static void congestion_lost__in_a_short_queue_slows_all_later_growth(void **state)
+{
+    (void)state;
+    settled_path();
+    congestion_lost(&model.congestion, 3, PIPE);
+    model.packet_time /= 8;
+    bottleneck_run(&model, 40 * ROUND_TRIP);
+    float before = model.congestion.window;
+
+    bottleneck_run(&model, 4 * ROUND_TRIP);
+    assert_window_in(&model.congestion, 1.1F * before, 1.35F * before);
 }
 
 static void congestion_undo__takes_back_the_last_cut_once(void **state)
@@ -463,6 +489,7 @@ int main(void)
         cmocka_unit_test(congestion_count_senders__later_divides_only_the_floor),
         cmocka_unit_test(congestion_sample__doubles_the_window_with_no_queue),
         cmocka_unit_test(congestion_sample__grows_by_a_fifth_beside_other_senders),
+        cmocka_unit_test(congestion_delivered__leaves_the_first_window_to_its_sample),
         cmocka_unit_test(congestion_sample__leaves_an_unused_window_as_it_is),
         cmocka_unit_test(congestion_sample__fills_a_link_and_keeps_its_queue_short),
         cmocka_unit_test(congestion_sample__follows_the_rate_down_and_up),
@@ -475,6 +502,7 @@ int main(void)
         cmocka_unit_test(congestion_lost__the_losses_of_one_round_trip_make_one_cut),
         cmocka_unit_test(congestion_lost__in_the_first_window_sets_no_ceiling),
         cmocka_unit_test(congestion_lost__the_link_fills_again_afterwards),
+        cmocka_unit_test(congestion_lost__in_a_short_queue_slows_all_later_growth),
         cmocka_unit_test(congestion_undo__takes_back_the_last_cut_once),
         cmocka_unit_test(congestion_undo__leaves_the_cut_of_a_mark),
         cmocka_unit_test(congestion_marked__cuts_a_fifth_once_a_round_trip),

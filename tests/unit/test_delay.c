@@ -15,13 +15,22 @@ static void settle(struct delay *delay, uint32_t round_trip, uint64_t now)
         delay_sample(delay, round_trip, now / MICROSECOND, now);
 }
 
-static struct delay with_queue(uint32_t queue)
+static struct delay new_with_queue(uint32_t queue)
 {
     struct delay delay;
 
     delay_init(&delay);
     settle(&delay, LEAST, START);
     settle(&delay, LEAST + queue, START);
+    return delay;
+}
+
+/* Past its first drain, which is longer. */
+static struct delay with_queue(uint32_t queue)
+{
+    struct delay delay = new_with_queue(queue);
+
+    delay.drains = 1;
     return delay;
 }
 
@@ -192,16 +201,42 @@ static void delay_is_shared__not_in_company_if_the_queue_empties_between_drains(
     }
 }
 
-static void delay_is_draining__at_first_in_company_though_no_queue_shows(void **state)
+static void delay_is_draining__at_first_though_no_queue_shows(void **state)
 {
-    struct delay alone = with_queue(0), delay = alone;
+    struct delay delay = new_with_queue(0);
 
     (void)state;
-    assert_false(delay_is_draining(&alone, alone.drain_start));
-    delay.company = COMPANY_SENDERS;
     assert_true(drain_length(delay) > LEAST);
     drain(&delay, 0);
     assert_false(delay_is_draining(&delay, delay.drain_start));
+}
+
+static void delay_is_draining__not_behind_the_first_windows_of_a_company(void **state)
+{
+    struct delay alone, delay;
+
+    (void)state;
+    delay_init(&alone);
+    delay_sample(&alone, LEAST + QUEUE, PERIOD_US - 1000, START);
+    delay = alone;
+    delay.company = COMPANY_SENDERS;
+    assert_true(delay_is_draining(&alone, START + MILLISECOND));
+    assert_false(delay_is_draining(&delay, START + MILLISECOND));
+    delay_sample(&delay, LEAST + QUEUE, PERIOD_US + 1000, START + 2 * MILLISECOND);
+    assert_true(delay_is_draining(&delay, START + MILLISECOND + PERIOD_US * MICROSECOND));
+}
+
+static void delay_recall_least__shows_a_queue_at_once_and_is_forgotten(void **state)
+{
+    struct delay delay;
+
+    (void)state;
+    delay_init(&delay);
+    delay_recall_least(&delay, LEAST, START);
+    settle(&delay, LEAST + QUEUE, START + SECOND);
+    assert_true(delay_has_queue(&delay));
+    settle(&delay, LEAST + QUEUE, START + 31 * SECOND);
+    assert_int_equal(delay_least(&delay), LEAST + QUEUE);
 }
 
 /* A TCP stream's queue empties for a moment now and then. */
@@ -238,7 +273,9 @@ int main(void)
         cmocka_unit_test(delay_is_shared__while_drains_leave_a_queue),
         cmocka_unit_test(delay_is_shared__takes_more_drains_in_company),
         cmocka_unit_test(delay_is_shared__not_in_company_if_the_queue_empties_between_drains),
-        cmocka_unit_test(delay_is_draining__at_first_in_company_though_no_queue_shows),
+        cmocka_unit_test(delay_is_draining__at_first_though_no_queue_shows),
+        cmocka_unit_test(delay_is_draining__not_behind_the_first_windows_of_a_company),
+        cmocka_unit_test(delay_recall_least__shows_a_queue_at_once_and_is_forgotten),
         cmocka_unit_test(delay_sample__leaves_the_base_that_a_drain_has_shown),
         cmocka_unit_test(delay_sample_probe__takes_the_base_only_from_the_drains_probe),
     };

@@ -94,6 +94,8 @@ void flow_conn_steer(struct flow_conn *conn, unsigned lane, struct steering stee
         steer_flow(flow, steering, starts_afresh);
     if (!lane)
         conn->mtu = steering.mtu;
+    if (!lane && steering.has_moved)
+        conn->least_round_trip = 0;
     if (conn->sender)
         sender_follow_path(last, starts_afresh);
 }

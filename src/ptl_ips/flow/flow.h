@@ -78,11 +78,12 @@ struct flow_conn {
     uint32_t id, remote_id;
     struct list ready;     /* in flow_engine.ready, if the next pass has something to do for it */
     uint32_t queued_bytes; /* of memory, in its sends */
-    uint32_t suspected_since; /* when a probe first went unanswered, in us; or 0 */
-    uint16_t mtu;             /* payload bytes that the first lane's path carries */
-    uint16_t credits;         /* packets that each flow may have unacknowledged */
-    uint16_t queue_kib;       /* the peer's; see struct budget */
-    uint8_t budget_epoch;     /* in which it was last counted as a sender */
+    uint32_t suspected_since;  /* when a probe first went unanswered, in us; or 0 */
+    uint32_t least_round_trip; /* in the network, in ns, for the next `sender`; or 0 */
+    uint16_t mtu;              /* payload bytes that the first lane's path carries */
+    uint16_t credits;          /* packets that each flow may have unacknowledged */
+    uint16_t queue_kib;        /* the peer's; see struct budget */
+    uint8_t budget_epoch;      /* in which it was last counted as a sender */
     uint8_t flow_count;
     uint8_t rnr_code;       /* that makes the peer pause long enough, by its timer */
     bool responded;         /* a packet has come since the last liveness check */

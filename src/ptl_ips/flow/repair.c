@@ -205,6 +205,8 @@ NOINLINE void flow_take_report(struct flow *flow, const struct hal_packet *packe
                                path_microseconds(conn->path.engine) - header->word[WORD_TIME]);
     if (conn->sender)
         sender_take_report(flow, packet);
+    else if (is_answer)
+        flow_time_idle_path(flow, packet);
     take_gaps(flow, packet, is_answer);
 }
 

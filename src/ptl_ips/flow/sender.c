@@ -43,6 +43,9 @@ static void start_lane(struct flow *flow)
     congestion_init(flow_congestion(flow), full_packet(flow), flow_hal(flow)->caps.first_window);
     if (!path_has_clock(conn->path.engine))
         congestion_never_pace(flow_congestion(flow), conn->credits * full_packet(flow));
+    if (!flow_lane(flow) && conn->least_round_trip)
+        delay_recall_least(&flow_congestion(flow)->delay, conn->least_round_trip,
+                           flow_conn_now(conn));
 }
 
 /* Until the peer says otherwise, it is taken to have as many senders as we have receivers, as it
@@ -79,6 +82,15 @@ void sender_destroy(struct flow_conn *conn)
     conn->sender = NULL;
 }
 
+/* Only what it has lately measured, so that the least of an earlier route does not live on. */
+static void remember_least(struct flow_conn *conn)
+{
+    uint32_t least = conn->sender->lanes[0].congestion.delay.least[0];
+
+    if (least != UINT32_MAX)
+        conn->least_round_trip = least;
+}
+
 uint64_t sender_schedule(struct flow_conn *conn)
 {
     const struct sender *sender = conn->sender;
@@ -87,6 +99,7 @@ uint64_t sender_schedule(struct flow_conn *conn)
         return sender->wake_at;
     if (flow_conn_now(conn) < sender->used_at + IDLE_LIFE)
         return sender->used_at + IDLE_LIFE;
+    remember_least(conn);
     sender_destroy(conn);
     return NEVER;
 }
@@ -302,6 +315,28 @@ static float mean_rate(struct flow *flow, const struct hal_header *report)
     return payload * (float)full_packet(flow) / (float)flow->fragment / SECOND;
 }
 
+static uint64_t probe_sent_at(const struct flow_conn *conn, const struct hal_header *answer)
+{
+    uint32_t age = path_microseconds(conn->path.engine) - answer->word[WORD_TIME];
+
+    return (flow_conn_now(conn) / MICROSECOND - age) * MICROSECOND;
+}
+
+/* Bulk data that begins in company may never find the path empty, as lone packets mostly do. */
+void flow_time_idle_path(struct flow *flow, const struct hal_packet *answer)
+{
+    struct flow_conn *conn = flow_conn_of(flow);
+
+    if (flow_lane(flow) || !(answer->header->kdeth & BIT_TIMED) || !answer->arrived)
+        return;
+    uint64_t wall = path_read_clock(conn->path.engine);
+    uint32_t round_trip =
+        network_part(answer, flow_conn_now(conn) - probe_sent_at(conn, answer->header), wall);
+
+    if (round_trip && (!conn->least_round_trip || round_trip < conn->least_round_trip))
+        conn->least_round_trip = round_trip;
+}
+
 static void take_timing(struct flow *flow, const struct hal_packet *report)
 {
     const struct hal_header *header = report->header;
@@ -309,9 +344,7 @@ static void take_timing(struct flow *flow, const struct hal_packet *report)
     uint64_t wall = path_read_clock(conn->path.engine), now = flow_conn_now(conn);
 
     if (header->kdeth & BIT_ANSWER) {
-        uint64_t sent_at =
-            (now / MICROSECOND - (path_microseconds(conn->path.engine) - header->word[WORD_TIME])) *
-            MICROSECOND;
+        uint64_t sent_at = probe_sent_at(conn, header);
         uint32_t round_trip = network_part(report, now - sent_at, wall);
 
         if (round_trip)

@@ -63,6 +63,9 @@ void sender_destroy(struct flow_conn *conn);
 /* Frees it if it has been idle for long.  Returns when it next needs a pass, or NEVER. */
 uint64_t sender_schedule(struct flow_conn *conn);
 
+/* Takes the answer to a probe of a connection that has none. */
+void flow_time_idle_path(struct flow *flow, const struct hal_packet *answer);
+
 /* The rest need a connection that has one. */
 
 static inline struct flow_sender *flow_sender_of(struct flow *flow)

@@ -1,10 +1,8 @@
 /* How the window follows deliveries and round trips. */
 #include "ptl_ips/path/window.h"
 
-enum { MOST_WINDOW = 64 * MIB };
+enum { MOST_WINDOW = 64 * MIB, CALM_ROUND_TRIPS = 4 };
 
-#define RENO_STEP 0.4F   /* the packets that a round trip adds, for a window like TCP's */
-#define FLOOR_PART 0.45F /* of the window; under half, so that two equal flows stay above it */
 #define LEAST_EAGERNESS (1.0F / 128)
 
 void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t first_window)
@@ -15,6 +13,7 @@ void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t fi
                              .due = (float)first_window,
                              .limit = MOST_WINDOW,
                              .eagerness = 1,
+                             .safe_growth = 1,
                              .packet = (float)packet,
                              .senders = 1,
                              .first_window = first_window };
@@ -28,6 +27,13 @@ void congestion_never_pace(struct congestion *congestion, uint32_t limit)
     congestion->first_window = 0;
 }
 
+static enum company company_of(const struct congestion *congestion)
+{
+    if (congestion_is_in_exchange(congestion))
+        return COMPANY_EXCHANGE;
+    return congestion->senders > 1 ? COMPANY_SENDERS : COMPANY_NONE;
+}
+
 /* Senders to one receiver share the first window, the floor and the steps of a single one. */
 void congestion_count_senders(struct congestion *congestion, uint32_t senders)
 {
@@ -38,6 +44,7 @@ void congestion_count_senders(struct congestion *congestion, uint32_t senders)
     congestion->bounds.floor *= part;
     congestion->due *= part;
     congestion->senders = senders;
+    congestion->delay.company = company_of(congestion);
     congestion->eagerness = MIN(congestion->eagerness, most_eagerness(congestion));
 }
 
@@ -54,19 +61,24 @@ void congestion_restart(struct congestion *congestion)
     congestion->eagerness = 4 * LEAST_EAGERNESS;
 }
 
-static float reno_step(const struct congestion *congestion, float window)
+/* The link is busy, and yet its queue is short, as flows like ours keep it. */
+static bool is_calm(const struct congestion *congestion)
 {
-    return RENO_STEP * MIN(congestion->packet, window) / (float)congestion->senders;
+    return delay_has_queue(&congestion->delay) &&
+           (float)delay_queued(&congestion->delay) < 0.6F * congestion->overflow.full;
 }
 
 /* It rises quickly to the last capacity, slowly near it, and ever faster beyond.  What was given up
- * to others comes back only as TCP would take it. */
+ * to others comes back only as TCP would take it, unless they keep the link calm. */
 static void raise_ceiling(struct congestion *congestion, float round_trips)
 {
     struct congestion_bounds *bounds = &congestion->bounds;
     float step = reno_step(congestion, bounds->ceiling) + MAX(congestion->to_mean, 0);
 
-    if (bounds->ceiling >= bounds->capacity || !must_yield(congestion))
+    bounds->age += round_trips;
+    bounds->calm_for = is_calm(congestion) ? bounds->calm_for + round_trips : 0;
+    if (bounds->ceiling >= bounds->capacity || bounds->calm_for > CALM_ROUND_TRIPS ||
+        !must_yield(congestion))
         bounds->is_contested = false;
     if (!bounds->is_contested)
         step += MAX((bounds->ceiling - bounds->capacity) / 4,
@@ -89,7 +101,9 @@ void congestion_delivered(struct congestion *congestion, uint32_t bytes, uint32_
     if ((congestion->delivered > congestion->event.end || !congestion->event.has_set_ceiling) &&
         congestion->window > BETA * congestion->bounds.ceiling)
         raise_ceiling(congestion, MIN((float)bytes / congestion->window, 1));
-    if (!congestion_has_round_trip(congestion) && !is_resuming)
+    /* The first window waits for its sample.  Else only those senders would double whose probes
+     * have had no answer yet, and the others would finish alone, on an idle link. */
+    if (!congestion_has_round_trip(congestion) && !is_resuming && !is_in_first_window(congestion))
         set_window(congestion, congestion->window + (float)bytes / (float)congestion->senders);
 }
 
@@ -100,63 +114,6 @@ static float step_to_mean(const struct congestion *congestion, float mean_rate)
     float most = congestion->window / 8 + congestion->packet / 2;
 
     return congestion->senders > 1 && mean_rate > 0 ? MAX(MIN(step, most), -most) : 0;
-}
-
-/* Where the drains show that we have under a third of the link, the floor rises quickly.  Else it
- * rises as CUBIC does, by the clock, which a long queue does not slow. */
-static float floor_step(const struct congestion *congestion)
-{
-    const struct delay *delay = &congestion->delay;
-    float floor = congestion->bounds.floor, step = reno_step(congestion, floor);
-
-    if (!delay_is_shared(delay))
-        return step;
-    if ((floor < congestion->due ||
-         2 * (uint64_t)delay->smoothed < (uint64_t)delay->base + delay_shared_target(delay)) &&
-        (!congestion->event.end ||
-         (float)congestion->delivered > (float)congestion->event.end + 4 * congestion->window))
-        return congestion->event.end ? floor / 2 : floor;
-    return step * (1 + (float)delay_queued(delay) / (4 * MILLISECOND));
-}
-
-/* Longer than we alone would keep it. */
-static bool is_queue_long(const struct congestion *congestion)
-{
-    return delay_queued(&congestion->delay) > delay_least(&congestion->delay) / 16 + MILLISECOND;
-}
-
-/* Counts the time for which others press on the window.  TCP would show itself by a loss, or in
- * a drain. */
-static bool loses_patience(struct congestion *congestion, bool is_pressed, float round_trips)
-{
-    float elapsed = round_trips * (float)congestion->delay.smoothed;
-    float patience = MAX((float)SECOND, 16 * (float)delay_least(&congestion->delay));
-    float pressed_for = congestion->pressed_for + (is_pressed ? elapsed : -elapsed / 4);
-
-    congestion->pressed_for =
-        delay_is_shared(&congestion->delay) ? 0 : MIN(MAX(pressed_for, 0), 1.5F * patience);
-    return congestion->pressed_for > patience;
-}
-
-/* The floor follows the window from below, and grows while others press on the window, unless they
- * prove not to be TCP.  Several senders press on each other, and floors would make them unequal: so
- * theirs grow only once the drains show other traffic. */
-static void move_floor(struct congestion *congestion, float window, float alone, float shared,
-                       float round_trips)
-{
-    bool is_shared = delay_is_shared(&congestion->delay);
-    float *floor = &congestion->bounds.floor;
-    float followed = (is_shared ? 1 : FLOOR_PART) * MIN(window, alone);
-    bool is_pressed = is_shared || *floor > alone || is_queue_long(congestion);
-    bool is_needless = loses_patience(congestion, is_pressed, round_trips) ||
-                       (congestion->senders > 1 && !is_shared);
-
-    if (is_needless && *floor > followed)
-        *floor -= round_trips * *floor / 8;
-    else if (*floor < followed)
-        *floor += round_trips * (followed - *floor) / 4;
-    if (is_pressed && !is_needless && *floor < shared)
-        *floor += round_trips * MAX(floor_step(congestion), congestion->to_mean);
 }
 
 /* Senders to one receiver seldom see an empty path, and each errs by its own amount on the least
@@ -191,8 +148,8 @@ static float choose_aim(struct congestion *congestion, const struct congestion_s
 
     shared = MAX(shared, due);
 
-    move_floor(congestion, window, alone, shared, round_trips);
-    if (delay_has_queue(delay))
+    floor_move(congestion, window, alone, shared, round_trips);
+    if (fills_link(congestion))
         alone = MIN(alone + MIN(congestion->to_mean + own_backlog(congestion) / 2, 0),
                     most_in_company(congestion, sample));
     else
@@ -205,7 +162,7 @@ static void learn_from_window(struct congestion *congestion, float window, float
 {
     float *shared = &congestion->shared_window;
 
-    if (!delay_has_queue(&congestion->delay) || is_in_first_window(congestion))
+    if (!fills_link(congestion) || is_in_first_window(congestion))
         congestion->eagerness =
             MIN(congestion->eagerness * (1 + round_trips), most_eagerness(congestion));
     if (*shared <= 0)
@@ -214,31 +171,6 @@ static void learn_from_window(struct congestion *congestion, float window, float
         *shared += round_trips * (window - *shared) / 8;
     else if (delay_has_queue(&congestion->delay))
         *shared += round_trips * (window - *shared) / 2;
-}
-
-/* The base is out of date while TCP's queue grows.  So a drain that shows our share to be small
- * also says which window would make it two fifths.  In case it is wrong, the round trip may grow
- * only two and a half times.  A queue that outlasts the drain has not overflowed by our doing, so a
- * lone sender's ceiling gives way. */
-static void reckon_due(struct congestion *congestion)
-{
-    const struct delay *delay = &congestion->delay;
-
-    if (delay->drains == 1 && !delay_is_shared(delay))
-        congestion->bounds.floor = MIN(congestion->bounds.floor, FLOOR_PART * congestion->window);
-    congestion->due = delay_is_shared(delay) && delay->own_part < 0.3F
-                          ? congestion->window * 0.4F / MAX(delay->own_part, 0.06F)
-                          : 0;
-    if (congestion->senders == 1 && delay->emptied > delay_target(delay))
-        congestion->bounds.ceiling =
-            MIN(MAX(congestion->bounds.ceiling, congestion->due), congestion->limit);
-}
-
-static enum company company_of(const struct congestion *congestion)
-{
-    if (congestion_is_in_exchange(congestion))
-        return COMPANY_EXCHANGE;
-    return congestion->senders > 1 ? COMPANY_SENDERS : COMPANY_NONE;
 }
 
 /* Each sample moves the window towards its aim by the part of a round trip that it stands for. */
@@ -258,14 +190,15 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
     delay->company = company_of(congestion);
     delay_sample(delay, sample->round_trip, sample->their_clock, now);
     if (delay->drains != drains)
-        reckon_due(congestion);
+        floor_reckon_due(congestion);
     congestion->sampled_at = congestion->delivered;
     congestion->on_wire += (on_wire - congestion->on_wire) / 4;
     congestion->to_mean = step_to_mean(congestion, sample->mean_rate);
+    congestion->usual_window += round_trips * (congestion->window - congestion->usual_window) / 3;
     congestion->height = MAX(congestion->height, congestion->window);
     bool has_queue = delay_has_queue(delay) && !is_in_first_window(congestion);
 
-    if (has_queue)
+    if (has_queue && fills_link(congestion))
         congestion->eagerness = MAX(congestion->eagerness * (1 - round_trips), LEAST_EAGERNESS);
     if (is_used)
         learn_from_window(congestion, (float)sample->window, round_trips);
@@ -273,6 +206,7 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
                         delay_follows_drain(delay, now)) &&
         must_yield(congestion))
         congestion_yield(congestion, sample->in_flight);
+    congestion->safe_growth = MAX(congestion->safe_growth, growth_within_peak(congestion));
     float change = choose_aim(congestion, sample, is_used ? round_trips : 0) - congestion->window;
 
     if (change < 0 && has_queue)

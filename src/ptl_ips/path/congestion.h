@@ -15,6 +15,8 @@
 struct congestion_bounds {
     float floor, ceiling;
     float capacity;    /* the window that the path carried when the ceiling was last set */
+    float age;         /* in round trips */
+    float calm_for;    /* the last of those, in a row, with a short queue */
     bool is_contested; /* it was set for the sake of other traffic */
 };
 
@@ -28,7 +30,7 @@ struct congestion_event {
     bool may_undo;
 
     /* As they were before. */
-    float window, full_queue;
+    float window, full_queue, safe_growth;
     struct congestion_bounds bounds;
 };
 
@@ -36,6 +38,8 @@ struct congestion {
     float window;
     struct congestion_bounds bounds;
     float eagerness;     /* the part of the window that a round trip with no queue adds */
+    float safe_growth;   /* the most of that: what the queue has held since it overflowed */
+    float usual_window;  /* of the last few round trips */
     float height;        /* the greatest window since the last event */
     float shared_window; /* that has lately filled the link together with other senders'; or 0 */
     float pressed_for;   /* nanoseconds for which the floor has been needed with no sign of TCP */
@@ -48,7 +52,8 @@ struct congestion {
     uint32_t first_window;
     uint32_t senders; /* that the receiver has */
     uint64_t paced_until;
-    uint64_t asked_at; /* for room, last */
+    uint64_t asked_at;   /* for room, last */
+    uint64_t resumed_at; /* when it last asked in company, with nothing in flight */
     uint64_t delivered;
     uint64_t sampled_at; /* `delivered`, at the last sample */
     struct congestion_event event;

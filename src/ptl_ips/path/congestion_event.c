@@ -1,15 +1,24 @@
 /* What losses, marks and timeouts do to the window. */
 #include "ptl_ips/path/window.h"
 
+enum { ROUND_TRIPS_PER_YIELD = 16 };
+
 #define YIELD_BETA 0.7F /* what is left for ourselves when others fill the queue: TCP's */
 
 /* TCP's bursts overflow a queue that is tiny for its path, unless the link has much room to spare.
- * So there, a further loss while we are still giving way leaves it more. */
+ */
 static float yield_beta(const struct congestion *congestion)
 {
     bool is_tiny = 5 * congestion->overflow.full < (float)delay_least(&congestion->delay);
 
-    return is_tiny && congestion->event.bounds.is_contested ? 0.55F : YIELD_BETA;
+    return is_tiny ? 0.6F : YIELD_BETA;
+}
+
+/* TCP takes long to use what it is given.  Until then, only a loss in a full queue shows that it
+ * needs more. */
+static bool has_just_yielded(const struct congestion *congestion)
+{
+    return congestion->bounds.is_contested && congestion->bounds.age < ROUND_TRIPS_PER_YIELD;
 }
 
 /* A loss may be a random one, so it cuts only a window that the floor holds up. */
@@ -23,10 +32,12 @@ static void join_event(struct congestion *congestion, uint32_t in_flight)
         overflow_answered(&congestion->overflow);
     congestion->event = (struct congestion_event){
         .end = congestion->delivered + MAX(in_flight, 1),
-        .was_at_height = window >= 0.85F * congestion->height &&
-                         (congestion->eagerness <= 0.1F || congestion->bounds.is_contested),
+        .was_at_height =
+            window >= 0.85F * congestion->height &&
+            (window <= 1.1F * congestion->usual_window || congestion->bounds.is_contested),
         .may_undo = true,
         .window = window,
+        .safe_growth = congestion->safe_growth,
         .full_queue = congestion->overflow.full,
         .bounds = congestion->bounds,
     };
@@ -47,6 +58,7 @@ static void set_ceiling(struct congestion *congestion, float capacity, bool is_c
 
     congestion->event.has_set_ceiling = true;
     bounds->capacity = capacity;
+    bounds->age = bounds->calm_for = 0;
     bounds->is_contested = is_contested;
     bounds->ceiling =
         MAX((is_contested ? yield_beta(congestion) : BETA) * capacity, least_window(congestion));
@@ -85,9 +97,16 @@ void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_
             2 * own_backlog(congestion) / congestion->event.window * (float)delay->smoothed;
 
         cause = overflow_lost(&congestion->overflow, count, delay_has_queue(delay), own_queue);
+        if (fills_link(congestion) || cause != LOSS_AT_RANDOM) {
+            congestion->safe_growth = growth_within_peak(congestion);
+            congestion->eagerness = MIN(congestion->eagerness, most_eagerness(congestion));
+        }
     }
-    if ((cause != LOSS_AT_RANDOM || congestion->bounds.is_contested) &&
-        congestion->event.was_at_height && congestion->overflow.full > 0 && must_yield(congestion))
+    bool is_sign_of_others = cause != LOSS_AT_RANDOM ||
+                             (congestion->bounds.is_contested && !has_just_yielded(congestion));
+
+    if (is_sign_of_others && congestion->event.was_at_height && congestion->overflow.full > 0 &&
+        must_yield(congestion))
         set_ceiling(congestion, congestion->event.window, true);
     else if (cause == LOSS_HEAVY)
         cut_to_capacity(congestion);
@@ -101,6 +120,7 @@ void congestion_undo(struct congestion *congestion)
     congestion->window = MAX(congestion->window, congestion->event.window);
     congestion->bounds = congestion->event.bounds;
     congestion->overflow.full = congestion->event.full_queue;
+    congestion->safe_growth = congestion->event.safe_growth;
 }
 
 void congestion_marked(struct congestion *congestion, uint32_t in_flight)
@@ -127,6 +147,8 @@ void congestion_timed_out(struct congestion *congestion, uint32_t in_flight)
 
 void congestion_yield(struct congestion *congestion, uint32_t in_flight)
 {
+    if (has_just_yielded(congestion))
+        return;
     join_event(congestion, in_flight);
     if (congestion->event.was_at_height)
         set_ceiling(congestion, congestion->event.window, true);

@@ -18,6 +18,12 @@ void delay_init(struct delay *delay)
                              .probe_due = NEVER };
 }
 
+void delay_recall_least(struct delay *delay, uint32_t least, uint64_t now)
+{
+    delay->least[1] = delay->smoothed = delay->recent = delay->base = least;
+    delay->least_since = now;
+}
+
 static void note_least(struct delay *delay, uint32_t round_trip, uint64_t now)
 {
     if (now - delay->least_since > LEAST_LIFE) {
@@ -73,6 +79,8 @@ static void plan_drain(struct delay *delay, uint32_t their_clock, uint64_t now)
 
 void delay_sample(struct delay *delay, uint32_t round_trip, uint32_t their_clock, uint64_t now)
 {
+    if (!delay->last)
+        delay->settled_at = now + 4 * (uint64_t)round_trip;
     note_least(delay, round_trip, now);
     delay->recent = delay->last ? MIN(delay->last, round_trip) : round_trip;
     delay->last = round_trip;
@@ -131,25 +139,23 @@ static uint64_t time_to_empty(const struct delay *delay)
            8;
 }
 
-/* A sender that starts in company may never have seen the path empty, and takes the others' queue
- * for a part of it.  So its first drain allows for that. */
+/* A sender that starts beside others may never have seen the path empty, and takes their queue for
+ * a part of it.  So its first drain allows for that. */
 static uint64_t unseen_queue(const struct delay *delay)
 {
-    return delay->company != COMPANY_NONE && !delay->drains
-               ? MIN(delay_least(delay), LONGEST_UNSEEN_QUEUE)
-               : 0;
+    return delay->drains ? 0 : MIN(delay_least(delay), LONGEST_UNSEEN_QUEUE);
 }
 
 /* The senders differ a little on the length, so each waits on after its probe. */
 static void begin_drain(struct delay *delay, uint64_t now)
 {
-    uint64_t start = delay->drain_start, empty = start + MIN(time_to_empty(delay), LONGEST_DRAIN) +
-                                                 unseen_queue(delay) + DRAIN_MARGIN;
+    uint64_t start = delay->drain_start, unseen = unseen_queue(delay);
+    uint64_t empty = start + MIN(time_to_empty(delay), LONGEST_DRAIN) + unseen + DRAIN_MARGIN;
 
     delay->drain_start = NEVER;
     delay->drain_end = start;
     delay->drained = delay_queued(delay);
-    if (delay->drained + unseen_queue(delay) < 2 * DELAY_NOISE) {
+    if (delay->drained + unseen < 2 * DELAY_NOISE) {
         delay->others_part /= 2;
         delay->base = delay_least(delay);
         return;
@@ -160,7 +166,11 @@ static void begin_drain(struct delay *delay, uint64_t now)
 
 bool delay_is_draining(struct delay *delay, uint64_t now)
 {
-    if (unlikely(now >= delay->drain_start))
+    if (likely(now < delay->drain_start))
+        return now < delay->drain_end;
+    if (delay->company != COMPANY_NONE && now < delay->settled_at)
+        delay->drain_start = NEVER;
+    else
         begin_drain(delay, now);
     return now < delay->drain_end;
 }

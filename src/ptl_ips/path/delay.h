@@ -32,6 +32,7 @@ struct delay {
     float others_part;     /* of the queue, that the last few drains left */
     enum company company;
     uint64_t least_since;
+    uint64_t settled_at; /* until then, the queue in company is that of the first windows */
 
     uint64_t drain_start; /* of the next drain, or of this one; NEVER if none is planned */
     uint64_t drain_end;   /* of the last that has begun */
@@ -41,6 +42,9 @@ struct delay {
 };
 
 void delay_init(struct delay *delay);
+
+/* The least round trip from before.  It paces the first window, and counts for half a minute. */
+void delay_recall_least(struct delay *delay, uint32_t least, uint64_t now);
 
 /* @their_clock is the receiver's wall clock, in microseconds. */
 void delay_sample(struct delay *delay, uint32_t round_trip, uint32_t their_clock, uint64_t now);

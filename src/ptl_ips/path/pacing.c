@@ -27,12 +27,13 @@ static uint32_t pacing_round_trip(const struct congestion *congestion)
                : delay->smoothed;
 }
 
-/* In bytes for each nanosecond.  To make up for a drain would overflow a short queue. */
+/* In bytes for each nanosecond.  To make up for a drain, or for a pause in company, would overflow
+ * a short queue. */
 static float pacing_rate(const struct congestion *congestion)
 {
     const struct delay *delay = &congestion->delay;
-    bool is_even =
-        is_small(congestion) || congestion->asked_at < delay->drain_end + delay->smoothed;
+    uint64_t paused_until = MAX(delay->drain_end, congestion->resumed_at);
+    bool is_even = is_small(congestion) || congestion->asked_at < paused_until + delay->smoothed;
     float gain = (is_even ? 1 : PACING_GAIN) + 0.4F * congestion->eagerness;
 
     return MAX(gain * congestion->window / (float)pacing_round_trip(congestion),
@@ -81,6 +82,8 @@ struct congestion_room congestion_room(struct congestion *congestion, uint32_t i
     struct delay *delay = &congestion->delay;
 
     congestion->asked_at = now;
+    if (!in_flight && delay->company == COMPANY_SENDERS)
+        congestion->resumed_at = now;
     float free = congestion->window + congestion->packet * (is_small(congestion) ? 1 : 0.5F) -
                  (float)in_flight;
     struct congestion_room room = {

@@ -1,9 +1,11 @@
-/* The rules for the window that congestion.c, congestion_event.c and pacing.c share. */
+/* The rules for the window that congestion.c, congestion_event.c, floor.c and pacing.c share. */
 #pragma once
 
 #include "ptl_ips/path/congestion.h"
 
-#define BETA 0.8F /* what an event leaves */
+#define BETA 0.8F      /* what an event leaves */
+#define RENO_STEP 0.4F /* the packets that a round trip adds, for a window like TCP's */
+#define LEAST_SAFE_GROWTH 0.04F
 
 /* A window below one packet is kept by pacing, which needs a round trip. */
 static inline float least_window(const struct congestion *congestion)
@@ -34,10 +36,23 @@ static inline bool has_overflowed(const struct congestion *congestion)
     return congestion->bounds.capacity > 0;
 }
 
+static inline float reno_step(const struct congestion *congestion, float window)
+{
+    return RENO_STEP * MIN(congestion->packet, window) / (float)congestion->senders;
+}
+
+/* Growth goes on for about two round trips before the queue shows, and must fit into that. */
+static inline float growth_within_peak(const struct congestion *congestion)
+{
+    float room = congestion->overflow.peak / (float)delay_least(&congestion->delay);
+
+    return MIN(MAX(room / 2, LEAST_SAFE_GROWTH), 1);
+}
+
 /* Many senders overshoot together. */
 static inline float most_eagerness(const struct congestion *congestion)
 {
-    return congestion->senders > 1 ? 0.2F : 1;
+    return MIN(congestion->safe_growth, congestion->senders > 1 ? 0.2F : 1);
 }
 
 /* TCP cannot grow in a short queue that we keep busy.  So when others overflow it, we give way as
@@ -50,12 +65,26 @@ static inline bool must_yield(const struct congestion *congestion)
 
 /* What each sender keeps in the queue beyond the target.  It is equal for all, which makes their
  * rates equal in the end.  Between a pair that both send, the round trip has two queues.  In an
- * exchange it has four, and each link must stay busy while its flows wait for the others. */
+ * exchange it has four, and each link must stay busy while its flows wait for the others.
+ * Flows of separate jobs cannot count each other, so theirs shrink if together they overflow. */
 static inline float own_backlog(const struct congestion *congestion)
 {
     float packets = congestion_is_in_exchange(congestion) ? 28 : congestion->is_two_way ? 8 : 4;
 
+    if (congestion->senders == 1)
+        packets /= 1 + 40 * congestion->overflow.loss_rate;
     return congestion->packet * (0.5F + packets / (float)congestion->senders);
+}
+
+/* Whether we keep enough in the queue for the link to be full.  A lone sender's bursts lengthen
+ * its round trips long before that. */
+static inline bool fills_link(const struct congestion *congestion)
+{
+    const struct delay *delay = &congestion->delay;
+    float queued_part = 1 - (float)delay_target(delay) / (float)MIN(delay->recent, delay->smoothed);
+
+    return congestion->window * queued_part >
+           (congestion->senders > 1 ? 0 : 0.3F * own_backlog(congestion));
 }
 
 /* The window that would have given a round trip of @target. */
@@ -64,6 +93,13 @@ static inline float window_for(const struct congestion *congestion, float window
     return window * MIN((float)target / (float)congestion->delay.recent, 2) +
            own_backlog(congestion) + MAX(congestion->to_mean, -own_backlog(congestion) / 2);
 }
+
+/* floor.c.  @alone and @shared are the windows for the two targets of delay.h. */
+void floor_move(struct congestion *congestion, float window, float alone, float shared,
+                float round_trips);
+
+/* After a drain has been judged. */
+void floor_reckon_due(struct congestion *congestion);
 
 /* The pace has changed, and the next packet need not wait out the old one. */
 void congestion_repace(struct congestion *congestion, uint64_t now);

@@ -10,9 +10,10 @@ struct outcome {
 };
 
 /* The ideal is a round trip for the grant and one for the data, and the time that a port takes for
- * one node's messages. */
+ * one node's messages.  With @is_greeted rounds of short messages go first, as a barrier would.
+ */
 static struct outcome run_rounds(struct bed *bed, enum round_kind kind, uint32_t length,
-                                 unsigned count)
+                                 unsigned count, bool is_greeted)
 {
     const struct fabric_spec *network = &bed->fabric.spec;
     uint64_t ideal = 2 * network->round_trip +
@@ -23,6 +24,12 @@ static struct outcome run_rounds(struct bed *bed, enum round_kind kind, uint32_t
     else
         bed_connect_all(bed);
     bed_start(bed);
+    if (is_greeted) {
+        struct samples greeting = rounds_run(
+            bed, &(struct rounds){ .kind = kind, .nodes = bed->count, .length = 8, .count = 3 });
+
+        samples_free(&greeting);
+    }
     struct samples times = rounds_run(
         bed,
         &(struct rounds){ .kind = kind, .nodes = bed->count, .length = length, .count = count });
@@ -47,25 +54,34 @@ void case_incast_drops(const struct point *point)
     const struct port_counts *root = &bed->fabric.counts[ROOT_HOST];
 
     bed_add_hosts(bed, 9);
-    struct outcome outcome = run_rounds(bed, ROUND_GATHER, MIB, 6);
+    struct outcome outcome = run_rounds(bed, ROUND_GATHER, MIB, 6, false);
 
     report_figure(point, bed, outcome, "dropped%",
-                  100.0 * (double)root->drops / (double)root->frames, 1);
+                  100.0 * (double)root->drops / (double)root->frames, 0.5);
+    bed_close(bed);
+}
+
+static void gather_worst(const struct point *point, bool is_greeted)
+{
+    struct bed *bed = bed_open(&point->network);
+
+    bed_add_hosts(bed, 9);
+    struct outcome outcome = run_rounds(bed, ROUND_GATHER, 64 * KIB, 50, is_greeted);
+    bool is_deep = point->network.queue >= 256 * KIB;
+
+    /* A shallow queue loses most of the first windows, or fewer if a known round trip paces them.
+     */
+    double shallow_bound = is_greeted ? 1.75 : 2.5;
+
+    report_figure(point, bed, outcome, is_greeted ? "greeted_worst_of_ideal" : "worst_of_ideal",
+                  outcome.worst / outcome.ideal, is_deep ? 1.5 : shallow_bound);
     bed_close(bed);
 }
 
 void case_incast_worst(const struct point *point)
 {
-    struct bed *bed = bed_open(&point->network);
-
-    bed_add_hosts(bed, 9);
-    struct outcome outcome = run_rounds(bed, ROUND_GATHER, 64 * KIB, 50);
-    bool is_deep = point->network.queue >= 256 * KIB;
-
-    /* A shallow queue loses most of the first windows. */
-    report_figure(point, bed, outcome, "worst_of_ideal", outcome.worst / outcome.ideal,
-                  is_deep ? 1.5 : 2.5);
-    bed_close(bed);
+    gather_worst(point, false);
+    gather_worst(point, true);
 }
 
 /* With @is_adapter_slow, a sender's flows share a queue of its own too. */
@@ -76,7 +92,7 @@ static void exchange(const struct point *point, bool is_adapter_slow)
     if (is_adapter_slow)
         bed->adapter_mbit = point->network.mbit;
     bed_add_hosts(bed, 8);
-    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 9);
+    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 9, false);
 
     report_figure(point, bed, outcome, is_adapter_slow ? "slow_adapters_of_ideal" : "of_ideal",
                   outcome.median / outcome.ideal, 1.3);
@@ -96,7 +112,7 @@ void case_all_to_all_beside_tcp(const struct point *point)
 
     bed_add_hosts(bed, 8);
     struct tcp *tcp = tcp_open(&bed->fabric, TCP_HOST, ROOT_HOST, bed->adapter_mbit);
-    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 15);
+    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 15, false);
 
     report_figure(point, bed, outcome, "of_ideal", outcome.median / outcome.ideal, 6);
     tcp_close(tcp);
@@ -116,7 +132,7 @@ void case_many_ranks(const struct point *point)
         spec.wake_delay = (10 + 5 * i) * MICROSECOND;
         bed_add(bed, &spec);
     }
-    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 32 * KIB, 3);
+    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 32 * KIB, 3, false);
 
     report_figure(point, bed, outcome, "resent%",
                   100.0 * (double)bed_resent(bed) / (double)bed_sent(bed), 2);
@@ -128,7 +144,7 @@ void case_incast_1000(const struct point *point)
     struct bed *bed = bed_open(&point->network);
 
     bed_add_hosts(bed, 1001);
-    struct outcome outcome = run_rounds(bed, ROUND_GATHER, 256 * KIB, 2);
+    struct outcome outcome = run_rounds(bed, ROUND_GATHER, 256 * KIB, 2, false);
 
     report_figure(point, bed, outcome, "worst_of_ideal", outcome.worst / outcome.ideal, 1.25);
     bed_close(bed);

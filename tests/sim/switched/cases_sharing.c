@@ -93,31 +93,31 @@ static struct node *add_receiver(struct bed *bed)
     return bed_add(bed, &spec);
 }
 
-/* Flows that start one by one and have no receiver in common take each other for TCP in a short
- * queue.  They then even out as slowly as TCP's do, and none may starve meanwhile. */
-static double least_evenness(const struct fabric_spec *network, bool are_pairs)
+/* Flows with no receiver in common cannot count each other, and eight overflow the shortest queues.
+ * The losses then fall on them by chance, which takes longer to even out. */
+static double least_evenness(const struct fabric_spec *network, bool are_pairs, uint64_t duration)
 {
-    if (!are_pairs || network->queue > 64 * KIB)
+    if (!are_pairs || network->queue > 64 * KIB || duration > MEASURED)
         return 0.7;
-    return 0.5;
+    return 0.55;
 }
 
 static void report_shares(const struct point *point, const struct bed *bed, bool are_pairs,
-                          const uint64_t *bytes, unsigned flows)
+                          const uint64_t *bytes, unsigned flows, uint64_t duration)
 {
     char each[16 * MOST_FLOWS];
     struct text text = { each, each + sizeof(each) };
     double least = INFINITY, greatest = 0, total = 0;
 
     for (unsigned i = 0; i < flows; i++) {
-        double mbit = mbit_of(bytes[i], MEASURED);
+        double mbit = mbit_of(bytes[i], duration);
 
         least = fmin(least, mbit);
         greatest = fmax(greatest, mbit);
         total += mbit;
         text_add(&text, "%s%.1f", i ? "," : "", mbit);
     }
-    double bound = least_evenness(&point->network, are_pairs);
+    double bound = least_evenness(&point->network, are_pairs, duration);
 
     report(point, bed, least / greatest >= bound,
            "%u_%s least/greatest=%.2f (>=%g) total=%.1f each=%s", flows,
@@ -125,7 +125,7 @@ static void report_shares(const struct point *point, const struct bed *bed, bool
 }
 
 /* With @are_pairs each flow has its own receiver, so no node sees them all. */
-static void share_port(const struct point *point, unsigned flows, bool are_pairs)
+static void share_port(const struct point *point, unsigned flows, bool are_pairs, uint64_t duration)
 {
     struct bed *bed = bed_open(&point->network);
     struct world *world = &bed->fabric.world;
@@ -148,10 +148,10 @@ static void share_port(const struct point *point, unsigned flows, bool are_pairs
     world_run(world, SETTLING);
     for (unsigned i = 0; i < flows; i++)
         bytes[i] = stream_delivered(streams[i]);
-    world_run(world, MEASURED);
+    world_run(world, duration);
     for (unsigned i = 0; i < flows; i++)
         bytes[i] = stream_delivered(streams[i]) - bytes[i];
-    report_shares(point, bed, are_pairs, bytes, flows);
+    report_shares(point, bed, are_pairs, bytes, flows, duration);
     bed_close(bed);
     for (unsigned i = 0; i < flows; i++)
         stream_free(streams[i]);
@@ -159,8 +159,10 @@ static void share_port(const struct point *point, unsigned flows, bool are_pairs
 
 void case_own_flows(const struct point *point)
 {
-    share_port(point, 2, false);
-    share_port(point, MOST_FLOWS, false);
-    share_port(point, 2, true);
-    share_port(point, MOST_FLOWS, true);
+    share_port(point, 2, false, MEASURED);
+    share_port(point, MOST_FLOWS, false, MEASURED);
+    share_port(point, 2, true, MEASURED);
+    share_port(point, MOST_FLOWS, true, MEASURED);
+    if (point->is_long)
+        share_port(point, MOST_FLOWS, true, 10 * SECOND);
 }
