@@ -226,6 +226,18 @@ static void delay_is_draining__not_behind_the_first_windows_of_a_company(void **
     assert_true(delay_is_draining(&delay, START + MILLISECOND + PERIOD_US * MICROSECOND));
 }
 
+static void delay_is_draining__not_if_rounds_have_emptied_the_queue(void **state)
+{
+    struct delay in_rounds = with_queue(QUEUE), behind_others = in_rounds;
+
+    (void)state;
+    drain(&behind_others, QUEUE);
+    in_rounds.resumed_at = in_rounds.drain_start - MILLISECOND;
+    behind_others.resumed_at = behind_others.drain_start - MILLISECOND;
+    assert_false(delay_is_draining(&in_rounds, in_rounds.drain_start));
+    assert_true(delay_is_draining(&behind_others, behind_others.drain_start));
+}
+
 static void delay_recall_least__shows_a_queue_at_once_and_is_forgotten(void **state)
 {
     struct delay delay;
@@ -275,6 +287,7 @@ int main(void)
         cmocka_unit_test(delay_is_shared__not_in_company_if_the_queue_empties_between_drains),
         cmocka_unit_test(delay_is_draining__at_first_though_no_queue_shows),
         cmocka_unit_test(delay_is_draining__not_behind_the_first_windows_of_a_company),
+        cmocka_unit_test(delay_is_draining__not_if_rounds_have_emptied_the_queue),
         cmocka_unit_test(delay_recall_least__shows_a_queue_at_once_and_is_forgotten),
         cmocka_unit_test(delay_sample__leaves_the_base_that_a_drain_has_shown),
         cmocka_unit_test(delay_sample_probe__takes_the_base_only_from_the_drains_probe),

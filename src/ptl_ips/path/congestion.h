@@ -52,8 +52,7 @@ struct congestion {
     uint32_t first_window;
     uint32_t senders; /* that the receiver has */
     uint64_t paced_until;
-    uint64_t asked_at;   /* for room, last */
-    uint64_t resumed_at; /* when it last asked in company, with nothing in flight */
+    uint64_t asked_at; /* for room, last */
     uint64_t delivered;
     uint64_t sampled_at; /* `delivered`, at the last sample */
     struct congestion_event event;

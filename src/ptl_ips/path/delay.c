@@ -8,6 +8,7 @@ enum {
 #define LEAST_LIFE (30 * SECOND)
 #define LONGEST_DRAIN (250 * MILLISECOND)
 #define LONGEST_UNSEEN_QUEUE (8 * MILLISECOND)
+#define SETTLING_TIME (100 * MILLISECOND)
 #define DRAIN_MARGIN (250 * MICROSECOND)
 
 void delay_init(struct delay *delay)
@@ -80,7 +81,7 @@ static void plan_drain(struct delay *delay, uint32_t their_clock, uint64_t now)
 void delay_sample(struct delay *delay, uint32_t round_trip, uint32_t their_clock, uint64_t now)
 {
     if (!delay->last)
-        delay->settled_at = now + 4 * (uint64_t)round_trip;
+        delay->settled_at = now + 4 * (uint64_t)round_trip + SETTLING_TIME;
     note_least(delay, round_trip, now);
     delay->recent = delay->last ? MIN(delay->last, round_trip) : round_trip;
     delay->last = round_trip;
@@ -146,6 +147,13 @@ static uint64_t unseen_queue(const struct delay *delay)
     return delay->drains ? 0 : MIN(delay_least(delay), LONGEST_UNSEEN_QUEUE);
 }
 
+/* Senders that work in rounds empty the queue between those, as a drain would. */
+static bool has_emptied_itself(const struct delay *delay, uint64_t now)
+{
+    return delay->resumed_at && now < delay->resumed_at + LEAST_DRAIN_PERIOD_US * MICROSECOND &&
+           delay->lowest <= delay_target(delay);
+}
+
 /* The senders differ a little on the length, so each waits on after its probe. */
 static void begin_drain(struct delay *delay, uint64_t now)
 {
@@ -155,7 +163,7 @@ static void begin_drain(struct delay *delay, uint64_t now)
     delay->drain_start = NEVER;
     delay->drain_end = start;
     delay->drained = delay_queued(delay);
-    if (delay->drained + unseen < 2 * DELAY_NOISE) {
+    if (delay->drained + unseen < 2 * DELAY_NOISE || has_emptied_itself(delay, start)) {
         delay->others_part /= 2;
         delay->base = delay_least(delay);
         return;

@@ -32,7 +32,7 @@ static uint32_t pacing_round_trip(const struct congestion *congestion)
 static float pacing_rate(const struct congestion *congestion)
 {
     const struct delay *delay = &congestion->delay;
-    uint64_t paused_until = MAX(delay->drain_end, congestion->resumed_at);
+    uint64_t paused_until = MAX(delay->drain_end, delay->resumed_at);
     bool is_even = is_small(congestion) || congestion->asked_at < paused_until + delay->smoothed;
     float gain = (is_even ? 1 : PACING_GAIN) + 0.4F * congestion->eagerness;
 
@@ -83,7 +83,7 @@ struct congestion_room congestion_room(struct congestion *congestion, uint32_t i
 
     congestion->asked_at = now;
     if (!in_flight && delay->company == COMPANY_SENDERS)
-        congestion->resumed_at = now;
+        delay->resumed_at = now;
     float free = congestion->window + congestion->packet * (is_small(congestion) ? 1 : 0.5F) -
                  (float)in_flight;
     struct congestion_room room = {
