@@ -48,7 +48,8 @@ static uint64_t route_by(const struct conn *conn, const struct candidate *path)
     return hal->ops->route(hal, path->locator, conn->xfer.peer->service_level, 0);
 }
 
-/* An unproven path may lead to another endpoint than the peer, whose RESET would mean nothing. */
+/* An address may be another endpoint's by now.  So a RESET is invited only by a proven path, and
+ * only while the peer answers on none. */
 static void send_probe(struct conn *conn, const struct path_set *set, const struct candidate *path,
                        uint32_t size)
 {
@@ -60,7 +61,7 @@ static void send_probe(struct conn *conn, const struct path_set *set, const stru
     header.kdeth |= (set->is_troubled ? BIT_TROUBLED : 0) | size;
     header.word[WORD_PATH] = path - set->paths;
     header.word[WORD_SURVEY] = set->survey;
-    if (path->state != PATH_UNPROVEN)
+    if (path->state != PATH_UNPROVEN && set->silent_rounds)
         flow_invite_reset(conn_flow(conn, 0), &header);
     memset(ips->padded, 0, MIN(size, sizeof(struct wire_hello)));
     if (hal->ops->send(hal, route_by(conn, path), &header, ips->padded, size))

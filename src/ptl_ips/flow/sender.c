@@ -332,9 +332,12 @@ void flow_time_idle_path(struct flow *flow, const struct hal_packet *answer)
     uint64_t wall = path_read_clock(conn->path.engine);
     uint32_t round_trip =
         network_part(answer, flow_conn_now(conn) - probe_sent_at(conn, answer->header), wall);
+    uint32_t least = conn->least_round_trip;
 
-    if (round_trip && (!conn->least_round_trip || round_trip < conn->least_round_trip))
-        conn->least_round_trip = round_trip;
+    /* It rises too, but slowly, in case the route has become longer. */
+    if (round_trip)
+        conn->least_round_trip =
+            least && least < round_trip ? least + (round_trip - least) / 8 : round_trip;
 }
 
 static void take_timing(struct flow *flow, const struct hal_packet *report)

@@ -92,12 +92,13 @@ void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_
     join_event(congestion, in_flight);
     congestion->event.lost += (float)count * congestion->packet;
     if (congestion_has_round_trip(congestion) && !is_in_first_window(congestion)) {
-        float own_queue =
-            (float)(delay_target(delay) - delay_least(delay)) +
-            2 * own_backlog(congestion) / congestion->event.window * (float)delay->smoothed;
+        float margin = (float)(delay_target(delay) - delay_least(delay));
+        float own_queue = margin + 2 * own_backlog(congestion) / congestion->event.window *
+                                       (float)delay->smoothed;
 
         cause = overflow_lost(&congestion->overflow, count, delay_has_queue(delay), own_queue);
-        if (fills_link(congestion) || cause != LOSS_AT_RANDOM) {
+        if (fills_link(congestion) ||
+            (cause != LOSS_AT_RANDOM && congestion->overflow.peak > margin)) {
             congestion->safe_growth = growth_within_peak(congestion);
             congestion->eagerness = MIN(congestion->eagerness, most_eagerness(congestion));
         }

@@ -80,8 +80,10 @@ static void plan_drain(struct delay *delay, uint32_t their_clock, uint64_t now)
 
 void delay_sample(struct delay *delay, uint32_t round_trip, uint32_t their_clock, uint64_t now)
 {
-    if (!delay->last)
+    if (!delay->last) {
         delay->settled_at = now + 4 * (uint64_t)round_trip + SETTLING_TIME;
+        delay->smoothed = MIN(delay->smoothed, round_trip); /* a probe may have been late */
+    }
     note_least(delay, round_trip, now);
     delay->recent = delay->last ? MIN(delay->last, round_trip) : round_trip;
     delay->last = round_trip;

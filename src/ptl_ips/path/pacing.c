@@ -82,7 +82,7 @@ struct congestion_room congestion_room(struct congestion *congestion, uint32_t i
     struct delay *delay = &congestion->delay;
 
     congestion->asked_at = now;
-    if (!in_flight && delay->company == COMPANY_SENDERS)
+    if (!in_flight && congestion->delivered && delay->company == COMPANY_SENDERS)
         delay->resumed_at = now;
     float free = congestion->window + congestion->packet * (is_small(congestion) ? 1 : 0.5F) -
                  (float)in_flight;

@@ -18,7 +18,7 @@ static inline void set_window(struct congestion *congestion, float window)
     congestion->window = MAX(MIN(window, congestion->bounds.ceiling), least_window(congestion));
 }
 
-/* The first window goes unpaced, so what it meets says nothing of the path's capacity. */
+/* The first window may go unpaced, so what it meets says nothing of the path's capacity. */
 static inline bool is_in_first_window(const struct congestion *congestion)
 {
     return congestion->first_window && congestion->delivered <= congestion->first_window;

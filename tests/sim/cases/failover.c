@@ -358,9 +358,26 @@ static void unproven_link__invites_no_reset(void **state)
     links->rails[1].resets_invited = 0;
     links->packets[OP_PATH_PROBE] = 0;
     call_again_at_both_addresses(rig);
+    rig_run(rig, 10 * MILLISECOND);
+    rig->nodes[B].away_until = rig->world.now + SECOND;
     rig_run(rig, SECOND);
     assert_true(links->packets[OP_PATH_PROBE] > 8);
     assert_int_equal(links->rails[1].resets_invited, 0);
+}
+
+static void failed_link__invites_no_reset_while_another_answers(void **state)
+{
+    struct rig *rig = *state;
+    struct links *links = links_connect(rig, 2, NULL);
+
+    stream_start(links, A, mixed, 4);
+    link_set_cut(&links->rails[1], true);
+    rig_run(rig, 2 * SECOND);
+    links->rails[1].resets_invited = links->packets[OP_PATH_PROBE] = 0;
+    rig_run(rig, 2 * SECOND);
+    assert_true(links->packets[OP_PATH_PROBE] > 8);
+    assert_int_equal(links->rails[1].resets_invited, 0);
+    streams_finish(links);
 }
 
 static void link__that_carries_no_payload_is_down(void **state)
@@ -419,6 +436,7 @@ RIG_GROUP("failover", RIG_TEST(outage__of_any_udp_link),
           RIG_TEST(rejects__on_one_link_end_no_connection_to_a_stopped_peer),
           RIG_TEST(rejects__on_every_link_end_a_connection_in_time),
           RIG_TEST(restarted_peer__resets_by_a_link_that_is_not_in_use),
+          RIG_TEST(failed_link__invites_no_reset_while_another_answers),
           RIG_TEST(unproven_link__invites_no_reset),
           RIG_TEST(link__that_carries_no_payload_is_down), RIG_TEST(close__finds_a_link_that_works),
           RIG_TEST(idle_connection__is_not_probed_for_a_link_that_is_down))
