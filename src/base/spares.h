@@ -39,7 +39,8 @@ static inline void spares_put(struct spares *spares, void *buffer)
     *(void **)buffer = spares->kept;
     spares->kept = buffer;
     spares->room--;
-    ASAN_POISON_MEMORY_REGION(buffer, spares->size);
+    /* LeakSanitizer would not follow a link that was poisoned. */
+    ASAN_POISON_MEMORY_REGION((void **)buffer + 1, spares->size - sizeof(void *));
 }
 
 static inline void spares_fini(struct spares *spares)
