@@ -9,6 +9,7 @@
 struct spares {
     void *kept; /* chained through each one's first word */
     uint32_t size, room;
+    size_t used; /* buffers that are out: for leak checks */
 };
 
 /* @size is a multiple of a cache line, to which the buffers are aligned. */
@@ -22,16 +23,20 @@ static inline void *spares_get(struct spares *spares)
 {
     void **buffer = spares->kept;
 
-    if (!buffer)
-        return aligned_alloc(CACHE_LINE, spares->size);
-    ASAN_UNPOISON_MEMORY_REGION(buffer, spares->size);
-    spares->kept = *buffer;
-    spares->room++;
+    if (buffer) {
+        ASAN_UNPOISON_MEMORY_REGION(buffer, spares->size);
+        spares->kept = *buffer;
+        spares->room++;
+    } else {
+        buffer = aligned_alloc(CACHE_LINE, spares->size);
+    }
+    spares->used += buffer != NULL;
     return buffer;
 }
 
 static inline void spares_put(struct spares *spares, void *buffer)
 {
+    spares->used--;
     if (!spares->room) {
         free(buffer);
         return;

@@ -192,6 +192,8 @@ void node_check_idle(const struct node *node)
 
     for (unsigned i = 0; i < SMALL_SEND_CLASSES; i++)
         sends += pool_count_used(&ips->xfer.flow.send_pools[i]);
+    for (unsigned i = 0; i < ARRAY_SIZE(ips->xfer.flow.large_sends); i++)
+        sends += ips->xfer.flow.large_sends[i].used;
     for (unsigned rail = 0; rail < node->spec.rails; rail++)
         regions += node->devices[rail]->regions ? node->devices[rail]->regions->open : 0;
     if (sends || regions || ips->xfer.flow.queued_bytes || ips->xfer.flow.sender_count ||
