@@ -32,6 +32,7 @@ struct hal_caps {
     bool has_costly_sends;  /* each is a system call, so small messages should share one */
     bool has_bounces;       /* a packet to a closed port may come back as HAL_BOUNCED */
     bool has_firewalls;     /* they may forget an idle peer, or translate addresses */
+    bool has_short_headers; /* see HAL_OPCODE_MORE, whose payload may be HAL_SHORT_SAVING longer */
     bool has_unknown_path;  /* a path's MTU may be below both ends', and may change */
 };
 
@@ -80,9 +81,21 @@ struct hal_packet {
 struct hal_bulk {
     const struct hal_header *header;
     const uint8_t *data; /* any alignment; nothing past its end is read */
-    uint32_t length;     /* at most hal_caps.burst; 0 gives one packet */
+    uint32_t length;     /* at most hal_caps.burst, and what is gained; 0 gives one packet */
     uint32_t fragment;
+
+    /* 0, or with has_short_headers HAL_SHORT_SAVING.  Then every packet after the first has
+     * HAL_OPCODE_MORE, and any that has that opcode holds so many bytes more than `fragment`. */
+    uint32_t gain;
 };
+
+/* The bytes in the packet of @bulk that starts at @offset. */
+static inline uint32_t hal_bulk_payload(const struct hal_bulk *bulk, uint32_t offset)
+{
+    bool is_more = offset || bulk->header->opcode == HAL_OPCODE_MORE;
+
+    return MIN(bulk->fragment + (is_more ? bulk->gain : 0), bulk->length - offset);
+}
 
 /* A TID region: pages of a receive buffer into which the device places expected packets by itself.
  * The sender needs the members up to tids[count]. */

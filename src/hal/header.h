@@ -1,4 +1,4 @@
-/* The packet header: Omni-Path's 56 bytes, on every device. */
+/* The packet header: Omni-Path's 56 bytes on every device, and a short form on some. */
 #pragma once
 
 #include "base/compiler.h"
@@ -11,7 +11,7 @@ struct hal_header {
     /* The engine puts the connection's cookie here, and its own id for it in `sender`.  A device
      * without hal_caps.has_cookies writes its routing there instead: the LRH, job key and HCRC. */
     uint32_t cookie[2];
-    uint8_t opcode;    /* 0xc0 and up */
+    uint8_t opcode;    /* 0xc0 and up, or HAL_OPCODE_MORE */
     uint8_t device[7]; /* the rest of BTH words 0 and 1 */
     uint32_t psn;      /* big-endian: bit 31 asks for an acknowledgement */
     uint32_t kdeth;    /* KDETH_SOFTWARE is the engine's, except in an expected packet */
@@ -30,6 +30,42 @@ enum {
     /* The PSN of an expected packet is a generation above a sequence number of this many bits. */
     HEADER_SEQUENCE_BITS = 11,
 };
+
+/* With hal_caps.has_short_headers, a packet with this opcode travels with the short header below.
+ * It arrives with a whole one, whose other fields are zeroes, and it never bounces. */
+enum { HAL_OPCODE_MORE = 0xbf };
+
+struct hal_short_header {
+    uint32_t cookie[2];
+    uint8_t opcode;
+    uint8_t zeroes[2];
+    uint8_t kdeth; /* bits 23:16 */
+    uint32_t psn;
+    uint32_t word[2];
+};
+
+enum { HAL_SHORT_SAVING = sizeof(struct hal_header) - sizeof(struct hal_short_header) };
+
+static_assert(offsetof(struct hal_short_header, opcode) == offsetof(struct hal_header, opcode),
+              "the opcode tells the two forms apart");
+
+static inline struct hal_short_header header_shorten(const struct hal_header *header)
+{
+    return (struct hal_short_header){ .cookie = { header->cookie[0], header->cookie[1] },
+                                      .opcode = HAL_OPCODE_MORE,
+                                      .kdeth = (uint8_t)(header->kdeth >> 16),
+                                      .psn = header->psn,
+                                      .word = { header->word[0], header->word[1] } };
+}
+
+static inline struct hal_header header_expand(const struct hal_short_header *header)
+{
+    return (struct hal_header){ .cookie = { header->cookie[0], header->cookie[1] },
+                                .opcode = HAL_OPCODE_MORE,
+                                .psn = header->psn,
+                                .kdeth = (uint32_t)header->kdeth << 16,
+                                .word = { header->word[0], header->word[1] } };
+}
 
 static inline uint32_t header_psn(const struct hal_header *header)
 {

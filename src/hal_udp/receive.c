@@ -104,7 +104,8 @@ static COLD void read_errors(struct udp *udp)
             return;
         }
         bounce->net_error = find_net_error(&message);
-        udp->bounce_count += length == sizeof(bounce->header) && bounce->net_error;
+        udp->bounce_count += length == sizeof(bounce->header) && bounce->net_error &&
+                             bounce->header.opcode != HAL_OPCODE_MORE;
     }
 }
 
@@ -211,6 +212,21 @@ static struct notes read_notes(struct mmsghdr *message)
     return notes;
 }
 
+/* The packet in the @size bytes at @start.  A short header is expanded into @whole. */
+static struct hal_packet parse_packet(const uint8_t *start, uint32_t size, struct hal_header *whole)
+{
+    bool is_short = size >= sizeof(struct hal_short_header) &&
+                    start[offsetof(struct hal_header, opcode)] == HAL_OPCODE_MORE;
+    uint32_t header_size = is_short ? sizeof(struct hal_short_header) : sizeof(struct hal_header);
+
+    if (unlikely(size < header_size))
+        return (struct hal_packet){ whole, start, .status = HAL_DAMAGED };
+    if (is_short)
+        *whole = header_expand((const void *)start);
+    return (struct hal_packet){ is_short ? whole : (const void *)start, start + header_size,
+                                size - header_size, .status = HAL_RECEIVED };
+}
+
 static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigned max)
 {
     unsigned count = 0;
@@ -226,19 +242,15 @@ static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigne
             if (count == max)
                 return count;
             uint32_t size = MIN(segment, end - udp->offset);
-            bool is_ours = size >= sizeof(struct hal_header) && (segment | size) % UDP_ALIGN == 0;
-            const uint8_t *start = is_ours ? buffer + udp->offset : buffer;
+            bool is_aligned = (segment | size) % UDP_ALIGN == 0;
+            struct hal_packet packet =
+                parse_packet(buffer + udp->offset, is_aligned ? size : 0, &udp->expanded[count]);
 
-            packets[count++] = (struct hal_packet){
-                .header = (const void *)start,
-                .payload = start + sizeof(struct hal_header),
-                .length = is_ours ? size - sizeof(struct hal_header) : 0,
-                .source = source >> 16,
-                .source_port = (uint16_t)source,
-                .status = is_ours ? HAL_RECEIVED : HAL_DAMAGED,
-                .congested = notes.is_marked,
-                .arrived = notes.arrived,
-            };
+            packet.source = source >> 16;
+            packet.source_port = (uint16_t)source;
+            packet.congested = notes.is_marked;
+            packet.arrived = notes.arrived;
+            packets[count++] = packet;
             udp->offset += size;
         } while (udp->offset < end);
     }
@@ -279,7 +291,7 @@ FLATTEN unsigned udp_receive(struct hal *hal, struct hal_packet *packets, unsign
     }
     if (udp->next == udp->filled && unlikely(bounces_are_due(udp)))
         return report_bounces(udp, packets, max);
-    return next_packet(udp, packets, max);
+    return next_packet(udp, packets, MIN(max, UDP_MAX_PACKETS));
 }
 
 uint64_t udp_prepare_sleep(struct hal *hal)

@@ -38,6 +38,7 @@ struct batch {
     enum layout layout;
     uint8_t *packets;
     uint32_t segment, length, count;
+    uint32_t offset, psn; /* of the next packet of the bulk send */
     struct packet_parts gathered[MOST_GATHERED];
 };
 
@@ -120,18 +121,22 @@ static bool had_room(long result)
     return result >= 0 || errno != EAGAIN;
 }
 
-/* Returns where the packet ends, with its padding. */
-static ALWAYS_INLINE uint32_t stage_packet(struct udp *udp, uint32_t at,
-                                           const struct hal_header *header, const void *payload,
-                                           uint32_t length)
+/* Returns its size there. */
+static ALWAYS_INLINE uint32_t put_header(uint8_t *at, const struct hal_header *header)
 {
-    uint8_t *packet = udp->outgoing + at;
+    if (header->opcode == HAL_OPCODE_MORE) {
+        *(struct hal_short_header *)(void *)at = header_shorten(header);
+        return sizeof(struct hal_short_header);
+    }
+    memcpy(at, header, sizeof(*header));
+    return sizeof(*header);
+}
 
-    memcpy(packet, header, sizeof(*header));
+static ALWAYS_INLINE void put_payload(uint8_t *at, const void *payload, uint32_t length)
+{
     if (length)
-        copy_piece(packet + sizeof(*header), payload, length, (uintptr_t)payload + COPY_LEAD);
-    memset(packet + sizeof(*header) + length, 0, UDP_ALIGN);
-    return at + sizeof(*header) + ALIGN_UP(length, UDP_ALIGN);
+        copy_piece(at, payload, length, (uintptr_t)payload + COPY_LEAD);
+    memset(at + length, 0, UDP_ALIGN);
 }
 
 static COLD void note_refusal(struct udp *udp, const struct hal_header *header)
@@ -167,9 +172,11 @@ FLATTEN bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *
                       const void *payload, uint32_t length)
 {
     struct udp *udp = udp_of(hal);
-    size_t size = stage_packet(udp, 0, header, payload, length);
+    uint32_t header_size = put_header(udp->outgoing, header);
+    size_t size = header_size + ALIGN_UP(length, UDP_ALIGN);
     struct parcel parcel;
 
+    put_payload(udp->outgoing + header_size, payload, length);
     if (dialogue_note_sending(udp, route, size) && dialogue_send(udp, udp->outgoing, size))
         return true;
     address_parcel(udp, route, &parcel);
@@ -181,53 +188,58 @@ FLATTEN bool udp_send(struct hal *hal, uint64_t route, const struct hal_header *
     return had_room(result);
 }
 
-/* Returns its copy of @header, to be finished there: copying a header that has just been written to
- * would stall the CPU.
- */
-static struct hal_header *add_packet(struct udp *udp, struct batch *batch,
-                                     const struct hal_header *header, const uint8_t *payload,
-                                     uint32_t length)
+/* Writes the header of the packet at @offset of @bulk, and returns its size.  It is finished where
+ * it lies: copying a header that has just been written to would stall the CPU. */
+static uint32_t put_bulk_header(void *at, const struct hal_bulk *bulk, uint32_t offset,
+                                uint32_t psn_field)
 {
-    static const uint8_t zeroes[UDP_ALIGN];
-    uint32_t padded = ALIGN_UP(length, UDP_ALIGN);
-    void *copy = batch->packets +
-                 (batch->layout == GATHERED ? batch->count * sizeof(*header) : batch->length);
+    struct hal_short_header *shortened = at;
+    struct hal_header *whole = at;
 
-    if (batch->layout == STAGED)
-        stage_packet(udp, batch->length, header, payload, length);
-    else
-        memcpy(copy, header, sizeof(*header));
-    if (batch->layout == GATHERED)
-        batch->gathered[batch->count] =
-            (struct packet_parts){ { copy, sizeof(*header) },
-                                   { (void *)payload, length },
-                                   { (void *)zeroes, padded - length } };
-    batch->length += sizeof(*header) + padded;
-    batch->count++;
-    return copy;
+    if ((offset && bulk->gain) || bulk->header->opcode == HAL_OPCODE_MORE) {
+        *shortened = header_shorten(bulk->header);
+        shortened->psn = psn_field;
+        return sizeof(*shortened);
+    }
+    *whole = *bulk->header;
+    whole->word[HAL_OFFSET_WORD] = bulk->header->word[HAL_OFFSET_WORD] + offset;
+    whole->psn = psn_field;
+    return sizeof(*whole);
 }
 
-/* Takes as many packets of @bulk from @offset as one datagram can hold, and returns where they end.
- */
-static uint32_t fill_batch(struct udp *udp, struct batch *batch, const struct hal_bulk *bulk,
-                           uint32_t offset)
+/* Adds the next packet of @bulk. */
+static void add_packet(struct batch *batch, const struct hal_bulk *bulk)
+{
+    static const uint8_t zeroes[UDP_ALIGN];
+    const uint8_t *payload = bulk->data + batch->offset;
+    uint32_t length = hal_bulk_payload(bulk, batch->offset), padded = ALIGN_UP(length, UDP_ALIGN);
+    bool wants_ack = batch->offset + length == bulk->length && header_wants_ack(bulk->header);
+    uint8_t *header =
+        batch->packets +
+        (batch->layout == GATHERED ? batch->count * sizeof(struct hal_header) : batch->length);
+    uint32_t size = put_bulk_header(header, bulk, batch->offset, psn_word(batch->psn++, wants_ack));
+
+    if (batch->layout == STAGED)
+        put_payload(header + size, payload, length);
+    if (batch->layout == GATHERED)
+        batch->gathered[batch->count] = (struct packet_parts){
+            { header, size }, { (void *)payload, length }, { (void *)zeroes, padded - length }
+        };
+    batch->offset += length;
+    batch->length += size + padded;
+    batch->count++;
+}
+
+/* Takes as many of the next packets of @bulk as one datagram can hold. */
+static void fill_batch(struct batch *batch, const struct hal_bulk *bulk)
 {
     unsigned room = MIN(MAX_SEGMENTS, UDP_MAX_DATAGRAM / batch->segment);
-    uint32_t psn = header_psn(bulk->header) + offset / bulk->fragment;
 
     batch->packets += batch->layout == IN_PLACE ? batch->length : 0;
     batch->length = batch->count = 0;
-    do {
-        uint32_t bytes = MIN(bulk->fragment, bulk->length - offset);
-        struct hal_header *header =
-            add_packet(udp, batch, bulk->header, bulk->data + offset, bytes);
-
-        header->word[HAL_OFFSET_WORD] = bulk->header->word[HAL_OFFSET_WORD] + offset;
-        header_set_psn(header, psn++,
-                       offset + bytes == bulk->length && header_wants_ack(bulk->header));
-        offset += bytes;
-    } while (batch->count < room && offset < bulk->length);
-    return offset;
+    do
+        add_packet(batch, bulk);
+    while (batch->count < room && batch->offset < bulk->length);
 }
 
 /* The bytes of @count packets from @first on.  They may need @whole to describe them. */
@@ -298,14 +310,15 @@ static bool send_batches(struct udp *udp, uint64_t route, const struct hal_bulk 
     struct batch batch = { .route = route,
                            .layout = in_place ? IN_PLACE : copied,
                            .packets = in_place ? in_place : udp->outgoing,
-                           .segment = sizeof(struct hal_header) + bulk->fragment };
-    uint32_t offset = fill_batch(udp, &batch, bulk, 0);
+                           .segment = sizeof(struct hal_header) + bulk->fragment,
+                           .psn = header_psn(bulk->header) };
 
+    fill_batch(&batch, bulk);
     dialogue_end(udp);
     if (!had_room(send_batch(udp, &batch)))
         return false;
-    while (offset < bulk->length) {
-        offset = fill_batch(udp, &batch, bulk, offset);
+    while (batch.offset < bulk->length) {
+        fill_batch(&batch, bulk);
         send_batch(udp, &batch);
     }
     return true;

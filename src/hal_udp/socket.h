@@ -15,6 +15,7 @@ enum {
     UDP_BUFFER_BYTES = 64 * KIB,
     UDP_MAX_DATAGRAM = 65487,
     UDP_MAX_BOUNCES = 16,
+    UDP_MAX_PACKETS = 64, /* that one udp_receive() returns */
     UDP_ALIGN = 8, /* datagrams are padded to this, so that GRO leaves every header aligned */
 };
 
@@ -39,7 +40,8 @@ struct udp {
     union socket_address sources[UDP_BUFFERS];
     alignas(struct cmsghdr) char controls[UDP_BUFFERS][2 * CMSG_SPACE(sizeof(int)) +
                                                        CMSG_SPACE(sizeof(struct timespec))];
-    uint8_t *buffers; /* UDP_BUFFERS of them, and then `outgoing` */
+    struct hal_header expanded[UDP_MAX_PACKETS]; /* for the packets that had short headers */
+    uint8_t *buffers;                            /* UDP_BUFFERS of them, and then `outgoing` */
     uint8_t *outgoing;
 
     /* Bounces are reported after the datagrams that were in the socket when they were read,

@@ -114,6 +114,7 @@ static void set_caps(struct udp *udp)
         .has_costly_sends = true,
         .has_bounces = true,
         .has_firewalls = true,
+        .has_short_headers = true,
         .has_unknown_path = true,
     };
 }

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { FIRST_OPCODE = 0xc0, OPCODES = 32, MOST_SKIPPED = 4 };
+enum { FIRST_OPCODE = HAL_OPCODE_MORE, OPCODES = 33, MOST_SKIPPED = 4 };
 
 static uint8_t opcode_of(const struct step *step)
 {

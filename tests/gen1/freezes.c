@@ -282,7 +282,7 @@ static void slow__freeze_under_a_hail_of_signals(void **state)
 static void slow__freeze_refuses_sdma_only_while_it_lasts(void **state)
 {
     struct hal_header header = header_for(0);
-    struct hal_bulk bulk = { &header, pattern(0), 4096, 4096 };
+    struct hal_bulk bulk = { &header, pattern(0), 4096, 4096, 0 };
     struct end end;
 
     (void)state;

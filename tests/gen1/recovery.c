@@ -80,7 +80,7 @@ static void recovery__freeze_of_a_halted_context(void **state)
 static void recovery__link_drops_and_returns(void **state)
 {
     struct hal_header header = header_for(0);
-    struct hal_bulk bulk = { &header, pattern(0), 4096, 1024 };
+    struct hal_bulk bulk = { &header, pattern(0), 4096, 1024, 0 };
 
     (void)state;
     inject(&a, "link-down");

@@ -224,7 +224,7 @@ void end_send_expected(struct end *end, const struct hal_region *region, uint32_
     struct hal_header header = { .opcode = OPCODE_EXPECTED };
 
     for (uint64_t limit = deadline(); length; end_idle(end, limit)) {
-        struct hal_bulk bulk = { &header, pattern(id) + offset, length, fragment };
+        struct hal_bulk bulk = { &header, pattern(id) + offset, length, fragment, 0 };
 
         header_set_psn(&header, sequence, true);
         header.word[HAL_OFFSET_WORD] = offset;

@@ -98,7 +98,7 @@ static struct hal_bulk bulk_for(const struct end *end, uint32_t id)
     uint32_t longest = MIN(caps->burst, 5 * fragment);
     uint32_t length = id < 10 ? id : id < 30 ? fragment + id - 20 : id * 7919 % longest;
 
-    return (struct hal_bulk){ NULL, pattern(id), MIN(length, longest), fragment };
+    return (struct hal_bulk){ NULL, pattern(id), MIN(length, longest), fragment, 0 };
 }
 
 /* The data ends where its mapping does, so reading past it faults. */

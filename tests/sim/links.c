@@ -15,7 +15,8 @@ static void carry_on_link(struct world *world, struct packet *packet, uint64_t d
 {
     struct link *link = &the_links.rails[rail_of_locator(packet->from)];
     enum side side = packet->sender - 'a';
-    uint8_t opcode = packet->header.opcode;
+    bool is_more_data = packet->is_short && wire_flow(&packet->header);
+    uint8_t opcode = is_more_data ? OP_DATA : packet->header.opcode;
 
     the_links.packets[opcode]++;
     link->bytes_from[side] += packet->length;
@@ -24,13 +25,14 @@ static void carry_on_link(struct world *world, struct packet *packet, uint64_t d
         world_bounce(world, packet);
         return;
     }
-    if (link->is_cut_from[side] || packet->length > link->mtu || opcode == link->dropped_opcode ||
+    if (link->is_cut_from[side] || packet_width(packet) > link->mtu ||
+        opcode == link->dropped_opcode ||
         random_next(&the_links.random) % 100 < link->loss_percent) {
         free(packet);
         return;
     }
     if (opcode == OP_DATA)
-        link->longest_carried = MAX(link->longest_carried, packet->length);
+        link->longest_carried = MAX(link->longest_carried, packet_width(packet));
     world_carry(world, packet, delay + link->delay);
 }
 

@@ -74,7 +74,8 @@ static void scripted_link(struct world *world, struct packet *packet, uint64_t d
     if (rig->log.end != rig->log_text)
         text_add(&rig->log, "; ");
     describe_packet(&rig->log, packet);
-    text_add(&rig->log, "%s", packet->length > world->path_mtu ? " too long" : fate_names[fate]);
+    text_add(&rig->log, "%s",
+             packet_width(packet) > world->path_mtu ? " too long" : fate_names[fate]);
     packet->status = fate_statuses[fate];
     packet->congested = fate == FATE_CONGESTED;
     if (fate == FATE_DOUBLED)

@@ -153,9 +153,9 @@ static void dialogue__loses_nothing_of_the_bulk_that_ends_it(void **state)
 
     (void)state;
     begin_dialogue(ours, theirs);
-    assert_true(
-        theirs->ops->send_bulk(theirs, theirs->ops->route(theirs, ours->locator, 0, 0),
-                               &(struct hal_bulk){ &header, data, PACKETS * FRAGMENT, FRAGMENT }));
+    assert_true(theirs->ops->send_bulk(
+        theirs, theirs->ops->route(theirs, ours->locator, 0, 0),
+        &(struct hal_bulk){ &header, data, PACKETS * FRAGMENT, FRAGMENT, 0 }));
     for (uint32_t psn = 0; psn < PACKETS; psn++)
         expect_packet(ours, header_for(psn, false, psn * FRAGMENT), data + (size_t)psn * FRAGMENT,
                       FRAGMENT);

@@ -37,7 +37,7 @@ static void check_bulk(struct hal *from, struct hal *to, uint32_t length, uint32
     const uint8_t *start = data + sizeof(data) - length;
 
     assert_true(from->ops->send_bulk(from, from->ops->route(from, locate(from, to), 0, 0),
-                                     &(struct hal_bulk){ &header, start, length, fragment }));
+                                     &(struct hal_bulk){ &header, start, length, fragment, 0 }));
     do {
         uint32_t bytes = MIN(fragment, length - offset);
 
@@ -79,6 +79,73 @@ static void udp_send_bulk__cuts_packets_with_any_offloads(void **state)
         from->ops->close(from);
         to->ops->close(to);
     }
+}
+
+static struct hal_header more_for(uint32_t psn, bool wants_ack)
+{
+    struct hal_header header = { .opcode = HAL_OPCODE_MORE, .kdeth = 3 << 16, .word = { 1, 2 } };
+
+    header_set_cookie(&header, 0x0123456789abcdef);
+    header_set_psn(&header, psn, wants_ack);
+    return header;
+}
+
+/* @length bytes after a first packet, which with @is_resumed is a MORE too. */
+static void check_short_headers(struct hal *from, struct hal *to, uint32_t length,
+                                uint32_t fragment, bool is_resumed)
+{
+    uint32_t psn = HEADER_PSN_MASK - 2, full = fragment + 32, offset = is_resumed ? full : fragment;
+    struct hal_header header = is_resumed ? more_for(psn, true) : header_for(psn, true, 0);
+
+    header.kdeth = 3 << 16;
+    length += offset;
+    assert_true(from->ops->send_bulk(from, from->ops->route(from, locate(from, to), 0, 0),
+                                     &(struct hal_bulk){ &header, data, length, fragment, 32 }));
+    header_set_psn(&header, psn, offset == length);
+    expect_packet(to, header, data, offset);
+    for (; offset < length; offset += full)
+        expect_packet(to, more_for(++psn, offset + full >= length), data + offset,
+                      MIN(full, length - offset));
+    expect_nothing(to);
+}
+
+static void udp_send_bulk__fills_what_short_headers_save(void **state)
+{
+    (void)state;
+    for (unsigned variant = 0; variant < 8; variant++) {
+        struct hal *from = open_device(variant & 1), *to = open_device(variant & 2);
+        uint32_t fragments[] = { 256, MIN(1408, from->caps.mtu), from->caps.mtu };
+
+        for (size_t i = 0; i < ARRAY_SIZE(fragments); i++) {
+            uint32_t full = fragments[i] + 32, most = MIN(70 * full, 50 * KIB);
+            uint32_t lengths[] = { 0, 1, full - 1, full, full + 1, most - 3, most };
+
+            for (size_t j = 0; j < ARRAY_SIZE(lengths); j++)
+                check_short_headers(from, to, lengths[j], fragments[i], variant & 4);
+        }
+        from->ops->close(from);
+        to->ops->close(to);
+    }
+}
+
+static void udp_send__gives_a_more_a_header_of_24_bytes(void **state)
+{
+    static const char expected[] = "\xef\xcd\xab\x89\x67\x45\x23\x01\xbf\0\0\x03"
+                                   "\x80\0\0\x09\x01\0\0\0\x02\0\0\0payload";
+    struct hal *hal = open_device(true);
+    struct hal_header more = more_for(9, true);
+    uint16_t port = 0;
+    int plain = hold_port(&port);
+    uint64_t route = hal->ops->route(hal, (uint64_t)INADDR_LOOPBACK << 16 | port, 0, 0);
+    char datagram[100];
+
+    (void)state;
+    assert_true(hal->ops->send(hal, route, &more, "payload", 7));
+    fd_wait(&(struct pollfd){ .fd = plain, .events = POLLIN }, 1, DEADLINE);
+    assert_int_equal(recv(plain, datagram, sizeof(datagram), MSG_DONTWAIT), sizeof(expected));
+    assert_memory_equal(datagram, expected, sizeof(expected));
+    close(plain);
+    hal->ops->close(hal);
 }
 
 static void udp_receive__marks_datagrams_that_cannot_be_ours(void **state)
@@ -146,7 +213,7 @@ static void udp_send__marks_every_packet_as_capable_of_ecn(void **state)
         set_ip_option(plain, IP_RECVTOS, 1);
         send_packet(hal, locator, 0, 8);
         assert_true(hal->ops->send_bulk(hal, hal->ops->route(hal, locator, 0, 0),
-                                        &(struct hal_bulk){ &header, data, 3 * 256, 256 }));
+                                        &(struct hal_bulk){ &header, data, 3 * 256, 256, 0 }));
         for (unsigned i = 0; i < 1 + 3; i++)
             assert_int_equal(next_tos(plain), IPTOS_ECN_ECT0);
         close(plain);
@@ -186,7 +253,7 @@ static bool are_stamped_on_arrival(struct hal *from, struct hal *to)
     bool are_early = true;
 
     assert_true(from->ops->send_bulk(from, from->ops->route(from, to->locator, 0, 0),
-                                     &(struct hal_bulk){ &header, data, 3 * 256, 256 }));
+                                     &(struct hal_bulk){ &header, data, 3 * 256, 256, 0 }));
     fd_wait(&(struct pollfd){ .fd = to->fd, .events = POLLIN }, 1, DEADLINE);
     uint64_t waiting = to->ops->clock(to).wall;
 
@@ -251,6 +318,23 @@ static void udp_receive__reports_a_bounce_after_what_came_before_it(void **state
     expect_nothing(hal);
     close(holder);
     peer->ops->close(peer);
+    hal->ops->close(hal);
+}
+
+/* Its payload would be taken for the rest of a header. */
+static void udp_receive__reports_no_bounce_of_a_short_header(void **state)
+{
+    struct hal *hal = open_device(true);
+    struct hal_header more = more_for(8, false), whole = header_for(9, false, 0);
+    uint64_t closed;
+    int holder = hold_closed_port(&closed);
+
+    (void)state;
+    assert_true(hal->ops->send(hal, hal->ops->route(hal, closed, 0, 0), &more, data, 100));
+    send_packet(hal, closed, 9, 100);
+    assert_memory_equal(next_packet(hal).header, &whole, sizeof(whole));
+    expect_nothing(hal);
+    close(holder);
     hal->ops->close(hal);
 }
 
@@ -389,11 +473,14 @@ int main(void)
         cmocka_unit_test(udp_send__delivers_every_length_padded_with_zeroes),
         cmocka_unit_test(udp_open__lets_ip_fragment_nothing),
         cmocka_unit_test(udp_send_bulk__cuts_packets_with_any_offloads),
+        cmocka_unit_test(udp_send_bulk__fills_what_short_headers_save),
+        cmocka_unit_test(udp_send__gives_a_more_a_header_of_24_bytes),
         cmocka_unit_test(udp_receive__marks_datagrams_that_cannot_be_ours),
         cmocka_unit_test(udp_send__marks_every_packet_as_capable_of_ecn),
         cmocka_unit_test(udp_receive__reports_congestion_only_for_the_ce_mark),
         cmocka_unit_test(udp_receive__gives_the_time_of_arrival),
         cmocka_unit_test(udp_receive__reports_a_bounce_after_what_came_before_it),
+        cmocka_unit_test(udp_receive__reports_no_bounce_of_a_short_header),
         cmocka_unit_test(udp_send__loses_nothing_to_the_bounces_of_others),
         cmocka_unit_test(udp__carries_packets_and_bounces_over_ipv6),
         cmocka_unit_test(udp_open__takes_the_free_port_of_a_range),

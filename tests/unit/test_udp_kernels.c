@@ -90,7 +90,7 @@ static void send_to_self(struct hal *hal, unsigned count)
     for (size_t i = 0; i < sizeof(data); i++)
         data[i] = random_next(&random);
     assert_true(hal->ops->send_bulk(
-        hal, hal->locator, &(struct hal_bulk){ &header, data, count * FRAGMENT, FRAGMENT }));
+        hal, hal->locator, &(struct hal_bulk){ &header, data, count * FRAGMENT, FRAGMENT, 0 }));
     for (size_t i = 0; i < count; i++) {
         while (!hal->ops->receive(hal, &packet, 1)) {
             fd_wait(&(struct pollfd){ .fd = hal->fd, .events = POLLIN }, 1, SECOND);

@@ -142,6 +142,11 @@ class Fields(unittest.TestCase):
         self.check(header(OPCODES["PIECE"], 2 << 16, (8968, 0, 0, 0, 1408)) + bytes(8), flow=2,
                    whole_length=8968, offset=1408, payload=bytes(8))
 
+    def test_a_more_has_a_short_header(self):
+        more = struct.pack("<QB2xB", 0x1234, OPCODES["MORE"], 0x40 | 2)
+        self.check(more + struct.pack(">I", 1 << 31 | 9) + struct.pack("<2I", 7, 5) + b"8 bytes.",
+                   flow=2, psn=9, wants_ack=True, conn=7, ack=5, payload=b"8 bytes.", sender=None)
+
     def test_a_path_probe_and_its_reply(self):
         self.check(header(OPCODES["PATH_PROBE"], 1 << 22 | 1408, (1, 7, 9, 5, 0)), troubled=True,
                    path=1, survey=7, path_bytes=1408, epid=5, most_mtu=None)
@@ -237,9 +242,10 @@ class Traffic(Capture):
         grants = {(grant["port"], grant["flow"], grant["psn"]): grant["length"]
                   for grant in self.packets("GRANT")}
         data = {(data["port"], data["flow"], data["psn"]): len(data["payload"])
-                for data in self.packets("DATA")}
+                for data in self.packets("DATA", "MORE")
+                if data["opcode"] == "DATA" or data["flow"] == 1}
         self.assertEqual(sum(data.values()), sum(grants.values()))
-        self.assertEqual(max(data["grant_start"] + data["offset"] + len(data["payload"])
+        self.assertEqual(max(data["grant_start"] + data["grant_length"]
                              for data in self.packets("DATA")), LARGEST)
 
     def test_a_nak_names_what_was_lost_and_what_is_buffered(self):

@@ -9,9 +9,11 @@ local anypsm = Proto("anypsm", "anypsm (PSM2 messages)")
 local HEADER_BYTES, HELLO_BYTES, ALIGN = 56, 256, 8
 local AT_DLID, AT_SLID, AT_CONTEXT = 2, 6, 15
 local AT_OPCODE, AT_PSN, AT_BITS, AT_SENDER, AT_WORDS = 8, 16, 20, 24, 28
+local MORE, SHORT_HEADER_BYTES = 0xbf, 24
+local SHORT_AT_FLOW, SHORT_AT_PSN, SHORT_AT_WORDS = 11, 12, 16
 local PSN_MASK = 0x7fffffff
 local ERF_OMNI_PATH, ICRC_BYTES = 29, 4
-local VERSION = 4
+local VERSION = 5
 local SEAL_BYTES, TAG_BYTES = 48, 16
 local BIT_ANSWER, BIT_TIMED, RATE_SHIFT, RATE_BITS, TINY_SHIFT = 22, 23, 5, 11, 22
 
@@ -321,8 +323,27 @@ local function add_sealed(tree, packet, summary)
     tree:add(fields.seal_tag, packet:range(packet:len() - TAG_BYTES))
 end
 
+local function add_psn(tree, range, summary)
+    tree:add(fields.wants_ack, range)
+    tree:add(fields.psn, range)
+    table.insert(summary, "psn=" .. as_psn(range:uint()))
+end
+
+local function add_more(tree, packet, summary)
+    local flow = packet:range(SHORT_AT_FLOW, 1)
+
+    add_psn(tree, packet:range(SHORT_AT_PSN, 4), summary)
+    tree:add(fields.flow, flow, flow:uint() * 0x10000)
+    add_layout(tree, packet, { { "conn", SHORT_AT_WORDS, 4 }, { "ack", SHORT_AT_WORDS + 4, 4 } },
+               summary)
+    if packet:len() > SHORT_HEADER_BYTES then
+        tree:add(fields.payload, packet:range(SHORT_HEADER_BYTES))
+    end
+end
+
 -- { name, the header's layout if the packet is on a flow, what adds the rest }
 local OPCODES = {
+    [MORE] = { "MORE", nil, add_more },
     [0xc0] = { "TINY", message(bits("kind")), add_tiny_data },
     [0xc1] = { "EAGER", message(bits("kind"), word("length", 5), word("offset", 6)) },
     [0xc2] = { "OFFER", message(bits("kind"), bits("staged"), word("length", 5),
@@ -365,8 +386,13 @@ define("uint8", "opcode", "Opcode", base.HEX, names)
 anypsm.fields = fields
 anypsm.experts = { truncated }
 
+local function is_short(packet)
+    return packet:len() >= SHORT_HEADER_BYTES and packet:range(AT_OPCODE, 1):uint() == MORE
+end
+
 local function opcode_of(packet)
-    return packet:len() >= HEADER_BYTES and OPCODES[packet:range(AT_OPCODE, 1):uint()]
+    return (packet:len() >= HEADER_BYTES or is_short(packet)) and
+           OPCODES[packet:range(AT_OPCODE, 1):uint()]
 end
 
 -- Returns a summary.  @add_route adds the part of the header in which devices differ.
@@ -378,9 +404,7 @@ local function add_packet(root, packet, add_route)
     add_route(tree, packet)
     tree:add(fields.opcode, packet:range(AT_OPCODE, 1))
     if opcode[2] then
-        tree:add(fields.wants_ack, packet:range(AT_PSN, 4))
-        tree:add(fields.psn, packet:range(AT_PSN, 4))
-        table.insert(summary, "psn=" .. as_psn(packet:range(AT_PSN, 4):uint()))
+        add_psn(tree, packet:range(AT_PSN, 4), summary)
         add_layout(tree, packet, ON_A_FLOW, summary)
         add_layout(tree, packet, opcode[2], summary)
     end
@@ -391,24 +415,33 @@ end
 
 local function add_udp_route(tree, packet)
     tree:add_le(fields.cookie, packet:range(0, 8))
-    tree:add_le(fields.sender, packet:range(AT_SENDER, 4))
+    if not is_short(packet) then
+        tree:add_le(fields.sender, packet:range(AT_SENDER, 4))
+    end
 end
 
 -- With GSO or GRO, a capture shows a burst as one datagram.  Its packets lie end to end, and each
--- begins with the same cookie and opcode.
+-- begins with the same cookie, and then has the same opcode or is a MORE.
 local function packet_size(datagram, at)
     local bytes = datagram:raw(at)
-    local found = bytes:find(bytes:sub(1, AT_PSN), HEADER_BYTES + 1, true)
 
-    if found and (found - 1) % ALIGN == 0 and #bytes - (found - 1) >= HEADER_BYTES then
-        return found - 1
+    local function find_next(start, header_bytes)
+        local found = bytes:find(start, HEADER_BYTES + 1, true)
+
+        return found and (found - 1) % ALIGN == 0 and #bytes - (found - 1) >= header_bytes and
+               found - 1 or #bytes
     end
-    return #bytes
+
+    return math.min(find_next(bytes:sub(1, AT_PSN), HEADER_BYTES),
+                    find_next(bytes:sub(1, AT_OPCODE) .. string.char(MORE, 0, 0),
+                              SHORT_HEADER_BYTES))
 end
 
 local function is_ours(datagram)
+    local zeroes = is_short(datagram) and 2 or 7
+
     return opcode_of(datagram) and datagram:reported_len() % ALIGN == 0 and
-           datagram:raw(AT_OPCODE + 1, 7) == string.rep("\0", 7)
+           datagram:raw(AT_OPCODE + 1, zeroes) == string.rep("\0", zeroes)
 end
 
 local function dissect(datagram, info, root)
@@ -452,7 +485,7 @@ local omni_path = Proto("anypsm_opa", "anypsm over Omni-Path")
 function omni_path.dissector(frame, info, root)
     local packet = frame:len() > ICRC_BYTES and frame:range(0, frame:len() - ICRC_BYTES)
 
-    if not packet or not opcode_of(packet) then
+    if not packet or is_short(packet) or not opcode_of(packet) then
         return wiresharks_own:call(frame, info, root)
     end
     info.cols.protocol = "anypsm"

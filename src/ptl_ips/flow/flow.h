@@ -23,7 +23,8 @@ struct send {
     uint32_t capacity; /* of `copy` */
     uint32_t first;    /* PSN */
     uint32_t packets;  /* 0 until the first is sent; until then more may be appended */
-    uint16_t fragment; /* payload bytes in each of those but the last */
+    uint16_t fragment; /* payload bytes in the first of those, if it is full */
+    uint8_t gain;      /* what each later one has besides; if any, they are OP_MORE */
     uint8_t dma_rails; /* each of these may read `data` until its `released` reaches its number */
     alignas(WIRE_RECORD_ALIGN) uint8_t copy[];
 };
@@ -50,7 +51,7 @@ struct flow {
     uint16_t rail : 2;         /* of its path */
     uint16_t is_displaced : 1; /* its lane has no path of its own, and takes no new bulk */
 
-    uint16_t fragment;          /* payload bytes in a full packet */
+    uint16_t fragment;          /* payload bytes in a full packet with a whole header */
     uint8_t unasked;            /* packets since an acknowledgement was last asked for */
     uint8_t epoch;              /* counts resends */
     uint8_t backoff : 5;        /* timeouts in a row */
@@ -59,6 +60,7 @@ struct flow {
     bool owes_probe : 1;        /* the device had no room for a probe or a resend */
     unsigned marked_in_gap : 4; /* counts packets received out of order with FECN */
     bool has_long_gap : 1;      /* for which a BECN has been sent */
+    bool arriving_is_data : 1;  /* for the layer above: what `arriving` is */
     uint8_t index;
 
     /* Receiving.  Each packet from `expected` up to `seen` is in `reorder`, or missing. */
@@ -168,6 +170,12 @@ static inline unsigned flow_rail(const struct flow *flow)
 static inline struct hal *flow_hal(struct flow *flow)
 {
     return flow_conn_of(flow)->path.engine->rails[flow_rail(flow)];
+}
+
+/* What a packet that continues a send holds beyond `fragment`. */
+static inline uint32_t flow_gain(struct flow *flow)
+{
+    return flow_hal(flow)->caps.has_short_headers ? HAL_SHORT_SAVING : 0;
 }
 
 static inline unsigned flow_conn_lane_count(const struct flow_conn *conn)
@@ -355,6 +363,14 @@ static inline bool send_dma_is_complete(const struct path_engine *engine, const 
             return false;
     }
     return true;
+}
+
+/* The bytes in the packets before @psn, of a send that has begun. */
+static inline uint32_t send_offset(const struct send *send, uint32_t psn)
+{
+    uint64_t packets = psn - send->first;
+
+    return packets ? MIN(packets * (send->fragment + send->gain) - send->gain, send->length) : 0;
 }
 
 static inline struct send *send_at(struct list *link)

@@ -110,15 +110,22 @@ static bool resend(struct flow *flow, const struct reported *reported, uint16_t 
     return true;
 }
 
+/* While the first packet does not get through, each further try takes half as many with it. */
+static uint32_t resend_reach(const struct flow *flow)
+{
+    return flow->fruitless < 2 ? flow->lost
+                               : MIN(flow->lost, 1 + (flow->lost >> (flow->fruitless - 1)));
+}
+
 static bool resend_lost(struct flow *flow, const struct reported *reported)
 {
-    uint32_t before;
-
-    do {
+    for (uint32_t before = UINT32_MAX;
+         flow->repaired != before && flow->repaired < resend_reach(flow);) {
         before = flow->repaired;
-        if (!resend(flow, reported, &flow->repaired, flow->lost, resend_allowance(flow, reported)))
+        if (!resend(flow, reported, &flow->repaired, resend_reach(flow),
+                    resend_allowance(flow, reported)))
             return false;
-    } while (flow->repaired != before && flow->repaired != flow->lost);
+    }
     return true;
 }
 

@@ -42,7 +42,8 @@ static bool send_packets(struct flow *flow, const struct hal_bulk *bulk, bool in
 
     if (in_bulk)
         return hal->ops->send_bulk(hal, flow->route, bulk);
-    if (unlikely(bulk->length > flow->fragment))
+    if (unlikely(bulk->length >
+                 flow->fragment + (bulk->header->opcode == OP_MORE ? bulk->gain : 0)))
         return pieces_send(flow, bulk->header, bulk->data, bulk->length);
     return hal->ops->send(hal, flow->route, bulk->header, bulk->data, bulk->length);
 }
@@ -52,13 +53,15 @@ uint32_t flow_emit(struct flow *flow, struct send *send, uint32_t psn, uint32_t 
 {
     struct hal *hal = flow_hal(flow);
     struct hal_header header = send->header;
-    uint32_t fragment = send->fragment, offset = (psn - send->first) * fragment;
+    uint32_t fragment = send->fragment, offset = send_offset(send, psn);
     bool in_bulk =
         (uses_dma(flow) || (count > 1 && hal->caps.has_costly_sends)) && fragment <= flow->fragment;
     uint32_t taken = in_bulk ? MIN(count, MAX(hal->caps.burst / fragment, 1)) : 1;
-    struct hal_bulk bulk = { &header, send->data + offset,
-                             MIN(send->length - offset, taken * fragment), fragment };
+    struct hal_bulk bulk = { &header, send->data + offset, send_offset(send, psn + taken) - offset,
+                             fragment, send->gain };
 
+    if (offset && send->gain)
+        header.opcode = OP_MORE;
     header_set_psn(&header, psn, wants_ack && taken == count);
     header.word[WORD_OFFSET] += offset;
     flow_stamp(flow, &header);
@@ -141,9 +144,11 @@ static bool needs_ack(struct flow *flow, const struct send *send, uint32_t count
                                     : ack_interval(flow)));
 }
 
-static uint32_t count_packets(const struct flow *flow, const struct send *send)
+static uint32_t count_packets(struct flow *flow, const struct send *send)
 {
-    return send->length <= flow->fragment ? 1 : (send->length - 1) / flow->fragment + 1;
+    return send->length <= flow->fragment
+               ? 1
+               : (send->length - flow->fragment - 1) / (flow->fragment + flow_gain(flow)) + 2;
 }
 
 /* The packets that wait for a grant, as far as a probe can say. */
@@ -196,6 +201,7 @@ static bool transmit_some(struct flow *flow, struct send *send, struct room room
         send->first = flow->sent;
         send->packets = count_packets(flow, send);
         send->fragment = flow->fragment;
+        send->gain = flow_gain(flow);
     }
     uint32_t left = send->first + send->packets - flow->sent;
     if (unlikely(send->fragment > flow->fragment))
@@ -258,6 +264,7 @@ bool flow_transmit_lone(struct flow *flow)
     send->first = flow->sent++;
     send->packets = 1;
     send->fragment = flow->fragment;
+    send->gain = 0;
     flow->unsent = NULL;
     flow->unasked = wants_ack ? 0 : MIN(flow->unasked + 1, UINT8_MAX);
     engine->counters.packets_sent++;

@@ -15,9 +15,10 @@ static uint32_t full_packet(const struct flow *flow)
 
 uint32_t send_wire_bytes(const struct send *send, uint32_t psn, uint32_t count)
 {
-    uint64_t start = (uint64_t)(psn - send->first) * send->fragment;
+    uint32_t shortened = count - (count && psn == send->first);
 
-    return MIN(send->length - start, (uint64_t)count * send->fragment) + count * PACKET_OVERHEAD;
+    return send_offset(send, psn + count) - send_offset(send, psn) + count * PACKET_OVERHEAD -
+           shortened * send->gain;
 }
 
 /* Of the packets from flow->acked up to @end, which have all been sent. */
@@ -312,7 +313,7 @@ static float mean_rate(struct flow *flow, const struct hal_header *report)
     float payload =
         budget_rate_of(report->kdeth >> BITS_RATE_SHIFT & ((1U << BUDGET_RATE_BITS) - 1));
 
-    return payload * (float)full_packet(flow) / (float)flow->fragment / SECOND;
+    return payload * (float)full_packet(flow) / (float)(flow->fragment + flow_gain(flow)) / SECOND;
 }
 
 static uint64_t probe_sent_at(const struct flow_conn *conn, const struct hal_header *answer)

@@ -132,7 +132,7 @@ struct hal *checksum_wrap(struct hal *inner)
 
     fill_tables(checksum->tables);
     caps->mtu = caps->short_mtu = room - 2 * sizeof(uint32_t);
-    caps->has_dma = caps->has_regions = false;
+    caps->has_dma = caps->has_regions = caps->has_short_headers = false;
     checksum->filter.ops.send = checksum_send;
     checksum->filter.ops.send_bulk = checksum_send_bulk;
     checksum->filter.ops.receive = checksum_receive;

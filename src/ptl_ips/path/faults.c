@@ -43,12 +43,12 @@ static bool faults_send_bulk(struct hal *hal, uint64_t route, const struct hal_b
         uint32_t end = start;
 
         while (end < bulk->length && !fault_strikes(hal, POINT_DMA_SEND))
-            end = MIN(end + bulk->fragment, bulk->length);
+            end += hal_bulk_payload(bulk, end);
         struct hal_bulk run = filter_cut(bulk, start, end, &header);
 
         if (run.length && !filter_send_bulk(hal, route, &run))
             return start > 0;
-        start = end + bulk->fragment;
+        start = end + hal_bulk_payload(bulk, end);
     }
     return true;
 }

@@ -167,7 +167,7 @@ static bool send_run(struct seal_filter *filter, struct seal *seal, uint64_t rou
         return true;
     }
     struct hal *hal = &filter->filter.hal, *device = filter->filter.inner;
-    struct hal_bulk run = { &outer, filter->staging, length, fragment };
+    struct hal_bulk run = { &outer, filter->staging, length, fragment, 0 };
 
     if (filter->gap)
         return device->ops->send_in_place(device, route, &run, filter->staging);
@@ -316,7 +316,7 @@ struct hal *seal_wrap(struct hal *inner, struct sealer *sealer, struct ips_count
     filter->run_bytes = run_bytes;
     caps->mtu = caps->short_mtu = room - WIRE_SEAL_BYTES;
     caps->burst = run_bytes / room * caps->mtu;
-    caps->has_dma = caps->has_regions = caps->has_bounces = false;
+    caps->has_dma = caps->has_regions = caps->has_bounces = caps->has_short_headers = false;
     filter->filter.ops.send = seal_send;
     filter->filter.ops.send_bulk = seal_send_bulk;
     filter->filter.ops.receive = seal_receive;

@@ -23,6 +23,7 @@ enum {
 
 #define WIRE_OPCODES(X)                                                                     \
     /* Each takes a PSN of its flow. */                                                     \
+    X(MORE, 0xbf)    /* continues the EAGER or DATA before it; see HAL_OPCODE_MORE */       \
     X(TINY, 0xc0)    /* an eager message that fits the header */                            \
     X(EAGER, 0xc1)   /* a part of a run of eager messages */                                \
     X(OFFER, 0xc2)   /* the envelope of a rendezvous */                                     \
@@ -59,9 +60,11 @@ enum wire_opcode {
 #undef X
 };
 
+static_assert((int)OP_MORE == (int)HAL_OPCODE_MORE, "the device knows this opcode");
+
 static inline bool opcode_is_sequenced(uint8_t opcode)
 {
-    return opcode >= OP_TINY && opcode <= OP_FINISH;
+    return opcode >= OP_MORE && opcode <= OP_FINISH;
 }
 
 static inline bool opcode_is_handshake(uint8_t opcode)

@@ -26,6 +26,14 @@ static enum flow_delivery deliver_message(struct flow *flow, const struct hal_pa
     return result;
 }
 
+static enum flow_delivery continue_data(struct flow *flow, const struct hal_packet *packet)
+{
+    if (likely(packet->header->opcode == OP_MORE || packet->header->opcode == OP_DATA))
+        return rendezvous_receive_data(flow, packet);
+    flow_conn_break(flow_conn_of(flow));
+    return DELIVERED;
+}
+
 static enum flow_delivery deliver_by_opcode(struct flow *flow, const struct hal_packet *packet)
 {
     const struct hal_header *header = packet->header;
@@ -33,6 +41,8 @@ static enum flow_delivery deliver_by_opcode(struct flow *flow, const struct hal_
 
     if (unlikely(conn->flow.broken))
         return NO_ROOM;
+    if (flow->arriving_is_data)
+        return continue_data(flow, packet);
     switch (header->opcode) {
     case OP_GRANT:
     case OP_DECLINE:
@@ -41,9 +51,11 @@ static enum flow_delivery deliver_by_opcode(struct flow *flow, const struct hal_
     case OP_FINISH:
         return tid_send_finish(conn, header);
     case OP_DATA:
-        return rendezvous_receive_data(conn, packet);
+        return rendezvous_receive_data(flow, packet);
+    case OP_MORE:
+        return eager_receive(flow, packet);
     case OP_EAGER:
-        if (header->word[WORD_OFFSET] || flow->resume)
+        if (!eager_begins_run(header) || flow->resume)
             return eager_receive(flow, packet);
         return deliver_message(flow, packet);
     default:

@@ -103,7 +103,7 @@ static void count_unacknowledged(const struct flow *flow, const struct send *sen
     if (!send_is_eager(send) || send->owner)
         return;
     bool is_begun = send->packets && serial_before(send->first, flow->acked);
-    uint64_t acked = is_begun ? (uint64_t)(flow->acked - send->first) * send->fragment : 0;
+    uint64_t acked = is_begun ? send_offset(send, flow->acked) : 0;
     struct envelope envelope = wire_envelope(header);
     enum message_kind kind = wire_kind(header);
 
@@ -174,7 +174,7 @@ NOINLINE enum flow_delivery eager_receive(struct flow *flow, const struct hal_pa
         at = flow->resume - 1;
     else if (flow->arriving)
         at = continue_message(flow, packet, 0);
-    else if (!header->word[WORD_OFFSET] &&
+    else if (eager_begins_run(header) &&
              !start_message(flow, packet, &at, wire_envelope(header), wire_kind(header)))
         return NO_ROOM;
     while (at + sizeof(struct envelope) <= packet->length && !flow->arriving) {

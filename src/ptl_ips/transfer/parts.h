@@ -38,12 +38,24 @@ static inline void chain_finish_transfer(struct chain *chain, struct transfer *t
     ptl_up_done(transfer->msg, error);
 }
 
+/* Where the next packet of a flow goes, while flow.arriving_is_data. */
+struct data_cursor {
+    uint64_t at, end; /* in the message */
+    uint32_t receive_id;
+    bool is_spoiled;
+};
+
 /* eager.c */
 
 /* Queues a copy of the message.  An @owner is done once that is acknowledged.  False without
  * memory. */
 bool eager_queue(struct xfer_conn *conn, struct envelope envelope, const void *data,
                  enum message_kind kind, struct ptl_msg *owner);
+
+static inline bool eager_begins_run(const struct hal_header *header)
+{
+    return header->opcode == OP_EAGER && !header->word[WORD_OFFSET];
+}
 
 enum flow_delivery eager_receive_tiny(struct flow *flow, const struct hal_header *header);
 enum flow_delivery eager_receive(struct flow *flow, const struct hal_packet *packet);
@@ -103,7 +115,12 @@ enum flow_delivery rendezvous_receive_answer(struct xfer_conn *conn,
 
 enum flow_delivery rendezvous_receive_offer(struct xfer_conn *conn,
                                             const struct hal_packet *packet);
-enum flow_delivery rendezvous_receive_data(struct xfer_conn *conn, const struct hal_packet *packet);
+
+/* A DATA, or the MORE that continues one. */
+enum flow_delivery rendezvous_receive_data(struct flow *flow, const struct hal_packet *packet);
+
+/* Forgets the DATA that @flow is in the middle of. */
+void rendezvous_end_data(struct flow *flow);
 
 /* Fills in the words that ask for the next @bytes of @transfer, on @flow. */
 void rendezvous_describe_grant(struct hal_header *header, const struct transfer *transfer,

@@ -65,29 +65,66 @@ void rendezvous_end_region(struct xfer_conn *conn, struct transfer *transfer, ui
         count_arrived(conn, transfer, bytes);
 }
 
-enum flow_delivery rendezvous_receive_data(struct xfer_conn *conn, const struct hal_packet *packet)
+static struct data_cursor cursor_of(const struct hal_header *data)
 {
-    const struct hal_header *header = packet->header;
-    struct transfer *transfer = transfer_find(conn->peer, header->word[WORD_RECEIVE_ID], false);
-    uint64_t start = wire_get64(header, WORD_GRANT_START);
-    uint32_t length = header->word[WORD_GRANT_LENGTH], offset = header->word[WORD_OFFSET];
-    uint32_t bytes = MIN(packet->length, length - offset);
+    uint64_t start = wire_get64(data, WORD_GRANT_START);
 
-    if (unlikely(!transfer || !bytes || offset > length || start > transfer->granted ||
-                 length > transfer->granted - start || bytes > conn->granted_bytes)) {
+    return (struct data_cursor){ start + data->word[WORD_OFFSET],
+                                 start + data->word[WORD_GRANT_LENGTH], data->word[WORD_RECEIVE_ID],
+                                 data->kdeth & BIT_SPOILED };
+}
+
+void rendezvous_end_data(struct flow *flow)
+{
+    pool_put(&xfer_engine_of(xfer_conn_of(flow))->cursor_pool, flow->arriving);
+    flow->arriving = NULL;
+    flow->arriving_is_data = false;
+}
+
+/* Notes where a MORE would go, after @bytes at @cursor.  False without memory. */
+static bool move_cursor(struct flow *flow, struct data_cursor cursor, uint32_t bytes)
+{
+    cursor.at += bytes;
+    if (cursor.at == cursor.end) {
+        if (flow->arriving)
+            rendezvous_end_data(flow);
+        return true;
+    }
+    if (!flow->arriving)
+        flow->arriving = pool_get(&xfer_engine_of(xfer_conn_of(flow))->cursor_pool);
+    if (!flow->arriving)
+        return false;
+    flow->arriving_is_data = true;
+    *(struct data_cursor *)flow->arriving = cursor;
+    return true;
+}
+
+enum flow_delivery rendezvous_receive_data(struct flow *flow, const struct hal_packet *packet)
+{
+    struct xfer_conn *conn = xfer_conn_of(flow);
+    struct data_cursor cursor = packet->header->opcode == OP_MORE
+                                    ? *(const struct data_cursor *)flow->arriving
+                                    : cursor_of(packet->header);
+    struct transfer *transfer = transfer_find(conn->peer, cursor.receive_id, false);
+    uint32_t bytes = MIN(packet->length, cursor.end - cursor.at);
+
+    if (unlikely(!transfer || !bytes || cursor.at > cursor.end || cursor.end > transfer->granted ||
+                 bytes > conn->granted_bytes || (flow->arriving && !flow->arriving_is_data))) {
         flow_conn_break(&conn->flow);
         return DELIVERED;
     }
-    if (unlikely(header->kdeth & BIT_SPOILED) && start + length == transfer->wanted)
+    if (unlikely(!move_cursor(flow, cursor, bytes)))
+        return NO_ROOM;
+    if (unlikely(cursor.is_spoiled) && cursor.end == transfer->wanted)
         transfer->has_failed = true;
     if (likely(!transfer->has_failed)) {
-        uint8_t *to = transfer_data(transfer, start + offset);
+        uint8_t *to = transfer_data(transfer, cursor.at);
 
         copy_piece(to, packet->payload, bytes, (uintptr_t)to + COPY_LEAD);
-        ptl_up_stored(transfer->msg, start + offset, bytes);
+        ptl_up_stored(transfer->msg, cursor.at, bytes);
     }
     if (transfer->moved + bytes == transfer->wanted)
-        flow_owe(&conn->flow.flows[wire_flow(header)], OP_ACK);
+        flow_owe(flow, OP_ACK);
     conn->granted_bytes -= bytes;
     count_arrived(conn, transfer, bytes);
     if (conn->granting.first)

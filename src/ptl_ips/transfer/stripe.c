@@ -22,8 +22,9 @@ bool stripe_take(struct flow *flow, struct send *send)
 static uint32_t part_for(struct flow *flow)
 {
     uint32_t bytes = MIN((uint32_t)flow_congestion(flow)->window / 4, flow_hal(flow)->caps.burst);
+    uint32_t packets = MAX(bytes / flow->fragment, LEAST_PART);
 
-    return MAX(bytes / flow->fragment, LEAST_PART) * flow->fragment;
+    return packets * flow->fragment + (packets - 1) * flow_gain(flow);
 }
 
 /* In bytes for each nanosecond; 0 if unknown. */

@@ -168,7 +168,7 @@ static bool transmit_expected(struct send *send)
     struct hal_header header = send->header;
     uint32_t number = packets_before(&tid->pages, tid->fragment, tid->cursor);
     struct hal_bulk bulk = { &header, send->data + tid->cursor, send->length - tid->cursor,
-                             tid->fragment };
+                             tid->fragment, 0 };
 
     header_set_psn(&header, tid->pages.generation << HEADER_SEQUENCE_BITS | (number - tid->first),
                    true);

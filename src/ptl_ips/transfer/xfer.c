@@ -27,11 +27,13 @@ void xfer_engine_init(struct xfer_engine *engine, const struct config *config,
     engine->region_fragment = largest_expected_payload(path);
     list_init(&engine->unread);
     list_init(&engine->aborted);
+    pool_init(&engine->cursor_pool, sizeof(struct data_cursor));
     regions_init(engine);
 }
 
 void xfer_engine_fini(struct xfer_engine *engine)
 {
+    pool_fini(&engine->cursor_pool);
     pool_fini(&engine->region_pool);
 }
 
@@ -89,7 +91,9 @@ static void empty_flow(struct flow *flow)
         flow_retire(flow, send);
     }
     reorder_clear(&flow->reorder);
-    if (flow->arriving)
+    if (flow->arriving_is_data)
+        rendezvous_end_data(flow);
+    else if (flow->arriving)
         ptl_up_done(flow->arriving, STATUS_UNREACHABLE);
 }
 

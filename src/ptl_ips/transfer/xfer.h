@@ -28,6 +28,7 @@ struct xfer_engine {
     uint32_t grant_size;
     struct list unread;  /* DATA of staged sends that is in no flow yet, since it is being read */
     struct list aborted; /* transfers of ended connections, whose data a device may still read */
+    struct pool cursor_pool;
 
     struct list regions[HAL_MAX_RAILS];
     struct pool region_pool;

@@ -3,7 +3,7 @@
 
 #include "ptl_ips/wire.h"
 
-enum { PACKET = 1408, DMA_PACKET = 8 * KIB };
+enum { PACKET = 1408, MORE = PACKET + HAL_SHORT_SAVING, DMA_PACKET = 8 * KIB };
 
 static void connect_adapters(struct rig *rig)
 {
@@ -16,10 +16,10 @@ static void flows__n_packets_take_n_psns(void **state)
     struct rig *rig = *state;
 
     rig_connect(rig);
-    rig_transfer(rig, 2 * PACKET + 1);
+    rig_transfer(rig, PACKET + MORE + 1);
     rig_run(rig, 50 * MICROSECOND);
     rig_transfer(rig, 0);
-    rig_assert_conversation(rig, "a EAGER 0; a EAGER 1; a EAGER 2; a TINY 3; a PROBE 4; b ACK 4");
+    rig_assert_conversation(rig, "a EAGER 0; a MORE 1; a MORE 2; a TINY 3; a PROBE 4; b ACK 4");
 }
 
 static void flows__pio_and_dma_have_psns_of_their_own(void **state)
@@ -42,7 +42,7 @@ static void flows__keep_within_the_receivers_credits(void **state)
     rig->specs[B].config.flow_credits = 2;
     rig_connect(rig);
     rig_transfer(rig, 4 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0; a EAGER 1!; b ACK 2; a EAGER 2; a EAGER 3!; b ACK 4");
+    rig_assert_conversation(rig, "a EAGER 0; a MORE 1!; b ACK 2; a MORE 2; a MORE 3!; b ACK 4");
 }
 
 static void flows__wait_for_room_in_the_device(void **state)
@@ -130,7 +130,7 @@ static void ack_interval__a_packet_out_of_sequence_carries_one_too(void **state)
     rig_send(rig, B, 2 * PACKET);
     rig_run(rig, 50 * MICROSECOND);
     assert_string_equal(rig_log(rig),
-                        "a TINY 0; b EAGER 0 lost; b EAGER 1; a NAK 0 buffered 1 lost");
+                        "a TINY 0; b EAGER 0 lost; b MORE 1; a NAK 0 buffered 1 lost");
     assert_true(rig_peer(rig, A)->ops->is_flushed(rig_peer(rig, A)));
 }
 
@@ -166,7 +166,7 @@ static void ack_coalescing__a_gap_that_closes_within_the_pass_draws_no_nak(void 
     rig_connect(rig);
     rig_script(rig, "a EAGER 0", FATE_LATE, 1);
     rig_transfer(rig, 2 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0 late; a EAGER 1; b ACK 2");
+    rig_assert_conversation(rig, "a EAGER 0 late; a MORE 1; b ACK 2");
 }
 
 static void nak_once__a_gap_draws_one_nak(void **state)
@@ -175,10 +175,10 @@ static void nak_once__a_gap_draws_one_nak(void **state)
 
     rig->specs[B].config.coalesce_acks = false;
     rig_connect(rig);
-    rig_lose_once(rig, "a EAGER 1");
+    rig_lose_once(rig, "a MORE 1");
     rig_transfer(rig, 5 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0; a EAGER 1 lost; a EAGER 2; a EAGER 3; a EAGER 4!; "
-                                 "b NAK 1 buffered 2; b ACK 1 buffered 2-4; a EAGER 1!; b ACK 5");
+    rig_assert_conversation(rig, "a EAGER 0; a MORE 1 lost; a MORE 2; a MORE 3; a MORE 4!; "
+                                 "b NAK 1 buffered 2; b ACK 1 buffered 2-4; a MORE 1!; b ACK 5");
 }
 
 static void nak_once__a_duplicate_is_dropped(void **state)
@@ -208,7 +208,7 @@ static void nak_once__a_nak_acknowledges_what_is_before_it(void **state)
     rig_transfer(rig, 2 * PACKET);
     rig_run(rig, 40 * MICROSECOND);
     assert_string_equal(rig_log(rig),
-                        "a EAGER 2 lost; a EAGER 3; b NAK 2 buffered 3; a EAGER 2! lost");
+                        "a EAGER 2 lost; a MORE 3; b NAK 2 buffered 3; a EAGER 2! lost");
     assert_null(send->handle);
 }
 
@@ -217,11 +217,10 @@ static void go_back_n__resends_all_from_the_gap_if_nothing_is_buffered(void **st
     struct rig *rig = *state;
 
     rig_connect(rig);
-    rig_script(rig, "a EAGER", FATE_NONE, 1);
-    rig_script(rig, "a EAGER", FATE_LOST, 3);
+    rig_script(rig, "a MORE", FATE_LOST, 3);
     rig_transfer(rig, 4 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0; a EAGER 1 lost; a EAGER 2 lost; a EAGER 3! lost; "
-                                 "a PROBE 4; b NAK 1; a EAGER 1; a EAGER 2; a EAGER 3!; b ACK 4");
+    rig_assert_conversation(rig, "a EAGER 0; a MORE 1 lost; a MORE 2 lost; a MORE 3! lost; "
+                                 "a PROBE 4; b NAK 1; a MORE 1; a MORE 2; a MORE 3!; b ACK 4");
     assert_int_equal(rig_counters(rig, A)->packets_resent, 3);
 }
 
@@ -231,11 +230,10 @@ static void selective_resend__skips_what_the_receiver_holds(void **state)
 
     rig_connect(rig);
     rig_lose_once(rig, "a EAGER 0");
-    rig_lose_once(rig, "a EAGER 3");
+    rig_lose_once(rig, "a MORE 3");
     rig_transfer(rig, 5 * PACKET);
-    rig_assert_conversation(rig,
-                            "a EAGER 0 lost; a EAGER 1; a EAGER 2; a EAGER 3 lost; a EAGER 4!; "
-                            "b NAK 0 buffered 1-2,4; a EAGER 0!; a EAGER 3!; b ACK 5");
+    rig_assert_conversation(rig, "a EAGER 0 lost; a MORE 1; a MORE 2; a MORE 3 lost; a MORE 4!; "
+                                 "b NAK 0 buffered 1-2,4; a EAGER 0!; a MORE 3!; b ACK 5");
 }
 
 static void selective_resend__a_repeated_nak_resends_nothing(void **state)
@@ -247,7 +245,7 @@ static void selective_resend__a_repeated_nak_resends_nothing(void **state)
     rig_script(rig, "b NAK", FATE_DOUBLED, 1);
     rig_transfer(rig, 2 * PACKET);
     rig_assert_conversation(
-        rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 buffered 1 doubled; a EAGER 0!; b ACK 2");
+        rig, "a EAGER 0 lost; a MORE 1; b NAK 0 buffered 1 doubled; a EAGER 0!; b ACK 2");
 }
 
 static void claim_to_have_seen_more(struct packet *report)
@@ -264,7 +262,7 @@ static void selective_resend__a_report_of_more_than_was_sent_is_ignored(void **s
     rig_lose_once(rig, "a EAGER 0");
     rig_edit_once(rig, "b NAK", claim_to_have_seen_more);
     rig_transfer(rig, 2 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 buffered 1; a PROBE 2; "
+    rig_assert_conversation(rig, "a EAGER 0 lost; a MORE 1; b NAK 0 buffered 1; a PROBE 2; "
                                  "b NAK 0 buffered 1; a EAGER 0!; b ACK 2");
 }
 
@@ -286,7 +284,7 @@ static void probes__repair_a_lost_nak(void **state)
     rig_lose_once(rig, "a EAGER 0");
     rig_lose_once(rig, "b NAK");
     rig_transfer(rig, 2 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 buffered 1 lost; "
+    rig_assert_conversation(rig, "a EAGER 0 lost; a MORE 1; b NAK 0 buffered 1 lost; "
                                  "a PROBE 2; b NAK 0 buffered 1; a EAGER 0!; b ACK 2");
 }
 
@@ -297,7 +295,7 @@ static void probes__repair_a_lost_resend(void **state)
     rig_connect(rig);
     rig_script(rig, "a EAGER 0", FATE_LOST, 2);
     rig_transfer(rig, 2 * PACKET);
-    rig_assert_conversation(rig, "a EAGER 0 lost; a EAGER 1; b NAK 0 buffered 1; a EAGER 0! lost; "
+    rig_assert_conversation(rig, "a EAGER 0 lost; a MORE 1; b NAK 0 buffered 1; a EAGER 0! lost; "
                                  "a PROBE 2; b NAK 0 buffered 1; a EAGER 0!; b ACK 2");
 }
 
@@ -410,7 +408,7 @@ static void bundling__cuts_messages_wherever_a_packet_ends(void **state)
     rig_connect(rig);
     for (unsigned i = 0; i < 5; i++)
         rig_transfer(rig, 1000);
-    rig_assert_conversation(rig, "a EAGER 0; a EAGER 1; a EAGER 2; a EAGER 3!; b ACK 4");
+    rig_assert_conversation(rig, "a EAGER 0; a EAGER 1; a MORE 2; a MORE 3!; b ACK 4");
 }
 
 RIG_GROUP("flows", RIG_TEST(flows__n_packets_take_n_psns),

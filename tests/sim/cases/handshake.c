@@ -429,7 +429,7 @@ static void deferred_credits__are_forgotten_on_disconnect(void **state)
     rig_connect(rig);
     rig_transfer(rig, 3 * 1408);
     rig_run_until_idle(rig);
-    assert_string_equal(rig_log(rig), "a EAGER 0; a EAGER 1!; b ACK 2; a EAGER 2!; b ACK 3");
+    assert_string_equal(rig_log(rig), "a EAGER 0; a MORE 1!; b ACK 2; a MORE 2!; b ACK 3");
 }
 
 RIG_GROUP("handshake", RIG_TEST(handshake__takes_two_round_trips),

@@ -25,7 +25,7 @@ static void rendezvous__moves_no_data_before_the_match(void **state)
     assert_non_null(send->handle);
     rig_receive(rig, B, 2 * PACKET);
     rig_assert_conversation(rig,
-                            "b GRANT 0; a DATA/1 0; a DATA/1 1!; b ACK/1 2; b PROBE 1; a ACK 1");
+                            "b GRANT 0; a DATA/1 0; a MORE/1 1!; b ACK/1 2; b PROBE 1; a ACK 1");
 }
 
 static void rendezvous__survives_the_loss_of_each_step(void **state)
@@ -77,9 +77,10 @@ static void rendezvous__sends_no_more_than_the_receive_queue_holds(void **state)
     rig->specs[A].personality.caps.first_window = MIB;
     rig_connect(rig);
     rig_script(rig, "a DATA", FATE_LOST, RIG_ALWAYS);
+    rig_script(rig, "a MORE", FATE_LOST, RIG_ALWAYS);
     rig_transfer(rig, MIB);
     rig_run(rig, 190 * MICROSECOND);
-    assert_int_equal(rig_count(rig, "a DATA/1"), queue / PACKET);
+    assert_int_equal(rig_count(rig, "a DATA/1") + rig_count(rig, "a MORE/1"), queue / PACKET);
     rig_end_script(rig);
     rig_run_until_idle(rig);
     rig_assert_delivered(rig);

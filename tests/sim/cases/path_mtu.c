@@ -22,6 +22,15 @@ static uint32_t mtu_of(struct rig *rig, enum side side)
     return ips_peer_mtu(rig_peer(rig, side));
 }
 
+static void run_until_mtu(struct rig *rig, uint32_t mtu)
+{
+    uint64_t end = rig->world.now + 3 * SECOND;
+
+    while (mtu_of(rig, A) != mtu && rig->world.now < end)
+        rig_run(rig, 100 * MICROSECOND);
+    assert_int_equal(mtu_of(rig, A), mtu);
+}
+
 static void narrowing__is_followed_and_undone(void **state)
 {
     static const uint32_t limits[][2] = {
@@ -56,14 +65,16 @@ static void narrowing__draws_few_resends(void **state)
 
     rig->nodes[A].devices[0]->personality.bytes_per_us = 1250;
     stream_start(links, A, mixed, 4);
-    rig_run(rig, 20 * MILLISECOND);
-    links->rails[0].mtu = ETHERNET;
-    uint64_t before = links->rails[0].bytes_from[A], start = rig->world.now;
+    for (uint64_t phase = 0; phase < 6; phase++) {
+        rig_run(rig, 20 * MILLISECOND + phase * 50 * MICROSECOND);
+        links->rails[0].mtu = ETHERNET;
+        uint64_t before = links->rails[0].bytes_from[A];
 
-    while (mtu_of(rig, A) == JUMBO && rig->world.now < start + 3 * SECOND)
-        rig_run(rig, 100 * MICROSECOND);
-    assert_int_equal(mtu_of(rig, A), ETHERNET);
-    assert_in_range(links->rails[0].bytes_from[A] - before, 0, 2 * MIB);
+        run_until_mtu(rig, ETHERNET);
+        assert_in_range(links->rails[0].bytes_from[A] - before, 0, 2 * MIB);
+        links->rails[0].mtu = UINT32_MAX;
+        run_until_mtu(rig, JUMBO);
+    }
     streams_finish(links);
 }
 

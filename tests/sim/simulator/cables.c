@@ -50,7 +50,7 @@ static const struct cable *cable_at(struct run *run, uint64_t locator)
 
 static bool is_too_narrow(const struct cable *cable, const struct packet *packet, uint64_t now)
 {
-    return now < cable->narrow_until && packet->length > cable->narrow_mtu;
+    return now < cable->narrow_until && packet_width(packet) > cable->narrow_mtu;
 }
 
 enum fault cables_fault(struct run *run, const struct packet *packet)

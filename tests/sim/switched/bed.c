@@ -36,7 +36,9 @@ static struct personality personality_for(uint32_t adapter_mbit, uint32_t socket
 
 uint64_t message_wire_bytes(uint32_t length)
 {
-    return length + MAX(1, ALIGN_UP(length, MTU) / MTU) * (FRAME_OVERHEAD + HEADER);
+    uint32_t more = length <= MTU ? 0 : (length - MTU - 1) / (MTU + HAL_SHORT_SAVING) + 1;
+
+    return length + (1 + more) * (FRAME_OVERHEAD + HEADER) - more * HAL_SHORT_SAVING;
 }
 
 const uint8_t *message_data(void)

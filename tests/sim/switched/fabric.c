@@ -50,7 +50,7 @@ static void reach_switch(struct event *event)
 {
     struct packet *packet = container_of(event, struct packet, arrival);
     struct fabric *fabric = container_of(packet->world, struct fabric, world);
-    uint32_t bytes = FRAME_OVERHEAD + sizeof(packet->header) + packet->length;
+    uint32_t bytes = FRAME_OVERHEAD + packet_wire_bytes(packet);
     uint64_t delay = fabric_forward(fabric, packet->to >> 16, bytes, &packet->congested);
 
     list_remove(&packet->link);

@@ -28,6 +28,7 @@ struct personality personality_udp(void)
                   .has_costly_sends = true,
                   .has_bounces = true,
                   .has_firewalls = true,
+                  .has_short_headers = true,
                   .has_unknown_path = true },
         .padding = 8,
         .bytes_per_us = 1250,

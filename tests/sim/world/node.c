@@ -201,4 +201,6 @@ void node_check_idle(const struct node *node)
         world_fail("%c is idle, but has %zu sends, %zu regions, %lu bytes queued and %u senders",
                    node->spec.name, sends, regions, ips->xfer.flow.queued_bytes,
                    ips->xfer.flow.sender_count);
+    if (pool_count_used(&ips->xfer.cursor_pool))
+        world_fail("%c is idle, but in the middle of a DATA", node->spec.name);
 }

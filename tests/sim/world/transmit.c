@@ -42,6 +42,14 @@ static struct packet *build(struct device *device, uint64_t route, const struct 
         packet->header.sender = (uint32_t)device->world->now;
         packet->header.kdeth = (header->kdeth & KDETH_SOFTWARE) | UINT32_C(1) << 30;
     }
+    packet->is_short = header->opcode == HAL_OPCODE_MORE;
+    if (packet->is_short) {
+        struct hal_short_header shortened = header_shorten(header);
+
+        if (!device->hal.caps.has_short_headers)
+            world_fail("a MORE, on a device without short headers");
+        packet->header = header_expand(&shortened);
+    }
     if (length)
         memcpy(packet->payload, payload, length);
     memset(packet->payload + length, 0, packet->length - length);
@@ -51,7 +59,7 @@ static struct packet *build(struct device *device, uint64_t route, const struct 
 static void put_on_link(struct device *device, struct packet *packet)
 {
     struct world *world = device->world;
-    uint64_t bytes = sizeof(packet->header) + packet->length;
+    uint64_t bytes = packet_wire_bytes(packet);
 
     device->link_free_at = MAX(device->link_free_at, world->now) +
                            bytes * MICROSECOND / device->personality.bytes_per_us + 1;
@@ -88,9 +96,10 @@ static bool device_send(struct hal *hal, uint64_t route, const struct hal_header
                         const void *payload, uint32_t length)
 {
     struct device *device = device_of(hal);
+    uint32_t gain = header->opcode == HAL_OPCODE_MORE ? HAL_SHORT_SAVING : 0;
     bool is_padded_hello = hal->caps.has_unknown_path && length <= hal->caps.mtu;
 
-    if (length > hal->caps.short_mtu && !is_padded_hello)
+    if (length > hal->caps.short_mtu + gain && !is_padded_hello)
         world_fail("send() of %u bytes, above short_mtu", length);
     if (!has_room(device))
         return false;
@@ -152,16 +161,20 @@ void transmit_abort_dma(struct device *device)
 static struct packet *cut(struct device *device, uint64_t route, const struct hal_bulk *bulk,
                           uint32_t at, uint32_t length, uint32_t psn)
 {
-    struct packet *packet =
-        build(device, route, bulk->header, at ? bulk->data + at : bulk->data, length);
+    struct hal_header header = *bulk->header;
     uint32_t psn_mask = (UINT32_C(1) << device->hal.caps.psn_bits) - 1;
     bool is_last = at + length == bulk->length;
     bool asks_unasked = at && device->hal.caps.has_dma;
 
-    packet->is_bulk = true;
-    header_set_psn(&packet->header, psn & psn_mask,
+    header_set_psn(&header, psn & psn_mask,
                    is_last && (header_wants_ack(bulk->header) || asks_unasked));
-    packet->header.word[HAL_OFFSET_WORD] += at;
+    header.word[HAL_OFFSET_WORD] += at;
+    if (at && bulk->gain)
+        header.opcode = HAL_OPCODE_MORE;
+    struct packet *packet =
+        build(device, route, &header, at ? bulk->data + at : bulk->data, length);
+
+    packet->is_bulk = true;
     return packet;
 }
 
@@ -178,13 +191,13 @@ static bool device_send_bulk(struct hal *hal, uint64_t route, const struct hal_b
     struct list packets;
 
     check_fragment(bulk, &hal->caps, hal->caps.mtu);
-    if (bulk->length > hal->caps.burst)
+    if (bulk->length > hal->caps.burst + hal->caps.burst / bulk->fragment * bulk->gain)
         world_fail("send_bulk() of %u bytes, above the burst", bulk->length);
     if (hal->caps.has_dma ? !has_dma_slot(device) : !has_room(device))
         return false;
     list_init(&packets);
     do {
-        uint32_t length = MIN(bulk->fragment, bulk->length - at);
+        uint32_t length = hal_bulk_payload(bulk, at);
 
         list_append(&packets, &cut(device, route, bulk, at, length, psn++)->link);
         at += length;

@@ -44,6 +44,10 @@ void world_run(struct world *world, uint64_t duration)
 
 void world_bounce(struct world *world, struct packet *packet)
 {
+    if (packet->is_short) {
+        free(packet);
+        return;
+    }
     packet->to = packet->from;
     packet->status = HAL_BOUNCED;
     packet->bounces = false;
@@ -67,7 +71,7 @@ static void arrive(struct event *event)
 
 void world_carry(struct world *world, struct packet *packet, uint64_t delay)
 {
-    if (packet->length > world->path_mtu) {
+    if (packet_width(packet) > world->path_mtu) {
         free(packet);
         return;
     }

@@ -26,6 +26,7 @@ struct packet {
     bool congested; /* FECN */
     bool bounces;   /* if nothing is at `to` */
     bool is_bulk;
+    bool is_short; /* its header is */
 
     bool is_expected, may_suppress;
     uint32_t flow, tid, tid_offset;
@@ -74,6 +75,17 @@ void event_set(struct world *world, struct event *event, uint64_t due);
 /* Zeroed but for the payload.  free() frees it. */
 struct packet *packet_create(uint32_t length);
 struct packet *packet_copy(const struct packet *packet);
+
+/* The payload that a packet as long as this one has under a whole header, as an MTU counts. */
+static inline int64_t packet_width(const struct packet *packet)
+{
+    return (int64_t)packet->length - (packet->is_short ? HAL_SHORT_SAVING : 0);
+}
+
+static inline uint32_t packet_wire_bytes(const struct packet *packet)
+{
+    return sizeof(packet->header) + packet_width(packet);
+}
 
 static inline struct packet *packet_at(struct list *link)
 {
