@@ -41,13 +41,14 @@ static void note_least(struct delay *delay, uint32_t round_trip, uint64_t now)
 }
 
 /* In company a drain often fails, as another sender starts a message or ends its pause early.  So
- * any short queue since the last drain speaks against other traffic.  In an exchange, where the
- * senders meet different queues, it also takes several drains to show any. */
+ * any short queue since the last drain speaks against other traffic, and what they can send within
+ * the drain's margin does not count.  In an exchange, where the senders meet different queues, it
+ * also takes several drains to show any. */
 static void weigh_others(struct delay *delay)
 {
     bool has_company = delay->company != COMPANY_NONE;
     uint32_t emptied = has_company ? delay->lowest : delay->emptied;
-    uint32_t left = emptied - MIN(emptied, delay_target(delay));
+    uint32_t left = emptied - MIN(emptied, delay_target(delay) + (has_company ? DRAIN_MARGIN : 0));
     float change = MIN((float)left / (float)(delay->drained + 1), 1) - delay->others_part;
 
     if (delay->is_measured || (has_company && change < 0))
