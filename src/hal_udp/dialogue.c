@@ -51,6 +51,12 @@ static void note_result(struct dialogue *dialogue)
                                      : MIN(2 * dialogue->turns_to_connect, MOST_TURNS_TO_CONNECT);
 }
 
+static void close_socket(struct dialogue *dialogue)
+{
+    fd_close(dialogue->fd);
+    dialogue->fd = -1;
+}
+
 static bool open_socket(struct udp *udp)
 {
     struct dialogue *dialogue = &udp->dialogue;
@@ -68,8 +74,7 @@ static bool open_socket(struct udp *udp)
     if (dialogue->fd >= 0 && bind_beside_main(udp, dialogue->fd, dialogue->route) &&
         connect_to(udp, dialogue->fd, peer))
         return true;
-    fd_close(dialogue->fd);
-    dialogue->fd = -1;
+    close_socket(dialogue);
     return false;
 }
 
@@ -94,10 +99,8 @@ static COLD void disconnect_dialogue(struct udp *udp)
     nobody.port = SILENT_PORT;
     dialogue->is_connected = false;
     note_result(dialogue);
-    if (connect_to(udp, dialogue->fd, nobody))
-        return;
-    fd_close(dialogue->fd);
-    dialogue->fd = -1;
+    if (!connect_to(udp, dialogue->fd, nobody))
+        close_socket(dialogue);
 }
 
 void dialogue_end(struct udp *udp)
@@ -155,12 +158,10 @@ bool dialogue_read(struct udp *udp)
         first->msg_hdr.msg_controllen = 0;
         return true;
     }
-    if (unlikely(errno != EAGAIN)) {
+    if (unlikely(errno != EAGAIN))
         dialogue_end(udp);
-    } else if (unlikely(!dialogue->is_connected)) {
-        fd_close(dialogue->fd);
-        dialogue->fd = -1;
-    }
+    else if (unlikely(!dialogue->is_connected))
+        close_socket(dialogue);
     return false;
 }
 

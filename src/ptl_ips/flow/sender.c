@@ -296,6 +296,11 @@ static struct timed_packet *find_timed(struct flow *flow, uint32_t psn)
     return NULL;
 }
 
+static bool has_timing(const struct hal_packet *report)
+{
+    return report->header->kdeth & BIT_TIMED && report->arrived;
+}
+
 /* The network's part of a round trip is what is left without the time for which the packet waited
  * at the peer, and the report here.  It is 0 if the times make no sense, as after a step of a
  * clock. */
@@ -316,11 +321,18 @@ static float mean_rate(struct flow *flow, const struct hal_header *report)
     return payload * (float)full_packet(flow) / (float)(flow->fragment + flow_gain(flow)) / SECOND;
 }
 
-static uint64_t probe_sent_at(const struct flow_conn *conn, const struct hal_header *answer)
-{
-    uint32_t age = path_microseconds(conn->path.engine) - answer->word[WORD_TIME];
+struct timed_probe {
+    uint64_t sent_at;
+    uint32_t round_trip; /* as network_part() gives it */
+};
 
-    return (flow_conn_now(conn) / MICROSECOND - age) * MICROSECOND;
+static struct timed_probe time_probe(struct flow_conn *conn, const struct hal_packet *answer)
+{
+    uint64_t wall = path_read_clock(conn->path.engine), now = flow_conn_now(conn);
+    uint32_t age = path_microseconds(conn->path.engine) - answer->header->word[WORD_TIME];
+    uint64_t sent_at = (now / MICROSECOND - age) * MICROSECOND;
+
+    return (struct timed_probe){ sent_at, network_part(answer, now - sent_at, wall) };
 }
 
 /* Bulk data that begins in company may never find the path empty, as lone packets mostly do. */
@@ -328,12 +340,9 @@ void flow_time_idle_path(struct flow *flow, const struct hal_packet *answer)
 {
     struct flow_conn *conn = flow_conn_of(flow);
 
-    if (flow_lane(flow) || !(answer->header->kdeth & BIT_TIMED) || !answer->arrived)
+    if (flow_lane(flow) || !has_timing(answer))
         return;
-    uint64_t wall = path_read_clock(conn->path.engine);
-    uint32_t round_trip =
-        network_part(answer, flow_conn_now(conn) - probe_sent_at(conn, answer->header), wall);
-    uint32_t least = conn->least_round_trip;
+    uint32_t round_trip = time_probe(conn, answer).round_trip, least = conn->least_round_trip;
 
     /* It rises too, but slowly, in case the route has become longer. */
     if (round_trip)
@@ -341,20 +350,21 @@ void flow_time_idle_path(struct flow *flow, const struct hal_packet *answer)
             least && least < round_trip ? least + (round_trip - least) / 8 : round_trip;
 }
 
-static void take_timing(struct flow *flow, const struct hal_packet *report)
+static void take_timed_probe(struct flow *flow, const struct hal_packet *answer)
+{
+    struct flow_conn *conn = flow_conn_of(flow);
+    struct timed_probe probe = time_probe(conn, answer);
+
+    if (probe.round_trip)
+        delay_sample_probe(&flow_congestion(flow)->delay, probe.round_trip, probe.sent_at,
+                           flow_conn_now(conn));
+}
+
+static void take_timed_packet(struct flow *flow, const struct hal_packet *report)
 {
     const struct hal_header *header = report->header;
     struct flow_conn *conn = flow_conn_of(flow);
     uint64_t wall = path_read_clock(conn->path.engine), now = flow_conn_now(conn);
-
-    if (header->kdeth & BIT_ANSWER) {
-        uint64_t sent_at = probe_sent_at(conn, header);
-        uint32_t round_trip = network_part(report, now - sent_at, wall);
-
-        if (round_trip)
-            delay_sample_probe(&flow_congestion(flow)->delay, round_trip, sent_at, now);
-        return;
-    }
     struct timed_packet *timed = find_timed(flow, header->word[WORD_TIMED_PSN]);
     uint64_t total = timed ? now - timed->sent_at : 0;
     uint32_t round_trip = network_part(report, total, wall);
@@ -404,8 +414,10 @@ void sender_take_report(struct flow *flow, const struct hal_packet *report)
         state->granted = granted;
     if (unlikely(header->kdeth & BIT_DUPLICATE))
         take_duplicate(flow);
-    if (header->kdeth & BIT_TIMED && report->arrived)
-        take_timing(flow, report);
+    if (has_timing(report) && header->kdeth & BIT_ANSWER)
+        take_timed_probe(flow, report);
+    else if (has_timing(report))
+        take_timed_packet(flow, report);
     if (flow_conn_has_unsent(conn))
         flow_conn_mark_ready(conn);
 }
