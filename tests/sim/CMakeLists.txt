@@ -29,12 +29,10 @@ add_world_program(simulator simulator/cables.c simulator/faults.c simulator/ledg
   simulator/main.c simulator/meddler.c simulator/run.c simulator/scenario.c
   simulator/workload.c)
 add_test(NAME simulator COMMAND simulator 0 1000)
-add_test(NAME simulator-slow-pace COMMAND simulator 41081 1) # one sample is far too long
 add_test(NAME simulator-replay COMMAND Python3::Interpreter
   ${CMAKE_CURRENT_SOURCE_DIR}/test_replay.py $<TARGET_FILE:simulator>)
 add_test(NAME simulator-long COMMAND simulator 1000 20000)
-set_tests_properties(simulator simulator-slow-pace simulator-replay simulator-long
-  PROPERTIES TIMEOUT 1800)
+set_tests_properties(simulator simulator-replay simulator-long PROPERTIES TIMEOUT 1800)
 add_test(NAME simulator-sealed COMMAND simulator --sealed 0 300)
 add_test(NAME simulator-sealed-long COMMAND simulator --sealed 300 10000)
 set_tests_properties(simulator-sealed simulator-sealed-long PROPERTIES TIMEOUT 1800)
@@ -48,10 +46,14 @@ target_link_libraries(switched PRIVATE m)
 add_test(NAME switched COMMAND switched)
 add_test(NAME switched-long COMMAND switched --long)
 # Between the grid's points: a flow's own bursts, or a late packet, must not end its quick start;
-# nor may the floors of separate jobs keep a queue overflowing.
+# nor may the floors of separate jobs keep a queue overflowing, senders take each other for TCP, or a
+# latecomer take TCP's queue for the path.
 add_test(NAME switched-bursts COMMAND switched --rate 50 --queue 100 --rtt 16 alone)
 add_test(NAME switched-late-packet COMMAND switched --rate 170 --queue 100 --rtt 16 reordering)
 add_test(NAME switched-floors COMMAND switched --rate 140 --queue 128 --rtt 14 own_flows)
-set_tests_properties(switched-bursts switched-late-packet switched-floors PROPERTIES TIMEOUT 300)
+add_test(NAME switched-company COMMAND switched --rate 50 --queue 48 --rtt 2 own_flows)
+add_test(NAME switched-latecomer COMMAND switched --rate 60 --queue 512 --rtt 16 beside_tcp)
+set_tests_properties(switched-bursts switched-late-packet switched-floors switched-company
+  switched-latecomer PROPERTIES TIMEOUT 300)
 set_tests_properties(switched switched-long PROPERTIES TIMEOUT 1800)
 set_tests_properties(switched-long PROPERTIES LABELS long)

@@ -44,28 +44,33 @@ static void note_least(struct delay *delay, uint32_t round_trip, uint64_t now)
  * any short queue since the last drain speaks against other traffic, and what they can send within
  * the drain's margin does not count.  In an exchange, where the senders meet different queues, it
  * also takes several drains to show any. */
-static void weigh_others(struct delay *delay)
+static void weigh_others(struct delay *delay, bool may_hide_queue)
 {
     bool has_company = delay->company != COMPANY_NONE;
     uint32_t emptied = has_company ? delay->lowest : delay->emptied;
     uint32_t left = emptied - MIN(emptied, delay_target(delay) + (has_company ? DRAIN_MARGIN : 0));
     float change = MIN((float)left / (float)(delay->drained + 1), 1) - delay->others_part;
 
-    if (delay->is_measured || (has_company && change < 0))
+    if (change < 0 ? (delay->is_measured || has_company) && !may_hide_queue : delay->is_measured)
         delay->others_part +=
             change / (delay->company == COMPANY_EXCHANGE && change > 0 ? 4.0F : 2.0F);
     delay->lowest = UINT32_MAX;
 }
 
 /* The first packets after a drain have had their say too, since its probe may have met
- * those of a sender that ended the drain sooner. */
+ * those of a sender that ended the drain sooner.  If the least round trip still falls after the
+ * first drain, then other traffic's queue is a part of it, and only seems to be gone. */
 static void judge_drain(struct delay *delay)
 {
+    bool may_hide_queue = delay->drains && delay_target(delay) < delay->judged_least / 32 * 31;
+
+    delay->judged_least = delay_least(delay);
+    delay->has_left_queue = may_hide_queue || delay->emptied > delay_target(delay);
     delay->before_drain = delay->drained + delay_least(delay);
     delay->own_part = delay->is_measured && delay->before_drain < LONGEST_DRAIN
                           ? 1 - MIN((float)delay->emptied / (float)delay->before_drain, 1)
                           : 1;
-    weigh_others(delay);
+    weigh_others(delay, may_hide_queue);
     delay->is_measured = false;
     delay->drains += delay->drain_end != 0;
 }

@@ -23,6 +23,7 @@ struct delay {
     uint32_t smoothed;
     uint32_t least[2]; /* in this half minute and the one before */
     uint32_t base;
+    uint32_t judged_least; /* the least round trip as the last drain was judged */
     uint32_t emptied;      /* the least round trip since the last drain's probe */
     uint32_t lowest;       /* the least since the last drain was judged */
     uint32_t drains;       /* that have been judged */
@@ -39,7 +40,8 @@ struct delay {
     uint64_t drain_end;   /* of the last that has begun */
     uint64_t probe_due;   /* at which that is to be measured, or NEVER once it has been asked */
     uint64_t probed_at;
-    bool is_measured; /* that probe has been answered, and the drain is yet to be judged */
+    bool has_left_queue; /* there was still a queue at the end of the last drain */
+    bool is_measured;    /* that probe has been answered, and the drain is yet to be judged */
 };
 
 void delay_init(struct delay *delay);

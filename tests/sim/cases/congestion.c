@@ -1,5 +1,8 @@
-/* FECN and BECN, and paths. */
+/* FECN and BECN, pacing, and paths. */
 #include "cases/tid.h"
+
+#include "ptl_ips/flow/sender.h"
+#include "ptl_ips/transfer/xfer.h"
 
 enum { PACKET = HAL_PAGE, FIRST_WINDOW = 64, PATHS = 4 };
 
@@ -141,6 +144,24 @@ static void assert_round_robin(struct rig *rig, const char *pattern)
         assert_int_equal(rig_packet(rig, pattern, i)->path, (first + i / 4) % PATHS);
 }
 
+/* Probes acknowledge each slow packet before the next, so none need ask for a report. */
+static void pacing__recovers_from_a_round_trip_that_was_far_too_long(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_connect(rig);
+    transfer(rig, 20 * KIB);
+    struct xfer_conn *conn = rig_peer(rig, A)->link;
+
+    flow_congestion(conn->flow.flows)->delay.smoothed = 500 * MILLISECOND;
+    uint64_t start = rig->world.now;
+    struct rig_request *receive = rig_transfer(rig, 60 * KIB);
+
+    rig_run_until_idle(rig);
+    rig_assert_delivered(rig);
+    assert_in_range(receive->completed - start, 0, 200 * MILLISECOND);
+}
+
 static void paths__regions_take_them_in_turn(void **state)
 {
     struct rig *rig = rig_with_paths(state);
@@ -185,6 +206,7 @@ RIG_GROUP("congestion", RIG_TEST(congestion__fecn_draws_a_becn),
           RIG_TEST(congestion__a_gap_slows_the_flow_without_a_becn),
           RIG_TEST(congestion__a_gap_that_outgrows_its_nak_draws_one_becn),
           RIG_TEST(congestion__fecn_in_a_region_halves_those_in_flight),
+          RIG_TEST(pacing__recovers_from_a_round_trip_that_was_far_too_long),
           RIG_TEST(paths__regions_take_them_in_turn),
           RIG_TEST(paths__a_bulk_flow_moves_on_only_when_it_is_empty),
           RIG_TEST(paths__control_packets_keep_to_the_base))

@@ -10,26 +10,13 @@ struct outcome {
 };
 
 /* The ideal is a round trip for the grant and one for the data, and the time that a port takes for
- * one node's messages.  With @is_greeted rounds of short messages go first, as a barrier would.
- */
-static struct outcome run_rounds(struct bed *bed, enum round_kind kind, uint32_t length,
-                                 unsigned count, bool is_greeted)
+ * one node's messages. */
+static struct outcome time_rounds(struct bed *bed, enum round_kind kind, uint32_t length,
+                                  unsigned count)
 {
     const struct fabric_spec *network = &bed->fabric.spec;
     uint64_t ideal = 2 * network->round_trip +
                      fabric_time_for(network, (bed->count - 1) * message_wire_bytes(length));
-
-    if (kind == ROUND_GATHER)
-        bed_connect_root(bed);
-    else
-        bed_connect_all(bed);
-    bed_start(bed);
-    if (is_greeted) {
-        struct samples greeting = rounds_run(
-            bed, &(struct rounds){ .kind = kind, .nodes = bed->count, .length = 8, .count = 3 });
-
-        samples_free(&greeting);
-    }
     struct samples times = rounds_run(
         bed,
         &(struct rounds){ .kind = kind, .nodes = bed->count, .length = length, .count = count });
@@ -38,6 +25,17 @@ static struct outcome run_rounds(struct bed *bed, enum round_kind kind, uint32_t
 
     samples_free(&times);
     return outcome;
+}
+
+static struct outcome run_rounds(struct bed *bed, enum round_kind kind, uint32_t length,
+                                 unsigned count)
+{
+    if (kind == ROUND_GATHER)
+        bed_connect_root(bed);
+    else
+        bed_connect_all(bed);
+    bed_start(bed);
+    return time_rounds(bed, kind, length, count);
 }
 
 static void report_figure(const struct point *point, const struct bed *bed, struct outcome outcome,
@@ -54,19 +52,23 @@ void case_incast_drops(const struct point *point)
     const struct port_counts *root = &bed->fabric.counts[ROOT_HOST];
 
     bed_add_hosts(bed, 9);
-    struct outcome outcome = run_rounds(bed, ROUND_GATHER, MIB, 6, false);
+    struct outcome outcome = run_rounds(bed, ROUND_GATHER, MIB, 6);
 
     report_figure(point, bed, outcome, "dropped%",
                   100.0 * (double)root->drops / (double)root->frames, 0.5);
     bed_close(bed);
 }
 
+/* With @is_greeted, rounds of short messages go first, as a barrier would. */
 static void gather_worst(const struct point *point, bool is_greeted)
 {
     struct bed *bed = bed_open(&point->network);
 
     bed_add_hosts(bed, 9);
-    struct outcome outcome = run_rounds(bed, ROUND_GATHER, 64 * KIB, 50, is_greeted);
+    if (is_greeted)
+        run_rounds(bed, ROUND_GATHER, 8, 3);
+    struct outcome outcome = is_greeted ? time_rounds(bed, ROUND_GATHER, 64 * KIB, 50)
+                                        : run_rounds(bed, ROUND_GATHER, 64 * KIB, 50);
     bool is_deep = point->network.queue >= 256 * KIB;
 
     /* A shallow queue loses most of the first windows, or fewer if a known round trip paces them.
@@ -92,7 +94,7 @@ static void exchange(const struct point *point, bool is_adapter_slow)
     if (is_adapter_slow)
         bed->adapter_mbit = point->network.mbit;
     bed_add_hosts(bed, 8);
-    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 9, false);
+    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 9);
 
     report_figure(point, bed, outcome, is_adapter_slow ? "slow_adapters_of_ideal" : "of_ideal",
                   outcome.median / outcome.ideal, 1.3);
@@ -112,7 +114,7 @@ void case_all_to_all_beside_tcp(const struct point *point)
 
     bed_add_hosts(bed, 8);
     struct tcp *tcp = tcp_open(&bed->fabric, TCP_HOST, ROOT_HOST, bed->adapter_mbit);
-    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 15, false);
+    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 15);
 
     report_figure(point, bed, outcome, "of_ideal", outcome.median / outcome.ideal, 6);
     tcp_close(tcp);
@@ -132,7 +134,7 @@ void case_many_ranks(const struct point *point)
         spec.wake_delay = (10 + 5 * i) * MICROSECOND;
         bed_add(bed, &spec);
     }
-    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 32 * KIB, 3, false);
+    struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 32 * KIB, 3);
 
     report_figure(point, bed, outcome, "resent%",
                   100.0 * (double)bed_resent(bed) / (double)bed_sent(bed), 2);
@@ -144,7 +146,7 @@ void case_incast_1000(const struct point *point)
     struct bed *bed = bed_open(&point->network);
 
     bed_add_hosts(bed, 1001);
-    struct outcome outcome = run_rounds(bed, ROUND_GATHER, 256 * KIB, 2, false);
+    struct outcome outcome = run_rounds(bed, ROUND_GATHER, 256 * KIB, 2);
 
     report_figure(point, bed, outcome, "worst_of_ideal", outcome.worst / outcome.ideal, 1.25);
     bed_close(bed);

@@ -95,9 +95,9 @@ static struct node *add_receiver(struct bed *bed)
 
 /* Flows with no receiver in common cannot count each other, and eight overflow the shortest queues.
  * The losses then fall on them by chance, which takes longer to even out. */
-static double least_evenness(const struct fabric_spec *network, bool are_pairs, uint64_t duration)
+static double least_evenness(const struct fabric_spec *network, unsigned pairs, uint64_t duration)
 {
-    if (!are_pairs || network->queue > 64 * KIB || duration > MEASURED)
+    if (pairs < MOST_FLOWS || network->queue > 64 * KIB || duration > MEASURED)
         return 0.7;
     return 0.55;
 }
@@ -117,7 +117,7 @@ static void report_shares(const struct point *point, const struct bed *bed, bool
         total += mbit;
         text_add(&text, "%s%.1f", i ? "," : "", mbit);
     }
-    double bound = least_evenness(&point->network, are_pairs, duration);
+    double bound = least_evenness(&point->network, are_pairs ? flows : 0, duration);
 
     report(point, bed, least / greatest >= bound,
            "%u_%s least/greatest=%.2f (>=%g) total=%.1f each=%s", flows,
