@@ -138,6 +138,22 @@ static void congestion_room__saves_up_four_packets_in_an_exchange(void **state)
     assert_int_equal(congestion_room(&congestion, 0, now).paced, PACKET);
 }
 
+static void congestion_room__lets_one_of_several_go_with_nothing_in_flight(void **state)
+{
+    struct congestion congestion = timed_path(2 * PACKET, 20 * MILLISECOND);
+
+    (void)state;
+    congestion_delivered(&congestion, PACKET, 0);
+    congestion_sent(&congestion, PACKET, START);
+    assert_int_equal(congestion_room(&congestion, 0, START).paced, 0);
+    congestion_count_senders(&congestion, 8);
+    assert_int_equal(congestion_room(&congestion, PACKET, START).paced, 0);
+    assert_int_equal(congestion_room(&congestion, 0, START).paced, PACKET);
+    congestion_sent(&congestion, PACKET, START);
+    congestion.bounds.capacity = 2 * PACKET; /* the queue has overflowed */
+    assert_int_equal(congestion_room(&congestion, 0, START).paced, 0);
+}
+
 static void congestion_room__pauses_for_a_drain_and_wakes_for_its_probe(void **state)
 {
     struct congestion congestion = timed_path(100 * PACKET, MILLISECOND);
@@ -187,6 +203,7 @@ int main(void)
         cmocka_unit_test(congestion_room__waits_100_ms_for_a_packet_at_most),
         cmocka_unit_test(congestion_sample__ends_the_wait_of_a_pace_that_is_past),
         cmocka_unit_test(congestion_room__saves_up_four_packets_in_an_exchange),
+        cmocka_unit_test(congestion_room__lets_one_of_several_go_with_nothing_in_flight),
         cmocka_unit_test(congestion_room__pauses_for_a_drain_and_wakes_for_its_probe),
         cmocka_unit_test(congestion_report_interval__follows_the_window_and_the_rate),
     };

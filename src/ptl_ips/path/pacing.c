@@ -76,6 +76,15 @@ static void apply_pacing(const struct congestion *congestion, struct congestion_
     room->wait = MAX(since, now) - now + (is_small(congestion) ? 0 : BURST_TIME / 4);
 }
 
+/* One of several senders has nothing in flight.  Its window allows a packet, so to wait for a pace
+ * from when the queue was longer would leave the link idle. */
+static void resume_in_company(struct congestion *congestion, uint64_t now)
+{
+    congestion->delay.resumed_at = now;
+    if (congestion->window >= congestion->packet && !has_overflowed(congestion))
+        congestion->paced_until = MIN(congestion->paced_until, now);
+}
+
 struct congestion_room congestion_room(struct congestion *congestion, uint32_t in_flight,
                                        uint64_t now)
 {
@@ -83,7 +92,7 @@ struct congestion_room congestion_room(struct congestion *congestion, uint32_t i
 
     congestion->asked_at = now;
     if (!in_flight && congestion->delivered && delay->company == COMPANY_SENDERS)
-        delay->resumed_at = now;
+        resume_in_company(congestion, now);
     float free = congestion->window + congestion->packet * (is_small(congestion) ? 1 : 0.5F) -
                  (float)in_flight;
     struct congestion_room room = {
