@@ -64,7 +64,7 @@ const struct setting settings[] = {
     { "PSM2_MQ_RNDV_HFI_WINDOW", BYTES(rendezvous_window, 4 * KIB, 4 * MIB),
       .help = "Bytes that a receiver grants at a time; unset, the device decides." },
     { "PSM2_MTU", BYTES(mtu, 256, 64 * KIB),
-      .help = "A cap on the payload bytes in a packet." },
+      .help = "A cap on the bytes that a packet has beyond 56, the size of a whole header." },
     { "PSM2_FLOW_CREDITS", NUMBER(flow_credits, 1, 2048),
       .help = "Packets that each flow to us may have in flight; unset, the device decides." },
     { "PSM2_COALESCE_ACKS", SWITCH(coalesce_acks), .preset = "1",

@@ -75,9 +75,9 @@ struct hal_packet {
     uint64_t arrived; /* with hal_ops.clock: by the wall clock, however late it is received; or 0 */
 };
 
-/* Packets cut from one run of bytes.  Packet k has the template's PSN plus k, and its offset word
- * plus the bytes before it.  The template's request for an acknowledgement is meant for the last
- * packet; a device may make that request unasked if there are several. */
+/* Packets cut from one run of bytes.  Packet k has the template's PSN plus k, and unless it is a
+ * MORE its offset word plus the bytes before it.  The template's request for an acknowledgement is
+ * meant for the last packet; a device may make that request unasked if there are several. */
 struct hal_bulk {
     const struct hal_header *header;
     const uint8_t *data; /* any alignment; nothing past its end is read */
@@ -89,12 +89,16 @@ struct hal_bulk {
     uint32_t gain;
 };
 
-/* The bytes in the packet of @bulk that starts at @offset. */
+/* Whether the packet of @bulk that starts at @offset is a MORE, and the bytes that it holds. */
+static inline bool hal_bulk_is_more(const struct hal_bulk *bulk, uint32_t offset)
+{
+    return bulk->gain && (offset || bulk->header->opcode == HAL_OPCODE_MORE);
+}
+
 static inline uint32_t hal_bulk_payload(const struct hal_bulk *bulk, uint32_t offset)
 {
-    bool is_more = offset || bulk->header->opcode == HAL_OPCODE_MORE;
-
-    return MIN(bulk->fragment + (is_more ? bulk->gain : 0), bulk->length - offset);
+    return MIN(bulk->fragment + (hal_bulk_is_more(bulk, offset) ? bulk->gain : 0),
+               bulk->length - offset);
 }
 
 /* A TID region: pages of a receive buffer into which the device places expected packets by itself.

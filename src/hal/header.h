@@ -32,7 +32,8 @@ enum {
 };
 
 /* With hal_caps.has_short_headers, a packet with this opcode travels with the short header below.
- * It arrives with a whole one, whose other fields are zeroes, and it never bounces. */
+ * It arrives with a whole one, whose other fields are zeroes, and the network's bounces of it are
+ * not reported. */
 enum { HAL_OPCODE_MORE = 0xbf };
 
 struct hal_short_header {

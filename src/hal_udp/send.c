@@ -196,7 +196,7 @@ static uint32_t put_bulk_header(void *at, const struct hal_bulk *bulk, uint32_t 
     struct hal_short_header *shortened = at;
     struct hal_header *whole = at;
 
-    if ((offset && bulk->gain) || bulk->header->opcode == HAL_OPCODE_MORE) {
+    if (hal_bulk_is_more(bulk, offset)) {
         *shortened = header_shorten(bulk->header);
         shortened->psn = psn_field;
         return sizeof(*shortened);

@@ -219,6 +219,7 @@ CASE(udp_stranger_garbage_is_counted_and_dropped, 2, BARE)
 
         pattern_fill(garbage, DATAGRAM, next_random(&random));
         garbage[OPCODE] |= 0xc0; /* one of the library's, as often as not */
+        garbage[OPCODE] = i % 16 < 2 ? 0xbf : garbage[OPCODE]; /* with a short header */
         send_datagram(fd, rank->epids[rank->index], garbage, length);
         progress(rank);
     }

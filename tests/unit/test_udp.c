@@ -161,6 +161,13 @@ static void udp_receive__marks_datagrams_that_cannot_be_ours(void **state)
                          lengths[i]);
         assert_int_equal(next_packet(hal).status, HAL_DAMAGED);
     }
+    for (size_t length = 16; length <= 25; length++) {
+        uint8_t more[32] = { [8] = HAL_OPCODE_MORE };
+
+        assert_int_equal(sendto(stranger, more, length, 0, (struct sockaddr *)&to, sizeof(to)),
+                         length);
+        assert_int_equal(next_packet(hal).status, length == 24 ? HAL_RECEIVED : HAL_DAMAGED);
+    }
     send_packet(hal, hal->locator, 1, 5);
     expect_packet(hal, header_for(1, false, 0), data + 1, 5);
     close(stranger);

@@ -147,6 +147,17 @@ class Fields(unittest.TestCase):
         self.check(more + struct.pack(">I", 1 << 31 | 9) + struct.pack("<2I", 7, 5) + b"8 bytes.",
                    flow=2, psn=9, wants_ack=True, conn=7, ack=5, payload=b"8 bytes.", sender=None)
 
+    def test_data_has_its_place_in_the_grant(self):
+        self.check(header(OPCODES["DATA"], 0, (9000, 7, 0, 1, 4096)), grant_length=9000,
+                   receive_id=7, grant_start=1 << 32, offset=4096)
+
+    def test_sends_that_were_joined_are_taken_apart(self):
+        data = header(OPCODES["DATA"]) + bytes(64)
+        more = struct.pack("<QB15x", 0x1234, OPCODES["MORE"]) + bytes(96)
+        packets, = decode(capture_of([data + more + more + data + more[:32]]))
+        self.assertEqual([(packet["opcode"], len(packet["payload"])) for packet in packets],
+                         [("DATA", 64), ("MORE", 96), ("MORE", 96), ("DATA", 64), ("MORE", 8)])
+
     def test_a_path_probe_and_its_reply(self):
         self.check(header(OPCODES["PATH_PROBE"], 1 << 22 | 1408, (1, 7, 9, 5, 0)), troubled=True,
                    path=1, survey=7, path_bytes=1408, epid=5, most_mtu=None)

@@ -420,28 +420,26 @@ local function add_udp_route(tree, packet)
     end
 end
 
+local function is_packet(bytes)
+    local zeroes = is_short(bytes) and 2 or 7
+
+    return opcode_of(bytes) and bytes:raw(AT_OPCODE + 1, zeroes) == string.rep("\0", zeroes)
+end
+
 -- With GSO or GRO, a capture shows a burst as one datagram.  Its packets lie end to end, and each
--- begins with the same cookie, and then has the same opcode or is a MORE.
+-- begins with the same cookie.
 local function packet_size(datagram, at)
     local bytes = datagram:raw(at)
+    local cookie, size = bytes:sub(1, AT_OPCODE), HEADER_BYTES - 1
 
-    local function find_next(start, header_bytes)
-        local found = bytes:find(start, HEADER_BYTES + 1, true)
-
-        return found and (found - 1) % ALIGN == 0 and #bytes - (found - 1) >= header_bytes and
-               found - 1 or #bytes
-    end
-
-    return math.min(find_next(bytes:sub(1, AT_PSN), HEADER_BYTES),
-                    find_next(bytes:sub(1, AT_OPCODE) .. string.char(MORE, 0, 0),
-                              SHORT_HEADER_BYTES))
+    repeat
+        size = (bytes:find(cookie, size + 2, true) or #bytes + 1) - 1
+    until size == #bytes or (size % ALIGN == 0 and is_packet(datagram:range(at + size):tvb()))
+    return size
 end
 
 local function is_ours(datagram)
-    local zeroes = is_short(datagram) and 2 or 7
-
-    return opcode_of(datagram) and datagram:reported_len() % ALIGN == 0 and
-           datagram:raw(AT_OPCODE + 1, zeroes) == string.rep("\0", zeroes)
+    return datagram:reported_len() % ALIGN == 0 and is_packet(datagram)
 end
 
 local function dissect(datagram, info, root)

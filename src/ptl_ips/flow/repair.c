@@ -110,11 +110,13 @@ static bool resend(struct flow *flow, const struct reported *reported, uint16_t 
     return true;
 }
 
-/* While the first packet does not get through, each further try takes half as many with it. */
+/* Each failed resend of the first packet, but for the first, halves how far the next try goes.  A
+ * try that is under way has yet to fail. */
 static uint32_t resend_reach(const struct flow *flow)
 {
-    return flow->fruitless < 2 ? flow->lost
-                               : MIN(flow->lost, 1 + (flow->lost >> (flow->fruitless - 1)));
+    int failed = flow->fruitless - (flow->repaired != 0);
+
+    return failed > 1 ? MIN(flow->lost, 1 + (flow->lost >> (failed - 1))) : flow->lost;
 }
 
 static bool resend_lost(struct flow *flow, const struct reported *reported)

@@ -42,8 +42,7 @@ static bool send_packets(struct flow *flow, const struct hal_bulk *bulk, bool in
 
     if (in_bulk)
         return hal->ops->send_bulk(hal, flow->route, bulk);
-    if (unlikely(bulk->length >
-                 flow->fragment + (bulk->header->opcode == OP_MORE ? bulk->gain : 0)))
+    if (unlikely(bulk->length > flow->fragment + (hal_bulk_is_more(bulk, 0) ? bulk->gain : 0)))
         return pieces_send(flow, bulk->header, bulk->data, bulk->length);
     return hal->ops->send(hal, flow->route, bulk->header, bulk->data, bulk->length);
 }

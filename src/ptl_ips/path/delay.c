@@ -65,7 +65,7 @@ static void judge_drain(struct delay *delay)
     bool may_hide_queue = delay->drains && delay_target(delay) < delay->judged_least / 32 * 31;
 
     delay->judged_least = delay_least(delay);
-    delay->has_left_queue = may_hide_queue || delay->emptied > delay_target(delay);
+    delay->may_have_left_queue = may_hide_queue || delay->emptied > delay_target(delay);
     delay->before_drain = delay->drained + delay_least(delay);
     delay->own_part = delay->is_measured && delay->before_drain < LONGEST_DRAIN
                           ? 1 - MIN((float)delay->emptied / (float)delay->before_drain, 1)

@@ -40,8 +40,8 @@ struct delay {
     uint64_t drain_end;   /* of the last that has begun */
     uint64_t probe_due;   /* at which that is to be measured, or NEVER once it has been asked */
     uint64_t probed_at;
-    bool has_left_queue; /* there was still a queue at the end of the last drain */
-    bool is_measured;    /* that probe has been answered, and the drain is yet to be judged */
+    bool may_have_left_queue; /* the last drain */
+    bool is_measured;         /* that probe has been answered, and the drain is yet to be judged */
 };
 
 void delay_init(struct delay *delay);

@@ -159,13 +159,13 @@ void filters_close(struct hal *hal)
 struct hal_bulk filter_cut(const struct hal_bulk *bulk, uint32_t start, uint32_t end,
                            struct hal_header *header)
 {
-    uint32_t packets_before = (start + bulk->gain) / (bulk->fragment + bulk->gain);
+    uint32_t skipped = (start + bulk->gain) / (bulk->fragment + bulk->gain);
 
     *header = *bulk->header;
-    header_set_psn(header, header_psn(header) + packets_before,
+    header_set_psn(header, header_psn(header) + skipped,
                    end == bulk->length && header_wants_ack(header));
     header->word[HAL_OFFSET_WORD] += start;
-    if (start && bulk->gain)
+    if (hal_bulk_is_more(bulk, start))
         header->opcode = HAL_OPCODE_MORE;
     return (struct hal_bulk){ header, start ? bulk->data + start : bulk->data, end - start,
                               bulk->fragment, bulk->gain };

@@ -80,7 +80,7 @@ void floor_reckon_due(struct congestion *congestion)
     congestion->due = delay_is_shared(delay) && delay->own_part < 0.3F
                           ? congestion->window * 0.4F / MAX(delay->own_part, 0.06F)
                           : 0;
-    if (congestion->senders == 1 && delay->has_left_queue)
+    if (congestion->senders == 1 && delay->may_have_left_queue)
         congestion->bounds.ceiling =
             MIN(MAX(congestion->bounds.ceiling, congestion->due), congestion->limit);
 }

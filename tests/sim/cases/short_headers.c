@@ -72,6 +72,22 @@ static void more__is_put_off_while_its_place_cannot_be_noted(void **state)
     rig_assert_delivered(rig);
 }
 
+static void more__resumes_in_its_middle_after_a_pause(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_connect(rig);
+    rig_transfer(rig, 100);
+    rig_transfer(rig, PACKET + 100);
+    rig_send(rig, A, 200);
+    rig_edit_once(rig, "a MORE", starve);
+    rig_run(rig, 100 * MICROSECOND);
+    memory_set_judge(NULL, NULL);
+    assert_string_equal(rig_log(rig), "a EAGER 0; a EAGER 1; a MORE 2; b RNR 2 code 14");
+    rig_receive(rig, B, 200);
+    rig_assert_conversation(rig, "a PROBE 3; a MORE 2!; b NAK 2; b ACK 3");
+}
+
 static void make_eager(struct packet *packet)
 {
     packet->header.opcode = OP_EAGER;
@@ -116,5 +132,6 @@ static void more__of_an_eager_message_cannot_be_replaced_by_data(void **state)
 RIG_GROUP("short_headers", RIG_TEST(more__holds_what_its_header_saves),
           RIG_TEST(more__waits_for_the_data_that_it_continues),
           RIG_TEST(more__is_put_off_while_its_place_cannot_be_noted),
+          RIG_TEST(more__resumes_in_its_middle_after_a_pause),
           RIG_TEST(more__of_data_cannot_be_replaced_by_part_of_an_eager_message),
           RIG_TEST(more__of_an_eager_message_cannot_be_replaced_by_data))

@@ -28,7 +28,8 @@ static unsigned percent_of_sum(struct links *links, double sum, uint32_t length,
     double rate = (double)(stream->bytes - before) * MICROSECOND / (double)(rig->world.now - start);
 
     streams_finish(links);
-    return (unsigned)(100 * rate / (sum * mtu / (double)(mtu + sizeof(struct hal_header))));
+    return (unsigned)(100 * rate /
+                      (sum * (mtu + HAL_SHORT_SAVING) / (double)(mtu + sizeof(struct hal_header))));
 }
 
 static void reach_the_sum(struct rig *rig, struct layout layout)

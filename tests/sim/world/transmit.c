@@ -169,7 +169,7 @@ static struct packet *cut(struct device *device, uint64_t route, const struct ha
     header_set_psn(&header, psn & psn_mask,
                    is_last && (header_wants_ack(bulk->header) || asks_unasked));
     header.word[HAL_OFFSET_WORD] += at;
-    if (at && bulk->gain)
+    if (hal_bulk_is_more(bulk, at))
         header.opcode = HAL_OPCODE_MORE;
     struct packet *packet =
         build(device, route, &header, at ? bulk->data + at : bulk->data, length);
