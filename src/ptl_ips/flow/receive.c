@@ -1,5 +1,6 @@
 /* The receiving half of a flow: it delivers packets once and in order, keeps those that come early
  * in the reorder buffer, and reports both to the sender. */
+#include "base/random.h"
 #include "ptl_ips/flow/flow.h"
 
 /* Of reports raised in one pass the last is sent, except that none replaces an RNR. */
@@ -137,12 +138,15 @@ static struct arrival *arrival_of(struct flow *flow)
     return &engine->arrivals[(conn->id + flow->index) % ARRAY_SIZE(engine->arrivals)];
 }
 
-/* Among several senders, a report saved is worth more than its timing. */
+/* Among several senders, a report saved is mostly worth more than its timing.  But a slow flow
+ * whose acknowledgements all rode on a fast one would never be timed, and would stay slow. */
 bool flow_report_has_news(struct flow *flow)
 {
     const struct budget *budget = &flow_engine_of(flow_conn_of(flow))->budget;
+    const struct arrival *arrival = arrival_of(flow);
 
-    return budget->grant_count || (arrival_of(flow)->flow == flow && budget_senders(budget) <= 1);
+    return budget->grant_count ||
+           (arrival->flow == flow && (budget_senders(budget) <= 1 || mix64(arrival->psn) % 3 == 0));
 }
 
 uint32_t flow_conn_count_as_sender(struct flow_conn *conn)
