@@ -172,6 +172,8 @@ static void take_gaps(struct flow *flow, const struct hal_packet *packet, bool i
 
     if (conn->sender)
         sender_note_buffered(flow, &reported);
+    if (is_buffered(&reported, flow->acked))
+        flow->fruitless = 0; /* it has got through, and waits for another flow */
     if (seen != flow->acked)
         declare_lost(flow, seen, is_answer);
     flow_conn_mark_ready(conn);

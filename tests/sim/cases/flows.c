@@ -266,6 +266,28 @@ static void selective_resend__a_report_of_more_than_was_sent_is_ignored(void **s
                                  "b NAK 0 buffered 1; a EAGER 0!; b ACK 2");
 }
 
+/* The others could fill the window that the awaited message needs. */
+static void selective_resend__goes_on_behind_a_packet_that_waits_for_another_flow(void **state)
+{
+    struct rig *rig = *state;
+
+    connect_adapters(rig);
+    rig_script(rig, "a TINY", FATE_LOST, RIG_ALWAYS);
+    rig_script(rig, "a EAGER/1 0", FATE_LOST, 5);
+    rig_script(rig, "a EAGER/1 5", FATE_LOST, RIG_ALWAYS);
+    rig_transfer(rig, 8);
+    rig_transfer(rig, 6 * DMA_PACKET);
+    rig_run(rig, 50 * MILLISECOND);
+    assert_int_equal(rig_count(rig, "a EAGER/1 0"), 6);
+    unsigned before = rig_count(rig, "a EAGER/1 5");
+
+    rig_run(rig, 300 * MILLISECOND);
+    assert_true(rig_count(rig, "a EAGER/1 5") > before);
+    rig_end_script(rig);
+    rig_run_until_idle(rig);
+    rig_assert_delivered(rig);
+}
+
 static void probes__repair_a_lost_ack(void **state)
 {
     struct rig *rig = *state;
@@ -428,6 +450,7 @@ RIG_GROUP("flows", RIG_TEST(flows__n_packets_take_n_psns),
           RIG_TEST(selective_resend__skips_what_the_receiver_holds),
           RIG_TEST(selective_resend__a_repeated_nak_resends_nothing),
           RIG_TEST(selective_resend__a_report_of_more_than_was_sent_is_ignored),
+          RIG_TEST(selective_resend__goes_on_behind_a_packet_that_waits_for_another_flow),
           RIG_TEST(probes__repair_a_lost_ack), RIG_TEST(probes__repair_a_lost_nak),
           RIG_TEST(probes__repair_a_lost_resend),
           RIG_TEST(probes__back_off_to_a_quarter_of_a_second),
