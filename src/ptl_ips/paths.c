@@ -377,8 +377,10 @@ bool paths_lose_rail(struct conn *conn, unsigned rail)
         paths_change(conn, left, PATH_UP);
     }
     for (struct candidate *path = set->paths; path < set->paths + set->count; path++) {
-        if (path->rail == rail)
-            paths_change(conn, path, PATH_DOWN);
+        if (path->rail != rail)
+            continue;
+        path->is_asked = false; /* or a survey would accept it for its earlier replies */
+        paths_change(conn, path, PATH_DOWN);
     }
     return true;
 }

@@ -193,6 +193,22 @@ static void handshake__that_shrank_by_chance_is_corrected_at_once(void **state)
     assert_int_equal(mtu_of(rig, B), JUMBO);
 }
 
+static void narrowing__does_not_revive_a_device_that_dies_meanwhile(void **state)
+{
+    struct rig *rig = *state;
+    struct links *links = connect_with_jumbo_frames(rig, 2);
+
+    stream_start(links, A, mixed, 4);
+    rig_run(rig, SECOND);
+    links->rails[1].mtu = ETHERNET;
+    rig_run(rig, 210 * MILLISECOND);
+    assert_int_equal(rig_counters(rig, A)->paths_narrowed, 0);
+    device_raise(rig->nodes[A].devices[1], HAL_EVENT_DEAD);
+    rig_run(rig, SECOND);
+    assert_int_equal(links->returns_told[A], 0);
+    streams_finish(links);
+}
+
 static void unacknowledged_data__times_out_though_probes_are_answered(void **state)
 {
     struct rig *rig = *state;
@@ -268,6 +284,7 @@ RIG_GROUP("path MTU", RIG_TEST(narrowing__is_followed_and_undone),
           RIG_TEST(narrowing__under_loss_is_followed),
           RIG_TEST(narrowing__of_one_link_leaves_the_other_wide),
           RIG_TEST(handshake__that_shrank_by_chance_is_corrected_at_once),
+          RIG_TEST(narrowing__does_not_revive_a_device_that_dies_meanwhile),
           RIG_TEST(unacknowledged_data__times_out_though_probes_are_answered),
           RIG_TEST(unacknowledged_data__is_waited_for_while_the_receiver_is_not_ready),
           RIG_TEST(idle_peer__keeps_nothing_of_a_narrow_path))
