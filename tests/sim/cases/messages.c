@@ -133,19 +133,13 @@ static void rendezvous__keeps_its_buffer_from_an_engine_that_stops_under_dma(voi
     assert_int_equal(send->error, STATUS_UNREACHABLE);
 }
 
-static bool refuses_all(void *context)
-{
-    (void)context;
-    return true;
-}
-
 /* b has no memory for a's message until it has said so once. */
 static void meet_a_receiver_without_room(struct rig *rig)
 {
     unsigned before = rig_count(rig, "b RNR");
 
     rig_send(rig, A, 1000);
-    memory_set_judge(refuses_all, NULL);
+    memory_refuse_all();
     rig_run(rig, 100 * MICROSECOND);
     memory_set_judge(NULL, NULL);
     assert_int_equal(rig_count(rig, "b RNR"), before + 1);
@@ -173,7 +167,7 @@ static void rnr__resumes_in_the_middle_of_a_bundle(void **state)
         rig_transfer(rig, 100);
     rig_send(rig, A, 200);
     rig_send(rig, A, 200);
-    memory_set_judge(refuses_all, NULL);
+    memory_refuse_all();
     rig_run(rig, 100 * MICROSECOND);
     memory_set_judge(NULL, NULL);
     assert_string_equal(rig_log(rig), "a EAGER 0; a EAGER 1; b RNR 1 code 14");
@@ -189,7 +183,7 @@ static void rnr__never_counts_towards_giving_up(void **state)
     rig->specs[A].config.peer_timeout_s = 1;
     rig_connect(rig);
     rig_send(rig, A, 1000);
-    memory_set_judge(refuses_all, NULL);
+    memory_refuse_all();
     rig_run(rig, 4 * SECOND);
     memory_set_judge(NULL, NULL);
     rig_receive(rig, B, 1000);

@@ -227,12 +227,6 @@ static void unacknowledged_data__times_out_though_probes_are_answered(void **sta
     assert_in_range(links->packets[OP_DATA], 1, 300);
 }
 
-static bool refuses_all(void *context)
-{
-    (void)context;
-    return true;
-}
-
 static void unacknowledged_data__is_waited_for_while_the_receiver_is_not_ready(void **state)
 {
     struct rig *rig = *state;
@@ -240,7 +234,7 @@ static void unacknowledged_data__is_waited_for_while_the_receiver_is_not_ready(v
     rig->specs[A].config.peer_timeout_s = 2;
     links_connect(rig, 1, NULL);
     rig_send(rig, A, 1000);
-    memory_set_judge(refuses_all, NULL);
+    memory_refuse_all();
     rig_run(rig, 6 * SECOND);
     memory_set_judge(NULL, NULL);
     assert_true(rig_counters(rig, B)->rnr_naks_sent > 1000);

@@ -45,16 +45,10 @@ static void more__waits_for_the_data_that_it_continues(void **state)
     assert_int_equal(rig_counters(rig, A)->packets_resent, 3);
 }
 
-static bool refuses_all(void *context)
-{
-    (void)context;
-    return true;
-}
-
 static void starve(struct packet *packet)
 {
     (void)packet;
-    memory_set_judge(refuses_all, NULL);
+    memory_refuse_all();
 }
 
 static void more__is_put_off_while_its_place_cannot_be_noted(void **state)

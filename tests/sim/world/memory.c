@@ -74,6 +74,17 @@ void memory_set_judge(bool (*refuses)(void *context), void *context)
     heap.context = context;
 }
 
+static bool refuses_all(void *context)
+{
+    (void)context;
+    return true;
+}
+
+void memory_refuse_all(void)
+{
+    memory_set_judge(refuses_all, NULL);
+}
+
 size_t memory_blocks_in_use(void)
 {
     return heap.blocks;
