@@ -47,21 +47,37 @@ static void limit_locked_memory(void)
     setrlimit(RLIMIT_MEMLOCK, &limit);
 }
 
-pid_t command_start(const char *root, const sigset_t *mask)
+/* Only the child stays in the process group, so that killing the group leaves someone to clean up.
+ * A parent in another group of the session would not do: the child's end could then orphan the
+ * group, and the kernel would hang up on its stopped members. */
+static pid_t fork_and_leave_session(void)
 {
-    char shim[PATH_MAX];
-    pid_t group = getpgrp();
+    int has_left[2];
 
-    find_shim(shim);
-    /* Only the command stays in the group, so that killing the group leaves someone to clean up. */
-    setpgid(0, 0);
+    if (pipe(has_left))
+        die("pipe: %s", strerror(errno));
     pid_t pid = fork();
+
     if (pid < 0)
         die("fork: %s", strerror(errno));
     if (pid)
-        return pid;
+        setsid();
+    close(has_left[1]);
+    while (read(has_left[0], &(char){ 0 }, 1) < 0 && errno == EINTR)
+        continue;
+    close(has_left[0]);
+    return pid;
+}
 
-    setpgid(0, group);
+pid_t command_start(const char *root, const sigset_t *mask)
+{
+    char shim[PATH_MAX];
+
+    find_shim(shim);
+    pid_t pid = fork_and_leave_session();
+
+    if (pid)
+        return pid;
     setenv(ROOT_VARIABLE, root, 1);
     setenv(RELEASE_VARIABLE, options.release, 1);
     prepend("LD_PRELOAD", shim);

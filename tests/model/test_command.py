@@ -108,6 +108,14 @@ class Cleanup(ModelTest):
     def test_engine_is_killed(self):
         self.assertEqual(self.end_with(lambda engine, **_: os.kill(engine, signal.SIGKILL)), 125)
 
+    def test_stopped_neighbour_in_an_orphaned_group_is_left_alone(self):
+        script = """sh -c 'kill -STOP $$; sleep 60' &
+            until grep -q ') T ' /proc/$!/stat; do sleep 0.01; done
+            "$0" -- true; cat /proc/$!/stat; kill -9 $!"""
+        stat = subprocess.check_output(["sh", "-c", script, MODEL], text=True, timeout=DEADLINE,
+                                       start_new_session=True)
+        self.assertIn(") T ", stat)
+
 
 class Installed(ModelTest):
     def test_runs_from_any_prefix_without_privilege(self):
