@@ -87,7 +87,7 @@ add_layer(ptl_ips/path USES crypto hal
 add_layer(ptl_ips/flow USES ptl_ips_path
   SOURCES budget.c flow.c pieces.c receive.c reorder.c repair.c rnr.c send.c send_queue.c sender.c)
 add_layer(ptl_ips/transfer USES ptl_ips_flow ptl
-  SOURCES data.c deliver.c eager.c grant.c push.c rendezvous.c rendezvous_receive.c
+  SOURCES data.c deliver.c eager.c grant.c head.c push.c rendezvous.c rendezvous_receive.c
     rendezvous_send.c stripe.c tid_region.c tid_send.c xfer.c)
 add_layer(ptl_ips USES ptl_ips_transfer
   SOURCES close.c confirm.c conn.c describe.c handshake.c ips.c keepalive.c liveness.c paths.c

@@ -65,7 +65,6 @@ static void part_from_command(void)
 {
     struct rlimit files;
 
-    signal(SIGTTOU, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;

@@ -11,10 +11,12 @@ struct transfer {
     uint64_t wanted;         /* the bytes that the receiver takes; a sender starts with all */
     uint64_t granted, moved; /* the transport's; 0 at first */
     uint32_t id;             /* in ptl_host.transfers, or 0 */
-    bool has_failed;         /* the transport's; false at first */
+    uint32_t head;           /* the transport's: bytes that go before a grant; 0 at first */
+    bool is_sending_head;    /* the transport's; false at first */
+    bool has_failed;         /* likewise */
+    bool is_declined;        /* it will never be matched, so its send fails */
 
     /* At the receiver. */
-    bool is_declined; /* it will never be matched, so its send fails */
     bool sender_is_staged;
     uint32_t remote_id;
     uint32_t session;        /* the peer's, when the offer arrived */

@@ -16,9 +16,9 @@ endfunction()
 
 add_world_program(engine-tests rig.c rig_main.c rig_requests.c links.c
   cases/completion.c cases/congestion.c cases/endings.c cases/failover.c cases/filters.c
-  cases/flow_control.c cases/flows.c cases/handshake.c cases/messages.c cases/net_errors.c
-  cases/path_mtu.c cases/scale.c cases/sealing.c cases/short_headers.c cases/striping.c
-  cases/tid_grants.c cases/tid_recovery.c)
+  cases/flow_control.c cases/flows.c cases/handshake.c cases/heads.c cases/messages.c
+  cases/net_errors.c cases/path_mtu.c cases/scale.c cases/sealing.c cases/short_headers.c
+  cases/striping.c cases/tid_grants.c cases/tid_recovery.c)
 target_link_libraries(engine-tests PRIVATE PkgConfig::CMOCKA)
 add_test(NAME engine COMMAND engine-tests)
 add_test(NAME engine-long COMMAND engine-tests long_*)

@@ -138,6 +138,22 @@ static void congestion_room__saves_up_four_packets_in_an_exchange(void **state)
     assert_int_equal(congestion_room(&congestion, 0, now).paced, PACKET);
 }
 
+static void congestion_room__saves_up_nothing_between_the_rounds_of_an_exchange(void **state)
+{
+    struct congestion congestion = timed_path(20 * PACKET, 20 * MILLISECOND);
+    uint64_t now = START + 100 * MILLISECOND;
+
+    (void)state;
+    congestion.is_two_way = true;
+    congestion_count_senders(&congestion, 7);
+    congestion.window = 20 * PACKET;
+    congestion_restart(&congestion);
+    /* The lone packet of a barrier is in flight. */
+    assert_int_equal(congestion_room(&congestion, 100, now).paced, PACKET);
+    assert_in_range(congestion_room(&congestion, 100, now + 10 * MILLISECOND).paced, 4 * PACKET,
+                    5 * PACKET);
+}
+
 static void congestion_room__lets_one_of_several_go_with_nothing_in_flight(void **state)
 {
     struct congestion congestion = timed_path(2 * PACKET, 20 * MILLISECOND);
@@ -203,6 +219,7 @@ int main(void)
         cmocka_unit_test(congestion_room__waits_100_ms_for_a_packet_at_most),
         cmocka_unit_test(congestion_sample__ends_the_wait_of_a_pace_that_is_past),
         cmocka_unit_test(congestion_room__saves_up_four_packets_in_an_exchange),
+        cmocka_unit_test(congestion_room__saves_up_nothing_between_the_rounds_of_an_exchange),
         cmocka_unit_test(congestion_room__lets_one_of_several_go_with_nothing_in_flight),
         cmocka_unit_test(congestion_room__pauses_for_a_drain_and_wakes_for_its_probe),
         cmocka_unit_test(congestion_report_interval__follows_the_window_and_the_rate),

@@ -119,6 +119,10 @@ class Fields(unittest.TestCase):
         self.check(header(OPCODES["RNR"], code << 5 | 19), pause=19, rate_code=code,
                    mean_rate=39.5 * 1024)
 
+    def test_an_offer_describes_its_head(self):
+        self.check(header(OPCODES["OFFER"], 1 << 23) + struct.pack("<QII", 1 << 33, 1408, 7),
+                   head=True, staged=False, long_length=1 << 33, head_length=1408, head_psn=7)
+
     def test_the_senders_lie_above_a_grants_flow(self):
         self.check(header(OPCODES["GRANT"], 0x1fff << 3 | 2), data_flow=2, grant_senders=0x1fff,
                    flow=0)

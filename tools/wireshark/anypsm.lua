@@ -13,7 +13,7 @@ local MORE, SHORT_HEADER_BYTES = 0xbf, 24
 local SHORT_AT_FLOW, SHORT_AT_PSN, SHORT_AT_WORDS = 11, 12, 16
 local PSN_MASK = 0x7fffffff
 local ERF_OMNI_PATH, ICRC_BYTES = 29, 4
-local VERSION = 5
+local VERSION = 6
 local SEAL_BYTES, TAG_BYTES = 48, 16
 local BIT_ANSWER, BIT_TIMED, RATE_SHIFT, RATE_BITS, TINY_SHIFT = 22, 23, 5, 11, 22
 
@@ -44,6 +44,7 @@ define("uint16", "rate_code", "Code of the senders' mean rate", base.DEC, nil, 0
 define("double", "mean_rate", "Senders' mean rate, in bytes a second")
 define("bool", "staged", "Read in stages, which may fail", 32, nil, 0x400000)
 define("bool", "spoiled", "Reading has failed", 32, nil, 0x400000)
+define("bool", "head", "Of a head, which is sent before its grant", 32, nil, 0x800000)
 define("uint32", "sender", "Sender's connection", base.HEX)
 define("uint32", "unknown", "Connection that does not exist", base.HEX)
 define("uint32", "conn", "Receiver's connection", base.HEX)
@@ -57,7 +58,9 @@ define("uint32", "receive_id", "Receive", base.HEX)
 define("uint64", "wanted", "Bytes wanted in all")
 define("uint64", "grant_start", "Start of the grant")
 define("uint32", "grant_length", "Length of the grant")
-define("uint64", "long_length", "Length, from 4 GiB - 1 up")
+define("uint64", "long_length", "Length, in 64 bits")
+define("uint32", "head_length", "Bytes in the head")
+define("uint32", "head_psn", "PSN of the head")
 define("uint32", "region", "Region")
 define("uint32", "round", "Round")
 define("uint32", "generation", "Generation")
@@ -236,9 +239,11 @@ local function add_tiny_data(tree, packet, summary)
     end
 end
 
-local function add_long_length(tree, packet)
-    if packet:len() >= HEADER_BYTES + 8 then
+local function add_offer(tree, packet)
+    if packet:len() >= HEADER_BYTES + 16 then
         tree:add_le(fields.long_length, packet:range(HEADER_BYTES, 8))
+        tree:add_le(fields.head_length, packet:range(HEADER_BYTES + 8, 4))
+        tree:add_le(fields.head_psn, packet:range(HEADER_BYTES + 12, 4))
     end
 end
 
@@ -346,12 +351,12 @@ local OPCODES = {
     [MORE] = { "MORE", nil, add_more },
     [0xc0] = { "TINY", message(bits("kind")), add_tiny_data },
     [0xc1] = { "EAGER", message(bits("kind"), word("length", 5), word("offset", 6)) },
-    [0xc2] = { "OFFER", message(bits("kind"), bits("staged"), word("length", 5),
-                                word("send_id", 6)), add_long_length },
-    [0xc3] = { "GRANT", grant("receive_id", bits("grant_senders", 2)) },
+    [0xc2] = { "OFFER", message(bits("kind"), bits("staged"), bits("head"), word("length", 5),
+                                word("send_id", 6)), add_offer },
+    [0xc3] = { "GRANT", grant("receive_id", bits("grant_senders", 2), bits("head")) },
     [0xc4] = { "DECLINE", { word("send_id", 2) } },
-    [0xc5] = { "DATA", { bits("spoiled"), word("grant_length", 2), word("receive_id", 3),
-                         word("grant_start", 4, 2), word("offset", 6) } },
+    [0xc5] = { "DATA", { bits("spoiled"), bits("head"), word("grant_length", 2),
+                         word("receive_id", 3), word("grant_start", 4, 2), word("offset", 6) } },
     [0xc6] = { "REGION", grant("region"), add_region_parameters },
     [0xc7] = { "FINISH", { word("receive_id", 2), word("region", 3), word("outcome", 4) } },
     [0xc8] = { "EXPECTED", nil, add_expected },

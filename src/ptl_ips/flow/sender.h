@@ -45,13 +45,18 @@ struct lane {
 };
 
 struct sender {
-    uint64_t wake_at;       /* when pacing lets more go, or NEVER */
-    uint64_t used_at;       /* when it last sent or heard anything */
-    uint64_t heard_at;      /* when it last had a report, or began to wait for one */
-    uint64_t reorder_time;  /* for which a missing packet may be only late */
-    uint32_t senders;       /* of the peer, for our share of its budget; a guess until it says */
-    bool has_resent;        /* since it last heard of a duplicate */
-    struct chain unstriped; /* for the layer above: sends that are in no flow yet */
+    uint64_t wake_at;      /* when pacing lets more go, or NEVER */
+    uint64_t used_at;      /* when it last sent or heard anything */
+    uint64_t heard_at;     /* when it last had a report, or began to wait for one */
+    uint64_t reorder_time; /* for which a missing packet may be only late */
+    uint32_t senders;      /* of the peer, for our share of its budget; a guess until it says */
+    bool has_resent;       /* since it last heard of a duplicate */
+
+    /* For the layer above. */
+    uint8_t heads_wasted; /* in a row */
+    uint8_t heads_to_skip;
+    struct chain unstriped; /* sends that are in no flow yet */
+
     struct flow_sender flows[WIRE_MAX_FLOWS];
     struct lane lanes[];
 };

@@ -55,6 +55,7 @@ void congestion_restart(struct congestion *congestion)
     float window = MAX((has_overflowed(congestion) ? BETA : 1) * congestion->shared_window,
                        (float)congestion->first_window / (float)congestion->senders);
 
+    congestion->has_run_out = true;
     if (congestion->shared_window <= 0 || congestion->window <= window)
         return;
     set_window(congestion, window);
@@ -103,7 +104,8 @@ void congestion_delivered(struct congestion *congestion, uint32_t bytes, uint32_
         raise_ceiling(congestion, MIN((float)bytes / congestion->window, 1));
     /* The first window waits for its sample.  Else only those senders would double whose probes
      * have had no answer yet, and the others would finish alone, on an idle link. */
-    if (!congestion_has_round_trip(congestion) && !is_resuming && !is_in_first_window(congestion))
+    if (!congestion_has_round_trip(congestion) && !is_resuming &&
+        !congestion_is_in_first_window(congestion))
         set_window(congestion, congestion->window + (float)bytes / (float)congestion->senders);
 }
 
@@ -162,7 +164,7 @@ static void learn_from_window(struct congestion *congestion, float window, float
 {
     float *shared = &congestion->shared_window;
 
-    if (!fills_link(congestion) || is_in_first_window(congestion))
+    if (!fills_link(congestion) || congestion_is_in_first_window(congestion))
         congestion->eagerness =
             MIN(congestion->eagerness * (1 + round_trips), most_eagerness(congestion));
     if (*shared <= 0)
@@ -196,7 +198,7 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
     congestion->to_mean = step_to_mean(congestion, sample->mean_rate);
     congestion->usual_window += round_trips * (congestion->window - congestion->usual_window) / 3;
     congestion->height = MAX(congestion->height, congestion->window);
-    bool has_queue = delay_has_queue(delay) && !is_in_first_window(congestion);
+    bool has_queue = delay_has_queue(delay) && !congestion_is_in_first_window(congestion);
 
     if (has_queue && fills_link(congestion))
         congestion->eagerness = MAX(congestion->eagerness * (1 - round_trips), LEAST_EAGERNESS);

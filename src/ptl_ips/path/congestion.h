@@ -48,6 +48,7 @@ struct congestion {
     float on_wire; /* how much of what is in flight is in the network, and not at the receiver */
     float packet;  /* a full one */
     bool is_two_way;
+    bool has_run_out; /* of bulk data, and has not asked for room since */
     float limit;
     uint32_t first_window;
     uint32_t senders; /* that the receiver has */
@@ -63,6 +64,12 @@ struct congestion {
 static inline bool congestion_has_round_trip(const struct congestion *congestion)
 {
     return congestion->delay.smoothed;
+}
+
+/* The first window may go unpaced, so what it meets says nothing of the path's capacity. */
+static inline bool congestion_is_in_first_window(const struct congestion *congestion)
+{
+    return congestion->first_window && congestion->delivered <= congestion->first_window;
 }
 
 /* As in an all-to-all. */

@@ -72,7 +72,7 @@ static void cut_to_capacity(struct congestion *congestion)
     float before = congestion->event.window;
     float carried = MAX(before - congestion->event.lost, before / 2);
 
-    if (is_in_first_window(congestion)) {
+    if (congestion_is_in_first_window(congestion)) {
         set_window(congestion, MIN(congestion->window, BETA * carried));
         return;
     }
@@ -91,7 +91,7 @@ void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_
         return;
     join_event(congestion, in_flight);
     congestion->event.lost += (float)count * congestion->packet;
-    if (congestion_has_round_trip(congestion) && !is_in_first_window(congestion)) {
+    if (congestion_has_round_trip(congestion) && !congestion_is_in_first_window(congestion)) {
         float margin = (float)(delay_target(delay) - delay_least(delay));
         float own_queue = margin + 2 * own_backlog(congestion) / congestion->event.window *
                                        (float)delay->smoothed;

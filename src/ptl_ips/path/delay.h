@@ -33,7 +33,7 @@ struct delay {
     float others_part;     /* of the queue, that the last few drains left */
     enum company company;
     uint64_t least_since;
-    uint64_t resumed_at; /* when it last had nothing in flight, beside other senders */
+    uint64_t resumed_at; /* the end of its last pause beside other senders */
     uint64_t settled_at; /* until then, the queue in company is that of the first windows */
 
     uint64_t drain_start; /* of the next drain, or of this one; NEVER if none is planned */

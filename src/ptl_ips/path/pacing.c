@@ -27,13 +27,18 @@ static uint32_t pacing_round_trip(const struct congestion *congestion)
                : delay->smoothed;
 }
 
-/* In bytes for each nanosecond.  To make up for a drain, or for a pause in company, would overflow
- * a short queue. */
+/* The end of the last drain, or pause in company.  To make up for either would overflow a short
+ * queue. */
+static uint64_t paused_until(const struct congestion *congestion)
+{
+    return MAX(congestion->delay.drain_end, congestion->delay.resumed_at);
+}
+
+/* In bytes for each nanosecond. */
 static float pacing_rate(const struct congestion *congestion)
 {
-    const struct delay *delay = &congestion->delay;
-    uint64_t paused_until = MAX(delay->drain_end, delay->resumed_at);
-    bool is_even = is_small(congestion) || congestion->asked_at < paused_until + delay->smoothed;
+    bool is_even = is_small(congestion) ||
+                   congestion->asked_at < paused_until(congestion) + congestion->delay.smoothed;
     float gain = (is_even ? 1 : PACING_GAIN) + 0.4F * congestion->eagerness;
 
     return MAX(gain * congestion->window / (float)pacing_round_trip(congestion),
@@ -41,7 +46,7 @@ static float pacing_rate(const struct congestion *congestion)
 }
 
 /* In an exchange each flow is slow, and its packets would leave one to a pass and to a system call.
- * So it may save up a few, but not during a drain, nor while it mends a loss. */
+ * So it may save up a few, but not during a pause, nor while it mends a loss. */
 static uint64_t catch_up_time(const struct congestion *congestion, uint64_t now)
 {
     if (!congestion_is_in_exchange(congestion) || congestion->delivered < congestion->event.end)
@@ -49,7 +54,7 @@ static uint64_t catch_up_time(const struct congestion *congestion, uint64_t now)
     float bytes = MIN(CATCH_UP_PACKETS * congestion->packet, congestion->window / 2);
 
     return MIN((uint64_t)(bytes / pacing_rate(congestion)),
-               now - MIN(now, congestion->delay.drain_end));
+               now - MIN(now, paused_until(congestion)));
 }
 
 /* When the next packet is due, which may be in the past. */
@@ -93,6 +98,9 @@ struct congestion_room congestion_room(struct congestion *congestion, uint32_t i
     congestion->asked_at = now;
     if (!in_flight && congestion->delivered && delay->company == COMPANY_SENDERS)
         resume_in_company(congestion, now);
+    else if (congestion->has_run_out && delay->company == COMPANY_EXCHANGE)
+        delay->resumed_at = now;
+    congestion->has_run_out = false;
     float free = congestion->window + congestion->packet * (is_small(congestion) ? 1 : 0.5F) -
                  (float)in_flight;
     struct congestion_room room = {

@@ -18,12 +18,6 @@ static inline void set_window(struct congestion *congestion, float window)
     congestion->window = MAX(MIN(window, congestion->bounds.ceiling), least_window(congestion));
 }
 
-/* The first window may go unpaced, so what it meets says nothing of the path's capacity. */
-static inline bool is_in_first_window(const struct congestion *congestion)
-{
-    return congestion->first_window && congestion->delivered <= congestion->first_window;
-}
-
 /* Until all that was in flight at a timeout has been delivered. */
 static inline bool is_after_outage(const struct congestion *congestion)
 {

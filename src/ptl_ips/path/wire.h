@@ -92,7 +92,7 @@ enum {
 
     /* Each grant starts where the last one for its transfer has ended. */
     WORD_SEND_ID = 2,      /* GRANT, DECLINE */
-    WORD_RECEIVE_ID = 3,   /* GRANT, DATA */
+    WORD_RECEIVE_ID = 3,   /* GRANT, DATA; but a head has its WORD_OFFER_ID here */
     WORD_WANTED = 4,       /* GRANT: two words, the bytes that will be granted in all */
     WORD_GRANTED = 6,      /* GRANT: its own bytes */
     WORD_GRANT_LENGTH = 2, /* DATA: those of its grant */
@@ -148,6 +148,7 @@ enum {
     BIT_TROUBLED = 1 << 22,   /* PATH_PROBE: its sender's traffic goes unanswered */
     BIT_STAGED = 1 << 22,     /* OFFER: reading it may fail, so its last byte must go as DATA */
     BIT_SPOILED = 1 << 22, /* DATA of the last grant: reading has failed, and so must the receive */
+    BIT_HEAD = 1 << 23,    /* OFFER: it has one.  GRANT: of that.  DATA: it is that */
 };
 
 static inline unsigned wire_flow(const struct hal_header *header)

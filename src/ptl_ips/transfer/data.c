@@ -9,8 +9,8 @@ static void append_data(struct flow *flow, struct send *send)
     flow_append(flow, send);
 }
 
-struct send *data_queue(struct flow *flow, struct transfer *transfer, uint32_t receive_id,
-                        uint64_t start, uint32_t bytes)
+struct send *data_create(struct flow *flow, struct transfer *transfer, uint32_t receive_id,
+                         uint64_t start, uint32_t bytes)
 {
     struct send *send = send_create(flow, OP_DATA, 0);
 
@@ -22,6 +22,16 @@ struct send *data_queue(struct flow *flow, struct transfer *transfer, uint32_t r
     send->header.word[WORD_RECEIVE_ID] = receive_id;
     send->header.word[WORD_GRANT_LENGTH] = bytes;
     wire_set64(&send->header, WORD_GRANT_START, start);
+    return send;
+}
+
+struct send *data_queue(struct flow *flow, struct transfer *transfer, uint32_t receive_id,
+                        uint64_t start, uint32_t bytes)
+{
+    struct send *send = data_create(flow, transfer, receive_id, start, bytes);
+
+    if (!send)
+        return NULL;
     if (ptl_up_is_staged(transfer->msg))
         list_append(&xfer_engine_of(xfer_conn_of(flow))->unread, &send->link);
     else

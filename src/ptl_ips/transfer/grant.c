@@ -24,14 +24,15 @@ static struct flow *choose_data_flow(struct xfer_conn *conn, uint32_t bytes)
     return flow;
 }
 
-static bool queue_grant(struct flow *flow, struct transfer *transfer, uint32_t bytes)
+/* NULL without memory. */
+static struct send *queue_grant(struct flow *flow, struct transfer *transfer, uint32_t bytes)
 {
     struct xfer_conn *conn = xfer_conn_of(flow);
     struct send *send =
         flow_queue(&conn->flow.flows[0], transfer->is_declined ? OP_DECLINE : OP_GRANT, 0);
 
     if (!send)
-        return false;
+        return NULL;
     rendezvous_describe_grant(&send->header, transfer, flow, bytes);
     if (bytes > conn->flow.mtu) {
         uint32_t senders = flow_conn_count_as_sender(&conn->flow);
@@ -40,7 +41,30 @@ static bool queue_grant(struct flow *flow, struct transfer *transfer, uint32_t b
     }
     transfer->granted += bytes;
     conn->granted_bytes += bytes;
-    return true;
+    return send;
+}
+
+/* Only a receive that has accepted the offer just now, before any of the head has passed. */
+void grant_head(struct xfer_conn *conn, const struct hal_packet *offer)
+{
+    if (!conn->granting.first || conn->flow.flow_count == 1)
+        return;
+    struct transfer *transfer = transfer_at(chain_last(&conn->granting));
+    struct wire_offer payload = wire_read_offer(offer);
+    struct flow *flow = &conn->flow.flows[1];
+
+    if (transfer->remote_id != offer->header->word[WORD_OFFER_ID] || transfer->granted ||
+        !payload.head || payload.head > transfer->wanted ||
+        serial_before(payload.head_psn, flow->expected) || !transfer_assign_id(transfer))
+        return;
+    struct send *grant = queue_grant(flow, transfer, payload.head);
+
+    if (!grant)
+        return;
+    grant->header.kdeth |= BIT_HEAD;
+    transfer->head = payload.head;
+    if (transfer->granted == transfer->wanted)
+        rendezvous_stop_granting(conn, transfer);
 }
 
 enum step { GRANTED, MUST_WAIT, OUT_OF_MEMORY };

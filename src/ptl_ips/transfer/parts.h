@@ -43,6 +43,7 @@ struct data_cursor {
     uint64_t at, end; /* in the message */
     uint32_t receive_id;
     bool is_spoiled;
+    bool is_dropped; /* a head that no receive has taken */
 };
 
 /* eager.c */
@@ -81,6 +82,10 @@ void stripes_drop(struct xfer_conn *conn);
 
 /* data.c */
 
+/* The DATA for @bytes at @start, in no queue yet.  NULL without memory. */
+struct send *data_create(struct flow *flow, struct transfer *transfer, uint32_t receive_id,
+                         uint64_t start, uint32_t bytes);
+
 /* Queues the DATA for a grant of @bytes at @start.  NULL without memory. */
 struct send *data_queue(struct flow *flow, struct transfer *transfer, uint32_t receive_id,
                         uint64_t start, uint32_t bytes);
@@ -101,6 +106,15 @@ bool tid_sends_push(struct xfer_conn *conn);
 uint64_t tid_sends_schedule(struct xfer_conn *conn);
 void tid_sends_expire(struct xfer_conn *conn);
 void tid_sends_drop(struct xfer_conn *conn);
+
+/* head.c */
+
+/* How many bytes of a send that is about to be offered should follow the offer at once. */
+uint32_t head_choose(struct xfer_conn *conn, const struct transfer *transfer);
+void head_note_outcome(struct xfer_conn *conn, bool was_taken);
+
+/* The id of the receive that has taken the head of the peer's offer @remote_id, or 0. */
+uint32_t head_find_receive(const struct xfer_conn *conn, uint32_t remote_id);
 
 /* rendezvous_send.c */
 
@@ -152,6 +166,9 @@ void regions_expire(struct xfer_conn *conn);
 void regions_drop(struct xfer_conn *conn);
 
 /* grant.c */
+
+/* After an OFFER with BIT_HEAD has been delivered: grants its head, if that can be taken. */
+void grant_head(struct xfer_conn *conn, const struct hal_packet *offer);
 
 /* Queues the grants that are due.  False without memory. */
 bool grants_push(struct xfer_conn *conn);

@@ -2,7 +2,8 @@
  * of each grant, sent straight from the user's buffer.  This file completes them, on both sides.
  *
  * transfer.granted counts the bytes asked for.  transfer.moved counts those that have arrived, or
- * on the sending side those that are no longer needed. */
+ * on the sending side those that are no longer needed.  A head that is taken counts as both at
+ * once, and is_sending_head covers the time for which it is needed. */
 #include "ptl_ips/transfer/parts.h"
 
 NOINLINE void rendezvous_advance(struct transfer *transfer, uint32_t bytes)
@@ -10,14 +11,18 @@ NOINLINE void rendezvous_advance(struct transfer *transfer, uint32_t bytes)
     bool is_aborted = !transfer->id;
 
     transfer->moved += bytes;
-    if (transfer->moved != transfer->granted ||
+    if (transfer->moved != transfer->granted || transfer->is_sending_head ||
         !(transfer->has_failed || transfer->moved == transfer->wanted))
         return;
+    enum status failure =
+        is_aborted || transfer->is_declined ? STATUS_UNREACHABLE : STATUS_DEVICE_FAILED;
+    enum status error = transfer->has_failed ? failure : STATUS_OK;
+
     if (is_aborted)
-        transfer_finish(transfer, transfer->has_failed ? STATUS_UNREACHABLE : STATUS_OK);
+        transfer_finish(transfer, error);
     else
         chain_finish_transfer(&((struct xfer_conn *)transfer->msg->peer->link)->moving, transfer,
-                              transfer->has_failed ? STATUS_DEVICE_FAILED : STATUS_OK);
+                              error);
 }
 
 /* The send still succeeds if all of it was granted and acknowledged, and only DMA is

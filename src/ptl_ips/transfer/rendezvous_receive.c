@@ -13,12 +13,12 @@ NOINLINE enum flow_delivery rendezvous_receive_offer(struct xfer_conn *conn,
                            .id = header->word[WORD_OFFER_ID],
                            .is_staged = header->kdeth & BIT_STAGED };
 
-    if (unlikely(envelope.length == UINT32_MAX)) {
-        if (packet->length < sizeof(offer.length)) {
+    if (header->kdeth & BIT_HEAD || unlikely(envelope.length == UINT32_MAX)) {
+        if (packet->length < sizeof(struct wire_offer)) {
             flow_conn_break(&conn->flow);
             return DELIVERED;
         }
-        memcpy(&offer.length, packet->payload, sizeof(offer.length));
+        offer.length = wire_read_offer(packet).length;
     }
     return ptl_up_offer(conn->peer, &offer) ? DELIVERED : NO_ROOM;
 }
@@ -65,13 +65,19 @@ void rendezvous_end_region(struct xfer_conn *conn, struct transfer *transfer, ui
         count_arrived(conn, transfer, bytes);
 }
 
-static struct data_cursor cursor_of(const struct hal_header *data)
+static struct data_cursor cursor_of(const struct xfer_conn *conn, const struct hal_header *data)
 {
     uint64_t start = wire_get64(data, WORD_GRANT_START);
+    struct data_cursor cursor = { .at = start + data->word[WORD_OFFSET],
+                                  .end = start + data->word[WORD_GRANT_LENGTH],
+                                  .receive_id = data->word[WORD_RECEIVE_ID],
+                                  .is_spoiled = data->kdeth & BIT_SPOILED };
 
-    return (struct data_cursor){ start + data->word[WORD_OFFSET],
-                                 start + data->word[WORD_GRANT_LENGTH], data->word[WORD_RECEIVE_ID],
-                                 data->kdeth & BIT_SPOILED };
+    if (data->kdeth & BIT_HEAD) {
+        cursor.receive_id = head_find_receive(conn, cursor.receive_id);
+        cursor.is_dropped = !cursor.receive_id;
+    }
+    return cursor;
 }
 
 void rendezvous_end_data(struct flow *flow)
@@ -104,17 +110,20 @@ enum flow_delivery rendezvous_receive_data(struct flow *flow, const struct hal_p
     struct xfer_conn *conn = xfer_conn_of(flow);
     struct data_cursor cursor = packet->header->opcode == OP_MORE
                                     ? *(const struct data_cursor *)flow->arriving
-                                    : cursor_of(packet->header);
+                                    : cursor_of(conn, packet->header);
     struct transfer *transfer = transfer_find(conn->peer, cursor.receive_id, false);
     uint32_t bytes = MIN(packet->length, cursor.end - cursor.at);
+    bool is_granted = transfer && cursor.end <= transfer->granted && bytes <= conn->granted_bytes;
 
-    if (unlikely(!transfer || !bytes || cursor.at > cursor.end || cursor.end > transfer->granted ||
-                 bytes > conn->granted_bytes || (flow->arriving && !flow->arriving_is_data))) {
+    if (unlikely(!(is_granted || cursor.is_dropped) || !bytes || cursor.at > cursor.end ||
+                 (flow->arriving && !flow->arriving_is_data))) {
         flow_conn_break(&conn->flow);
         return DELIVERED;
     }
     if (unlikely(!move_cursor(flow, cursor, bytes)))
         return NO_ROOM;
+    if (unlikely(!is_granted))
+        return DELIVERED;
     if (unlikely(cursor.is_spoiled) && cursor.end == transfer->wanted)
         transfer->has_failed = true;
     if (likely(!transfer->has_failed)) {

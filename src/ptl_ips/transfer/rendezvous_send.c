@@ -1,11 +1,26 @@
 /* The sending side of a rendezvous: the offer, and the answers to it. */
 #include "ptl_ips/transfer/parts.h"
 
+/* Without memory for it, the offer goes alone. */
+static void queue_head(struct xfer_conn *conn, struct transfer *transfer, uint32_t bytes)
+{
+    struct flow *flow = &conn->flow.flows[1];
+    struct send *send = data_create(flow, transfer, transfer->id, 0, bytes);
+
+    if (!send)
+        return;
+    send->header.kdeth |= BIT_HEAD;
+    flow_append(flow, send);
+    transfer->head = bytes;
+    transfer->is_sending_head = true;
+}
+
 bool rendezvous_offer(struct xfer_conn *conn, struct ptl_msg *msg)
 {
     struct transfer *transfer = msg->transfer;
+    uint32_t head = head_choose(conn, transfer);
     struct send *send = transfer_assign_id(transfer)
-                            ? flow_queue(&conn->flow.flows[0], OP_OFFER, sizeof(transfer->length))
+                            ? flow_queue(&conn->flow.flows[0], OP_OFFER, sizeof(struct wire_offer))
                             : NULL;
 
     if (!send) {
@@ -16,9 +31,14 @@ bool rendezvous_offer(struct xfer_conn *conn, struct ptl_msg *msg)
     send->header.kdeth |=
         conn->order_out++ | msg->kind << BITS_KIND_SHIFT | (ptl_up_is_staged(msg) ? BIT_STAGED : 0);
     send->header.word[WORD_OFFER_ID] = transfer->id;
-    if (unlikely(msg->length == UINT32_MAX)) {
-        send->length = sizeof(transfer->length);
-        memcpy(send->copy, &transfer->length, send->length);
+    if (head)
+        queue_head(conn, transfer, head);
+    if (transfer->head || unlikely(msg->length == UINT32_MAX)) {
+        struct wire_offer payload = { transfer->length, transfer->head, conn->flow.flows[1].sent };
+
+        send->header.kdeth |= transfer->head ? BIT_HEAD : 0;
+        send->length = sizeof(payload);
+        memcpy(send->copy, &payload, sizeof(payload));
     }
     chain_remove(&conn->pending, &msg->link);
     chain_append(&conn->moving, &transfer->link);
@@ -33,6 +53,8 @@ static bool is_next_grant(const struct xfer_conn *conn, const struct transfer *t
     bool is_consistent =
         transfer->granted ? wanted == transfer->wanted : wanted <= transfer->length;
 
+    if (grant->kdeth & BIT_HEAD)
+        is_consistent &= grant->opcode == OP_GRANT && bytes && bytes == transfer->head;
     return is_consistent && (bytes || !wanted) && bytes <= wanted - transfer->granted &&
            (grant->kdeth & BITS_DATA_FLOW) < conn->flow.flow_count;
 }
@@ -46,8 +68,8 @@ static bool serve_grant(struct xfer_conn *conn, struct transfer *transfer,
     if (header->opcode == OP_REGION)
         return tid_send_start(flow, transfer, packet);
     flow_conn_note_senders(&conn->flow, header->kdeth >> BITS_SENDERS_SHIFT & WIRE_MOST_SENDERS);
-    return data_queue(flow, transfer, header->word[WORD_RECEIVE_ID], transfer->granted,
-                      header->word[WORD_GRANTED]);
+    return header->kdeth & BIT_HEAD || data_queue(flow, transfer, header->word[WORD_RECEIVE_ID],
+                                                  transfer->granted, header->word[WORD_GRANTED]);
 }
 
 NOINLINE enum flow_delivery rendezvous_receive_answer(struct xfer_conn *conn,
@@ -62,15 +84,16 @@ NOINLINE enum flow_delivery rendezvous_receive_answer(struct xfer_conn *conn,
         flow_conn_break(&conn->flow);
         return DELIVERED;
     }
-    if (!bytes) {
-        chain_finish_transfer(&conn->moving, transfer,
-                              header->opcode == OP_DECLINE ? STATUS_UNREACHABLE : STATUS_OK);
-        return DELIVERED;
-    }
-    if (!serve_grant(conn, transfer, packet))
+    if (bytes && !serve_grant(conn, transfer, packet))
         return NO_ROOM;
+    if (transfer->head)
+        head_note_outcome(conn, header->kdeth & BIT_HEAD);
+    if (header->opcode == OP_DECLINE)
+        transfer->is_declined = transfer->has_failed = true;
+    transfer->head = 0;
     transfer->wanted = wire_get64(header, WORD_WANTED);
     transfer->granted += bytes;
     flow_conn_mark_ready(&conn->flow);
+    rendezvous_advance(transfer, header->kdeth & BIT_HEAD ? bytes : 0);
     return DELIVERED;
 }

@@ -39,6 +39,21 @@ static inline enum message_kind wire_read_record(const uint8_t *record, struct e
 
 static_assert(sizeof(struct envelope) == WIRE_RECORD_ALIGN, "an envelope never straddles packets");
 
+/* The payload of an OFFER that has BIT_HEAD, or whose WORD_LENGTH is UINT32_MAX. */
+struct wire_offer {
+    uint64_t length;
+    uint32_t head;     /* the bytes that follow on flow 1, before any grant */
+    uint32_t head_psn; /* of their first packet */
+};
+
+static inline struct wire_offer wire_read_offer(const struct hal_packet *packet)
+{
+    struct wire_offer offer;
+
+    memcpy(&offer, packet->payload, sizeof(offer));
+    return offer;
+}
+
 /* The payload of REGION, followed by `count` TIDs of 32 bits. */
 struct wire_region {
     uint32_t fragment, flow, generation, count;

@@ -59,10 +59,14 @@ NOINLINE void flow_up_retire(const struct send *send)
 {
     struct ptl_msg *msg = send->owner;
 
-    if (send_is_eager(send))
+    if (send_is_eager(send)) {
         ptl_up_done(msg, msg->status);
-    else
+    } else if (send->header.kdeth & BIT_HEAD) {
+        send_transfer(send)->is_sending_head = false;
+        rendezvous_advance(send_transfer(send), 0);
+    } else {
         rendezvous_advance(send_transfer(send), send->length);
+    }
 }
 
 static void fail_transfers(struct chain *chain)

@@ -117,6 +117,8 @@ void scenario_choose(struct run *run)
                                    : pick_scaled(run, 500 * MICROSECOND, 60 * MILLISECOND);
     run->world.now = run->start = CLOCK_WRAP - pick_below(run, run->span);
     run->world.latency = pick_scaled(run, 500, 100 * MICROSECOND);
+    if (family == FAMILY_UDP && one_in(run, 2)) /* so that offers have heads */
+        run->world.latency = pick_scaled(run, 100 * MICROSECOND, 500 * MICROSECOND);
     if (family == FAMILY_UDP && one_in(run, 4))
         run->world.path_mtu = PICK(run, 1184, 1400, 4000);
     run->member_count = PICK(run, 2, 2, 3, MAX_MEMBERS);

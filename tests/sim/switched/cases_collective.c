@@ -27,14 +27,19 @@ static struct outcome time_rounds(struct bed *bed, enum round_kind kind, uint32_
     return outcome;
 }
 
-static struct outcome run_rounds(struct bed *bed, enum round_kind kind, uint32_t length,
-                                 unsigned count)
+static void start_for(struct bed *bed, enum round_kind kind)
 {
     if (kind == ROUND_GATHER)
         bed_connect_root(bed);
     else
         bed_connect_all(bed);
     bed_start(bed);
+}
+
+static struct outcome run_rounds(struct bed *bed, enum round_kind kind, uint32_t length,
+                                 unsigned count)
+{
+    start_for(bed, kind);
     return time_rounds(bed, kind, length, count);
 }
 
@@ -65,10 +70,10 @@ static void gather_worst(const struct point *point, bool is_greeted)
     struct bed *bed = bed_open(&point->network);
 
     bed_add_hosts(bed, 9);
+    start_for(bed, ROUND_GATHER);
     if (is_greeted)
-        run_rounds(bed, ROUND_GATHER, 8, 3);
-    struct outcome outcome = is_greeted ? time_rounds(bed, ROUND_GATHER, 64 * KIB, 50)
-                                        : run_rounds(bed, ROUND_GATHER, 64 * KIB, 50);
+        time_rounds(bed, ROUND_GATHER, 8, 3);
+    struct outcome outcome = time_rounds(bed, ROUND_GATHER, 64 * KIB, 50);
     bool is_deep = point->network.queue >= 256 * KIB;
 
     /* A shallow queue loses most of the first windows, or fewer if a known round trip paces them.
@@ -97,7 +102,7 @@ static void exchange(const struct point *point, bool is_adapter_slow)
     struct outcome outcome = run_rounds(bed, ROUND_ALL_TO_ALL, 256 * KIB, 9);
 
     report_figure(point, bed, outcome, is_adapter_slow ? "slow_adapters_of_ideal" : "of_ideal",
-                  outcome.median / outcome.ideal, 1.3);
+                  outcome.median / outcome.ideal, 1.1);
     bed_close(bed);
 }
 

@@ -68,6 +68,8 @@ void describe_packet(struct text *text, const struct packet *packet)
     }
     if (wire_flow(header))
         text_add(text, "/%u", wire_flow(header));
+    if (opcode >= OP_OFFER && opcode <= OP_DATA && header->kdeth & BIT_HEAD)
+        text_add(text, " head");
     if (opcode_is_sequenced(opcode) || opcode == OP_PROBE)
         text_add(text, " %u%s", shown(header_psn(header)), header_wants_ack(header) ? "!" : "");
     else if (opcode == OP_ACK || opcode == OP_NAK || opcode == OP_RNR)
