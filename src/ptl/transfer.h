@@ -11,7 +11,7 @@ struct transfer {
     uint64_t wanted;         /* the bytes that the receiver takes; a sender starts with all */
     uint64_t granted, moved; /* the transport's; 0 at first */
     uint32_t id;             /* in ptl_host.transfers, or 0 */
-    uint32_t head;           /* the transport's: bytes that go before a grant; 0 at first */
+    uint32_t head;           /* the transport's: bytes sent before a grant, unless dropped */
     bool is_sending_head;    /* the transport's; false at first */
     bool has_failed;         /* likewise */
     bool is_declined;        /* it will never be matched, so its send fails */

@@ -55,6 +55,7 @@ void grant_head(struct xfer_conn *conn, const struct hal_packet *offer)
 
     if (transfer->remote_id != offer->header->word[WORD_OFFER_ID] || transfer->granted ||
         !payload.head || payload.head > transfer->wanted ||
+        (uint64_t)conn->granted_bytes + payload.head > MOST_GRANTED ||
         serial_before(payload.head_psn, flow->expected) || !transfer_assign_id(transfer))
         return;
     struct send *grant = queue_grant(flow, transfer, payload.head);
@@ -75,13 +76,13 @@ static enum step grant_next(struct xfer_conn *conn, struct transfer *transfer)
 {
     uint64_t left = transfer->wanted - transfer->granted;
     uint64_t pageable = left - (left && transfer->sender_is_staged); /* see BIT_STAGED */
-    uint32_t head = -((uintptr_t)transfer->msg->buffer + transfer->granted) % HAL_PAGE;
-    bool has_pages = regions_are_usable(conn) && pageable >= head + LEAST_REGION;
+    uint32_t unaligned = -((uintptr_t)transfer->msg->buffer + transfer->granted) % HAL_PAGE;
+    bool has_pages = regions_are_usable(conn) && pageable >= unaligned + LEAST_REGION;
     uint32_t most = MIN(has_pages ? pageable : left, xfer_engine_of(conn)->grant_size);
     uint32_t bytes = most;
 
     if (has_pages)
-        bytes = head ? head : MAX(bytes / HAL_PAGE, 1) * HAL_PAGE;
+        bytes = unaligned ? unaligned : MAX(bytes / HAL_PAGE, 1) * HAL_PAGE;
     if ((bytes && conn->granted_bytes + bytes > MOST_GRANTED) ||
         (has_pages && regions_are_at_limit(conn)))
         return MUST_WAIT;
@@ -89,7 +90,7 @@ static enum step grant_next(struct xfer_conn *conn, struct transfer *transfer)
         return OUT_OF_MEMORY;
     struct flow *flow = choose_data_flow(conn, bytes);
     uint32_t mapped =
-        has_pages && !head && !flow->is_displaced ? region_grant(flow, transfer, most) : 0;
+        has_pages && !unaligned && !flow->is_displaced ? region_grant(flow, transfer, most) : 0;
 
     transfer->granted += mapped;
     return mapped || queue_grant(flow, transfer, bytes) ? GRANTED : OUT_OF_MEMORY;

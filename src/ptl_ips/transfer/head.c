@@ -15,7 +15,7 @@ static bool is_known_to_be_far(const struct congestion *congestion)
            delay_least(&congestion->delay) >= LEAST_ROUND_TRIP;
 }
 
-/* The whole packets of a window, which is what can leave in a round trip. */
+/* What can leave in a round trip, rounded up to whole packets. */
 static uint32_t bytes_in_a_window(struct flow *flow)
 {
     const struct congestion *congestion = flow_congestion(flow);
@@ -24,13 +24,14 @@ static uint32_t bytes_in_a_window(struct flow *flow)
     return flow->fragment + further * (flow->fragment + flow_gain(flow));
 }
 
-/* Behind other data the path is busy anyway, and the offer could not state the head's PSN. */
+/* A single packet is not bulk, and would make us count among the receiver's senders.  Behind other
+ * data the path is busy anyway, and the offer could not state the head's PSN. */
 uint32_t head_choose(struct xfer_conn *conn, const struct transfer *transfer)
 {
     struct sender *sender = conn->flow.sender;
 
-    if (!sender || conn->flow.flow_count == 1 || flow_conn_has_unsent(&conn->flow) ||
-        sender->unstriped.first)
+    if (!sender || conn->flow.flow_count == 1 || transfer->length <= conn->flow.mtu ||
+        flow_conn_has_unsent(&conn->flow) || sender->unstriped.first)
         return 0;
     struct flow *flow = &conn->flow.flows[1];
 

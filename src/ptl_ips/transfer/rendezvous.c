@@ -25,11 +25,13 @@ NOINLINE void rendezvous_advance(struct transfer *transfer, uint32_t bytes)
                               error);
 }
 
-/* The send still succeeds if all of it was granted and acknowledged, and only DMA is
- * outstanding. */
+/* The send still succeeds if all of it was granted and acknowledged, and only DMA or a dropped head
+ * is outstanding. */
 static void abort_send(struct xfer_conn *conn, struct transfer *send)
 {
-    send->has_failed |= !send->granted || send->granted < send->wanted;
+    bool is_unanswered = !send->granted && send->wanted == send->length;
+
+    send->has_failed |= is_unanswered || send->granted < send->wanted;
     transfer_release_id(send);
     chain_remove(&conn->moving, &send->link);
     list_append(&xfer_engine_of(conn)->aborted, &send->link);

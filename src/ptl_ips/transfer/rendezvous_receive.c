@@ -65,7 +65,7 @@ void rendezvous_end_region(struct xfer_conn *conn, struct transfer *transfer, ui
         count_arrived(conn, transfer, bytes);
 }
 
-static struct data_cursor cursor_of(const struct xfer_conn *conn, const struct hal_header *data)
+static struct data_cursor cursor_of(struct flow *flow, const struct hal_header *data)
 {
     uint64_t start = wire_get64(data, WORD_GRANT_START);
     struct data_cursor cursor = { .at = start + data->word[WORD_OFFSET],
@@ -74,7 +74,9 @@ static struct data_cursor cursor_of(const struct xfer_conn *conn, const struct h
                                   .is_spoiled = data->kdeth & BIT_SPOILED };
 
     if (data->kdeth & BIT_HEAD) {
-        cursor.receive_id = head_find_receive(conn, cursor.receive_id);
+        cursor.receive_id = flow->arriving_is_data
+                                ? ((const struct data_cursor *)flow->arriving)->receive_id
+                                : head_find_receive(xfer_conn_of(flow), cursor.receive_id);
         cursor.is_dropped = !cursor.receive_id;
     }
     return cursor;
@@ -110,7 +112,7 @@ enum flow_delivery rendezvous_receive_data(struct flow *flow, const struct hal_p
     struct xfer_conn *conn = xfer_conn_of(flow);
     struct data_cursor cursor = packet->header->opcode == OP_MORE
                                     ? *(const struct data_cursor *)flow->arriving
-                                    : cursor_of(conn, packet->header);
+                                    : cursor_of(flow, packet->header);
     struct transfer *transfer = transfer_find(conn->peer, cursor.receive_id, false);
     uint32_t bytes = MIN(packet->length, cursor.end - cursor.at);
     bool is_granted = transfer && cursor.end <= transfer->granted && bytes <= conn->granted_bytes;

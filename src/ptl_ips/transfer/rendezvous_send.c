@@ -54,7 +54,8 @@ static bool is_next_grant(const struct xfer_conn *conn, const struct transfer *t
         transfer->granted ? wanted == transfer->wanted : wanted <= transfer->length;
 
     if (grant->kdeth & BIT_HEAD)
-        is_consistent &= grant->opcode == OP_GRANT && bytes && bytes == transfer->head;
+        is_consistent &=
+            grant->opcode == OP_GRANT && !transfer->granted && bytes && bytes == transfer->head;
     return is_consistent && (bytes || !wanted) && bytes <= wanted - transfer->granted &&
            (grant->kdeth & BITS_DATA_FLOW) < conn->flow.flow_count;
 }
@@ -86,11 +87,12 @@ NOINLINE enum flow_delivery rendezvous_receive_answer(struct xfer_conn *conn,
     }
     if (bytes && !serve_grant(conn, transfer, packet))
         return NO_ROOM;
-    if (transfer->head)
+    if (transfer->head && !transfer->granted) {
         head_note_outcome(conn, header->kdeth & BIT_HEAD);
+        transfer->head = header->kdeth & BIT_HEAD ? bytes : 0;
+    }
     if (header->opcode == OP_DECLINE)
         transfer->is_declined = transfer->has_failed = true;
-    transfer->head = 0;
     transfer->wanted = wire_get64(header, WORD_WANTED);
     transfer->granted += bytes;
     flow_conn_mark_ready(&conn->flow);

@@ -83,6 +83,11 @@ static void fail_pending(struct xfer_conn *conn)
     }
 }
 
+static bool is_dropped_head(const struct send *data)
+{
+    return data->header.kdeth & BIT_HEAD && !send_transfer(data)->head;
+}
+
 static void empty_flow(struct flow *flow)
 {
     chain_for_each(at, &flow->queue) {
@@ -90,7 +95,7 @@ static void empty_flow(struct flow *flow)
 
         if (send->owner && send_is_eager(send))
             ((struct ptl_msg *)send->owner)->status = STATUS_UNREACHABLE;
-        else if (send->owner)
+        else if (send->owner && !is_dropped_head(send))
             send_transfer(send)->has_failed = true;
         flow_retire(flow, send);
     }
