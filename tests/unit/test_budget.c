@@ -8,7 +8,7 @@ enum { FRAGMENT = KIB, QUEUE_KIB = 256, LARGEST_GRANT = QUEUE_KIB / 4 };
 
 #define START SECOND
 #define EPOCH (100 * MILLISECOND)
-#define GRANT_LIFE (100 * MILLISECOND)
+#define GRANT_LIFE (500 * MILLISECOND) /* 96 ranks on two CPUs need over 100 ms to answer */
 
 static void ask(struct budget *budget, uint32_t conn, uint16_t packets, uint32_t from)
 {

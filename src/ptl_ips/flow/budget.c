@@ -14,7 +14,10 @@ enum {
 };
 
 #define EPOCH (100 * MILLISECOND)
-#define GRANT_LIFE (100 * MILLISECOND) /* so that a sender that has stopped holds up no other */
+
+/* So that a sender that has stopped holds up no other.  One that only waits for a CPU still uses
+ * its grant, which would overflow the queue if that room had been granted again. */
+#define GRANT_LIFE (500 * MILLISECOND)
 
 uint32_t budget_share(uint32_t queue_kib, uint32_t senders, uint32_t fragment)
 {
