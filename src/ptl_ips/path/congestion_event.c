@@ -109,7 +109,7 @@ void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_
     if (is_sign_of_others && congestion->event.was_at_height && congestion->overflow.full > 0 &&
         must_yield(congestion))
         set_ceiling(congestion, congestion->event.window, true);
-    else if (cause == LOSS_HEAVY)
+    else if (cause == LOSS_HEAVY || (cause == LOSS_BY_OTHERS && shares_tiny_queue(congestion)))
         cut_to_capacity(congestion);
 }
 

@@ -37,7 +37,7 @@ static uint64_t paused_until(const struct congestion *congestion)
 /* In bytes for each nanosecond. */
 static float pacing_rate(const struct congestion *congestion)
 {
-    bool is_even = is_small(congestion) ||
+    bool is_even = is_small(congestion) || shares_tiny_queue(congestion) ||
                    congestion->asked_at < paused_until(congestion) + congestion->delay.smoothed;
     float gain = (is_even ? 1 : PACING_GAIN) + 0.4F * congestion->eagerness;
 

@@ -60,7 +60,7 @@ void case_incast_drops(const struct point *point)
     struct outcome outcome = run_rounds(bed, ROUND_GATHER, MIB, 6);
 
     report_figure(point, bed, outcome, "dropped%",
-                  100.0 * (double)root->drops / (double)root->frames, 0.5);
+                  100.0 * (double)root->drops / (double)root->frames, 0.4);
     bed_close(bed);
 }
 
