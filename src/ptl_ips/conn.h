@@ -57,6 +57,7 @@ struct ips {
     /* Passes. */
     uint64_t stalled_since; /* when a pass first left work that no packet will prompt, or NEVER */
     uint64_t next_service;
+    uint64_t passed_at; /* the end of the last pass, as far as the clock was read */
     uint32_t keepalives_in_pass;
 
     /* The handshake. */
@@ -305,8 +306,10 @@ void handshake_call(struct conn *conn);
 
 /* receive.c */
 
-/* Takes what has arrived on @rail, and returns how many packets that was. */
-unsigned ips_receive(struct ips *ips, unsigned rail);
+/* Takes what has arrived on @rail, and returns how many packets that was.  A device may return
+ * fewer than it holds.  A pass that @is_late asks until it has none, since the next may be as far
+ * off, and all that waits would look lost. */
+unsigned ips_receive(struct ips *ips, unsigned rail, bool is_late);
 
 /* timer.c */
 

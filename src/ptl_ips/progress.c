@@ -2,6 +2,7 @@
 #include "ptl_ips/paths.h"
 
 #define SERVICE_INTERVAL (100 * MILLISECOND)
+#define LATE_PASS (50 * MICROSECOND) /* after the last */
 
 static void lose_rail(struct ips *ips, unsigned rail)
 {
@@ -93,13 +94,14 @@ void ips_flush(struct ips *ips, uint64_t now)
 unsigned ips_progress(struct ips *ips, uint64_t now)
 {
     bool service_due = now >= ips->next_service;
+    bool is_late = now > ips->passed_at + LATE_PASS;
     unsigned count = 0;
     struct timer *timer;
 
     ips_set_now(ips, now);
     ips->xfer.in_pass = true;
     for (unsigned rail = 0; rail < ips_rail_count(ips); rail++) {
-        count += ips_receive(ips, rail);
+        count += ips_receive(ips, rail, is_late);
         if (unlikely(service_due || ips_rail(ips, rail)->needs_service))
             service_rail(ips, rail);
     }
@@ -110,6 +112,7 @@ unsigned ips_progress(struct ips *ips, uint64_t now)
     while ((timer = timers_take_due(&ips->timers, now)))
         conn_expire(container_of(timer, struct conn, timer));
     ips_flush(ips, now);
+    ips->passed_at = ips_now(ips);
     count -= ips->keepalives_in_pass;
     ips->keepalives_in_pass = 0;
     counters_of(ips)->packets_received += count;

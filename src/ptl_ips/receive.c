@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { RECEIVE_BATCH = 64, BATCHES_PER_PASS = 4 };
+enum { RECEIVE_BATCH = 64, MOST_IN_A_PASS = 256 };
 
 static bool has_cookie_of(const struct conn *conn, const struct hal_header *header)
 {
@@ -221,7 +221,7 @@ static void dispatch_packet(struct ips *ips, unsigned rail, const struct hal_pac
         take_exception(ips, rail, packet);
 }
 
-FLATTEN unsigned ips_receive(struct ips *ips, unsigned rail)
+FLATTEN unsigned ips_receive(struct ips *ips, unsigned rail, bool is_late)
 {
     struct hal_packet packets[RECEIVE_BATCH];
     struct hal *hal = ips_rail(ips, rail);
@@ -232,6 +232,6 @@ FLATTEN unsigned ips_receive(struct ips *ips, unsigned rail)
         for (unsigned i = 0; i < count; i++)
             dispatch_packet(ips, rail, &packets[i]);
         total += count;
-    } while (count == RECEIVE_BATCH && total < BATCHES_PER_PASS * RECEIVE_BATCH);
+    } while (count >= (is_late ? 1 : RECEIVE_BATCH) && total < MOST_IN_A_PASS);
     return total;
 }

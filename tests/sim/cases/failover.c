@@ -214,6 +214,31 @@ static void full_device__is_no_outage(void **state)
     assert_told(links, B, 1, 0);
 }
 
+/* Eager messages load only the first link, and its probes wait behind them at the receiver. */
+static void peer_short_of_cpu__is_no_outage(void **state)
+{
+    static const uint32_t eager[] = { 60 * KIB, 0 }, speeds[] = { 1000, 1000 };
+    struct rig *rig = *state;
+    struct personality without_gro = personality_udp();
+
+    without_gro.most_at_once = 8;
+    without_gro.receive_room = without_gro.caps.queue_bytes = MIB;
+    without_gro.receive_headers = 1024;
+    rig_use(rig, without_gro);
+    struct links *links = links_connect(rig, 2, speeds);
+
+    stream_start(links, A, eager, STREAM_MOST_DEPTH);
+    rig_run(rig, 100 * MILLISECOND);
+    for (unsigned pass = 0; pass < 100; pass++) {
+        rig->nodes[B].away_until = rig->world.now + 40 * MILLISECOND;
+        rig_run(rig, 40 * MILLISECOND);
+    }
+    streams_finish(links);
+    assert_told(links, A, 0, 0);
+    assert_told(links, B, 0, 0);
+    assert_in_range(links->streams[A].longest_wait, 40 * MILLISECOND, 200 * MILLISECOND);
+}
+
 static void stopped_peer__is_no_outage_and_gets_few_probes(void **state)
 {
     struct rig *rig = *state;
@@ -428,6 +453,7 @@ RIG_GROUP("failover", RIG_TEST(outage__of_any_udp_link),
           RIG_TEST(dead_device__hands_over_at_once),
           RIG_TEST(dead_device__is_left_by_the_peer_though_it_still_carries_packets),
           RIG_TEST(heavy_loss__is_no_outage), RIG_TEST(full_device__is_no_outage),
+          RIG_TEST(peer_short_of_cpu__is_no_outage),
           RIG_TEST(stopped_peer__is_no_outage_and_gets_few_probes),
           RIG_TEST(last_path__takes_the_connection_with_it),
           RIG_TEST(call__is_completed_only_on_a_link_that_has_answered),

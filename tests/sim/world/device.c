@@ -181,6 +181,8 @@ static unsigned device_receive(struct hal *hal, struct hal_packet *packets, unsi
     device->calls++;
     packets_free(&device->received);
     hal->released = device->finished;
+    if (device->personality.most_at_once)
+        max = MIN(max, device->personality.most_at_once);
     while (count < max && !list_is_empty(&device->queue))
         packets[count++] = to_hal_packet(device, packet_at(list_pop(&device->queue)));
     return count;

@@ -19,6 +19,7 @@ struct personality {
     uint32_t send_room;       /* bytes that can wait for the link */
     uint32_t receive_room;    /* payload bytes that can wait to be received */
     uint32_t receive_headers; /* and packets */
+    uint32_t most_at_once;    /* packets that one call receives; 0 for no limit */
     uint32_t paths;
     bool bounces; /* the network delivers those that caps.has_bounces allows */
 
