@@ -38,10 +38,10 @@ add_test(NAME simulator-sealed-long COMMAND simulator --sealed 300 10000)
 set_tests_properties(simulator-sealed simulator-sealed-long PROPERTIES TIMEOUT 1800)
 set_tests_properties(simulator-long simulator-sealed-long PROPERTIES LABELS long)
 
-add_world_program(switched switched/bed.c switched/cases_collective.c switched/cases_goodput.c
-  switched/cases_latency.c switched/cases_sharing.c switched/cubic.c switched/fabric.c
-  switched/main.c switched/mix.c switched/report.c switched/rounds.c switched/samples.c
-  switched/stream.c switched/tcp.c)
+add_world_program(switched switched/bed.c switched/cases_collective.c switched/cases_company.c
+  switched/cases_goodput.c switched/cases_latency.c switched/cases_sharing.c switched/cubic.c
+  switched/fabric.c switched/main.c switched/mix.c switched/report.c switched/rounds.c
+  switched/samples.c switched/stream.c switched/tcp.c)
 target_link_libraries(switched PRIVATE m)
 add_test(NAME switched COMMAND switched)
 add_test(NAME switched-long COMMAND switched --long)

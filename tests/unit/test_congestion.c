@@ -78,6 +78,17 @@ static void congestion_count_senders__divides_the_first_window(void **state)
     assert_window(&congestion, 2 * PACKET);
 }
 
+static void congestion_count_senders__takes_back_a_head_start(void **state)
+{
+    struct congestion congestion = untimed_path();
+
+    (void)state;
+    congestion_count_senders(&congestion, 2);
+    assert_window(&congestion, 48000);
+    congestion_count_senders(&congestion, 8);
+    assert_window(&congestion, FIRST_WINDOW);
+}
+
 static void congestion_count_senders__later_divides_only_the_floor(void **state)
 {
     struct congestion before = settled_path(), congestion = before;
@@ -486,6 +497,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(congestion_count_senders__divides_the_first_window),
+        cmocka_unit_test(congestion_count_senders__takes_back_a_head_start),
         cmocka_unit_test(congestion_count_senders__later_divides_only_the_floor),
         cmocka_unit_test(congestion_sample__doubles_the_window_with_no_queue),
         cmocka_unit_test(congestion_sample__grows_by_a_fifth_beside_other_senders),

@@ -1,9 +1,10 @@
 /* How the window follows deliveries and round trips. */
 #include "ptl_ips/path/window.h"
 
-enum { MOST_WINDOW = 64 * MIB, CALM_ROUND_TRIPS = 4 };
+enum { MOST_WINDOW = 64 * MIB, CALM_ROUND_TRIPS = 4, FIRST_WINDOWS_IN_START = 16 };
 
 #define LEAST_EAGERNESS (1.0F / 128)
+#define TIME_TO_LOSE_LEAD (200.0F * MILLISECOND)
 
 void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t first_window)
 {
@@ -16,6 +17,7 @@ void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t fi
                              .safe_growth = 1,
                              .packet = (float)packet,
                              .senders = 1,
+                             .lead = { .over_mean = 1 },
                              .first_window = first_window };
     delay_init(&congestion->delay);
 }
@@ -34,13 +36,23 @@ static enum company company_of(const struct congestion *congestion)
     return congestion->senders > 1 ? COMPANY_SENDERS : COMPANY_NONE;
 }
 
-/* Senders to one receiver share the first window, the floor and the steps of a single one. */
+/* It has grown beyond the first window, and has not gone far yet. */
+static bool has_head_start(const struct congestion *congestion)
+{
+    return !congestion_is_in_first_window(congestion) &&
+           congestion->delivered <= FIRST_WINDOWS_IN_START * (uint64_t)congestion->first_window;
+}
+
+/* Senders to one receiver share the first window, the floor and the steps of a single one.  One
+ * that began a little sooner gives back what it has gained. */
 void congestion_count_senders(struct congestion *congestion, uint32_t senders)
 {
     float part = MIN((float)congestion->senders / (float)senders, 1);
 
     if (!congestion->delivered)
         set_window(congestion, congestion->window * part);
+    else if (has_head_start(congestion) && congestion->window > (float)congestion->first_window)
+        set_window(congestion, MAX(congestion->window * part, (float)congestion->first_window));
     congestion->bounds.floor *= part;
     congestion->due *= part;
     congestion->senders = senders;
@@ -69,6 +81,12 @@ static bool is_calm(const struct congestion *congestion)
            (float)delay_queued(&congestion->delay) < 0.6F * congestion->overflow.full;
 }
 
+/* The factor on a sender's growth, by which those that are behind catch up. */
+static float growth_for_lead(const struct congestion *congestion)
+{
+    return MAX(MIN(1 + 3 * (1 - lead_ratio(&congestion->lead)), 1.5F), 0.2F);
+}
+
 /* It rises quickly to the last capacity, slowly near it, and ever faster beyond.  What was given up
  * to others comes back only as TCP would take it, unless they keep the link calm. */
 static void raise_ceiling(struct congestion *congestion, float round_trips)
@@ -85,6 +103,7 @@ static void raise_ceiling(struct congestion *congestion, float round_trips)
         step += MAX((bounds->ceiling - bounds->capacity) / 4,
                     (bounds->capacity - bounds->ceiling) / 8) +
                 bounds->ceiling * LEAST_EAGERNESS;
+    step *= growth_for_lead(congestion);
     bounds->ceiling = MIN(bounds->ceiling + round_trips * step, congestion->limit);
 }
 
@@ -109,13 +128,27 @@ void congestion_delivered(struct congestion *congestion, uint32_t bytes, uint32_
         set_window(congestion, congestion->window + (float)bytes / (float)congestion->senders);
 }
 
-/* The step of a round trip towards the mean rate of the receiver's senders. */
-static float step_to_mean(const struct congestion *congestion, float mean_rate)
+/* The mean rate of the receiver's senders, or 0 if that is no guide to ours. */
+static float rate_to_match(const struct congestion *congestion,
+                           const struct congestion_sample *sample)
 {
-    float step = (mean_rate * (float)congestion->delay.smoothed - congestion->on_wire) / 4;
+    return congestion->senders > 1 && !lead_has_light_company(&congestion->lead) ? sample->mean_rate
+                                                                                 : 0;
+}
+
+/* The step of a round trip towards the mean rate.  What is on the wire tells at once, but overrates
+ * a sender that often stalls; the lead is late, but true. */
+static float step_to_mean(const struct congestion *congestion,
+                          const struct congestion_sample *sample)
+{
+    float mean_rate = rate_to_match(congestion, sample);
+    float round_trip = (float)congestion->delay.smoothed;
+    float step = (mean_rate * round_trip - congestion->on_wire) / 4 +
+                 congestion->window * (1 - lead_ratio(&congestion->lead)) *
+                     MIN(round_trip / TIME_TO_LOSE_LEAD, 0.25F);
     float most = congestion->window / 8 + congestion->packet / 2;
 
-    return congestion->senders > 1 && mean_rate > 0 ? MAX(MIN(step, most), -most) : 0;
+    return mean_rate > 0 ? MAX(MIN(step, most), -most) : 0;
 }
 
 /* Senders to one receiver seldom see an empty path, and each errs by its own amount on the least
@@ -126,8 +159,7 @@ static float most_in_company(const struct congestion *congestion,
 {
     const struct delay *delay = &congestion->delay;
 
-    if (congestion->senders == 1 || sample->mean_rate <= 0 ||
-        2 * delay_queued(delay) <= delay_least(delay))
+    if (rate_to_match(congestion, sample) <= 0 || 2 * delay_queued(delay) <= delay_least(delay))
         return MOST_WINDOW;
     float at_mean = sample->mean_rate * ((float)delay->smoothed + (float)sample->waited);
 
@@ -185,7 +217,7 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
     float on_wire = (float)sample->in_flight * (float)sample->round_trip /
                     ((float)sample->round_trip + (float)sample->waited);
     bool is_used = 2 * sample->in_flight >= sample->window;
-
+    bool precedes_cut = (float)sample->window >= 2 * congestion->window;
     uint32_t drains = delay->drains;
 
     congestion->is_two_way = sample->is_two_way;
@@ -193,9 +225,12 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
     delay_sample(delay, sample->round_trip, sample->their_clock, now);
     if (delay->drains != drains)
         floor_reckon_due(congestion);
+    /* In an exchange, each sender has other receivers to serve too. */
+    lead_sample(&congestion->lead, congestion->delivered - congestion->sampled_at,
+                sample->is_two_way ? 0 : sample->mean_rate, congestion->senders, now);
     congestion->sampled_at = congestion->delivered;
     congestion->on_wire += (on_wire - congestion->on_wire) / 4;
-    congestion->to_mean = step_to_mean(congestion, sample->mean_rate);
+    congestion->to_mean = step_to_mean(congestion, sample);
     congestion->usual_window += round_trips * (congestion->window - congestion->usual_window) / 3;
     congestion->height = MAX(congestion->height, congestion->window);
     bool has_queue = delay_has_queue(delay) && !congestion_is_in_first_window(congestion);
@@ -211,9 +246,11 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
     congestion->safe_growth = MAX(congestion->safe_growth, growth_within_peak(congestion));
     float change = choose_aim(congestion, sample, is_used ? round_trips : 0) - congestion->window;
 
+    if (change > 0)
+        change *= MIN(growth_for_lead(congestion), 1);
     if (change < 0 && has_queue)
         set_window(congestion, congestion->window + round_trips * change);
-    else if (change > 0 && is_used)
+    else if (change > 0 && is_used && !precedes_cut)
         set_window(congestion,
                    congestion->window + MIN(round_trips * (1 + congestion->eagerness), 1) * change);
     congestion_repace(congestion, now);

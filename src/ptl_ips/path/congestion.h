@@ -9,6 +9,7 @@
 #pragma once
 
 #include "ptl_ips/path/delay.h"
+#include "ptl_ips/path/lead.h"
 #include "ptl_ips/path/overflow.h"
 
 /* Sizes are in bytes on the wire. */
@@ -59,6 +60,7 @@ struct congestion {
     struct congestion_event event;
     struct delay delay;
     struct overflow overflow;
+    struct lead lead;
 };
 
 static inline bool congestion_has_round_trip(const struct congestion *congestion)

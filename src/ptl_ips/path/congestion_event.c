@@ -66,7 +66,8 @@ static void set_ceiling(struct congestion *congestion, float capacity, bool is_c
     bounds->floor = MIN(bounds->floor, congestion->window);
 }
 
-/* The path carried the window less what it lost. */
+/* The path carried the window less what it lost.  Of several senders, each takes the part of that
+ * which would have given it the mean rate. */
 static void cut_to_capacity(struct congestion *congestion)
 {
     float before = congestion->event.window;
@@ -76,10 +77,21 @@ static void cut_to_capacity(struct congestion *congestion)
         set_window(congestion, MIN(congestion->window, BETA * carried));
         return;
     }
-    set_ceiling(congestion, carried, false);
+    set_ceiling(congestion, carried / MAX(MIN(lead_ratio(&congestion->lead), 1.6F), 0.9F), false);
     if (congestion->senders > 1 && congestion_has_round_trip(congestion) &&
         (congestion->shared_window <= 0 || carried < congestion->shared_window))
         congestion->shared_window = carried;
+}
+
+/* Which senders meet the losses of a tiny queue, and which see it full, is chance.  So it is those
+ * ahead of the mean that answer them. */
+static bool must_give_way(const struct congestion *congestion, enum loss_cause cause)
+{
+    float lead = lead_ratio(&congestion->lead);
+
+    return shares_tiny_queue(congestion) &&
+           (cause == LOSS_BY_OTHERS ? lead >= 1
+                                    : lead > 1 && !overflow_loses_at_random(&congestion->overflow));
 }
 
 void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_flight)
@@ -109,7 +121,7 @@ void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_
     if (is_sign_of_others && congestion->event.was_at_height && congestion->overflow.full > 0 &&
         must_yield(congestion))
         set_ceiling(congestion, congestion->event.window, true);
-    else if (cause == LOSS_HEAVY || (cause == LOSS_BY_OTHERS && shares_tiny_queue(congestion)))
+    else if (cause == LOSS_HEAVY || must_give_way(congestion, cause))
         cut_to_capacity(congestion);
 }
 

@@ -37,6 +37,8 @@ static const struct axis gigabit = { { 1000 }, 0 }, next_door = { { 0.05 }, 0 };
 static const struct test_case cases[] = {
     { "beside_tcp", case_beside_tcp, { &rates, &queues, &trips } },
     { "own_flows", case_own_flows, { &rates, &queues, &trips } },
+    { "busy_hosts", case_busy_hosts, { &rates, &queues, &trips } },
+    { "light_company", case_light_company, { &rates, &queues, &trips } },
     { "alone", case_alone, { &rates, &queues, &trips } },
     { "random_loss", case_random_loss, { &rates, &queues, &trips } },
     { "request_reply_loss", case_request_reply_loss, { &rates, &shallow, &near } },
