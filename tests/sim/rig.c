@@ -212,6 +212,12 @@ void rig_run(struct rig *rig, uint64_t duration)
     world_run(&rig->world, duration);
 }
 
+void rig_run_unlogged(struct rig *rig, uint64_t duration)
+{
+    rig_run(rig, duration);
+    rig_log(rig);
+}
+
 void rig_run_until_idle(struct rig *rig)
 {
     uint64_t deadline = rig->world.now + 60 * SECOND;

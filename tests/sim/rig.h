@@ -98,6 +98,9 @@ void rig_end_script(struct rig *rig);
 
 void rig_run(struct rig *rig, uint64_t duration);
 
+/* The same, and empties the log, which holds only so much. */
+void rig_run_unlogged(struct rig *rig, uint64_t duration);
+
 /* Until nothing is due for half a second.  The clock stops at the last event. */
 void rig_run_until_idle(struct rig *rig);
 

@@ -26,13 +26,6 @@ static void connect_with_small_budgets(struct rig *rig)
     rig_connect(rig);
 }
 
-/* The rig's log holds only so much. */
-static void run(struct rig *rig, uint64_t duration)
-{
-    rig_run(rig, duration);
-    rig_log(rig);
-}
-
 /* Returns the last send. */
 static struct rig_request *flood(struct rig *rig, enum side side, uint32_t length)
 {
@@ -48,7 +41,7 @@ static struct rig_request *start_held_flood(struct rig *rig, uint32_t length)
     connect_with_small_budgets(rig);
     struct rig_request *last = flood(rig, A, length);
 
-    run(rig, SECOND);
+    rig_run_unlogged(rig, SECOND);
     assert_non_null(last->handle);
     assert_in_range(mq_at(rig, B)->unexpected_bytes, BUDGET, BOUND);
     assert_int_equal(rig_peer(rig, A)->copies, 0);
@@ -82,12 +75,12 @@ static void take_all_in_order(struct rig *rig, enum side side, uint32_t length)
 {
     for (unsigned i = 0; i < FLOOD; i++)
         await(rig, rig_receive(rig, side, length));
-    run(rig, SECOND);
+    rig_run_unlogged(rig, SECOND);
 }
 
 static void assert_buffered(struct rig *rig, const struct rig_request *last)
 {
-    run(rig, SECOND);
+    rig_run_unlogged(rig, SECOND);
     assert_null(last->handle);
     assert_int_equal(last->error, STATUS_OK);
     assert_true(rig_peer(rig, A)->copies > FLOOD - BOUND / KIB);
@@ -109,7 +102,7 @@ static void flood__is_held_without_copies(void **state)
     start_held_flood(rig, LENGTH);
     for (unsigned i = 0; i < FLOOD; i++) {
         await(rig, rig_receive(rig, B, LENGTH));
-        run(rig, MILLISECOND);
+        rig_run_unlogged(rig, MILLISECOND);
         assert_true(mq_at(rig, B)->unexpected_bytes <= BOUND);
         assert_int_equal(rig_peer(rig, A)->copies, 0);
     }
@@ -145,7 +138,7 @@ static void budget__gives_way_to_a_receive_only_if_the_sender_could_satisfy_it(v
     struct rig_request *other =
         rig_receive_matching(rig, B, 1, (struct pattern){ .source = stranger });
 
-    run(rig, SECOND);
+    rig_run_unlogged(rig, SECOND);
     assert_non_null(last->handle);
     struct rig_request *named = rig_receive_matching(
         rig, B, 1, (struct pattern){ rig_peer(rig, B), .low = FLOOD, .low_mask = UINT64_MAX });
@@ -162,7 +155,7 @@ static void budget__gives_way_to_a_failing_probe(void **state)
     struct pattern probe = { .source = peer_get(&mq_at(rig, B)->host, 1) };
 
     mq_at(rig, B)->failed_probe = &probe;
-    run(rig, SECOND);
+    rig_run_unlogged(rig, SECOND);
     assert_non_null(last->handle);
     probe.source = NULL;
     assert_buffered(rig, last);
@@ -176,7 +169,7 @@ static void budget__gives_way_to_a_caller_who_is_stuck_in_a_send(void **state)
 
     rig->nodes[B].caller_is_away = true;
     rig_send_synchronously(rig, B, 1);
-    run(rig, SECOND);
+    rig_run_unlogged(rig, SECOND);
     assert_non_null(last->handle);
     rig->nodes[B].caller_is_away = false;
     assert_buffered(rig, last);
@@ -192,7 +185,7 @@ static void budget__gives_way_to_a_stuck_send_while_others_complete(void **state
         rig_receive_matching(rig, A, 1,
                              (struct pattern){ .low = rig->next_key, .low_mask = UINT64_MAX });
         await(rig, rig_send_synchronously(rig, B, 1));
-        run(rig, 4 * MILLISECOND);
+        rig_run_unlogged(rig, 4 * MILLISECOND);
     }
     assert_null(last->handle);
 }
@@ -228,9 +221,9 @@ static void budget__grows_by_itself_after_each_ten_seconds(void **state)
     long_holds = 0;
     mq_at(rig, A)->reports.held_for_long = count_long_hold;
     for (unsigned round = 1; round <= 2; round++) {
-        run(rig, 8 * SECOND);
+        rig_run_unlogged(rig, 8 * SECOND);
         assert_int_equal(mq_at(rig, B)->unexpected_bytes, held);
-        run(rig, 2 * SECOND);
+        rig_run_unlogged(rig, 2 * SECOND);
         held += BUDGET;
         assert_int_equal(mq_at(rig, B)->unexpected_bytes, held);
         assert_int_equal(long_holds, round);
@@ -244,11 +237,11 @@ static void budget__does_not_grow_for_a_sender_that_is_not_held(void **state)
     connect_with_small_budgets(rig);
     while (!rig_peer(rig, B)->throttle) {
         await(rig, rig_send(rig, A, LENGTH));
-        run(rig, MILLISECOND);
+        rig_run_unlogged(rig, MILLISECOND);
     }
     uint64_t packets = rig_counters(rig, B)->packets_sent;
 
-    run(rig, 30 * SECOND);
+    rig_run_unlogged(rig, 30 * SECOND);
     assert_int_equal(rig_counters(rig, B)->packets_sent, packets);
 }
 
@@ -262,7 +255,7 @@ static void drain_buffered_flood(struct rig *rig, uint32_t (*key_at)(uint32_t tu
     for (uint32_t turn = 0; turn < FLOOD - 1; turn++)
         take_key(rig, key_at(turn));
     assert_true(rig->world.now - start < FLOOD * 2 * rig->world.latency / 10);
-    run(rig, SECOND);
+    rig_run_unlogged(rig, SECOND);
     assert_int_equal(rig_peer(rig, A)->copies, 0);
     assert_int_equal(mq_at(rig, B)->unexpected_bytes, 0);
 }
@@ -318,7 +311,7 @@ static void buffered__all_go_when_their_sender_leaves(void **state)
     assert_true(mq_undelivered(rig_peer(rig, A)).messages > FLOOD / 2);
     mq_begin_leaving(rig_peer(rig, A));
     node_reschedule(&rig->nodes[A]);
-    run(rig, 200 * MILLISECOND);
+    rig_run_unlogged(rig, 200 * MILLISECOND);
     assert_int_equal(mq_undelivered(rig_peer(rig, A)).messages, 0);
     rig_disconnect(rig, A);
     for (uint32_t key = 0; key < FLOOD - 1; key++)
@@ -335,7 +328,7 @@ static void buffered__do_not_wait_for_a_slow_receiver_when_their_sender_leaves(v
     node_reschedule(&rig->nodes[A]);
     for (uint32_t key = 0; key < 20; key++) {
         take_key(rig, key);
-        run(rig, 10 * MILLISECOND);
+        rig_run_unlogged(rig, 10 * MILLISECOND);
     }
     assert_int_equal(mq_undelivered(rig_peer(rig, A)).messages, 0);
 }
@@ -348,7 +341,7 @@ static void buffered__fail_their_receives_if_their_sender_is_lost(void **state)
     rig->nodes[A].away_until = NEVER - 1;
     struct rig_request *waiting = receive_key(rig, FLOOD / 2);
 
-    run(rig, MILLISECOND);
+    rig_run_unlogged(rig, MILLISECOND);
     rig_restart(rig, A, 7);
     await(rig, waiting);
     assert_int_equal(waiting->error, STATUS_UNREACHABLE);
@@ -362,7 +355,7 @@ static void held__sends_fail_if_their_receiver_dies(void **state)
     struct rig_request *last = start_held_flood(rig, LENGTH);
 
     rig_restart(rig, B, 7);
-    run(rig, 3 * SECOND);
+    rig_run_unlogged(rig, 3 * SECOND);
     assert_null(last->handle);
     assert_int_equal(last->error, STATUS_UNREACHABLE);
 }
@@ -397,7 +390,7 @@ static void undelivered__counts_the_users_messages_in_a_run(void **state)
     assert_int_equal(mq_undelivered(rig_peer(rig, A)).messages, 3);
     assert_int_equal(mq_undelivered(rig_peer(rig, A)).bytes, 3005);
     rig_end_script(rig);
-    run(rig, SECOND);
+    rig_run_unlogged(rig, SECOND);
     assert_int_equal(mq_undelivered(rig_peer(rig, A)).messages, 0);
 }
 

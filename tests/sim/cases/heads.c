@@ -8,11 +8,9 @@ enum { WHOLE = 70000, FIRST = 200 * KIB, LONG = MIB };
 
 #define ONE_WAY (2 * MILLISECOND)
 
-/* The rig's log holds only so much. */
 static void settle(struct rig *rig)
 {
-    rig_run(rig, 100 * ONE_WAY);
-    rig_log(rig);
+    rig_run_unlogged(rig, 100 * ONE_WAY);
 }
 
 static void connect_and_measure(struct rig *rig, uint64_t one_way)
