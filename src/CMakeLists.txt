@@ -85,7 +85,8 @@ add_layer(ptl_ips/path USES crypto hal
   SOURCES backlog.c checksum.c congestion.c congestion_event.c delay.c faults.c filter.c
     floor.c lead.c overflow.c pacing.c rails.c replay.c round_trip.c seal.c seal_filter.c)
 add_layer(ptl_ips/flow USES ptl_ips_path
-  SOURCES budget.c flow.c pieces.c receive.c reorder.c repair.c rnr.c send.c send_queue.c sender.c)
+  SOURCES budget.c census.c flow.c pieces.c receive.c reorder.c repair.c rnr.c send.c send_queue.c
+    sender.c)
 add_layer(ptl_ips/transfer USES ptl_ips_flow ptl
   SOURCES data.c deliver.c eager.c grant.c head.c push.c rendezvous.c rendezvous_receive.c
     rendezvous_send.c stripe.c tid_region.c tid_send.c xfer.c)

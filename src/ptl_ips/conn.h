@@ -57,7 +57,7 @@ struct ips {
     /* Passes. */
     uint64_t stalled_since; /* when a pass first left work that no packet will prompt, or NEVER */
     uint64_t next_service;
-    uint64_t passed_at; /* the end of the last pass, as far as the clock was read */
+    uint64_t passed_at; /* the last reading of the clock in the last pass */
     uint32_t keepalives_in_pass;
 
     /* The handshake. */

@@ -2,7 +2,7 @@
 #include "ptl_ips/paths.h"
 
 #define SERVICE_INTERVAL (100 * MILLISECOND)
-#define LATE_PASS (50 * MICROSECOND) /* after the last */
+#define LATE_PASS (50 * MICROSECOND) /* after the last, by a device's clock */
 
 static void lose_rail(struct ips *ips, unsigned rail)
 {
@@ -94,7 +94,7 @@ void ips_flush(struct ips *ips, uint64_t now)
 unsigned ips_progress(struct ips *ips, uint64_t now)
 {
     bool service_due = now >= ips->next_service;
-    bool is_late = now > ips->passed_at + LATE_PASS;
+    bool is_late = path_has_clock(&ips->xfer.flow.path) && now > ips->passed_at + LATE_PASS;
     unsigned count = 0;
     struct timer *timer;
 
@@ -112,6 +112,8 @@ unsigned ips_progress(struct ips *ips, uint64_t now)
     while ((timer = timers_take_due(&ips->timers, now)))
         conn_expire(container_of(timer, struct conn, timer));
     ips_flush(ips, now);
+    if (unlikely(is_late && count))
+        path_read_clock(&ips->xfer.flow.path); /* or its own length would make the next late too */
     ips->passed_at = ips_now(ips);
     count -= ips->keepalives_in_pass;
     ips->keepalives_in_pass = 0;

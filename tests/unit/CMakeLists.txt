@@ -48,9 +48,11 @@ foreach(name congestion pacing delay overflow lead)
     $<TARGET_PROPERTY:ptl_ips_path,INTERFACE_INCLUDE_DIRECTORIES>)
 endforeach()
 
-add_unit_test(budget SOURCES ${PROJECT_SOURCE_DIR}/src/ptl_ips/flow/budget.c)
-target_include_directories(unit-budget-cases PRIVATE
-  $<TARGET_PROPERTY:ptl_ips_flow,INTERFACE_INCLUDE_DIRECTORIES>)
+foreach(name budget census)
+  add_unit_test(${name} SOURCES ${PROJECT_SOURCE_DIR}/src/ptl_ips/flow/${name}.c)
+  target_include_directories(unit-${name}-cases PRIVATE
+    $<TARGET_PROPERTY:ptl_ips_flow,INTERFACE_INCLUDE_DIRECTORIES>)
+endforeach()
 set(sealing_sources filter.c replay.c seal.c seal_filter.c)
 list(TRANSFORM sealing_sources PREPEND ${PROJECT_SOURCE_DIR}/src/ptl_ips/path/)
 add_unit_test(crypto LAYERS crypto SOURCES ${sealing_sources})

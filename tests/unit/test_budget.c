@@ -1,4 +1,4 @@
-/* The receiver's budget: shares of its queue, the count of senders, and grants. */
+/* The receiver's budget: shares of its queue, and grants. */
 #include "support/unit.h"
 
 #include "base/timer.h"
@@ -7,7 +7,6 @@
 enum { FRAGMENT = KIB, QUEUE_KIB = 256, LARGEST_GRANT = QUEUE_KIB / 4 };
 
 #define START SECOND
-#define EPOCH (100 * MILLISECOND)
 #define GRANT_LIFE (500 * MILLISECOND) /* 96 ranks on two CPUs need over 100 ms to answer */
 
 static void ask(struct budget *budget, uint32_t conn, uint16_t packets, uint32_t from)
@@ -45,81 +44,6 @@ static void budget_share__a_few_senders_make_do_with_two_packets(void **state)
     assert_int_equal(budget_share(15, 8, FRAGMENT), 0);
     assert_int_equal(budget_share(18, 9, FRAGMENT), 0);
     assert_int_equal(budget_share(0, 1, FRAGMENT), 2 * FRAGMENT);
-}
-
-static uint32_t count_senders(struct budget *budget, uint8_t *epochs, unsigned count, uint64_t now)
-{
-    for (unsigned i = 0; i < count; i++)
-        budget_count_sender(budget, &epochs[i], now);
-    return budget_senders(budget);
-}
-
-static void budget_count_sender__counts_each_once_in_this_epoch_or_the_last(void **state)
-{
-    struct budget budget = { 0 };
-    uint8_t epochs[5] = { 0 };
-
-    (void)state;
-    assert_int_equal(count_senders(&budget, epochs, 3, START), 3);
-    assert_int_equal(count_senders(&budget, epochs, 5, START + EPOCH - 1), 5);
-    assert_int_equal(count_senders(&budget, epochs, 2, START + EPOCH), 5);
-    assert_int_equal(count_senders(&budget, epochs, 1, START + 2 * EPOCH), 2);
-    assert_int_equal(count_senders(&budget, epochs, 4, START + 2 * EPOCH), 4);
-    assert_int_equal(count_senders(&budget, epochs, 1, START + 4 * EPOCH), 1);
-}
-
-static void budget_count_sender__counts_a_new_sender_in_every_epoch(void **state)
-{
-    struct budget budget = { 0 };
-    uint8_t old = 0;
-
-    (void)state;
-    for (unsigned i = 0; i < 600; i++) {
-        count_senders(&budget, &old, 1, START + 2 * EPOCH * i);
-        assert_int_equal(count_senders(&budget, &(uint8_t){ 0 }, 1, START + 2 * EPOCH * i), 2);
-    }
-}
-
-static void budget_senders__stops_at_what_a_report_holds(void **state)
-{
-    struct budget budget = { 0 };
-
-    (void)state;
-    for (unsigned i = 0; i < 70000; i++)
-        budget_count_sender(&budget, &(uint8_t){ 0 }, START);
-    assert_int_equal(budget_senders(&budget), 65535);
-}
-
-static void budget_rate_code__gives_the_mean_of_the_last_epoch(void **state)
-{
-    struct budget budget = { 0 };
-    uint8_t epochs[4] = { 0 };
-
-    (void)state;
-    count_senders(&budget, epochs, 4, START);
-    budget.bytes = 600000;
-    assert_int_equal(budget_rate_code(&budget), 0);
-    count_senders(&budget, epochs, 1, START + 150 * MILLISECOND);
-    assert_float_equal(budget_rate_of(budget_rate_code(&budget)), 1e6F, 1e6F / 64);
-    budget.bytes = 600000;
-    count_senders(&budget, epochs, 1, START + SECOND);
-    assert_int_equal(budget_rate_code(&budget), 0);
-}
-
-static void budget_rate_of__returns_any_rate_to_within_a_64th(void **state)
-{
-    uint32_t last = 1;
-
-    (void)state;
-    assert_int_equal(budget_rate_code(&(struct budget){ .last_rate = 63 }), 0);
-    assert_true(budget_rate_of(0) == 0);
-    for (uint64_t rate = 64; rate < UINT64_MAX / 2; rate += rate / 100 + 1) {
-        uint32_t code = budget_rate_code(&(struct budget){ .last_rate = rate });
-
-        assert_in_range(code, last, (1 << BUDGET_RATE_BITS) - 1);
-        assert_in_range((uint64_t)budget_rate_of(code), rate - rate / 64, rate + rate / 64);
-        last = code;
-    }
 }
 
 static void budget_next_grant__takes_the_least_backlog_and_every_fourth_the_oldest(void **state)
@@ -201,6 +125,23 @@ static void budget_next_grant__takes_back_grants_that_are_not_used(void **state)
     budget_fini(&budget);
 }
 
+static void budget_forget__frees_the_grants_of_a_connection_at_once(void **state)
+{
+    struct budget budget = { .queue_kib = QUEUE_KIB };
+
+    (void)state;
+    for (uint32_t conn = 1; conn <= 5; conn++)
+        ask(&budget, conn, LARGEST_GRANT, 0);
+    for (uint32_t conn = 1; conn <= 4; conn++)
+        expect_grant(&budget, START, conn, LARGEST_GRANT);
+    budget_forget(&budget, 6);
+    assert_null(budget_next_grant(&budget, START));
+    budget_forget(&budget, 2);
+    expect_grant(&budget, START, 5, LARGEST_GRANT);
+    assert_int_equal(budget_granted(&budget, 4, 0, 0), LARGEST_GRANT);
+    budget_fini(&budget);
+}
+
 static void budget_granted__counts_down_across_the_wrap(void **state)
 {
     struct budget budget = { .queue_kib = QUEUE_KIB };
@@ -266,15 +207,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(budget_share__is_equal_until_it_is_too_small),
         cmocka_unit_test(budget_share__a_few_senders_make_do_with_two_packets),
-        cmocka_unit_test(budget_count_sender__counts_each_once_in_this_epoch_or_the_last),
-        cmocka_unit_test(budget_count_sender__counts_a_new_sender_in_every_epoch),
-        cmocka_unit_test(budget_senders__stops_at_what_a_report_holds),
-        cmocka_unit_test(budget_rate_code__gives_the_mean_of_the_last_epoch),
-        cmocka_unit_test(budget_rate_of__returns_any_rate_to_within_a_64th),
         cmocka_unit_test(budget_next_grant__takes_the_least_backlog_and_every_fourth_the_oldest),
         cmocka_unit_test(budget_next_grant__is_a_quarter_of_the_queue_within_limits),
         cmocka_unit_test(budget_next_grant__serves_all_and_stays_within_the_queue),
         cmocka_unit_test(budget_next_grant__takes_back_grants_that_are_not_used),
+        cmocka_unit_test(budget_forget__frees_the_grants_of_a_connection_at_once),
         cmocka_unit_test(budget_granted__counts_down_across_the_wrap),
         cmocka_unit_test(budget_ask__again_replaces_the_ask_and_keeps_its_place),
         cmocka_unit_test(budget_ask__is_ignored_until_the_grant_is_used),

@@ -10,10 +10,7 @@ enum {
     GOOD_SHARE = 32 * KIB,
     LARGEST_GRANT = 256 * KIB,
     GRANTS_PER_OLDEST = 4,
-    EPOCHS = 255,
 };
-
-#define EPOCH (100 * MILLISECOND)
 
 /* So that a sender that has stopped holds up no other.  One that only waits for a CPU still uses
  * its grant, which would overflow the queue if that room had been granted again. */
@@ -32,46 +29,6 @@ uint32_t budget_share(uint32_t queue_kib, uint32_t senders, uint32_t fragment)
 void budget_fini(struct budget *budget)
 {
     free(budget->waiting);
-}
-
-void budget_count_sender(struct budget *budget, uint8_t *last_epoch, uint64_t now)
-{
-    if (unlikely(now >= budget->epoch_end)) {
-        bool is_recent = now < budget->epoch_end + EPOCH;
-
-        budget->senders[1] = is_recent ? budget->senders[0] : 0;
-        budget->last_rate =
-            is_recent ? budget->bytes * 1000 / ((now + EPOCH - budget->epoch_end) / MILLISECOND)
-                      : 0;
-        budget->bytes = 0;
-        budget->senders[0] = 0;
-        budget->epoch = budget->epoch % EPOCHS + 1;
-        budget->epoch_end = now + EPOCH;
-    }
-    budget->senders[0] += *last_epoch != budget->epoch;
-    *last_epoch = budget->epoch;
-}
-
-bool budget_has_counted(const struct budget *budget, uint8_t last_epoch, uint64_t now)
-{
-    return last_epoch && now < budget->epoch_end + EPOCH &&
-           (last_epoch == budget->epoch || last_epoch % EPOCHS + 1 == budget->epoch);
-}
-
-uint32_t budget_rate_code(const struct budget *budget)
-{
-    uint64_t rate = budget->last_rate / MAX(budget_senders(budget), 1);
-
-    if (rate < 64)
-        return 0;
-    unsigned exponent = 58 - __builtin_clzll(rate);
-
-    return exponent << 5 | (rate >> exponent & 31);
-}
-
-float budget_rate_of(uint32_t code)
-{
-    return code ? (32.5F + (float)(code & 31)) * (float)(UINT64_C(1) << (code >> 5 & 63)) : 0;
 }
 
 static struct budget_claim *find_claim(struct budget_claim *claims, uint32_t count, uint32_t conn,
@@ -131,6 +88,14 @@ uint32_t budget_granted(struct budget *budget, uint32_t conn, unsigned flow, uin
         return grant->packets - (seen - grant->from);
     end_grant(budget, grant);
     return 0;
+}
+
+void budget_forget(struct budget *budget, uint32_t conn)
+{
+    for (unsigned i = budget->grant_count; i--;) {
+        if (budget->grants[i].conn == conn)
+            end_grant(budget, &budget->grants[i]);
+    }
 }
 
 static uint64_t bytes_of(const struct budget_claim *claim)

@@ -54,6 +54,7 @@ void flow_conn_init(struct flow_conn *conn, struct flow_engine *engine, uint64_t
 void flow_conn_fini(struct flow_conn *conn)
 {
     sender_destroy(conn);
+    budget_forget(&flow_engine_of(conn)->budget, conn->id);
 }
 
 void flow_conn_start(struct flow_conn *conn, const struct flow_parameters *theirs)

@@ -7,6 +7,7 @@
 
 #include "base/spares.h"
 #include "ptl_ips/flow/budget.h"
+#include "ptl_ips/flow/census.h"
 #include "ptl_ips/flow/pieces.h"
 #include "ptl_ips/flow/reorder.h"
 #include "ptl_ips/path/congestion.h"
@@ -85,7 +86,7 @@ struct flow_conn {
     uint16_t mtu;              /* payload bytes that the first lane's path carries */
     uint16_t credits;          /* packets that each flow may have unacknowledged */
     uint16_t queue_kib;        /* the peer's; see struct budget */
-    uint8_t budget_epoch;      /* in which it was last counted as a sender */
+    uint8_t census_epoch;      /* in which it was last counted as a sender */
     uint8_t flow_count;
     uint8_t rnr_code;       /* that makes the peer pause long enough, by its timer */
     bool responded;         /* a packet has come since the last liveness check */
@@ -119,6 +120,7 @@ struct flow_engine {
     struct list awaiting_dma; /* sends that have ended, but whose data a device may still read */
     uint32_t sender_count;    /* of connections that have a struct sender */
     struct budget budget;
+    struct census census;
     struct assemblies assemblies;
     struct arrival arrivals[64]; /* by a hash of the flow, until its report leaves */
 };

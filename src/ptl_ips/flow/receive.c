@@ -142,19 +142,20 @@ static struct arrival *arrival_of(struct flow *flow)
  * whose acknowledgements all rode on a fast one would never be timed, and would stay slow. */
 bool flow_report_has_news(struct flow *flow)
 {
-    const struct budget *budget = &flow_engine_of(flow_conn_of(flow))->budget;
+    const struct flow_engine *engine = flow_engine_of(flow_conn_of(flow));
     const struct arrival *arrival = arrival_of(flow);
 
-    return budget->grant_count ||
-           (arrival->flow == flow && (budget_senders(budget) <= 1 || mix64(arrival->psn) % 3 == 0));
+    return engine->budget.grant_count ||
+           (arrival->flow == flow &&
+            (census_senders(&engine->census) <= 1 || mix64(arrival->psn) % 3 == 0));
 }
 
 uint32_t flow_conn_count_as_sender(struct flow_conn *conn)
 {
-    struct budget *budget = &flow_engine_of(conn)->budget;
+    struct census *census = &flow_engine_of(conn)->census;
 
-    budget_count_sender(budget, &conn->budget_epoch, conn->path.engine->now);
-    return budget_senders(budget);
+    census_count_sender(census, conn->id, &conn->census_epoch, conn->path.engine->now);
+    return census_senders(census);
 }
 
 static NOINLINE void take_request_for_report(struct flow *flow, uint32_t psn,
@@ -173,7 +174,7 @@ void flow_receive(struct flow *flow, const struct hal_packet *packet)
     struct flow_conn *conn = flow_conn_of(flow);
     uint32_t psn = psn_of(flow, packet->header);
 
-    flow_engine_of(conn)->budget.bytes += packet->length;
+    census_count_bytes(&flow_engine_of(conn)->census, conn->id, packet->length);
     if (header_wants_ack(packet->header))
         take_request_for_report(flow, psn, packet);
     if (unlikely(psn - flow->expected >= WIRE_MAX_WINDOW)) {
@@ -238,7 +239,7 @@ static uint32_t describe_budget(struct flow *flow)
                            ? budget_granted(budget, conn->id, flow->index, flow->seen)
                            : 0;
 
-    return budget_senders(budget) | granted << BUDGET_GRANT_SHIFT;
+    return census_senders(&flow_engine_of(conn)->census) | granted << BUDGET_GRANT_SHIFT;
 }
 
 /* Sends @header, an addressed report, with the state of the flow. */
@@ -253,7 +254,7 @@ static bool send_report(struct flow *flow, struct hal_header *header)
         header->opcode = OP_ACK;
     header->word[WORD_SEEN] = flow->seen;
     header->word[WORD_BUDGET] = describe_budget(flow);
-    header->kdeth |= budget_rate_code(&flow_engine_of(flow_conn_of(flow))->budget)
+    header->kdeth |= census_rate_code(&flow_engine_of(flow_conn_of(flow))->census)
                      << BITS_RATE_SHIFT;
     header->kdeth |= flow_conn_of(flow)->has_duplicate ? BIT_DUPLICATE : 0;
     flow_stamp(flow, header);

@@ -312,13 +312,25 @@ static uint32_t network_part(const struct hal_packet *report, uint64_t total, ui
                                                                               : 0;
 }
 
-/* Of the peer's senders, as a sample has it. */
+/* What the flow's lane has lately carried of the connection's traffic. */
+static float lane_part(struct flow *flow)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+    float own = lead_rate(&flow_congestion(flow)->lead, flow_conn_now(conn)), all = 0;
+
+    for (unsigned lane = 0; lane < flow_conn_lane_count(conn); lane++)
+        all += lead_rate(&conn->sender->lanes[lane].congestion.lead, flow_conn_now(conn));
+    return all > own ? own / all : 1;
+}
+
+/* Of the peer's senders, as a sample has it.  The peer adds up the lanes of each. */
 static float mean_rate(struct flow *flow, const struct hal_header *report)
 {
     float payload =
-        budget_rate_of(report->kdeth >> BITS_RATE_SHIFT & ((1U << BUDGET_RATE_BITS) - 1));
+        census_rate_of(report->kdeth >> BITS_RATE_SHIFT & ((1U << CENSUS_RATE_BITS) - 1));
 
-    return payload * (float)full_packet(flow) / (float)(flow->fragment + flow_gain(flow)) / SECOND;
+    return payload * lane_part(flow) * (float)full_packet(flow) /
+           (float)(flow->fragment + flow_gain(flow)) / SECOND;
 }
 
 struct timed_probe {
@@ -377,7 +389,7 @@ static void take_timed_packet(struct flow *flow, const struct hal_packet *report
         .window = timed->window,
         .in_flight = timed->in_flight,
         .mean_rate = mean_rate(flow, header),
-        .is_two_way = budget_has_counted(&flow_engine_of(conn)->budget, conn->budget_epoch, now),
+        .is_two_way = census_has_counted(&flow_engine_of(conn)->census, conn->census_epoch, now),
         .their_clock = header->word[WORD_CLOCK] + (wall - report->arrived) / MICROSECOND
     };
 

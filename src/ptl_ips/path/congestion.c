@@ -17,7 +17,7 @@ void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t fi
                              .safe_growth = 1,
                              .packet = (float)packet,
                              .senders = 1,
-                             .lead = { .over_mean = 1 },
+                             .lead = { .ratio = 1 },
                              .first_window = first_window };
     delay_init(&congestion->delay);
 }
@@ -84,7 +84,7 @@ static bool is_calm(const struct congestion *congestion)
 /* The factor on a sender's growth, by which those that are behind catch up. */
 static float growth_for_lead(const struct congestion *congestion)
 {
-    return MAX(MIN(1 + 3 * (1 - lead_ratio(&congestion->lead)), 1.5F), 0.2F);
+    return MAX(MIN(1 + 3 * (1 - congestion->lead.ratio), 1.5F), 0.2F);
 }
 
 /* It rises quickly to the last capacity, slowly near it, and ever faster beyond.  What was given up
@@ -128,27 +128,17 @@ void congestion_delivered(struct congestion *congestion, uint32_t bytes, uint32_
         set_window(congestion, congestion->window + (float)bytes / (float)congestion->senders);
 }
 
-/* The mean rate of the receiver's senders, or 0 if that is no guide to ours. */
-static float rate_to_match(const struct congestion *congestion,
-                           const struct congestion_sample *sample)
-{
-    return congestion->senders > 1 && !lead_has_light_company(&congestion->lead) ? sample->mean_rate
-                                                                                 : 0;
-}
-
 /* The step of a round trip towards the mean rate.  What is on the wire tells at once, but overrates
  * a sender that often stalls; the lead is late, but true. */
-static float step_to_mean(const struct congestion *congestion,
-                          const struct congestion_sample *sample)
+static float step_to_mean(const struct congestion *congestion, float mean_rate)
 {
-    float mean_rate = rate_to_match(congestion, sample);
     float round_trip = (float)congestion->delay.smoothed;
     float step = (mean_rate * round_trip - congestion->on_wire) / 4 +
-                 congestion->window * (1 - lead_ratio(&congestion->lead)) *
+                 congestion->window * (1 - congestion->lead.ratio) *
                      MIN(round_trip / TIME_TO_LOSE_LEAD, 0.25F);
     float most = congestion->window / 8 + congestion->packet / 2;
 
-    return mean_rate > 0 ? MAX(MIN(step, most), -most) : 0;
+    return congestion->senders > 1 && mean_rate > 0 ? MAX(MIN(step, most), -most) : 0;
 }
 
 /* Senders to one receiver seldom see an empty path, and each errs by its own amount on the least
@@ -159,7 +149,8 @@ static float most_in_company(const struct congestion *congestion,
 {
     const struct delay *delay = &congestion->delay;
 
-    if (rate_to_match(congestion, sample) <= 0 || 2 * delay_queued(delay) <= delay_least(delay))
+    if (congestion->senders == 1 || sample->mean_rate <= 0 ||
+        2 * delay_queued(delay) <= delay_least(delay))
         return MOST_WINDOW;
     float at_mean = sample->mean_rate * ((float)delay->smoothed + (float)sample->waited);
 
@@ -227,10 +218,10 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
         floor_reckon_due(congestion);
     /* In an exchange, each sender has other receivers to serve too. */
     lead_sample(&congestion->lead, congestion->delivered - congestion->sampled_at,
-                sample->is_two_way ? 0 : sample->mean_rate, congestion->senders, now);
+                delay->company == COMPANY_SENDERS ? sample->mean_rate : 0, now);
     congestion->sampled_at = congestion->delivered;
     congestion->on_wire += (on_wire - congestion->on_wire) / 4;
-    congestion->to_mean = step_to_mean(congestion, sample);
+    congestion->to_mean = step_to_mean(congestion, sample->mean_rate);
     congestion->usual_window += round_trips * (congestion->window - congestion->usual_window) / 3;
     congestion->height = MAX(congestion->height, congestion->window);
     bool has_queue = delay_has_queue(delay) && !congestion_is_in_first_window(congestion);

@@ -77,7 +77,7 @@ static void cut_to_capacity(struct congestion *congestion)
         set_window(congestion, MIN(congestion->window, BETA * carried));
         return;
     }
-    set_ceiling(congestion, carried / MAX(MIN(lead_ratio(&congestion->lead), 1.6F), 0.9F), false);
+    set_ceiling(congestion, carried / MAX(MIN(congestion->lead.ratio, 1.6F), 0.9F), false);
     if (congestion->senders > 1 && congestion_has_round_trip(congestion) &&
         (congestion->shared_window <= 0 || carried < congestion->shared_window))
         congestion->shared_window = carried;
@@ -87,11 +87,12 @@ static void cut_to_capacity(struct congestion *congestion)
  * ahead of the mean that answer them. */
 static bool must_give_way(const struct congestion *congestion, enum loss_cause cause)
 {
-    float lead = lead_ratio(&congestion->lead);
+    float lead = congestion->lead.ratio;
 
     return shares_tiny_queue(congestion) &&
            (cause == LOSS_BY_OTHERS ? lead >= 1
-                                    : lead > 1 && !overflow_loses_at_random(&congestion->overflow));
+                                    : lead > 1 && has_overflowed(congestion) &&
+                                          !overflow_loses_at_random(&congestion->overflow));
 }
 
 void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_flight)

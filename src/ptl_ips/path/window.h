@@ -43,8 +43,8 @@ static inline float growth_within_peak(const struct congestion *congestion)
     return MIN(MAX(room / 2, LEAST_SAFE_GROWTH), 1);
 }
 
-/* Several senders have overflowed a queue of under a fifth of the round trip, which is full before
- * its delay can bring them back. */
+/* Several senders have lost packets while the queue was under a fifth of the round trip.  If that
+ * is all it holds, it is full before its delay can bring them back. */
 static inline bool shares_tiny_queue(const struct congestion *congestion)
 {
     return congestion->delay.company == COMPANY_SENDERS && congestion->safe_growth < 0.1F;

@@ -136,7 +136,7 @@ enum {
     BITS_SENDERS_SHIFT = 3, /* GRANT: the senders that its own has, up to WIRE_MOST_SENDERS */
     WIRE_MOST_SENDERS = 0x1fff,
     BITS_RNR_CODE = 0x1f,     /* RNR */
-    BITS_RATE_SHIFT = 5,      /* ACK, NAK, RNR: eleven bits, see budget_rate_code() */
+    BITS_RATE_SHIFT = 5,      /* ACK, NAK, RNR: eleven bits, see census_rate_code() */
     BITS_BACKLOG = 0xffff,    /* PROBE: packets for which it asks a grant */
     BITS_PATH_BYTES = 0xffff, /* PATH_PROBE, PATH_REPLY: the probe's payload */
     BITS_FLOW_SHIFT = 16,     /* three bits */

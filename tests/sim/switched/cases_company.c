@@ -66,50 +66,92 @@ void case_busy_hosts(const struct point *point)
         stream_free(streams[i]);
 }
 
+/* It wants a twentieth of the link at most, and has one message on its way at a time. */
+struct light_sender {
+    struct message message;
+    bool is_waiting;
+    uint64_t delivered, longest_wait;
+};
+
 static void note_arrival(struct message *message)
 {
-    message->to = NULL;
+    struct light_sender *sender = container_of(message, struct light_sender, message);
+
+    sender->is_waiting = false;
+    sender->delivered += message->length;
+    sender->longest_wait = MAX(sender->longest_wait, message_age(message));
 }
 
-/* Each light sender wants a twentieth of the link at most. */
-static void run_with_light_senders(struct bed *bed, struct message *messages, uint64_t duration)
+static void run_with_light_senders(struct bed *bed, struct light_sender *senders, uint64_t duration)
 {
     const struct world *world = &bed->fabric.world;
-    uint64_t interval = fabric_time_for(&bed->fabric.spec, 20 * LIGHT_LENGTH) / LIGHT_SENDERS;
+    uint64_t interval =
+        fabric_time_for(&bed->fabric.spec, UINT64_C(20) * LIGHT_LENGTH) / LIGHT_SENDERS;
 
     for (uint64_t end = world->now + duration, turn = 0; world->now < end; turn++) {
-        unsigned i = turn % LIGHT_SENDERS;
+        struct light_sender *sender = &senders[turn % LIGHT_SENDERS];
 
-        if (!messages[i].to) {
-            messages[i] = (struct message){ .arrived = note_arrival,
-                                            .from = bed->nodes[2 + i],
-                                            .to = bed->nodes[0],
-                                            .length = LIGHT_LENGTH };
-            node_poll(messages[i].from);
-            message_send(&messages[i]);
+        if (!sender->is_waiting) {
+            sender->is_waiting = true;
+            node_poll(sender->message.from);
+            message_send(&sender->message);
         }
         world_run(&bed->fabric.world, interval);
     }
 }
 
-/* A stream is far ahead of the mean, and must take what the others leave all the same. */
-void case_light_company(const struct point *point)
+static uint64_t delivered_by_all(struct stream *const *streams, unsigned count,
+                                 const struct light_sender *senders)
+{
+    uint64_t bytes = 0;
+
+    for (unsigned i = 0; i < count; i++)
+        bytes += stream_delivered(streams[i]);
+    for (unsigned i = 0; i < LIGHT_SENDERS; i++)
+        bytes += senders[i].delivered;
+    return bytes;
+}
+
+/* The streams must take what the others leave, and hold none of those up. */
+static void stream_beside_light_senders(const struct point *point, unsigned count)
 {
     struct bed *bed = bed_open(&point->network);
-    struct message messages[LIGHT_SENDERS] = { 0 };
+    struct light_sender senders[LIGHT_SENDERS];
+    struct stream *streams[SENDERS];
+    uint64_t longest_wait = 0;
 
-    bed_add_hosts(bed, 2 + LIGHT_SENDERS);
+    bed_add_hosts(bed, 1 + count + LIGHT_SENDERS);
     bed_connect_root(bed);
     bed_start(bed);
-    struct stream *stream = stream_open(bed->nodes[1], bed->nodes[0]);
+    for (unsigned i = 0; i < count; i++)
+        streams[i] = stream_open(bed->nodes[1 + i], bed->nodes[0]);
+    for (unsigned i = 0; i < LIGHT_SENDERS; i++)
+        senders[i] = (struct light_sender){ .message = { .arrived = note_arrival,
+                                                         .from = bed->nodes[1 + count + i],
+                                                         .to = bed->nodes[0],
+                                                         .length = LIGHT_LENGTH } };
+    run_with_light_senders(bed, senders, SECOND);
+    uint64_t before = delivered_by_all(streams, count, senders);
 
-    run_with_light_senders(bed, messages, SECOND);
-    uint64_t before = stream_delivered(stream);
+    run_with_light_senders(bed, senders, MEASURED);
+    double part =
+        mbit_of(delivered_by_all(streams, count, senders) - before, MEASURED) / point->network.mbit;
 
-    run_with_light_senders(bed, messages, MEASURED);
-    double part = mbit_of(stream_delivered(stream) - before, MEASURED) / point->network.mbit;
+    for (unsigned i = 0; i < LIGHT_SENDERS; i++) {
+        uint64_t pending_for = senders[i].is_waiting ? message_age(&senders[i].message) : 0;
 
-    report(point, bed, part >= 0.6, "of_link=%.2f (>=0.6)", part);
+        longest_wait = MAX(longest_wait, MAX(senders[i].longest_wait, pending_for));
+    }
+    report(point, bed, part >= 0.7 && longest_wait < 100 * MILLISECOND,
+           "%u_streams of_link=%.2f (>=0.7) longest_wait=%.0fms (<100)", count, part,
+           (double)longest_wait / MILLISECOND);
     bed_close(bed);
-    stream_free(stream);
+    for (unsigned i = 0; i < count; i++)
+        stream_free(streams[i]);
+}
+
+void case_light_company(const struct point *point)
+{
+    stream_beside_light_senders(point, 1);
+    stream_beside_light_senders(point, 3);
 }
