@@ -22,6 +22,8 @@ static enum flow_delivery deliver_message(struct flow *flow, const struct hal_pa
         result = eager_receive(flow, packet);
     else
         result = rendezvous_receive_offer(conn, packet);
+    if (header->opcode == OP_OFFER && header->kdeth & BIT_HEAD && !conn->flow.broken)
+        grant_head(conn, packet);
     conn->order_in += result == DELIVERED || flow->resume;
     return result;
 }

@@ -45,24 +45,25 @@ static struct send *queue_grant(struct flow *flow, struct transfer *transfer, ui
 }
 
 /* Only a receive that has accepted the offer just now, before any of the head has passed. */
-void grant_head(struct xfer_conn *conn, uint32_t offer_id, const struct wire_offer *offer)
+void grant_head(struct xfer_conn *conn, const struct hal_packet *offer)
 {
     if (!conn->granting.first || conn->flow.flow_count == 1)
         return;
     struct transfer *transfer = transfer_at(chain_last(&conn->granting));
+    struct wire_offer payload = wire_read_offer(offer);
     struct flow *flow = &conn->flow.flows[1];
 
-    if (transfer->remote_id != offer_id || transfer->granted || !offer->head ||
-        offer->head > transfer->wanted ||
-        (uint64_t)conn->granted_bytes + offer->head > MOST_GRANTED ||
-        serial_before(offer->head_psn, flow->expected) || !transfer_assign_id(transfer))
+    if (transfer->remote_id != offer->header->word[WORD_OFFER_ID] || transfer->granted ||
+        !payload.head || payload.head > transfer->wanted ||
+        (uint64_t)conn->granted_bytes + payload.head > MOST_GRANTED ||
+        serial_before(payload.head_psn, flow->expected) || !transfer_assign_id(transfer))
         return;
-    struct send *grant = queue_grant(flow, transfer, offer->head);
+    struct send *grant = queue_grant(flow, transfer, payload.head);
 
     if (!grant)
         return;
     grant->header.kdeth |= BIT_HEAD;
-    transfer->head = offer->head;
+    transfer->head = payload.head;
     if (transfer->granted == transfer->wanted)
         rendezvous_stop_granting(conn, transfer);
 }

@@ -168,7 +168,7 @@ void regions_drop(struct xfer_conn *conn);
 /* grant.c */
 
 /* After an OFFER with BIT_HEAD has been delivered: grants its head, if that can be taken. */
-void grant_head(struct xfer_conn *conn, uint32_t offer_id, const struct wire_offer *offer);
+void grant_head(struct xfer_conn *conn, const struct hal_packet *offer);
 
 /* Queues the grants that are due.  False without memory. */
 bool grants_push(struct xfer_conn *conn);

@@ -12,21 +12,15 @@ NOINLINE enum flow_delivery rendezvous_receive_offer(struct xfer_conn *conn,
                            .length = envelope.length,
                            .id = header->word[WORD_OFFER_ID],
                            .is_staged = header->kdeth & BIT_STAGED };
-    struct wire_offer payload = { 0 };
 
     if (header->kdeth & BIT_HEAD || unlikely(envelope.length == UINT32_MAX)) {
         if (packet->length < sizeof(struct wire_offer)) {
             flow_conn_break(&conn->flow);
             return DELIVERED;
         }
-        payload = wire_read_offer(packet);
-        offer.length = payload.length;
+        offer.length = wire_read_offer(packet).length;
     }
-    if (!ptl_up_offer(conn->peer, &offer))
-        return NO_ROOM;
-    if (header->kdeth & BIT_HEAD && !conn->flow.broken)
-        grant_head(conn, offer.id, &payload);
-    return DELIVERED;
+    return ptl_up_offer(conn->peer, &offer) ? DELIVERED : NO_ROOM;
 }
 
 void rendezvous_describe_grant(struct hal_header *header, const struct transfer *transfer,
