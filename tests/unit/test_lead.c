@@ -49,8 +49,29 @@ static void lead_rate__fades_without_samples(void **state)
     struct lead lead = alone_so_far();
 
     (void)state;
-    assert_float_equal(lead_rate(&lead, lead.sampled_at) / RATE, 1, 0.01);
-    assert_float_equal(lead_rate(&lead, lead.sampled_at + 900 * MILLISECOND) / RATE, 0.1, 0.01);
+    assert_float_equal(lead_rate(&lead, 0, lead.sampled_at) / RATE, 1, 0.01);
+    assert_float_equal(lead_rate(&lead, 0, lead.sampled_at + 900 * MILLISECOND) / RATE, 0.1, 0.01);
+}
+
+/* Else a lane that is seldom sampled would seem to carry less than its part. */
+static void lead_rate__counts_the_bytes_since_the_last_sample(void **state)
+{
+    struct lead lead = alone_so_far();
+
+    (void)state;
+    assert_float_equal(
+        lead_rate(&lead, UINT64_C(50) * BYTES, lead.sampled_at + 50 * MILLISECOND) / RATE, 1, 0.01);
+}
+
+static void lead_sample__puts_a_newcomer_behind(void **state)
+{
+    struct lead lead = { .ratio = 1 };
+
+    (void)state;
+    lead_sample(&lead, BYTES, RATE, 1000 * SECOND);
+    assert_float_equal(lead.ratio, 0, 0.01);
+    send_for(&lead, 1000, RATE);
+    assert_float_equal(lead.ratio, 1, 0.01);
 }
 
 int main(void)
@@ -59,6 +80,8 @@ int main(void)
         cmocka_unit_test(lead_sample__finds_the_rate_over_the_mean),
         cmocka_unit_test(lead_sample__makes_little_of_one_odd_mean),
         cmocka_unit_test(lead_rate__fades_without_samples),
+        cmocka_unit_test(lead_rate__counts_the_bytes_since_the_last_sample),
+        cmocka_unit_test(lead_sample__puts_a_newcomer_behind),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

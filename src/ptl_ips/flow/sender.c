@@ -316,10 +316,10 @@ static uint32_t network_part(const struct hal_packet *report, uint64_t total, ui
 static float lane_part(struct flow *flow)
 {
     const struct flow_conn *conn = flow_conn_of(flow);
-    float own = lead_rate(&flow_congestion(flow)->lead, flow_conn_now(conn)), all = 0;
+    float own = congestion_rate(flow_congestion(flow), flow_conn_now(conn)), all = 0;
 
     for (unsigned lane = 0; lane < flow_conn_lane_count(conn); lane++)
-        all += lead_rate(&conn->sender->lanes[lane].congestion.lead, flow_conn_now(conn));
+        all += congestion_rate(&conn->sender->lanes[lane].congestion, flow_conn_now(conn));
     return all > own ? own / all : 1;
 }
 

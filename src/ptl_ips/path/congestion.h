@@ -63,6 +63,12 @@ struct congestion {
     struct lead lead;
 };
 
+/* What it has lately delivered, in bytes for each nanosecond. */
+static inline float congestion_rate(const struct congestion *congestion, uint64_t now)
+{
+    return lead_rate(&congestion->lead, congestion->delivered - congestion->sampled_at, now);
+}
+
 static inline bool congestion_has_round_trip(const struct congestion *congestion)
 {
     return congestion->delay.smoothed;

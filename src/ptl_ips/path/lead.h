@@ -13,8 +13,8 @@ struct lead {
     uint64_t sampled_at;
 };
 
-/* @bytes have been delivered since the last sample.  @mean_rate is 0 if it is not known. */
-void lead_sample(struct lead *lead, uint64_t bytes, float mean_rate, uint64_t now);
+/* Our rate, with the @bytes that have been delivered since the last sample. */
+float lead_rate(const struct lead *lead, uint64_t bytes, uint64_t now);
 
-/* Our rate, if nothing has been delivered since the last sample. */
-float lead_rate(const struct lead *lead, uint64_t now);
+/* @mean_rate is 0 if it is not known.  A sender that joins a known mean starts far behind it. */
+void lead_sample(struct lead *lead, uint64_t bytes, float mean_rate, uint64_t now);
