@@ -98,6 +98,7 @@ static void census_rate_code__leaves_out_light_senders(void **state)
     assert_float_equal(census_rate_of(census_rate_code(&census)), 750e3F, 750e3F / 64);
 }
 
+/* The first group's six light senders add up to over a third of the second group's five. */
 static void census_rate_code__divides_a_group_among_its_senders(void **state)
 {
     struct census census = { 0 };
@@ -106,7 +107,7 @@ static void census_rate_code__divides_a_group_among_its_senders(void **state)
     (void)state;
     count_senders(&census, epochs, ARRAY_SIZE(epochs), START);
     for (uint32_t conn = 0; conn < ARRAY_SIZE(epochs); conn++)
-        census_count_bytes(&census, conn, 1000);
+        census_count_bytes(&census, conn, conn % CENSUS_GROUPS == 1 ? 1000 : 300);
     count_senders(&census, epochs, 1, START + EPOCH);
     assert_float_equal(census_rate_of(census_rate_code(&census)), 1e4F, 1e4F / 64);
 }

@@ -39,7 +39,7 @@ static void deliver_window(struct congestion *congestion)
     congestion_delivered(congestion, (uint32_t)congestion->window, (uint32_t)congestion->window);
 }
 
-/* As on Omni-Path.  It is past its first window, and has four times that. */
+/* No report has timed it.  It is past its first window, and has four times that. */
 static struct congestion untimed_path(void)
 {
     struct congestion congestion = unused_path();

@@ -134,6 +134,22 @@ static void close__tells_the_peer_and_is_answered(void **state)
     assert_int_equal(receive->error, STATUS_UNREACHABLE);
 }
 
+static void close__returns_the_peers_grant_to_the_budget(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_connect(rig);
+    struct flow_conn *conn = &conn_of_peer(rig_peer(rig, B))->xfer.flow;
+    struct budget *budget = &flow_engine_of(conn)->budget;
+
+    budget_ask(budget, (struct budget_claim){ conn->id, 0, 4, 1000, conn->flows[0].seen, 0 });
+    node_poll(&rig->nodes[B]);
+    assert_int_equal(budget->grant_count, 1);
+    rig_disconnect(rig, A);
+    rig_run(rig, MILLISECOND);
+    assert_int_equal(budget->grant_count, 0);
+}
+
 static void close__is_repeated_until_answered(void **state)
 {
     struct rig *rig = *state;
@@ -353,6 +369,7 @@ RIG_GROUP("endings", RIG_TEST(dispatch__drops_an_unknown_opcode),
           RIG_TEST(dispatch__closes_on_a_grant_past_the_message),
           RIG_TEST(dispatch__closes_on_a_new_packet_with_a_past_message),
           RIG_TEST(close__tells_the_peer_and_is_answered),
+          RIG_TEST(close__returns_the_peers_grant_to_the_budget),
           RIG_TEST(close__is_repeated_until_answered), RIG_TEST(close__gives_up_on_an_answer),
           RIG_TEST(close__is_repeated_soon_however_slow_the_peer_was),
           RIG_TEST(close__carries_the_last_acknowledgement),

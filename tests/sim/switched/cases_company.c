@@ -59,8 +59,11 @@ void case_busy_hosts(const struct point *point)
         greatest = fmax(greatest, mbit);
         total += mbit;
     }
-    report(point, bed, least / greatest >= 0.7, "least/greatest=%.2f (>=0.7) total=%.1f",
-           least / greatest, total);
+    double part = total / point->network.mbit;
+
+    /* The receiver is away for a quarter of the time. */
+    report(point, bed, least / greatest >= 0.7 && part >= 0.65,
+           "least/greatest=%.2f (>=0.7) of_link=%.2f (>=0.65)", least / greatest, part);
     bed_close(bed);
     for (unsigned i = 0; i < SENDERS; i++)
         stream_free(streams[i]);
