@@ -181,6 +181,9 @@ struct hal_ops {
     /* Optional: a device that has it stamps each packet as it arrives. */
     struct hal_time (*clock)(struct hal *hal);
 
+    /* Optional.  Counts the arrivals that found the receive queue full, and wraps.  It is slow. */
+    uint32_t (*overruns)(struct hal *hal);
+
     /* Optional.  Makes `fd` readable at the next arrival, and returns how many nanoseconds the
      * caller may sleep on it: 0 if a packet is waiting, NEVER for no limit. */
     uint64_t (*prepare_sleep)(struct hal *hal);

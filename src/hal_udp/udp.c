@@ -3,6 +3,7 @@
 #include "hal_udp/socket.h"
 
 #include <errno.h>
+#include <linux/sock_diag.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -36,6 +37,14 @@ static struct hal_time udp_clock(struct hal *hal)
     return (struct hal_time){ from_timespec(wall), clock_now() };
 }
 
+static uint32_t udp_overruns(struct hal *hal)
+{
+    uint32_t info[SK_MEMINFO_VARS] = { 0 };
+
+    getsockopt(hal->fd, SOL_SOCKET, SO_MEMINFO, info, &(socklen_t){ sizeof(info) });
+    return info[SK_MEMINFO_DROPS];
+}
+
 static const struct hal_ops udp_ops = {
     .close = udp_close,
     .route = udp_route,
@@ -47,6 +56,7 @@ static const struct hal_ops udp_ops = {
     .send_in_place = udp_send_in_place,
     .receive = udp_receive,
     .clock = udp_clock,
+    .overruns = udp_overruns,
     .prepare_sleep = udp_prepare_sleep,
 };
 

@@ -5,7 +5,7 @@
 #include "ptl_ips/path/wire.h"
 #include "ptl_ips/transfer/wire.h"
 
-enum { WIRE_VERSION = 6 };
+enum { WIRE_VERSION = 7 };
 
 enum {
     FEATURE_REGIONS = 1,  /* its sender can send to regions, and may grant them */

@@ -367,6 +367,23 @@ static void congestion_marked__leaves_two_packets_or_an_eighth_if_paced(void **s
     assert_window(&timed, 0.125F * PACKET);
 }
 
+static void congestion_overran__cuts_only_if_it_soon_recurs(void **state)
+{
+    struct congestion congestion = settled_path();
+    float before = congestion.window;
+
+    (void)state;
+    congestion_overran(&congestion, PIPE);
+    congestion_delivered(&congestion, PIPE / 2, PACKET);
+    congestion_overran(&congestion, PIPE);
+    congestion_delivered(&congestion, 6 * PIPE, PACKET);
+    congestion_overran(&congestion, PIPE);
+    assert_window(&congestion, before);
+    congestion_delivered(&congestion, 4 * PIPE, PACKET);
+    congestion_overran(&congestion, PIPE);
+    assert_window(&congestion, 0.8F * before);
+}
+
 static void congestion_timed_out__leaves_two_packets_which_soon_grow(void **state)
 {
     struct congestion congestion = settled_path();
@@ -519,6 +536,7 @@ int main(void)
         cmocka_unit_test(congestion_undo__leaves_the_cut_of_a_mark),
         cmocka_unit_test(congestion_marked__cuts_a_fifth_once_a_round_trip),
         cmocka_unit_test(congestion_marked__leaves_two_packets_or_an_eighth_if_paced),
+        cmocka_unit_test(congestion_overran__cuts_only_if_it_soon_recurs),
         cmocka_unit_test(congestion_timed_out__leaves_two_packets_which_soon_grow),
         cmocka_unit_test(congestion_restart__changes_nothing_without_a_round_trip),
         cmocka_unit_test(congestion_restart__returns_to_the_window_that_was_shared),

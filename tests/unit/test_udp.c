@@ -60,6 +60,25 @@ static void udp_open__lets_ip_fragment_nothing(void **state)
     hal->ops->close(hal);
 }
 
+static void udp_overruns__counts_what_a_full_socket_drops(void **state)
+{
+    enum { SENT = 50 };
+    struct hal *from = open_device(true), *to = open_device(true);
+    uint32_t received = 0;
+
+    (void)state;
+    assert_int_equal(setsockopt(to->fd, SOL_SOCKET, SO_RCVBUF, &(int){ 4096 }, sizeof(int)), 0);
+    assert_int_equal(to->ops->overruns(to), 0);
+    for (uint32_t psn = 0; psn < SENT; psn++)
+        send_packet(from, to->locator, psn, 200);
+    while (received + to->ops->overruns(to) < SENT)
+        expect_packet(to, header_for(received++, false, 0), data + 1, 200);
+    expect_nothing(to);
+    assert_in_range(received, 1, SENT / 2);
+    from->ops->close(from);
+    to->ops->close(to);
+}
+
 static void udp_send_bulk__cuts_packets_with_any_offloads(void **state)
 {
     (void)state;
@@ -479,6 +498,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(udp_send__delivers_every_length_padded_with_zeroes),
         cmocka_unit_test(udp_open__lets_ip_fragment_nothing),
+        cmocka_unit_test(udp_overruns__counts_what_a_full_socket_drops),
         cmocka_unit_test(udp_send_bulk__cuts_packets_with_any_offloads),
         cmocka_unit_test(udp_send_bulk__fills_what_short_headers_save),
         cmocka_unit_test(udp_send__gives_a_more_a_header_of_24_bytes),

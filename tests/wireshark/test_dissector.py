@@ -94,7 +94,7 @@ class Opcodes(unittest.TestCase):
 class Fields(unittest.TestCase):
     """Those that share a word, or whose place depends on a bit.  None means that one is absent."""
 
-    ANSWER, TIMED, DUPLICATE = 1 << 22, 1 << 23, 1 << 24
+    ANSWER, TIMED, DUPLICATE, OVERRUN = 1 << 22, 1 << 23, 1 << 24, 1 << 25
     REPORT = 11, 12, 13, 15 << 16 | 14, 16
 
     def check(self, datagram, **expected):
@@ -104,7 +104,10 @@ class Fields(unittest.TestCase):
     def test_a_plain_report(self):
         self.check(header(OPCODES["NAK"], self.DUPLICATE, self.REPORT), duplicate=True, timed=False,
                    seen=13, senders=14, granted_packets=15, timed_psn=None, ack_delay=None,
-                   rate_code=0, mean_rate=None)
+                   rate_code=0, mean_rate=None, overrun=False)
+
+    def test_a_report_of_an_overrun(self):
+        self.check(header(OPCODES["NAK"], self.OVERRUN, self.REPORT), overrun=True, duplicate=False)
 
     def test_a_report_that_times_a_packet(self):
         self.check(header(OPCODES["ACK"], self.TIMED, self.REPORT), duplicate=False, timed=True,

@@ -13,7 +13,7 @@ local MORE, SHORT_HEADER_BYTES = 0xbf, 24
 local SHORT_AT_FLOW, SHORT_AT_PSN, SHORT_AT_WORDS = 11, 12, 16
 local PSN_MASK = 0x7fffffff
 local ERF_OMNI_PATH, ICRC_BYTES = 29, 4
-local VERSION = 6
+local VERSION = 7
 local SEAL_BYTES, TAG_BYTES = 48, 16
 local BIT_ANSWER, BIT_TIMED, RATE_SHIFT, RATE_BITS, TINY_SHIFT = 22, 23, 5, 11, 22
 
@@ -40,6 +40,7 @@ define("uint32", "kind", "Kind", base.DEC,
 define("bool", "answer", "Answers a probe", 32, nil, 0x400000)
 define("bool", "timed", "Has a delay", 32, nil, 0x800000)
 define("bool", "duplicate", "A packet has come twice", 32, nil, 0x1000000)
+define("bool", "overrun", "The receive queue was full", 32, nil, 0x2000000)
 define("uint16", "rate_code", "Code of the senders' mean rate", base.DEC, nil, 0xffe0)
 define("double", "mean_rate", "Senders' mean rate, in bytes a second")
 define("bool", "staged", "Read in stages, which may fail", 32, nil, 0x400000)
@@ -147,7 +148,8 @@ local function message(...)
 end
 
 local function report(...)
-    return { bits("answer"), bits("timed"), bits("duplicate"), bits("rate_code", 2),
+    return { bits("answer"), bits("timed"), bits("duplicate"), bits("overrun"),
+             bits("rate_code", 2),
              word("seen", 4), { "senders", AT_WORDS + 4 * 5, 2 },
              { "granted_packets", AT_WORDS + 4 * 5 + 2, 2 }, ... }
 end

@@ -95,6 +95,7 @@ struct flow_conn {
     bool may_coalesce : 1;  /* adding to the last send cannot overtake data on another flow */
     bool is_corked : 1;     /* until the next pass, small sends wait to share a system call */
     bool has_duplicate : 1; /* for the next report */
+    bool was_overrun : 1;   /* our own queue may have caused the last gap in what it sends */
     bool has_sent_becn : 1; /* in this pass */
     struct flow flows[];
 };

@@ -89,14 +89,16 @@ static uint32_t psn_of(struct flow *flow, const struct hal_header *header)
     return psn_expand(header_psn(header), flow->expected, flow_conn_of(flow)->path.psn_bits);
 }
 
-/* Notes that every packet before @psn has been sent, and returns whether that is news. */
+/* Notes that every packet before @psn has been sent, and returns whether that opens a gap. */
 static bool note_sent(struct flow *flow, uint32_t psn)
 {
-    bool is_news = psn - flow->expected <= WIRE_MAX_WINDOW && serial_before(flow->seen, psn);
+    struct flow_conn *conn = flow_conn_of(flow);
 
-    if (is_news)
-        flow->seen = psn;
-    return is_news;
+    if (psn - flow->expected > WIRE_MAX_WINDOW || !serial_before(flow->seen, psn))
+        return false;
+    flow->seen = psn;
+    conn->was_overrun = rails_were_overrun(conn->path.engine);
+    return true;
 }
 
 /* Reports keep to the base LIDs, whichever path the data takes. */
@@ -257,6 +259,7 @@ static bool send_report(struct flow *flow, struct hal_header *header)
     header->kdeth |= census_rate_code(&flow_engine_of(flow_conn_of(flow))->census)
                      << BITS_RATE_SHIFT;
     header->kdeth |= flow_conn_of(flow)->has_duplicate ? BIT_DUPLICATE : 0;
+    header->kdeth |= flow_conn_of(flow)->was_overrun ? BIT_OVERRUN : 0;
     flow_stamp(flow, header);
     if (!hal->ops->send(hal, report_route(flow), header, bitmap, length))
         return false;

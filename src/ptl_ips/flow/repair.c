@@ -42,13 +42,16 @@ static void declare_lost(struct flow *flow, uint32_t seen, bool is_answer)
 /* Tells congestion control of each run of missing packets from @from up to @to, which count from
  * flow->acked. */
 static void count_losses(struct flow *flow, const struct reported *reported, uint32_t from,
-                         uint32_t to)
+                         uint32_t to, bool is_overrun)
 {
     for (uint32_t at = from, run = 0; at <= to; at++) {
         if (at < to && !is_buffered(reported, flow->acked + at)) {
             run++;
         } else if (run) {
-            congestion_lost(flow_congestion(flow), run, sender_in_flight(flow));
+            if (is_overrun)
+                congestion_overran(flow_congestion(flow), sender_in_flight(flow));
+            else
+                congestion_lost(flow_congestion(flow), run, sender_in_flight(flow));
             run = 0;
         }
     }
@@ -192,8 +195,8 @@ static void take_gaps(struct flow *flow, const struct hal_packet *packet, bool i
         lost_again = flow->repaired;
     flow->repaired -= lost_again;
     if (conn->sender && header->opcode != OP_RNR) {
-        count_losses(flow, &reported, 0, lost_again);
-        count_losses(flow, &reported, was_lost, flow->lost);
+        count_losses(flow, &reported, 0, lost_again, header->kdeth & BIT_OVERRUN);
+        count_losses(flow, &reported, was_lost, flow->lost, header->kdeth & BIT_OVERRUN);
     }
     if (flow->paused)
         return;

@@ -56,7 +56,8 @@ struct congestion {
     uint64_t paced_until;
     uint64_t asked_at; /* for room, last */
     uint64_t delivered;
-    uint64_t sampled_at; /* `delivered`, at the last sample */
+    uint64_t sampled_at;  /* `delivered`, at the last sample */
+    uint64_t overrun_end; /* by `delivered`, of the last overrun's round trip; or 0 */
     struct congestion_event event;
     struct delay delay;
     struct overflow overflow;
@@ -131,6 +132,9 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
 
 /* @count packets in a row are lost. */
 void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_flight);
+
+/* Packets are lost because the receiver's own queue was full. */
+void congestion_overran(struct congestion *congestion, uint32_t in_flight);
 
 /* The last loss was none: the packet was only late. */
 void congestion_undo(struct congestion *congestion);

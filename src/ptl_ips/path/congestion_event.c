@@ -1,7 +1,7 @@
 /* What losses, marks and timeouts do to the window. */
 #include "ptl_ips/path/window.h"
 
-enum { ROUND_TRIPS_PER_YIELD = 16 };
+enum { ROUND_TRIPS_PER_YIELD = 16, WINDOWS_BETWEEN_OVERRUNS = 4 };
 
 #define YIELD_BETA 0.7F /* what is left for ourselves when others fill the queue: TCP's */
 
@@ -144,6 +144,20 @@ void congestion_marked(struct congestion *congestion, uint32_t in_flight)
     join_event(congestion, in_flight);
     congestion->event.may_undo = false;
     cut_to_capacity(congestion);
+}
+
+/* On a long path any short absence of the receiver causes one, which says nothing of the network.
+ * But if they come close together, the receiver cannot take this window. */
+void congestion_overran(struct congestion *congestion, uint32_t in_flight)
+{
+    uint64_t last_end = congestion->overrun_end;
+
+    if (congestion->delivered < last_end)
+        return;
+    congestion->overrun_end = congestion->delivered + MAX(in_flight, 1);
+    if (last_end &&
+        (float)(congestion->delivered - last_end) < WINDOWS_BETWEEN_OVERRUNS * congestion->window)
+        congestion_marked(congestion, in_flight);
 }
 
 /* What was in flight is then lost to the outage, and says nothing of the path's capacity. */

@@ -91,6 +91,11 @@ static struct hal_time filter_clock(struct hal *hal)
     return filter_inner(hal)->ops->clock(filter_inner(hal));
 }
 
+static uint32_t filter_overruns(struct hal *hal)
+{
+    return filter_inner(hal)->ops->overruns(filter_inner(hal));
+}
+
 static bool filter_region_open(struct hal *hal, void *pages, uint32_t length,
                                struct hal_region *region)
 {
@@ -136,6 +141,7 @@ void *filter_create(struct hal *inner, size_t size)
         .receive = filter_receive,
         .service = filter_service,
         .clock = inner->ops->clock ? filter_clock : NULL,
+        .overruns = inner->ops->overruns ? filter_overruns : NULL,
         .region_open = filter_region_open,
         .region_close = filter_region_close,
         .region_is_drained = filter_region_is_drained,

@@ -20,6 +20,8 @@ struct path_engine {
     uint64_t random;
     uint32_t mtu;                      /* the largest payload that any packet may have */
     uint16_t path_uses[HAL_MAX_RAILS]; /* see path_next_number() */
+    uint32_t overruns;                 /* as rails_were_overrun() last found them */
+    uint64_t overrun_until;
     struct ips_counters counters;
 };
 
@@ -60,6 +62,9 @@ void path_engine_fini(struct path_engine *engine);
 
 /* The route to the peer for @lane, by the pair of LIDs with @number.  Pair 0 is the base LIDs. */
 uint64_t path_route(const struct path *path, unsigned lane, unsigned number);
+
+/* To be asked when packets are missing: whether our own queues have lately dropped any. */
+bool rails_were_overrun(struct path_engine *engine);
 
 /* Bulk data takes a rail's paths in turn.  This is never 0, which is for all other packets. */
 static inline unsigned path_next_number(struct path_engine *engine, unsigned rail)

@@ -2,6 +2,9 @@
 #include "ptl_ips/path/filter.h"
 #include "ptl_ips/path/path.h"
 
+/* One overrun hits many flows, which find their gaps at different times. */
+#define OVERRUN_LIFE (10 * MILLISECOND)
+
 /* The fault filter is nearest to the device, so that the others see its faults as real ones.  A
  * seal makes a checksum needless. */
 static bool add_rail(struct path_engine *engine, struct hal *device, const struct config *config,
@@ -60,4 +63,19 @@ uint64_t path_route(const struct path *path, unsigned lane, unsigned number)
     struct hal *hal = path->engine->rails[address.rail];
 
     return hal->ops->route(hal, address.locator, address.service_level, number);
+}
+
+bool rails_were_overrun(struct path_engine *engine)
+{
+    uint32_t overruns = 0;
+
+    for (unsigned rail = 0; rail < engine->rail_count; rail++) {
+        struct hal *hal = engine->rails[rail];
+
+        overruns += hal->ops->overruns ? hal->ops->overruns(hal) : 0;
+    }
+    if (overruns != engine->overruns)
+        engine->overrun_until = engine->now + OVERRUN_LIFE;
+    engine->overruns = overruns;
+    return engine->now < engine->overrun_until;
 }

@@ -145,6 +145,7 @@ enum {
     BIT_ANSWER = 1 << 22,     /* ACK, NAK: it answers a PROBE */
     BIT_TIMED = 1 << 23,      /* ACK, NAK, RNR: it has WORD_ACK_DELAY */
     BIT_DUPLICATE = 1 << 24,  /* ACK, NAK, RNR: a packet has come twice since the last */
+    BIT_OVERRUN = 1 << 25,    /* ACK, NAK, RNR: the last gap came with a full receive queue */
     BIT_TROUBLED = 1 << 22,   /* PATH_PROBE: its sender's traffic goes unanswered */
     BIT_STAGED = 1 << 22,     /* OFFER: reading it may fail, so its last byte must go as DATA */
     BIT_SPOILED = 1 << 22, /* DATA of the last grant: reading has failed, and so must the receive */

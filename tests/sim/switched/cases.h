@@ -38,6 +38,7 @@ void case_alone(const struct point *point);
 void case_random_loss(const struct point *point);
 void case_reordering(const struct point *point);
 void case_stock_buffers(const struct point *point);
+void case_receiver_pauses(const struct point *point);
 void case_ecn(const struct point *point);
 void case_outage(const struct point *point);
 void case_two_way(const struct point *point);

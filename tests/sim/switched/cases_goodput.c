@@ -3,6 +3,8 @@
 #include "switched/stream.h"
 #include "switched/tcp.h"
 
+#define PAUSE (30 * MILLISECOND)
+
 struct solo {
     struct bed *bed;
     struct stream *stream;
@@ -69,6 +71,25 @@ void case_reordering(const struct point *point)
 void case_stock_buffers(const struct point *point)
 {
     compare_with_tcp(point, &point->network, STOCK_SOCKET, 0.9);
+}
+
+/* On a long path its socket overflows, which must not be taken for the network's capacity. */
+void case_receiver_pauses(const struct point *point)
+{
+    double theirs = tcp_alone(&point->network);
+
+    for (unsigned trips = 4; trips <= 32; trips *= 2) {
+        uint64_t start = trips * point->network.round_trip;
+        struct solo solo = run_solo(&point->network, STOCK_SOCKET, start);
+        struct world *world = &solo.bed->fabric.world;
+
+        solo.bed->nodes[0]->away_until = world->now + PAUSE;
+        world_run(world, MEASURED - start);
+        double part = mbit_of(stream_delivered(solo.stream), MEASURED) / theirs;
+
+        report(point, solo.bed, part >= 0.9, "after_%u_trips of_tcp=%.2f (>=0.9)", trips, part);
+        end_solo(&solo);
+    }
 }
 
 void case_random_loss(const struct point *point)

@@ -44,6 +44,7 @@ static const struct test_case cases[] = {
     { "request_reply_loss", case_request_reply_loss, { &rates, &shallow, &near } },
     { "reordering", case_reordering, { &rates, &queues, &trips } },
     { "stock_buffers", case_stock_buffers, { &rates, &queues, &trips } },
+    { "receiver_pauses", case_receiver_pauses, { &rates, &deep, &trips } },
     { "incast_drops", case_incast_drops, { &rates, &queues, &trips } },
     { "incast_worst", case_incast_worst, { &rates, &queues, &trips } },
     { "all_to_all", case_all_to_all, { &rates, &shallow, &trips } },

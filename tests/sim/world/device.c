@@ -135,6 +135,11 @@ static struct hal_time device_clock(struct hal *hal)
     return (struct hal_time){ device->world->now + WALL_CLOCK_AT_START, device->world->now };
 }
 
+static uint32_t device_overruns(struct hal *hal)
+{
+    return (uint32_t)device_of(hal)->overflows;
+}
+
 void device_take(struct device *device, struct packet *packet)
 {
     bool is_full = device->queued_packets >= device->personality.receive_headers;
@@ -258,6 +263,7 @@ struct device *device_open(struct world *world, const struct personality *person
                  .receive = device_receive,
                  .service = device_service,
                  .clock = personality->is_udp ? device_clock : NULL,
+                 .overruns = personality->is_udp ? device_overruns : NULL,
                  .prepare_sleep = device_prepare_sleep },
         .personality = *personality,
         .world = world,
