@@ -8,7 +8,7 @@
 
 #include "support.h"
 
-enum { CLIENTS = 1000, WARMING_CLIENTS = 200, PEER_RECORD = 160 };
+enum { CLIENTS = 1000, BATCH = 200, PEER_RECORD = 160 };
 
 static void be_a_client(struct rank *rank, int number)
 {
@@ -82,13 +82,17 @@ static void outlive_clients(struct rank *rank, bool disconnecting)
 
     barrier_away(rank);
     for (int number = 0; number < CLIENTS; number++) {
-        if (number == WARMING_CLIENTS)
+        /* Pools keep the size that the most clients at once have needed, and those that are gone
+         * count until they are missed.  So no batch is larger than the first, however fast. */
+        if (number == BATCH)
             heap = settled_heap(rank);
+        else if (number && number % BATCH == 0)
+            settled_heap(rank);
         serve(rank, number, disconnecting);
     }
     /* An address stays valid until it is disconnected, and so keeps its record. */
     check_memory("the heap's growth over the last 800 clients", settled_heap(rank) - heap,
-                 96 * KIB + !disconnecting * (CLIENTS - WARMING_CLIENTS) * PEER_RECORD);
+                 96 * KIB + !disconnecting * (CLIENTS - BATCH) * PEER_RECORD);
     EQUAL(count_entries("/proc/self/fd"), descriptors);
     EQUAL(count_lines("/proc/self/maps", "anypsm"), mappings);
     close_endpoint(rank);
