@@ -60,6 +60,15 @@ static void udp_open__lets_ip_fragment_nothing(void **state)
     hal->ops->close(hal);
 }
 
+/* QEMU's user mode passes on only the first. */
+static bool gives_all_memory_figures(int fd)
+{
+    uint32_t figures[2];
+    socklen_t length = sizeof(figures);
+
+    return !getsockopt(fd, SOL_SOCKET, SO_MEMINFO, figures, &length) && length == sizeof(figures);
+}
+
 static void udp_overruns__counts_what_a_full_socket_drops(void **state)
 {
     enum { SENT = 50 };
@@ -67,6 +76,11 @@ static void udp_overruns__counts_what_a_full_socket_drops(void **state)
     uint32_t received = 0;
 
     (void)state;
+    if (!gives_all_memory_figures(to->fd)) {
+        from->ops->close(from);
+        to->ops->close(to);
+        skip();
+    }
     assert_int_equal(setsockopt(to->fd, SOL_SOCKET, SO_RCVBUF, &(int){ 4096 }, sizeof(int)), 0);
     assert_int_equal(to->ops->overruns(to), 0);
     for (uint32_t psn = 0; psn < SENT; psn++)
