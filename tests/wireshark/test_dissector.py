@@ -348,11 +348,11 @@ class Regions(Capture):
                 env={**os.environ, "PSM2_DEVICES": "self,hfi", "PSM2_HAL": "gen1"})
             cls.datagrams = decode(Path(file.name).read_bytes())
 
-    def by_region(self, opcode):
+    def by_region(self, *opcodes):
         """Regions are known by the receiver's LID, and its id for them."""
-        receiver = "dlid" if opcode in ("EXPECTED", "POLL") else "slid"
         groups = defaultdict(list)
-        for packet in self.packets(opcode):
+        for packet in self.packets(*opcodes):
+            receiver = "dlid" if packet["opcode"] in ("EXPECTED", "POLL") else "slid"
             groups[packet[receiver], packet["region"]].append(packet)
         return groups
 
@@ -373,16 +373,19 @@ class Regions(Capture):
         self.assertIn(0, {finish["outcome"] for finish in self.packets("FINISH")})
 
     def test_each_round_starts_where_it_was_asked_to(self):
-        regions, resumes = self.by_region("REGION"), self.by_region("RESUME")
-        rounds = 0
-        for key, packets in self.by_region("EXPECTED").items():
-            asked = {resume["round"]: (resume["generation"], resume["missing"] - resume["first"])
-                     for resume in resumes[key]}
-            asked[0] = regions[key][0]["generation"], 0
-            for number in {packet["round"] for packet in packets}:
-                self.assertEqual(min((packet["psn_generation"], packet["sequence"])
-                                     for packet in packets if packet["round"] == number),
-                                 asked[number])
+        """A repeated RESUME shows the progress since, so only those before the round count."""
+        regions, rounds = self.by_region("REGION"), 0
+        for key, packets in self.by_region("RESUME", "EXPECTED").items():
+            asked, sent = defaultdict(set, {0: {(regions[key][0]["generation"], 0)}}), {}
+            for packet in packets:
+                if packet["opcode"] == "EXPECTED":
+                    sent.setdefault(packet["round"], []).append(
+                        (packet["psn_generation"], packet["sequence"]))
+                elif packet["round"] not in sent:
+                    asked[packet["round"]].add(
+                        (packet["generation"], packet["missing"] - packet["first"]))
+            for number, psns in sent.items():
+                self.assertIn(min(psns), asked[number])
                 rounds += number > 0
         self.assertGreater(rounds, 0)
 
