@@ -3,9 +3,9 @@
  * Senders are counted in epochs, and those of the last epoch count too. */
 #pragma once
 
-#include "base/compiler.h"
+#include "ptl_ips/flow/budget.h"
 
-enum { CENSUS_GROUPS = 64, CENSUS_MOST_SENDERS = 0xffff, CENSUS_RATE_BITS = 11 };
+enum { CENSUS_GROUPS = 64, CENSUS_RATE_BITS = 11 };
 
 /* The connections whose ids end alike, in this epoch.  So none needs a count of its own. */
 struct census_group {
@@ -32,9 +32,10 @@ static inline void census_count_bytes(struct census *census, uint32_t conn, uint
 /* Whether the sender with @last_epoch is one of those that count now. */
 bool census_has_counted(const struct census *census, uint8_t last_epoch, uint64_t now);
 
+/* As many as a report can say. */
 static inline uint32_t census_senders(const struct census *census)
 {
-    return MIN(MAX(census->senders[0], census->senders[1]), CENSUS_MOST_SENDERS);
+    return MIN(MAX(census->senders[0], census->senders[1]), BUDGET_SENDERS_MASK);
 }
 
 /* The mean rate in CENSUS_RATE_BITS bits: a mantissa of five, below an exponent.  0 if it is not
