@@ -154,6 +154,20 @@ static void congestion_sample__leaves_an_unused_window_as_it_is(void **state)
     assert_window(&untimed, FIRST_WINDOW);
 }
 
+static void congestion_sample__does_not_grow_by_a_packet_from_before_a_cut(void **state)
+{
+    struct congestion before_cut = untimed_path(), since_cut = before_cut;
+    struct congestion_sample sample = { .round_trip = ROUND_TRIP, .in_flight = 192000 };
+
+    (void)state;
+    sample.window = 192000;
+    congestion_sample(&before_cut, &sample, SECOND);
+    assert_window(&before_cut, 96000);
+    sample.window = 96000;
+    congestion_sample(&since_cut, &sample, SECOND);
+    assert_true(since_cut.window > 100000);
+}
+
 static void congestion_sample__fills_a_link_and_keeps_its_queue_short(void **state)
 {
     static const struct {
@@ -305,6 +319,26 @@ static void congestion_lost__in_a_short_queue_slows_all_later_growth(void **stat
 
     bottleneck_run(&model, 4 * ROUND_TRIP);
     assert_window_in(&model.congestion, 1.1F * before, 1.35F * before);
+}
+
+/* The ceiling after one loss, beside other senders, in a tiny queue that has overflowed. */
+static float ceiling_with_lead(float lead)
+{
+    struct congestion congestion = settled_path();
+
+    congestion_count_senders(&congestion, 4);
+    congestion.safe_growth = 0.04F;
+    congestion.bounds.capacity = congestion.bounds.ceiling = 2 * PIPE;
+    congestion.lead.ratio = lead;
+    congestion_lost(&congestion, 1, PIPE);
+    return congestion.bounds.ceiling;
+}
+
+static void congestion_lost__in_a_tiny_queue_cuts_only_those_ahead_of_the_mean(void **state)
+{
+    (void)state;
+    assert_float_equal(ceiling_with_lead(0.9F), 2 * PIPE, 0);
+    assert_in_range((uint32_t)ceiling_with_lead(1.25F), PIPE * 6 / 10, PIPE * 7 / 10);
 }
 
 static void congestion_undo__takes_back_the_last_cut_once(void **state)
@@ -520,6 +554,7 @@ int main(void)
         cmocka_unit_test(congestion_sample__grows_by_a_fifth_beside_other_senders),
         cmocka_unit_test(congestion_delivered__leaves_the_first_window_to_its_sample),
         cmocka_unit_test(congestion_sample__leaves_an_unused_window_as_it_is),
+        cmocka_unit_test(congestion_sample__does_not_grow_by_a_packet_from_before_a_cut),
         cmocka_unit_test(congestion_sample__fills_a_link_and_keeps_its_queue_short),
         cmocka_unit_test(congestion_sample__follows_the_rate_down_and_up),
         cmocka_unit_test(congestion_sample__holds_its_share_behind_a_foreign_queue),
@@ -532,6 +567,7 @@ int main(void)
         cmocka_unit_test(congestion_lost__in_the_first_window_sets_no_ceiling),
         cmocka_unit_test(congestion_lost__the_link_fills_again_afterwards),
         cmocka_unit_test(congestion_lost__in_a_short_queue_slows_all_later_growth),
+        cmocka_unit_test(congestion_lost__in_a_tiny_queue_cuts_only_those_ahead_of_the_mean),
         cmocka_unit_test(congestion_undo__takes_back_the_last_cut_once),
         cmocka_unit_test(congestion_undo__leaves_the_cut_of_a_mark),
         cmocka_unit_test(congestion_marked__cuts_a_fifth_once_a_round_trip),
