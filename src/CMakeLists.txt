@@ -82,8 +82,9 @@ add_layer(ptl_shm USES ptl
   SOURCES address.c blocks.c eager.c handshake.c link.c memory.c ops.c preown.c process.c progress.c
     pull.c receive.c reference.c send.c shm.c store_choice.c teardown.c wake.c widen.c)
 add_layer(ptl_ips/path USES crypto hal
-  SOURCES backlog.c checksum.c congestion.c congestion_event.c delay.c faults.c filter.c
-    floor.c lead.c overflow.c pacing.c rails.c replay.c round_trip.c seal.c seal_filter.c)
+  SOURCES backlog.c checksum.c congestion.c congestion_event.c cushion.c delay.c faults.c
+    filter.c floor.c lead.c overflow.c pacing.c rails.c replay.c round_trip.c seal.c
+    seal_filter.c)
 add_layer(ptl_ips/flow USES ptl_ips_path
   SOURCES budget.c census.c flow.c pieces.c receive.c reorder.c repair.c rnr.c send.c send_queue.c
     sender.c)

@@ -98,6 +98,8 @@ uint64_t sender_schedule(struct flow_conn *conn)
 
     if (!flow_conn_is_acknowledged(conn) || sender->unstriped.first)
         return sender->wake_at;
+    for (unsigned lane = 0; lane < flow_conn_lane_count(conn); lane++)
+        congestion_end_round(&conn->sender->lanes[lane].congestion);
     if (flow_conn_now(conn) < sender->used_at + IDLE_LIFE)
         return sender->used_at + IDLE_LIFE;
     remember_least(conn);
@@ -190,12 +192,25 @@ static bool is_time_to_time(struct flow *flow)
            flow_congestion(flow)->delay.smoothed / (TIMED_PACKETS / 2);
 }
 
+static void time_packet(struct flow *flow, uint32_t psn, bool is_resent)
+{
+    struct lane *lane = lane_of(flow);
+
+    lane->timed_at = flow_conn_now(flow_conn_of(flow));
+    lane->timed[lane->next_timed++ % TIMED_PACKETS] =
+        (struct timed_packet){ .sent_at = lane->timed_at,
+                               .psn = psn,
+                               .window = (uint32_t)flow_congestion(flow)->window,
+                               .in_flight = sender_in_flight(flow),
+                               .flow = flow->index,
+                               .is_resent = is_resent };
+}
+
 void sender_note_sent(struct flow *flow, uint32_t bytes, bool is_timed)
 {
     struct flow_conn *conn = flow_conn_of(flow);
     struct sender *sender = conn->sender;
     struct flow_sender *state = flow_sender_of(flow);
-    struct lane *lane = lane_of(flow);
 
     if (!sender_in_flight(flow))
         sender->heard_at = flow_conn_now(conn);
@@ -204,16 +219,19 @@ void sender_note_sent(struct flow *flow, uint32_t bytes, bool is_timed)
         state->granted = flow->sent;
     sender->used_at = flow_conn_now(conn);
     congestion_sent(flow_congestion(flow), bytes, flow_conn_now(conn));
-    if (!is_timed || !is_time_to_time(flow))
-        return;
-    lane->timed_at = flow_conn_now(conn);
-    lane->timed[lane->next_timed++ % TIMED_PACKETS] =
-        (struct timed_packet){ flow_conn_now(conn), flow->sent - 1,
-                               (uint32_t)flow_congestion(flow)->window, sender_in_flight(flow),
-                               flow->index };
+    if (is_timed && is_time_to_time(flow))
+        time_packet(flow, flow->sent - 1, false);
 }
 
-/* A report on a packet that was sent twice could be of either. */
+/* A first window may be many times the share that its sender then learns of.  Without samples, that
+ * share could not grow until all was mended. */
+static bool needs_timed_resends(const struct congestion *congestion)
+{
+    return congestion_is_in_first_window(congestion) && congestion->senders > 1 &&
+           congestion_has_round_trip(congestion);
+}
+
+/* A report on a packet that was sent twice could be of either, so most resends are not timed. */
 void sender_note_resent(struct flow *flow, uint32_t psn, uint32_t count, uint32_t bytes)
 {
     struct flow_conn *conn = flow_conn_of(flow);
@@ -224,6 +242,8 @@ void sender_note_resent(struct flow *flow, uint32_t psn, uint32_t count, uint32_
         if (timed->flow == flow->index && timed->psn - psn < count)
             timed->sent_at = 0;
     }
+    if (needs_timed_resends(flow_congestion(flow)) && is_time_to_time(flow))
+        time_packet(flow, psn + count - 1, true);
     conn->sender->has_resent = true;
     congestion_sent(flow_congestion(flow), bytes, flow_conn_now(conn));
 }
@@ -383,8 +403,10 @@ static void take_timed_packet(struct flow *flow, const struct hal_packet *report
 
     if (!round_trip)
         return;
+    /* The report may be of the first copy, and then its time is too short. */
+    uint32_t least = timed->is_resent ? delay_least(&flow_congestion(flow)->delay) : 0;
     struct congestion_sample sample = {
-        .round_trip = round_trip,
+        .round_trip = MAX(round_trip, least),
         .waited = total - round_trip,
         .window = timed->window,
         .in_flight = timed->in_flight,
@@ -394,7 +416,8 @@ static void take_timed_packet(struct flow *flow, const struct hal_packet *report
     };
 
     timed->sent_at = 0;
-    path_sample_round_trip(&conn->path, total / MICROSECOND);
+    if (!timed->is_resent)
+        path_sample_round_trip(&conn->path, total / MICROSECOND);
     congestion_sample(flow_congestion(flow), &sample, now);
 }
 

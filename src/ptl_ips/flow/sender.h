@@ -13,6 +13,7 @@ struct timed_packet {
     uint32_t psn;
     uint32_t window, in_flight;
     uint8_t flow;
+    bool is_resent;
 };
 
 /* The packets in the receiver's reorder buffer: bit i is for PSN `from` + i. */

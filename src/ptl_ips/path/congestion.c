@@ -1,7 +1,8 @@
 /* How the window follows deliveries and round trips. */
 #include "ptl_ips/path/window.h"
 
-enum { MOST_WINDOW = 64 * MIB, CALM_ROUND_TRIPS = 4, FIRST_WINDOWS_IN_START = 16 };
+enum { MOST_WINDOW = 64 * MIB, SHORT_ROUND = 256 * KIB };
+enum { CALM_ROUND_TRIPS = 4, FIRST_WINDOWS_IN_START = 16 };
 
 #define LEAST_EAGERNESS (1.0F / 128)
 #define TIME_TO_LOSE_LEAD (200.0F * MILLISECOND)
@@ -198,6 +199,23 @@ static void learn_from_window(struct congestion *congestion, float window, float
         *shared += round_trips * (window - *shared) / 2;
 }
 
+/* The first loss or mark shows that the queue has no room for one. */
+static void size_cushion(struct congestion *congestion, const struct congestion_sample *sample)
+{
+    struct delay *delay = &congestion->delay;
+    struct cushion *cushion = &congestion->cushion;
+    bool is_wanted = delay->company == COMPANY_SENDERS && !congestion->event.end &&
+                     congestion->delivered - congestion->round_start < SHORT_ROUND;
+
+    cushion_sample(cushion, sample->waited, delay->recent - MIN(delay->recent, delay_least(delay)));
+    float rate = sample->mean_rate > 0
+                     ? sample->mean_rate
+                     : congestion->window / ((float)delay->smoothed + cushion->usual_wait);
+
+    delay->cushion = is_wanted ? cushion_time(cushion) : 0;
+    congestion->cushion_bytes = rate * (float)delay->cushion;
+}
+
 /* Each sample moves the window towards its aim by the part of a round trip that it stands for. */
 void congestion_sample(struct congestion *congestion, const struct congestion_sample *sample,
                        uint64_t now)
@@ -220,6 +238,7 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
     lead_sample(&congestion->lead, congestion->delivered - congestion->sampled_at,
                 delay->company == COMPANY_SENDERS ? sample->mean_rate : 0, now);
     congestion->sampled_at = congestion->delivered;
+    size_cushion(congestion, sample);
     congestion->on_wire += (on_wire - congestion->on_wire) / 4;
     congestion->to_mean = step_to_mean(congestion, sample->mean_rate);
     congestion->usual_window += round_trips * (congestion->window - congestion->usual_window) / 3;

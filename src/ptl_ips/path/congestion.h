@@ -8,6 +8,7 @@
  * pacing. */
 #pragma once
 
+#include "ptl_ips/path/cushion.h"
 #include "ptl_ips/path/delay.h"
 #include "ptl_ips/path/lead.h"
 #include "ptl_ips/path/overflow.h"
@@ -47,7 +48,8 @@ struct congestion {
     float due;           /* the first window, or what the last drain showed to be our share; or 0 */
     float to_mean;       /* what a round trip adds, to make our rate equal to theirs */
     float on_wire; /* how much of what is in flight is in the network, and not at the receiver */
-    float packet;  /* a full one */
+    float cushion_bytes; /* our part of delay.cushion */
+    float packet;        /* a full one */
     bool is_two_way;
     bool has_run_out; /* of bulk data, and has not asked for room since */
     float limit;
@@ -57,11 +59,13 @@ struct congestion {
     uint64_t asked_at; /* for room, last */
     uint64_t delivered;
     uint64_t sampled_at;  /* `delivered`, at the last sample */
+    uint64_t round_start; /* `delivered`, when there was last nothing to send */
     uint64_t overrun_end; /* by `delivered`, of the last overrun's round trip; or 0 */
     struct congestion_event event;
     struct delay delay;
     struct overflow overflow;
     struct lead lead;
+    struct cushion cushion;
 };
 
 /* What it has lately delivered, in bytes for each nanosecond. */
@@ -98,6 +102,12 @@ void congestion_count_senders(struct congestion *congestion, uint32_t senders);
 
 /* All bulk data has been delivered, so the next will begin after a pause. */
 void congestion_restart(struct congestion *congestion);
+
+/* Everything has been delivered, and nothing waits to be sent. */
+static inline void congestion_end_round(struct congestion *congestion)
+{
+    congestion->round_start = congestion->delivered;
+}
 
 struct congestion_room {
     uint32_t window; /* the bytes that the window has free */

@@ -110,7 +110,7 @@ void delay_sample_probe(struct delay *delay, uint32_t round_trip, uint64_t sent_
         delay->emptied = round_trip;
         delay->is_measured = true;
     }
-    /* Resends give no samples, and unpaced they would overflow the queue again. */
+    /* If all was lost there is no sample, and unpaced resends would overflow the queue again. */
     if (!delay->smoothed)
         delay->smoothed = delay->recent = round_trip;
     note_least(delay, round_trip, now);
@@ -155,11 +155,12 @@ static uint64_t unseen_queue(const struct delay *delay)
     return delay->drains ? 0 : MIN(delay_least(delay), LONGEST_UNSEEN_QUEUE);
 }
 
-/* Senders that work in rounds empty the queue between those, as a drain would. */
+/* Senders that work in rounds empty the queue between those, as a drain would.  Those that
+ * start later meet the cushion of the first. */
 static bool has_emptied_itself(const struct delay *delay, uint64_t now)
 {
     return delay->resumed_at && now < delay->resumed_at + LEAST_DRAIN_PERIOD_US * MICROSECOND &&
-           delay->lowest <= delay_target(delay);
+           delay->lowest <= delay_target(delay) + delay->cushion;
 }
 
 /* The senders differ a little on the length, so each waits on after its probe. */

@@ -30,6 +30,7 @@ struct delay {
     uint32_t before_drain; /* the round trip as the last of them began */
     float own_part;        /* of that */
     uint32_t drained;      /* the queue as the last drain began */
+    uint32_t cushion;      /* the queue that senders in rounds keep on purpose; see cushion.h */
     float others_part;     /* of the queue, that the last few drains left */
     enum company company;
     uint64_t least_since;

@@ -1,4 +1,4 @@
-/* The rules for the window that congestion.c, congestion_event.c, floor.c and pacing.c share. */
+/* The rules for the window that the files of congestion control share. */
 #pragma once
 
 #include "ptl_ips/path/congestion.h"
@@ -74,7 +74,8 @@ static inline float own_backlog(const struct congestion *congestion)
 
     if (congestion->senders == 1)
         packets /= 1 + 40 * congestion->overflow.loss_rate;
-    return congestion->packet * (0.5F + packets / (float)congestion->senders);
+    return congestion->packet * (0.5F + packets / (float)congestion->senders) +
+           congestion->cushion_bytes;
 }
 
 /* Whether we keep enough in the queue for the link to be full.  A lone sender's bursts lengthen

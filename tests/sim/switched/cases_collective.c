@@ -91,6 +91,46 @@ void case_incast_worst(const struct point *point)
     gather_worst(point, true);
 }
 
+/* Each node takes up to 3 ms to get a CPU, and how long changes from round to round. */
+static struct outcome gather_on_crowded_hosts(struct bed *bed)
+{
+    struct outcome outcome = { 0 };
+    struct samples times = { 0 };
+    uint64_t random = bed->fabric.spec.seed;
+
+    bed_add_hosts(bed, 9);
+    start_for(bed, ROUND_GATHER);
+    for (unsigned round = 0; round < 50 && isfinite(outcome.worst); round++) {
+        for (unsigned i = 0; i < bed->count; i++)
+            bed->nodes[i]->spec.wake_delay = (uint64_t)(random_fraction(&random) * 3 * MILLISECOND);
+        outcome = time_rounds(bed, ROUND_GATHER, 64 * KIB, 1);
+        samples_add(&times, outcome.worst);
+    }
+    outcome.median = samples_percentile(&times, 50);
+    outcome.worst = samples_percentile(&times, 100);
+    samples_free(&times);
+    return outcome;
+}
+
+void case_crowded_incast(const struct point *point)
+{
+    struct bed *bed = bed_open(&point->network);
+    struct outcome outcome = gather_on_crowded_hosts(bed);
+
+    report_figure(point, bed, outcome, "of_ideal", outcome.median / outcome.ideal, 1.6);
+    bed_close(bed);
+}
+
+/* The first senders fill the queue, so the last loses nearly all of its first window. */
+void case_late_sender(const struct point *point)
+{
+    struct bed *bed = bed_open(&point->network);
+    struct outcome outcome = gather_on_crowded_hosts(bed);
+
+    report_figure(point, bed, outcome, "worst_of_ideal", outcome.worst / outcome.ideal, 3.5);
+    bed_close(bed);
+}
+
 /* With @is_adapter_slow, a sender's flows share a queue of its own too. */
 static void exchange(const struct point *point, bool is_adapter_slow)
 {

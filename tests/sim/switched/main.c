@@ -28,9 +28,9 @@ struct options {
 
 static const struct axis rates = { { 50, 200 }, 100 }, fast = { { 100000 }, 0 };
 static const struct axis queues = { { 32, 256, 1024 }, 64 }, shallow = { { 64 }, 0 },
-                         deep = { { 1024 }, 0 }, vast = { { 4096 }, 0 };
+                         middling = { { 128 }, 0 }, deep = { { 1024 }, 0 }, vast = { { 4096 }, 0 };
 static const struct axis trips = { { 0.2, 2, 20 }, 5 }, near = { { 0.2, 1 }, 0 },
-                         nearest = { { 0.01 }, 0 };
+                         nearest = { { 0.01 }, 0 }, far = { { 20 }, 0 };
 
 static const struct axis gigabit = { { 1000 }, 0 }, next_door = { { 0.05 }, 0 };
 
@@ -47,6 +47,8 @@ static const struct test_case cases[] = {
     { "receiver_pauses", case_receiver_pauses, { &rates, &deep, &trips } },
     { "incast_drops", case_incast_drops, { &rates, &queues, &trips } },
     { "incast_worst", case_incast_worst, { &rates, &queues, &trips } },
+    { "crowded_incast", case_crowded_incast, { &rates, &deep, &trips } },
+    { "late_sender", case_late_sender, { &rates, &middling, &far } },
     { "all_to_all", case_all_to_all, { &rates, &shallow, &trips } },
     { "all_to_all_beside_tcp", case_all_to_all_beside_tcp, { &rates, &queues, &trips } },
     { "own_bulk_p99", case_own_bulk_p99, { &rates, &deep, &near } },
