@@ -97,10 +97,11 @@ class EveryMpi(Jobs):
         self.addCleanup(self.output, "on-host", "host-b", "nft flush ruleset")
         self.addCleanup(self.output, "nft", "flush", "ruleset")
         drop = launch.firewall("drop")  # on both, or the first to give up would tell the other
-        output = self.failure(PSM2_RUN, *self.launcher(2, 2), *self.messages_on_provider,
-                              self.program("interlude"), f"{drop} && {launch.on_host_b(drop)}",
-                              FI_ANYPSM_PEER_TIMEOUT="2s")
-        self.assertRegex(output, "lost .* it was silent")
+        errors = self.home / "errors"  # MVAPICH's mpiexec may die before it has forwarded them
+        self.failure(PSM2_RUN, *self.launcher(2, 2), *self.messages_on_provider,
+                     "sh", "-c", 'exec "$@" 2>>"$0"', errors, self.program("interlude"),
+                     f"{drop} && {launch.on_host_b(drop)}", FI_ANYPSM_PEER_TIMEOUT="2s")
+        self.assertRegex(errors.read_text(), "lost .* it was silent")
 
     def test_merely_installed_it_takes_over_nothing(self):
         output = self.output(*self.launcher(1, 2), *self.installed_beside_the_others(),
