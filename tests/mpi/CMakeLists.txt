@@ -2,16 +2,17 @@ find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND)
   add_executable(mpi-exercise exercise.c)
   add_library(mpi-pairs MODULE pairs.c)
+  add_library(mpi-in-order MODULE in_order.c)
   add_executable(mpi-persistent persistent.c)
   add_library(mpi-persistent-module MODULE persistent.c)
   add_executable(mpi-meet meet.c)
   add_executable(mpi-interlude interlude.c)
   add_library(mpi-profiler MODULE profiler.c)
-  foreach(target mpi-meet mpi-interlude mpi-profiler mpi-exercise mpi-pairs mpi-persistent
-      mpi-persistent-module)
+  foreach(target mpi-meet mpi-interlude mpi-profiler mpi-exercise mpi-pairs mpi-in-order
+      mpi-persistent mpi-persistent-module)
     target_link_libraries(${target} PRIVATE MPI::MPI_C)
   endforeach()
-  set_target_properties(mpi-pairs mpi-profiler mpi-persistent-module PROPERTIES
+  set_target_properties(mpi-pairs mpi-in-order mpi-profiler mpi-persistent-module PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 
@@ -29,7 +30,8 @@ function(add_mpi_test name)
   endif()
   if(TARGET mpi-exercise)
     list(APPEND test_JOB --program $<TARGET_FILE:mpi-exercise> --pairs $<TARGET_FILE:mpi-pairs>
-      --persistent $<TARGET_FILE:mpi-persistent> --module $<TARGET_FILE:mpi-persistent-module>)
+      --in-order $<TARGET_FILE:mpi-in-order> --persistent $<TARGET_FILE:mpi-persistent>
+      --module $<TARGET_FILE:mpi-persistent-module>)
   endif()
   if(TARGET anypsm-fi)
     list(APPEND test_JOB --provider $<TARGET_FILE:anypsm-fi>)

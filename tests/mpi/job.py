@@ -27,9 +27,7 @@ class NetPipe:
     def command(self, options, directory):
         # The integrity run's sizes are one more than a power of two, or than one and a half.
         command = [need("NPopenmpi", "netpipe-openmpi"), "-i", "-n", "5", "-u", str(4 * MIB + 1)]
-        if options.ranks == 2:
-            return command
-        return ["sh", "-c", 'LD_PRELOAD="$LD_PRELOAD:$0" exec "$@"', built(options.pairs)] + command
+        return command if options.ranks == 2 else preloading(options.pairs, command)
 
     def judge(self, options, directory, output):
         expect("Integrity check failed" not in output, "NetPIPE saw wrong data")
@@ -44,7 +42,8 @@ class Hpcc:
         template = Path(__file__).with_name("hpccinf.txt").read_text()
         (directory / "hpccinf.txt").write_text(
             template.format(rows=rows, columns=options.ranks // rows))
-        return [need("hpcc", "hpcc")]
+        command = [need("hpcc", "hpcc")]
+        return command if options.ranks <= 4 else preloading(options.in_order, command)
 
     def judge(self, options, directory, output):
         report = (directory / "hpccoutf.txt").read_text()
@@ -52,6 +51,8 @@ class Hpcc:
         for line in "Success=1", f"CommWorldProcs={options.ranks}", "End of HPC Challenge tests.":
             expect(line in lines, f"hpcc did not report {line}:\n{report}")
         expect("FAILED" not in report, f"a part of hpcc failed:\n{report}")
+        for part in "MPIRandomAccess", "MPIRandomAccess_LCG":  # which pass with 1% of words wrong
+            expect(f"{part}_Errors=0" in lines, f"{part} lost updates:\n{report}")
 
 
 class Exercise:
@@ -83,12 +84,17 @@ def built(path):
     return path or skip("needs mpicc at build time (Debian package libopenmpi-dev)")
 
 
+def preloading(library, command):
+    return ["sh", "-c", 'LD_PRELOAD="$LD_PRELOAD:$0" exec "$@"', built(library)] + command
+
+
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
     evidence.add_options(parser)
     parser.add_argument("--program", help="the exercise's executable")
     parser.add_argument("--pairs", help="the library built from pairs.c")
+    parser.add_argument("--in-order", help="the library built from in_order.c")
     parser.add_argument("--persistent", help="the executable built from persistent.c")
     parser.add_argument("--module", help="the library built from persistent.c")
     parser.add_argument("--provider", help="the libfabric provider, if it was built")
