@@ -1,101 +1,115 @@
-/* What senders in rounds keep queued while their hosts wait for a CPU. */
+/* The window that senders in rounds keep. */
 #include "support/unit.h"
 
 #include "support/bottleneck.h"
 
 #define ROUND_TRIP MILLISECOND
-#define MEAN_RATE (1.0F / MICROSECOND) /* a packet in a millisecond */
+#define MEAN_RATE (1.0F / MICROSECOND) /* 1,000 bytes in a millisecond */
 
-static uint32_t cushion_after(uint32_t waited, uint32_t longest_queue)
+/* A report on @bytes of a message of @length, which met a queue of @queued.  Returns the cushion.
+ */
+static float report(struct congestion *congestion, uint32_t bytes, uint32_t length, uint32_t queued)
 {
-    struct cushion cushion = { 0 };
-
-    cushion_sample(&cushion, waited, longest_queue);
-    for (unsigned i = 0; i < 200; i++)
-        cushion_sample(&cushion, waited, 0);
-    return (cushion_time(&cushion) + MICROSECOND / 2) / MICROSECOND;
-}
-
-static void cushion_time__follows_the_waits_beyond_the_noise(void **state)
-{
-    (void)state;
-    assert_int_equal(cushion_after(DELAY_NOISE, SECOND), 0);
-    assert_int_equal(cushion_after(DELAY_NOISE + 500 * MICROSECOND, SECOND), 4000);
-}
-
-static void cushion_time__is_bounded_by_8_ms_and_by_what_the_queue_has_held(void **state)
-{
-    (void)state;
-    assert_int_equal(cushion_after(SECOND, SECOND), 8000);
-    assert_int_equal(cushion_after(SECOND, 6 * MILLISECOND), 3000);
-    assert_int_equal(cushion_after(SECOND, 0), 0);
-}
-
-/* Returns the cushion in packets. */
-static float report(struct congestion *congestion, uint32_t bytes, uint32_t round_trip)
-{
-    struct congestion_sample sample = { .round_trip = round_trip,
-                                        .waited = 20 * MILLISECOND,
+    struct congestion_sample sample = { .round_trip = ROUND_TRIP + queued,
                                         .window = (uint32_t)congestion->window,
-                                        .in_flight = bytes,
+                                        .in_flight = (uint32_t)congestion->window,
+                                        .sending = length,
                                         .mean_rate = MEAN_RATE };
 
-    congestion_delivered(congestion, bytes, bytes);
+    congestion_delivered(congestion, bytes, sample.in_flight);
     congestion_sample(congestion, &sample, SECOND);
-    return congestion->cushion_bytes / PACKET;
+    return congestion->cushion.window;
 }
 
-/* Its queue has held 10 ms. */
-static struct congestion crowded_path(uint32_t senders)
+/* It has sent 128 KiB through a queue of @queued. */
+static struct congestion early_in_round(uint32_t senders, uint32_t queued)
 {
     struct congestion congestion;
 
     congestion_init(&congestion, PACKET, FIRST_WINDOW);
     congestion_count_senders(&congestion, senders);
-    report(&congestion, PACKET, ROUND_TRIP);
-    for (unsigned i = 0; i < 2; i++)
-        report(&congestion, PACKET, ROUND_TRIP + 10 * MILLISECOND);
+    report(&congestion, 0, 0, 0);
+    for (unsigned i = 0; i < 16; i++)
+        report(&congestion, 8 * KIB, 0, queued);
     return congestion;
 }
 
-static void congestion_sample__keeps_a_cushion_only_beside_other_senders(void **state)
+static void congestion_sample__divides_one_cushion_among_the_senders(void **state)
 {
-    struct congestion alone = crowded_path(1), in_company = crowded_path(2);
-
     (void)state;
-    assert_float_equal(report(&alone, PACKET, ROUND_TRIP), 0, 0);
-    assert_float_equal(report(&in_company, PACKET, ROUND_TRIP), 5, 0.01);
+    assert_float_equal(early_in_round(1, 10 * MILLISECOND).cushion.window, 0, 0);
+    assert_float_equal(early_in_round(2, 10 * MILLISECOND).cushion.window, 32 * KIB, 0);
+    assert_float_equal(early_in_round(64, 10 * MILLISECOND).cushion.window, 4 * KIB, 0);
 }
 
-static void congestion_sample__keeps_a_cushion_only_early_in_a_round(void **state)
+static void congestion_sample__holds_the_window_at_the_cushion_in_a_long_queue(void **state)
 {
-    struct congestion congestion = crowded_path(2);
+    (void)state;
+    assert_float_equal(early_in_round(8, 10 * MILLISECOND).window, 32 * KIB, KIB);
+}
+
+static void congestion_sample__keeps_no_cushion_where_the_queue_was_always_short(void **state)
+{
+    (void)state;
+    assert_float_equal(early_in_round(8, 900 * MICROSECOND).cushion.window, 0, 0);
+}
+
+static void congestion_sample__keeps_a_cushion_only_in_short_rounds(void **state)
+{
+    struct congestion congestion = early_in_round(8, 10 * MILLISECOND);
 
     (void)state;
-    assert_float_equal(report(&congestion, 256 * KIB, ROUND_TRIP), 0, 0);
+    assert_float_equal(report(&congestion, PACKET, 256 * KIB, 0), 0, 0);
+    assert_float_equal(report(&congestion, 128 * KIB, 64 * KIB, 0), 0, 0);
     congestion_end_round(&congestion);
-    assert_float_equal(report(&congestion, PACKET, ROUND_TRIP), 5, 0.01);
+    assert_float_equal(report(&congestion, PACKET, 64 * KIB, 0), 32 * KIB, 0);
 }
 
-static void congestion_sample__keeps_no_cushion_after_a_loss_or_a_mark(void **state)
+/* The path's own millisecond, and half of a queue of 10. */
+static void congestion_sample__fills_half_of_a_queue_that_has_lost_or_marked(void **state)
 {
-    struct congestion lossy = crowded_path(2), marked = lossy;
+    struct congestion lossy = early_in_round(8, 10 * MILLISECOND), marked = lossy;
 
     (void)state;
     congestion_lost(&lossy, 1, PACKET);
     congestion_marked(&marked, PACKET);
-    assert_float_equal(report(&lossy, 10 * PACKET, ROUND_TRIP), 0, 0);
-    assert_float_equal(report(&marked, 10 * PACKET, ROUND_TRIP), 0, 0);
+    assert_float_equal(report(&lossy, PACKET, 0, 0), 6000, 1);
+    assert_float_equal(report(&marked, PACKET, 0, 0), 6000, 1);
+}
+
+static void cushion_note_loss__forgets_a_longer_queue_than_that_which_overflowed(void **state)
+{
+    struct cushion cushion = { .window = 32 * KIB, .longest_queue = 100 * MILLISECOND };
+
+    (void)state;
+    assert_int_equal(cushion_queue(&cushion), 8 * MILLISECOND);
+    cushion_note_loss(&cushion, 4 * MILLISECOND);
+    assert_int_equal(cushion_queue(&cushion), 2 * MILLISECOND);
+}
+
+static void congestion_lost__sets_a_ceiling_only_after_the_cushion_has_been_tried(void **state)
+{
+    struct congestion congestion = early_in_round(8, 10 * MILLISECOND);
+
+    (void)state;
+    congestion_lost(&congestion, 8, PACKET);
+    assert_true(congestion.window < 24 * KIB);
+    assert_float_equal(congestion.bounds.capacity, 0, 0);
+    report(&congestion, PACKET, 0, 10 * MILLISECOND);
+    congestion_lost(&congestion, 8, PACKET);
+    assert_true(congestion.bounds.capacity > 0);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(cushion_time__follows_the_waits_beyond_the_noise),
-        cmocka_unit_test(cushion_time__is_bounded_by_8_ms_and_by_what_the_queue_has_held),
-        cmocka_unit_test(congestion_sample__keeps_a_cushion_only_beside_other_senders),
-        cmocka_unit_test(congestion_sample__keeps_a_cushion_only_early_in_a_round),
-        cmocka_unit_test(congestion_sample__keeps_no_cushion_after_a_loss_or_a_mark),
+        cmocka_unit_test(congestion_sample__divides_one_cushion_among_the_senders),
+        cmocka_unit_test(congestion_sample__holds_the_window_at_the_cushion_in_a_long_queue),
+        cmocka_unit_test(congestion_sample__keeps_no_cushion_where_the_queue_was_always_short),
+        cmocka_unit_test(congestion_sample__keeps_a_cushion_only_in_short_rounds),
+        cmocka_unit_test(congestion_sample__fills_half_of_a_queue_that_has_lost_or_marked),
+        cmocka_unit_test(cushion_note_loss__forgets_a_longer_queue_than_that_which_overflowed),
+        cmocka_unit_test(congestion_lost__sets_a_ceiling_only_after_the_cushion_has_been_tried),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -410,6 +410,7 @@ static void take_timed_packet(struct flow *flow, const struct hal_packet *report
         .waited = total - round_trip,
         .window = timed->window,
         .in_flight = timed->in_flight,
+        .sending = flow->unsent ? flow->unsent->length : 0,
         .mean_rate = mean_rate(flow, header),
         .is_two_way = census_has_counted(&flow_engine_of(conn)->census, conn->census_epoch, now),
         .their_clock = header->word[WORD_CLOCK] + (wall - report->arrived) / MICROSECOND

@@ -180,7 +180,7 @@ static float choose_aim(struct congestion *congestion, const struct congestion_s
                     most_in_company(congestion, sample));
     else
         alone += window * congestion->eagerness;
-    return MAX(alone, MIN(shared, congestion->bounds.floor));
+    return MAX(MAX(alone, congestion->cushion.window), MIN(shared, congestion->bounds.floor));
 }
 
 /* Only a window that is used shows what the path has room for. */
@@ -199,21 +199,16 @@ static void learn_from_window(struct congestion *congestion, float window, float
         *shared += round_trips * (window - *shared) / 2;
 }
 
-/* The first loss or mark shows that the queue has no room for one. */
 static void size_cushion(struct congestion *congestion, const struct congestion_sample *sample)
 {
-    struct delay *delay = &congestion->delay;
     struct cushion *cushion = &congestion->cushion;
-    bool is_wanted = delay->company == COMPANY_SENDERS && !congestion->event.end &&
-                     congestion->delivered - congestion->round_start < SHORT_ROUND;
+    uint64_t round = MAX(congestion->delivered - congestion->round_start, sample->sending);
 
-    cushion_sample(cushion, sample->waited, delay->recent - MIN(delay->recent, delay_least(delay)));
-    float rate = sample->mean_rate > 0
-                     ? sample->mean_rate
-                     : congestion->window / ((float)delay->smoothed + cushion->usual_wait);
-
-    delay->cushion = is_wanted ? cushion_time(cushion) : 0;
-    congestion->cushion_bytes = rate * (float)delay->cushion;
+    if (congestion->delay.company == COMPANY_SENDERS && round < SHORT_ROUND)
+        cushion_size(cushion, &congestion->delay, congestion->senders, sample->mean_rate);
+    else
+        cushion->window = 0;
+    congestion->delay.cushion = cushion_queue(cushion);
 }
 
 /* Each sample moves the window towards its aim by the part of a round trip that it stands for. */

@@ -28,6 +28,7 @@ struct congestion_event {
     float lost;
     bool was_at_height; /* the window was steady, and had not given way since the last event */
     bool is_outage;     /* it began with a timeout */
+    bool tried_cushion; /* it is the first, and the cushion held the window up */
     bool has_set_ceiling;
     bool may_undo;
 
@@ -48,8 +49,7 @@ struct congestion {
     float due;           /* the first window, or what the last drain showed to be our share; or 0 */
     float to_mean;       /* what a round trip adds, to make our rate equal to theirs */
     float on_wire; /* how much of what is in flight is in the network, and not at the receiver */
-    float cushion_bytes; /* our part of delay.cushion */
-    float packet;        /* a full one */
+    float packet;  /* a full one */
     bool is_two_way;
     bool has_run_out; /* of bulk data, and has not asked for room since */
     float limit;
@@ -132,6 +132,7 @@ struct congestion_sample {
     uint32_t round_trip;        /* in the network, in nanoseconds */
     uint32_t waited;            /* besides, in the two hosts */
     uint32_t window, in_flight; /* as the packet left */
+    uint32_t sending;           /* the length of the message that is now under way; or 0 */
     float mean_rate; /* of the receiver's senders, in bytes for each nanosecond; 0 if unknown */
     bool is_two_way; /* the receiver is sending us bulk data too */
     uint32_t their_clock; /* see delay_sample() */

@@ -35,12 +35,15 @@ static void join_event(struct congestion *congestion, uint32_t in_flight)
         .was_at_height =
             window >= 0.85F * congestion->height &&
             (window <= 1.1F * congestion->usual_window || congestion->bounds.is_contested),
+        .tried_cushion =
+            !congestion->cushion.has_met_loss && window < 1.25F * congestion->cushion.window,
         .may_undo = true,
         .window = window,
         .safe_growth = congestion->safe_growth,
         .full_queue = congestion->overflow.full,
         .bounds = congestion->bounds,
     };
+    cushion_note_loss(&congestion->cushion, (uint32_t)congestion->overflow.peak);
     congestion->height = 0;
     congestion->due = 0;
     congestion->pressed_for = 0;
@@ -66,6 +69,12 @@ static void set_ceiling(struct congestion *congestion, float capacity, bool is_c
     bounds->floor = MIN(bounds->floor, congestion->window);
 }
 
+/* The window was not of the delay's choosing, so its losses say nothing of those that are. */
+static bool was_window_a_guess(const struct congestion *congestion)
+{
+    return congestion_is_in_first_window(congestion) || congestion->event.tried_cushion;
+}
+
 /* The path carried the window less what it lost.  Of several senders, each takes the part of that
  * which would have given it the mean rate. */
 static void cut_to_capacity(struct congestion *congestion)
@@ -73,7 +82,7 @@ static void cut_to_capacity(struct congestion *congestion)
     float before = congestion->event.window;
     float carried = MAX(before - congestion->event.lost, before / 2);
 
-    if (congestion_is_in_first_window(congestion)) {
+    if (was_window_a_guess(congestion)) {
         set_window(congestion, MIN(congestion->window, BETA * carried));
         return;
     }
@@ -104,7 +113,7 @@ void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_
         return;
     join_event(congestion, in_flight);
     congestion->event.lost += (float)count * congestion->packet;
-    if (congestion_has_round_trip(congestion) && !congestion_is_in_first_window(congestion)) {
+    if (congestion_has_round_trip(congestion) && !was_window_a_guess(congestion)) {
         float margin = (float)(delay_target(delay) - delay_least(delay));
         float own_queue = margin + 2 * own_backlog(congestion) / congestion->event.window *
                                        (float)delay->smoothed;

@@ -1,21 +1,31 @@
 #include "ptl_ips/path/cushion.h"
 
-#include "ptl_ips/path/delay.h"
+/* Twice this gains a little in a deep queue, and loses more by overflowing a middling one. */
+enum { CUSHION_OF_ALL = 256 * KIB, CUSHION_OF_ONE = 32 * KIB };
 
-enum { WAITS_IN_CUSHION = 8 };
+/* A link that is too fast to have held this could not outlast a wait for a CPU. */
+#define LEAST_USEFUL_QUEUE MILLISECOND
+#define MOST_EXCUSED_QUEUE (8 * MILLISECOND) /* a longer one may well be TCP's */
 
-#define LONGEST_CUSHION (8 * MILLISECOND)
-
-void cushion_sample(struct cushion *cushion, uint32_t waited, uint32_t queued)
+void cushion_size(struct cushion *cushion, const struct delay *delay, uint32_t senders,
+                  float mean_rate)
 {
-    cushion->usual_wait += ((float)waited - cushion->usual_wait) / 8;
-    cushion->longest_queue = MAX(cushion->longest_queue, queued);
+    uint32_t least = delay_least(delay);
+    float window = MIN((float)CUSHION_OF_ALL / (float)senders, CUSHION_OF_ONE);
+
+    cushion->longest_queue = MAX(cushion->longest_queue, delay->recent - MIN(delay->recent, least));
+    if (cushion->has_met_loss)
+        window = MIN(window, mean_rate * ((float)least + (float)cushion->longest_queue / 2));
+    cushion->window = cushion->longest_queue > LEAST_USEFUL_QUEUE ? window : 0;
 }
 
-/* As senders start together, the queue grows to about twice the cushion. */
-uint32_t cushion_time(const struct cushion *cushion)
+void cushion_note_loss(struct cushion *cushion, uint32_t queued)
 {
-    float wanted = WAITS_IN_CUSHION * MAX(cushion->usual_wait - DELAY_NOISE, 0);
+    cushion->has_met_loss = true;
+    cushion->longest_queue = MIN(cushion->longest_queue, queued);
+}
 
-    return MIN((uint32_t)MIN(wanted, LONGEST_CUSHION), cushion->longest_queue / 2);
+uint32_t cushion_queue(const struct cushion *cushion)
+{
+    return cushion->window > 0 ? MIN(cushion->longest_queue / 2, MOST_EXCUSED_QUEUE) : 0;
 }

@@ -1,19 +1,24 @@
-/* The cushion: what senders that work in rounds keep queued besides, if their hosts are crowded.
+/* The cushion: a window that senders in rounds keep, although the delay would have it shrink.
  *
- * A process that waits for a CPU sends and acknowledges nothing, so a short queue runs empty, and a
- * round lasts until its last sender is done.  A short message would wait for that CPU too, so a
- * queue of a few such waits costs it little. */
+ * A round lasts until its last sender is done, so a queue costs it nothing and an idle link does.
+ * A short queue runs empty whenever a process waits for a CPU.  The cushion is the same for all the
+ * senders, since one that had less would finish alone. */
 #pragma once
 
-#include "base/compiler.h"
+#include "ptl_ips/path/delay.h"
 
-/* Times are in nanoseconds. */
 struct cushion {
-    float usual_wait;       /* of a packet and its report, in the two hosts */
-    uint32_t longest_queue; /* that the path has held */
+    float window;           /* in bytes; or 0 */
+    uint32_t longest_queue; /* that the path has held without a loss, in nanoseconds */
+    bool has_met_loss;      /* or a mark */
 };
 
-void cushion_sample(struct cushion *cushion, uint32_t waited, uint32_t queued);
+/* @mean_rate is in bytes for each nanosecond, or 0 if it is not known. */
+void cushion_size(struct cushion *cushion, const struct delay *delay, uint32_t senders,
+                  float mean_rate);
 
-/* The queue to keep. */
-uint32_t cushion_time(const struct cushion *cushion);
+/* A packet was lost or marked while the queue was @queued long. */
+void cushion_note_loss(struct cushion *cushion, uint32_t queued);
+
+/* The queue that a sender may meet because of the others' cushions. */
+uint32_t cushion_queue(const struct cushion *cushion);

@@ -46,13 +46,9 @@ static float pacing_rate(const struct congestion *congestion)
 }
 
 /* In an exchange each flow is slow, and its packets would leave one to a pass and to a system call.
- * So it may save up a few, but not during a pause, nor while it mends a loss.  A cushion may leave
- * at once, since its sender may not run again soon. */
+ * So it may save up a few, but not during a pause, nor while it mends a loss. */
 static uint64_t catch_up_time(const struct congestion *congestion, uint64_t now)
 {
-    if (congestion->cushion_bytes > 0)
-        return (uint64_t)MIN(congestion->cushion_bytes / pacing_rate(congestion),
-                             (float)congestion->delay.cushion);
     if (!congestion_is_in_exchange(congestion) || congestion->delivered < congestion->event.end)
         return 0;
     float bytes = MIN(CATCH_UP_PACKETS * congestion->packet, congestion->window / 2);

@@ -74,8 +74,7 @@ static inline float own_backlog(const struct congestion *congestion)
 
     if (congestion->senders == 1)
         packets /= 1 + 40 * congestion->overflow.loss_rate;
-    return congestion->packet * (0.5F + packets / (float)congestion->senders) +
-           congestion->cushion_bytes;
+    return congestion->packet * (0.5F + packets / (float)congestion->senders);
 }
 
 /* Whether we keep enough in the queue for the link to be full.  A lone sender's bursts lengthen

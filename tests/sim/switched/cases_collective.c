@@ -117,7 +117,8 @@ void case_crowded_incast(const struct point *point)
     struct bed *bed = bed_open(&point->network);
     struct outcome outcome = gather_on_crowded_hosts(bed);
 
-    report_figure(point, bed, outcome, "of_ideal", outcome.median / outcome.ideal, 1.6);
+    report_figure(point, bed, outcome, "of_ideal", outcome.median / outcome.ideal, 1.15);
+    report_figure(point, bed, outcome, "worst_of_ideal", outcome.worst / outcome.ideal, 1.5);
     bed_close(bed);
 }
 
