@@ -82,9 +82,28 @@ static void cushion_note_loss__forgets_a_longer_queue_than_that_which_overflowed
     struct cushion cushion = { .window = 32 * KIB, .longest_queue = 100 * MILLISECOND };
 
     (void)state;
-    assert_int_equal(cushion_queue(&cushion), 8 * MILLISECOND);
+    assert_int_equal(cushion_queue(&cushion, MEAN_RATE), 8 * MILLISECOND);
     cushion_note_loss(&cushion, 4 * MILLISECOND);
-    assert_int_equal(cushion_queue(&cushion), 2 * MILLISECOND);
+    assert_int_equal(cushion_queue(&cushion, MEAN_RATE), 2 * MILLISECOND);
+}
+
+static void cushion_queue__excuses_no_more_than_the_cushions_could_have_queued(void **state)
+{
+    struct cushion cushion = { .window = 32000, .longest_queue = 100 * MILLISECOND };
+
+    (void)state;
+    assert_int_equal(cushion_queue(&cushion, 16), 2 * MICROSECOND);
+    assert_int_equal(cushion_queue(&cushion, 0), 0);
+}
+
+static void congestion_undo__gives_the_whole_cushion_back(void **state)
+{
+    struct congestion congestion = early_in_round(8, 10 * MILLISECOND);
+
+    (void)state;
+    congestion_lost(&congestion, 1, PACKET);
+    congestion_undo(&congestion);
+    assert_float_equal(report(&congestion, PACKET, 0, 0), 32 * KIB, 0);
 }
 
 static void congestion_lost__sets_a_ceiling_only_after_the_cushion_has_been_tried(void **state)
@@ -109,6 +128,8 @@ int main(void)
         cmocka_unit_test(congestion_sample__keeps_a_cushion_only_in_short_rounds),
         cmocka_unit_test(congestion_sample__fills_half_of_a_queue_that_has_lost_or_marked),
         cmocka_unit_test(cushion_note_loss__forgets_a_longer_queue_than_that_which_overflowed),
+        cmocka_unit_test(cushion_queue__excuses_no_more_than_the_cushions_could_have_queued),
+        cmocka_unit_test(congestion_undo__gives_the_whole_cushion_back),
         cmocka_unit_test(congestion_lost__sets_a_ceiling_only_after_the_cushion_has_been_tried),
     };
 

@@ -208,7 +208,7 @@ static void size_cushion(struct congestion *congestion, const struct congestion_
         cushion_size(cushion, &congestion->delay, congestion->senders, sample->mean_rate);
     else
         cushion->window = 0;
-    congestion->delay.cushion = cushion_queue(cushion);
+    congestion->delay.cushion = cushion_queue(cushion, sample->mean_rate);
 }
 
 /* Each sample moves the window towards its aim by the part of a round trip that it stands for. */

@@ -28,13 +28,14 @@ struct congestion_event {
     float lost;
     bool was_at_height; /* the window was steady, and had not given way since the last event */
     bool is_outage;     /* it began with a timeout */
-    bool tried_cushion; /* it is the first, and the cushion held the window up */
+    bool tried_cushion; /* it is the first, and the window was within the cushion */
     bool has_set_ceiling;
     bool may_undo;
 
     /* As they were before. */
     float window, full_queue, safe_growth;
     struct congestion_bounds bounds;
+    struct cushion cushion;
 };
 
 struct congestion {
@@ -132,7 +133,7 @@ struct congestion_sample {
     uint32_t round_trip;        /* in the network, in nanoseconds */
     uint32_t waited;            /* besides, in the two hosts */
     uint32_t window, in_flight; /* as the packet left */
-    uint32_t sending;           /* the length of the message that is now under way; or 0 */
+    uint32_t sending;           /* the length of the message or stripe now under way; or 0 */
     float mean_rate; /* of the receiver's senders, in bytes for each nanosecond; 0 if unknown */
     bool is_two_way; /* the receiver is sending us bulk data too */
     uint32_t their_clock; /* see delay_sample() */

@@ -42,6 +42,7 @@ static void join_event(struct congestion *congestion, uint32_t in_flight)
         .safe_growth = congestion->safe_growth,
         .full_queue = congestion->overflow.full,
         .bounds = congestion->bounds,
+        .cushion = congestion->cushion,
     };
     cushion_note_loss(&congestion->cushion, (uint32_t)congestion->overflow.peak);
     congestion->height = 0;
@@ -142,6 +143,7 @@ void congestion_undo(struct congestion *congestion)
     congestion->event.may_undo = false;
     congestion->window = MAX(congestion->window, congestion->event.window);
     congestion->bounds = congestion->event.bounds;
+    congestion->cushion = congestion->event.cushion;
     congestion->overflow.full = congestion->event.full_queue;
     congestion->safe_growth = congestion->event.safe_growth;
 }

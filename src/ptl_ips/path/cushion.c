@@ -25,7 +25,11 @@ void cushion_note_loss(struct cushion *cushion, uint32_t queued)
     cushion->longest_queue = MIN(cushion->longest_queue, queued);
 }
 
-uint32_t cushion_queue(const struct cushion *cushion)
+/* The longest queue may have been TCP's, so it is no more than the cushions take to be sent. */
+uint32_t cushion_queue(const struct cushion *cushion, float mean_rate)
 {
-    return cushion->window > 0 ? MIN(cushion->longest_queue / 2, MOST_EXCUSED_QUEUE) : 0;
+    if (mean_rate <= 0)
+        return 0;
+    return (uint32_t)MIN(cushion->window / mean_rate,
+                         (float)MIN(cushion->longest_queue / 2, MOST_EXCUSED_QUEUE));
 }

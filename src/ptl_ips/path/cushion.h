@@ -21,4 +21,4 @@ void cushion_size(struct cushion *cushion, const struct delay *delay, uint32_t s
 void cushion_note_loss(struct cushion *cushion, uint32_t queued);
 
 /* The queue that a sender may meet because of the others' cushions. */
-uint32_t cushion_queue(const struct cushion *cushion);
+uint32_t cushion_queue(const struct cushion *cushion, float mean_rate);
