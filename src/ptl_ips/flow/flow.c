@@ -144,6 +144,8 @@ uint64_t flow_conn_schedule(struct flow_conn *conn, uint64_t due)
     for (unsigned i = 0; i < conn->flow_count; i++) {
         struct flow *flow = &conn->flows[i];
 
+        if (unlikely(conn->sender))
+            sender_start_deadline(flow);
         path_start_deadline(&conn->path, &flow->deadline, flow->backoff);
         due = MIN(due, flow->deadline);
     }

@@ -6,6 +6,7 @@ enum { PACKET_OVERHEAD = 100 }; /* our header and the network's */
 
 #define IDLE_LIFE (2 * SECOND)
 #define LEAST_REORDER_TIME (250 * MICROSECOND)
+#define LONG_QUEUE MILLISECOND
 #define LONGEST_ROUND_TRIP SECOND
 
 static uint32_t full_packet(const struct flow *flow)
@@ -105,6 +106,20 @@ uint64_t sender_schedule(struct flow_conn *conn)
     remember_least(conn);
     sender_destroy(conn);
     return NEVER;
+}
+
+/* A queue that has just built up makes the timeout several round trips long, and a lost tail would
+ * leave the link idle for those.  A probe waits in the same queue, so need not allow for its
+ * swings. But where the time goes on waiting for a CPU, more probes would only add to the peer's
+ * work. */
+void sender_start_deadline(struct flow *flow)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+    const struct delay *delay = &flow_congestion(flow)->delay;
+
+    if (flow->deadline == FROM_NEXT_PASS && !flow->backoff && delay_queued(delay) > LONG_QUEUE &&
+        delay_queued(delay) > conn->path.round_trip * MICROSECOND / 2)
+        flow->deadline = flow_conn_now(conn) + MIN(delay->smoothed, path_timeout(&conn->path, 0));
 }
 
 uint32_t sender_in_flight(struct flow *flow)

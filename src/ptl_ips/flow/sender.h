@@ -89,6 +89,9 @@ static inline struct congestion *flow_congestion(struct flow *flow)
     return &lane_of(flow)->congestion;
 }
 
+/* Starts a first deadline that the lane's queue makes shorter than the path's timeout. */
+void sender_start_deadline(struct flow *flow);
+
 /* The flow's lane has another packet size, or with @is_new a path of which nothing is known. */
 void sender_follow_path(struct flow *flow, bool is_new);
 

@@ -55,6 +55,7 @@ void case_mix(const struct point *point);
 void case_incast_drops(const struct point *point);
 void case_incast_worst(const struct point *point);
 void case_crowded_incast(const struct point *point);
+void case_lost_tail(const struct point *point);
 void case_late_sender(const struct point *point);
 void case_all_to_all(const struct point *point);
 void case_all_to_all_beside_tcp(const struct point *point);

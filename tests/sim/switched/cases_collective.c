@@ -65,7 +65,7 @@ void case_incast_drops(const struct point *point)
 }
 
 /* With @is_greeted, rounds of short messages go first, as a barrier would. */
-static void gather_worst(const struct point *point, bool is_greeted)
+static void gather_worst(const struct point *point, bool is_greeted, double bound)
 {
     struct bed *bed = bed_open(&point->network);
 
@@ -74,21 +74,25 @@ static void gather_worst(const struct point *point, bool is_greeted)
     if (is_greeted)
         time_rounds(bed, ROUND_GATHER, 8, 3);
     struct outcome outcome = time_rounds(bed, ROUND_GATHER, 64 * KIB, 50);
-    bool is_deep = point->network.queue >= 256 * KIB;
-
-    /* A shallow queue loses most of the first windows, or fewer if a known round trip paces them.
-     */
-    double shallow_bound = is_greeted ? 1.75 : 2.5;
 
     report_figure(point, bed, outcome, is_greeted ? "greeted_worst_of_ideal" : "worst_of_ideal",
-                  outcome.worst / outcome.ideal, is_deep ? 1.5 : shallow_bound);
+                  outcome.worst / outcome.ideal, bound);
     bed_close(bed);
 }
 
+/* A shallow queue loses most of the first windows, or fewer if a known round trip paces them. */
 void case_incast_worst(const struct point *point)
 {
-    gather_worst(point, false);
-    gather_worst(point, true);
+    bool is_deep = point->network.queue >= 256 * KIB;
+
+    gather_worst(point, false, is_deep ? 1.5 : 2.5);
+    gather_worst(point, true, is_deep ? 1.5 : 1.75);
+}
+
+/* The cushions overflow the queue late in a round, and a sender loses all that it has in flight. */
+void case_lost_tail(const struct point *point)
+{
+    gather_worst(point, true, 1.4);
 }
 
 /* Each node takes up to 3 ms to get a CPU, and how long changes from round to round. */

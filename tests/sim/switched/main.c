@@ -32,6 +32,7 @@ static const struct axis queues = { { 32, 256, 1024 }, 64 }, shallow = { { 64 },
 static const struct axis trips = { { 0.2, 2, 20 }, 5 }, near = { { 0.2, 1 }, 0 },
                          nearest = { { 0.01 }, 0 }, far = { { 20 }, 0 };
 
+static const struct axis low_rates = { { 50, 75, 100 }, 0 }, below_cushion = { { 180, 220 }, 0 };
 static const struct axis gigabit = { { 1000 }, 0 }, next_door = { { 0.05 }, 0 };
 
 static const struct test_case cases[] = {
@@ -49,6 +50,7 @@ static const struct test_case cases[] = {
     { "incast_worst", case_incast_worst, { &rates, &queues, &trips } },
     { "crowded_incast", case_crowded_incast, { &rates, &deep, &trips } },
     { "late_sender", case_late_sender, { &rates, &middling, &far } },
+    { "lost_tail", case_lost_tail, { &low_rates, &below_cushion, &near } },
     { "all_to_all", case_all_to_all, { &rates, &shallow, &trips } },
     { "all_to_all_beside_tcp", case_all_to_all_beside_tcp, { &rates, &queues, &trips } },
     { "own_bulk_p99", case_own_bulk_p99, { &rates, &deep, &near } },
