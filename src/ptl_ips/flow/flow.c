@@ -110,6 +110,8 @@ NOINLINE void flow_vary_path(struct flow *flow)
 static NOINLINE void begin_push(struct flow_conn *conn)
 {
     conn->sender->wake_at = NEVER;
+    for (unsigned i = 0; i < conn->flow_count; i++)
+        conn->flows[i].owes_probe |= sender_take_early_probe(&conn->flows[i]);
     for (unsigned lane = 0; lane < flow_conn_lane_count(conn); lane++) {
         struct delay *delay = &conn->sender->lanes[lane].congestion.delay;
 
@@ -144,8 +146,6 @@ uint64_t flow_conn_schedule(struct flow_conn *conn, uint64_t due)
     for (unsigned i = 0; i < conn->flow_count; i++) {
         struct flow *flow = &conn->flows[i];
 
-        if (unlikely(conn->sender))
-            sender_start_deadline(flow);
         path_start_deadline(&conn->path, &flow->deadline, flow->backoff);
         due = MIN(due, flow->deadline);
     }

@@ -93,12 +93,50 @@ static void remember_least(struct flow_conn *conn)
         conn->least_round_trip = least;
 }
 
+/* A queue that has just built up makes the timeout several round trips long, and a lost tail would
+ * leave the link idle for those.  So an early probe goes once a report is overdue.  But where the
+ * time goes on waiting for a CPU, it would only add to the peer's work. */
+static uint64_t early_probe_time(struct flow *flow)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+    const struct delay *delay = &flow_congestion(flow)->delay;
+    uint64_t silent_since = conn->sender->used_at;
+
+    if (delay_queued(delay) <= MAX(LONG_QUEUE, conn->path.round_trip * MICROSECOND / 2) ||
+        flow->sent == flow->acked || flow->paused || flow->backoff ||
+        flow_sender_of(flow)->probed_silence == silent_since)
+        return NEVER;
+    return silent_since + delay->smoothed + delay->smoothed / 4;
+}
+
+bool sender_take_early_probe(struct flow *flow)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+
+    if (early_probe_time(flow) > flow_conn_now(conn))
+        return false;
+    flow_sender_of(flow)->probed_silence = conn->sender->used_at;
+    return true;
+}
+
+static uint64_t next_wake(struct flow_conn *conn)
+{
+    uint64_t due = conn->sender->wake_at;
+
+    for (unsigned i = 0; i < conn->flow_count; i++) {
+        uint64_t probe_due = early_probe_time(&conn->flows[i]);
+
+        due = MIN(due, probe_due);
+    }
+    return due;
+}
+
 uint64_t sender_schedule(struct flow_conn *conn)
 {
     const struct sender *sender = conn->sender;
 
     if (!flow_conn_is_acknowledged(conn) || sender->unstriped.first)
-        return sender->wake_at;
+        return next_wake(conn);
     for (unsigned lane = 0; lane < flow_conn_lane_count(conn); lane++)
         congestion_end_round(&conn->sender->lanes[lane].congestion);
     if (flow_conn_now(conn) < sender->used_at + IDLE_LIFE)
@@ -106,20 +144,6 @@ uint64_t sender_schedule(struct flow_conn *conn)
     remember_least(conn);
     sender_destroy(conn);
     return NEVER;
-}
-
-/* A queue that has just built up makes the timeout several round trips long, and a lost tail would
- * leave the link idle for those.  A probe waits in the same queue, so need not allow for its
- * swings. But where the time goes on waiting for a CPU, more probes would only add to the peer's
- * work. */
-void sender_start_deadline(struct flow *flow)
-{
-    const struct flow_conn *conn = flow_conn_of(flow);
-    const struct delay *delay = &flow_congestion(flow)->delay;
-
-    if (flow->deadline == FROM_NEXT_PASS && !flow->backoff && delay_queued(delay) > LONG_QUEUE &&
-        delay_queued(delay) > conn->path.round_trip * MICROSECOND / 2)
-        flow->deadline = flow_conn_now(conn) + MIN(delay->smoothed, path_timeout(&conn->path, 0));
 }
 
 uint32_t sender_in_flight(struct flow *flow)

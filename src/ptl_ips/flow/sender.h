@@ -23,12 +23,13 @@ struct reported {
 };
 
 struct flow_sender {
-    uint32_t unacked_bytes; /* on the wire */
-    uint32_t buffered;      /* packets in the peer's reorder buffer, and so no longer in flight */
-    uint32_t granted;       /* the PSN up to which the peer has granted packets */
-    uint32_t asked;         /* the PSN at which a grant was last asked for */
-    uint32_t suspect;       /* packets before this PSN are missing since `suspected_at` */
-    uint64_t suspected_at;  /* or 0 */
+    uint32_t unacked_bytes;  /* on the wire */
+    uint32_t buffered;       /* packets in the peer's reorder buffer, and so no longer in flight */
+    uint32_t granted;        /* the PSN up to which the peer has granted packets */
+    uint32_t asked;          /* the PSN at which a grant was last asked for */
+    uint32_t suspect;        /* packets before this PSN are missing since `suspected_at` */
+    uint64_t suspected_at;   /* or 0 */
+    uint64_t probed_silence; /* the sender's `used_at`, at the last early probe */
     bool has_asked;
     struct {
         uint32_t repaired, sent; /* PSNs, as they were at the last */
@@ -89,8 +90,8 @@ static inline struct congestion *flow_congestion(struct flow *flow)
     return &lane_of(flow)->congestion;
 }
 
-/* Starts a first deadline that the lane's queue makes shorter than the path's timeout. */
-void sender_start_deadline(struct flow *flow);
+/* Whether the flow is to probe now, ahead of its timeout.  It says so once in each silence. */
+bool sender_take_early_probe(struct flow *flow);
 
 /* The flow's lane has another packet size, or with @is_new a path of which nothing is known. */
 void sender_follow_path(struct flow *flow, bool is_new);

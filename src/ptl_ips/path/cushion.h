@@ -1,8 +1,8 @@
 /* The cushion: a window that senders in rounds keep, although the delay would have it shrink.
  *
  * A round lasts until its last sender is done, so a queue costs it nothing and an idle link does.
- * A short queue runs empty whenever a process waits for a CPU.  The cushion is the same for all the
- * senders, since one that had less would finish alone. */
+ * A short queue runs empty whenever a process waits for a CPU.  The cushion starts the same for all
+ * the senders, since one that had less would finish alone. */
 #pragma once
 
 #include "ptl_ips/path/delay.h"
