@@ -93,16 +93,17 @@ static void remember_least(struct flow_conn *conn)
         conn->least_round_trip = least;
 }
 
-/* A queue that has just built up makes the timeout several round trips long, and a lost tail would
- * leave the link idle for those.  So an early probe goes once a report is overdue.  But where the
- * time goes on waiting for a CPU, it would only add to the peer's work. */
+/* Senders that start together build up a queue that makes the timeout several round trips long, and
+ * a lost tail would hold up the round for those.  So an early probe goes once a report is overdue.
+ * But where the time goes on waiting for a CPU, it would only add to the peer's work. */
 static uint64_t early_probe_time(struct flow *flow)
 {
     const struct flow_conn *conn = flow_conn_of(flow);
     const struct delay *delay = &flow_congestion(flow)->delay;
     uint64_t silent_since = conn->sender->used_at;
 
-    if (delay_queued(delay) <= MAX(LONG_QUEUE, conn->path.round_trip * MICROSECOND / 2) ||
+    if (delay->company != COMPANY_SENDERS ||
+        delay_queued(delay) <= MAX(LONG_QUEUE, conn->path.round_trip * MICROSECOND / 2) ||
         flow->sent == flow->acked || flow->paused || flow->backoff ||
         flow_sender_of(flow)->probed_silence == silent_since)
         return NEVER;
