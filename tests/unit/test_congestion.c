@@ -244,6 +244,29 @@ static void congestion_sample__keeps_the_queue_of_a_slow_link_short(void **state
     assert_in_range(bottleneck_run(&model, SECOND).longest_queue, 2, 12);
 }
 
+/* The drains have shown 4 ms of other traffic, and a packet is lost in a queue of @full. */
+static struct congestion lost_beside_others(uint32_t full)
+{
+    struct congestion congestion = settled_path();
+
+    congestion.delay.others_part = 1;
+    congestion.delay.base = delay_least(&congestion.delay) + 4 * MILLISECOND;
+    congestion.overflow.peak = (float)full;
+    congestion.height = congestion.window;
+    congestion_lost(&congestion, 1, (uint32_t)congestion.window);
+    return congestion;
+}
+
+static void congestion_lost__yields_where_the_queue_cannot_hold_both(void **state)
+{
+    (void)state;
+    struct congestion roomy = lost_beside_others(20 * MILLISECOND);
+    struct congestion cramped = lost_beside_others(6 * MILLISECOND);
+
+    assert_window_in(&roomy, 0.95 * PIPE, PIPE + 10 * PACKET);
+    assert_window_in(&cramped, 0.7 * PIPE, 0.7 * (PIPE + 10 * PACKET));
+}
+
 static void congestion_lost__a_light_loss_costs_next_to_nothing(void **state)
 {
     (void)state;
@@ -561,6 +584,7 @@ int main(void)
         cmocka_unit_test(congestion_sample__keeps_the_queue_short_after_an_early_drain),
         cmocka_unit_test(congestion_sample__shortens_the_queue_once_others_have_left),
         cmocka_unit_test(congestion_sample__keeps_the_queue_of_a_slow_link_short),
+        cmocka_unit_test(congestion_lost__yields_where_the_queue_cannot_hold_both),
         cmocka_unit_test(congestion_lost__a_light_loss_costs_next_to_nothing),
         cmocka_unit_test(congestion_lost__a_heavy_loss_leaves_four_fifths_of_what_arrived),
         cmocka_unit_test(congestion_lost__the_losses_of_one_round_trip_make_one_cut),

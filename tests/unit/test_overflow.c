@@ -64,6 +64,21 @@ static void overflow_lost__a_queue_that_is_our_own_is_not_full(void **state)
     assert_false(refill(&overflow, OWN_QUEUE, false));
 }
 
+static void overflow_lost__forgets_a_peak_that_a_stall_raised(void **state)
+{
+    struct overflow overflow = overflowed();
+
+    (void)state;
+    refill(&overflow, FULL / 10 * 14, false);
+    overflow_lost(&overflow, 1, true, OWN_QUEUE);
+    assert_false(refill(&overflow, FULL, false));
+    for (unsigned i = 0; i < 10; i++) {
+        overflow_delivered(&overflow, 100);
+        assert_int_equal(overflow_lost(&overflow, 1, true, OWN_QUEUE), LOSS_BY_OTHERS);
+    }
+    assert_true(refill(&overflow, FULL, false));
+}
+
 static void overflow_answered__makes_the_next_lone_loss_light(void **state)
 {
     struct overflow overflow = { 0 };
@@ -126,6 +141,7 @@ int main(void)
         cmocka_unit_test(overflow_lost__three_in_a_row_are_heavy),
         cmocka_unit_test(overflow_lost__a_queue_lowers_the_rate_that_is_heavy),
         cmocka_unit_test(overflow_lost__a_queue_that_is_our_own_is_not_full),
+        cmocka_unit_test(overflow_lost__forgets_a_peak_that_a_stall_raised),
         cmocka_unit_test(overflow_answered__makes_the_next_lone_loss_light),
         cmocka_unit_test(overflow_loses_at_random__follows_the_rate_of_light_losses),
         cmocka_unit_test(overflow_sample__reports_each_return_to_full_once),

@@ -51,7 +51,9 @@ enum loss_cause overflow_lost(struct overflow *overflow, uint32_t count, bool ha
     bool is_full = overflow->peak > MAX(own_queue, 0.7F * overflow->full);
 
     if (is_full) {
-        overflow->full = MAX(overflow->full, overflow->peak);
+        /* A host that stalls adds to one peak, and the true overflows would then seem random. */
+        overflow->full =
+            MAX(overflow->full - (overflow->full - overflow->peak) / 8, overflow->peak);
         overflow->has_receded = false;
         overflow->unconfirmed = 0;
     }

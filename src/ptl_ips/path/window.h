@@ -56,11 +56,22 @@ static inline float most_eagerness(const struct congestion *congestion)
     return MIN(congestion->safe_growth, congestion->senders > 1 ? 0.2F : 1);
 }
 
+/* The drains show other traffic, and the queue can hold as much again of ours.  In a shorter one
+ * the round trip would never reach its target, even with the whole link ours. */
+static inline bool delay_limits_share(const struct congestion *congestion)
+{
+    const struct delay *delay = &congestion->delay;
+    float full = congestion->overflow.full;
+
+    return delay_is_shared(delay) &&
+           (full <= 0 || (float)delay_least(delay) + full >= (float)delay_shared_target(delay));
+}
+
 /* TCP cannot grow in a short queue that we keep busy.  So when others overflow it, we give way as
- * TCP would, unless the delay has made us give way already, or shows us their share. */
+ * TCP would, unless the delay makes us give way. */
 static inline bool must_yield(const struct congestion *congestion)
 {
-    return congestion->senders == 1 && !delay_is_shared(&congestion->delay) &&
+    return congestion->senders == 1 && !delay_limits_share(congestion) &&
            !overflow_loses_at_random(&congestion->overflow);
 }
 
