@@ -66,17 +66,17 @@ static void overflow_lost__a_queue_that_is_our_own_is_not_full(void **state)
 
 static void overflow_lost__forgets_a_peak_that_a_stall_raised(void **state)
 {
-    struct overflow overflow = overflowed();
-
     (void)state;
-    refill(&overflow, FULL / 10 * 14, false);
-    overflow_lost(&overflow, 1, true, OWN_QUEUE);
-    assert_false(refill(&overflow, FULL, false));
-    for (unsigned i = 0; i < 10; i++) {
-        overflow_delivered(&overflow, 100);
+    for (uint32_t stalled = FULL / 4 * 5; stalled <= 4 * FULL; stalled += FULL / 4) {
+        struct overflow overflow = overflowed();
+
+        refill(&overflow, stalled, false);
+        overflow_lost(&overflow, 1, true, OWN_QUEUE);
+        assert_false(refill(&overflow, FULL, false));
+        lose_singly(&overflow, 50, 100, true);
         assert_int_equal(overflow_lost(&overflow, 1, true, OWN_QUEUE), LOSS_BY_OTHERS);
+        assert_true(refill(&overflow, FULL, false));
     }
-    assert_true(refill(&overflow, FULL, false));
 }
 
 static void overflow_answered__makes_the_next_lone_loss_light(void **state)

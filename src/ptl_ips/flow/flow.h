@@ -58,7 +58,7 @@ struct flow {
     uint8_t backoff : 5;        /* timeouts in a row */
     uint8_t fruitless : 3;      /* resends of the packet at `acked` */
     bool paused : 1;            /* by an RNR, until the deadline */
-    bool owes_probe : 1;        /* the device had no room for a probe or a resend */
+    bool owes_probe : 1;        /* a probe or a resend is due, and has not gone yet */
     unsigned marked_in_gap : 4; /* counts packets received out of order with FECN */
     bool has_long_gap : 1;      /* for which a BECN has been sent */
     bool arriving_is_data : 1;  /* for the layer above: what `arriving` is */

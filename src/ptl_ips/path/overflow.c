@@ -50,10 +50,10 @@ enum loss_cause overflow_lost(struct overflow *overflow, uint32_t count, bool ha
                     overflow->loss_rate > (has_queue ? HEAVY_RATE : HEAVY_RATE_WITHOUT_QUEUE);
     bool is_full = overflow->peak > MAX(own_queue, 0.7F * overflow->full);
 
+    /* A host that stalls adds to one peak, and the true overflows would then seem random. */
+    if (overflow->peak > own_queue)
+        overflow->full = overflow->peak + MAX(overflow->full - overflow->peak, 0) * 15 / 16;
     if (is_full) {
-        /* A host that stalls adds to one peak, and the true overflows would then seem random. */
-        overflow->full =
-            MAX(overflow->full - (overflow->full - overflow->peak) / 8, overflow->peak);
         overflow->has_receded = false;
         overflow->unconfirmed = 0;
     }

@@ -56,7 +56,7 @@ static inline float most_eagerness(const struct congestion *congestion)
     return MIN(congestion->safe_growth, congestion->senders > 1 ? 0.2F : 1);
 }
 
-/* The drains show other traffic, and the queue can hold as much again of ours.  In a shorter one
+/* The drains show other traffic, and the queue can hold our share beside it.  In a shorter one
  * the round trip would never reach its target, even with the whole link ours. */
 static inline bool delay_limits_share(const struct congestion *congestion)
 {
