@@ -267,6 +267,20 @@ static void congestion_lost__yields_where_the_queue_cannot_hold_both(void **stat
     assert_window_in(&cramped, 0.7 * PIPE, 0.7 * (PIPE + 10 * PACKET));
 }
 
+static void congestion_lost__lowers_the_full_queue_only_beside_others(void **state)
+{
+    (void)state;
+    for (unsigned is_shared = 0; is_shared <= 1; is_shared++) {
+        struct congestion congestion = settled_path();
+
+        congestion.delay.others_part = (float)is_shared;
+        congestion.overflow.full = 12 * MILLISECOND;
+        congestion.overflow.peak = 4 * MILLISECOND;
+        congestion_lost(&congestion, 1, (uint32_t)congestion.window);
+        assert_int_equal((uint32_t)congestion.overflow.full, (is_shared ? 11 : 12) * MILLISECOND);
+    }
+}
+
 static void congestion_lost__a_light_loss_costs_next_to_nothing(void **state)
 {
     (void)state;
@@ -585,6 +599,7 @@ int main(void)
         cmocka_unit_test(congestion_sample__shortens_the_queue_once_others_have_left),
         cmocka_unit_test(congestion_sample__keeps_the_queue_of_a_slow_link_short),
         cmocka_unit_test(congestion_lost__yields_where_the_queue_cannot_hold_both),
+        cmocka_unit_test(congestion_lost__lowers_the_full_queue_only_beside_others),
         cmocka_unit_test(congestion_lost__a_light_loss_costs_next_to_nothing),
         cmocka_unit_test(congestion_lost__a_heavy_loss_leaves_four_fifths_of_what_arrived),
         cmocka_unit_test(congestion_lost__the_losses_of_one_round_trip_make_one_cut),

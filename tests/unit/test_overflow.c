@@ -64,7 +64,7 @@ static void overflow_lost__a_queue_that_is_our_own_is_not_full(void **state)
     assert_false(refill(&overflow, OWN_QUEUE, false));
 }
 
-static void overflow_lost__forgets_a_peak_that_a_stall_raised(void **state)
+static void overflow_lost_beside_others__forgets_a_stall(void **state)
 {
     (void)state;
     for (uint32_t stalled = FULL / 4 * 5; stalled <= 4 * FULL; stalled += FULL / 4) {
@@ -73,7 +73,10 @@ static void overflow_lost__forgets_a_peak_that_a_stall_raised(void **state)
         refill(&overflow, stalled, false);
         overflow_lost(&overflow, 1, true, OWN_QUEUE);
         assert_false(refill(&overflow, FULL, false));
-        lose_singly(&overflow, 50, 100, true);
+        lose_singly(&overflow, 25, 100, true);
+        assert_int_equal((uint32_t)overflow.full, stalled);
+        for (unsigned i = 0; i < 25; i++)
+            overflow_lost_beside_others(&overflow, OWN_QUEUE);
         assert_int_equal(overflow_lost(&overflow, 1, true, OWN_QUEUE), LOSS_BY_OTHERS);
         assert_true(refill(&overflow, FULL, false));
     }
@@ -141,7 +144,7 @@ int main(void)
         cmocka_unit_test(overflow_lost__three_in_a_row_are_heavy),
         cmocka_unit_test(overflow_lost__a_queue_lowers_the_rate_that_is_heavy),
         cmocka_unit_test(overflow_lost__a_queue_that_is_our_own_is_not_full),
-        cmocka_unit_test(overflow_lost__forgets_a_peak_that_a_stall_raised),
+        cmocka_unit_test(overflow_lost_beside_others__forgets_a_stall),
         cmocka_unit_test(overflow_answered__makes_the_next_lone_loss_light),
         cmocka_unit_test(overflow_loses_at_random__follows_the_rate_of_light_losses),
         cmocka_unit_test(overflow_sample__reports_each_return_to_full_once),

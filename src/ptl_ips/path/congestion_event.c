@@ -119,6 +119,8 @@ void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_
         float own_queue = margin + 2 * own_backlog(congestion) / congestion->event.window *
                                        (float)delay->smoothed;
 
+        if (delay_is_shared(delay))
+            overflow_lost_beside_others(&congestion->overflow, own_queue);
         cause = overflow_lost(&congestion->overflow, count, delay_has_queue(delay), own_queue);
         if (fills_link(congestion) ||
             (cause != LOSS_AT_RANDOM && congestion->overflow.peak > margin)) {

@@ -50,10 +50,8 @@ enum loss_cause overflow_lost(struct overflow *overflow, uint32_t count, bool ha
                     overflow->loss_rate > (has_queue ? HEAVY_RATE : HEAVY_RATE_WITHOUT_QUEUE);
     bool is_full = overflow->peak > MAX(own_queue, 0.7F * overflow->full);
 
-    /* A host that stalls adds to one peak, and the true overflows would then seem random. */
-    if (overflow->peak > own_queue)
-        overflow->full = overflow->peak + MAX(overflow->full - overflow->peak, 0) * 15 / 16;
     if (is_full) {
+        overflow->full = MAX(overflow->full, overflow->peak);
         overflow->has_receded = false;
         overflow->unconfirmed = 0;
     }
@@ -62,4 +60,10 @@ enum loss_cause overflow_lost(struct overflow *overflow, uint32_t count, bool ha
     if (!is_full)
         overflow->light_rate += (float)count / PACKETS_IN_LIGHT_RATE;
     return is_full ? LOSS_BY_OTHERS : LOSS_AT_RANDOM;
+}
+
+void overflow_lost_beside_others(struct overflow *overflow, float own_queue)
+{
+    if (overflow->peak > own_queue)
+        overflow->full -= MAX(overflow->full - overflow->peak, 0) / 8;
 }
