@@ -47,6 +47,7 @@ struct peer {
     bool connected : 1;        /* by a connect of the user's, since the last disconnect */
     bool pinned : 1;           /* a status may name it after the last disconnect */
     bool takes_no_replies : 1; /* for src/am */
+    bool seen_on_host : 1;     /* for src/ptl_shm: its listener has taken a connection */
     uint32_t callers;          /* that keep it from being freed, such as a disconnect */
 
     uint32_t awaited;        /* posted receives that name it, and completions that it owes */

@@ -17,6 +17,8 @@ enum {
 };
 
 #define TRY_AGAIN STATUS_TRY_AGAIN
+#define LEAST_BACKOFF MILLISECOND
+#define MOST_BACKOFF (32 * MILLISECOND)
 
 /* The first two members are the same in every version. */
 struct hello {
@@ -205,6 +207,7 @@ static bool start_connect(struct shm *shm, struct peer *peer)
 
     if (!socket)
         return false;
+    peer->seen_on_host = true;
     socket->connecting = create_link_and_send_hello(shm, peer, fd);
     if (!socket->connecting) {
         close_socket(shm, socket);
@@ -216,21 +219,40 @@ static bool start_connect(struct shm *shm, struct peer *peer)
     return true;
 }
 
+/* Whether an attempt failed for want of descriptors that other handshakes will free. */
+static bool is_passing_shortage(const struct shm *shm, int error)
+{
+    return error == ETOOMANYREFS || (error == EMFILE && !list_is_empty(&shm->sockets));
+}
+
+/* Attempts at our other peers on this host would fail too, and take CPU time from the ranks that
+ * are to free the descriptors.  So they wait a while, or until one of our handshakes succeeds. */
+static void back_off(struct shm *shm)
+{
+    shm->backoff = MIN(MAX(2 * shm->backoff, LEAST_BACKOFF), MOST_BACKOFF);
+    shm->next_connect = clock_now() + shm->backoff;
+}
+
 enum status shm_connect(struct transport *transport, struct peer *peer,
                         const struct contact *contact, struct failure *why)
 {
     struct shm *shm = shm_of(transport);
-    int state = cancel_disable();
-    unsigned plugs = stdio_plug();
-    bool started = shm->connects >= MAX_CONNECTS || start_connect(shm, peer);
 
     (void)contact;
+    if (shm->connects >= MAX_CONNECTS || (peer->seen_on_host && clock_now() < shm->next_connect))
+        return STATUS_OK;
+    int state = cancel_disable();
+    unsigned plugs = stdio_plug();
+    bool started = start_connect(shm, peer);
+
     stdio_unplug(plugs);
     cancel_restore(state);
-    if (started || errno == EAGAIN || errno == ETOOMANYREFS)
+    if (started || errno == EAGAIN)
         return STATUS_OK;
-    if (errno == EMFILE && !list_is_empty(&shm->sockets))
-        return STATUS_OK; /* handshakes in flight will free descriptors */
+    if (is_passing_shortage(shm, errno)) {
+        back_off(shm);
+        return STATUS_OK;
+    }
     if (errno == ECONNREFUSED || errno == EPIPE || errno == ECONNRESET)
         return STATUS_UNKNOWN_PEER;
     if (errno == EPERM)
@@ -281,6 +303,7 @@ static void handle_hello_reply(struct shm *shm, struct shm_socket *socket,
     }
     link_bring_up(link);
     close_socket(shm, socket);
+    shm->backoff = shm->next_connect = 0;
 }
 
 /* Returns whether a hello from @epid may be accepted.  To allow it, this destroys a link that has

@@ -101,8 +101,9 @@ struct shm {
 
     int segment_fd, wakeup_fd, listener, epoll;
     struct list sockets;
-    unsigned connects;    /* handshakes that we started, still in flight */
-    bool listener_paused; /* `listener` is out of `epoll`, because descriptors ran out */
+    unsigned connects;              /* handshakes that we started, still in flight */
+    uint64_t backoff, next_connect; /* after descriptors ran short */
+    bool listener_paused;           /* `listener` is out of `epoll`, because descriptors ran out */
 };
 
 /* memory.c */

@@ -36,6 +36,8 @@ add_unit_test(system)
 add_unit_test(blocks LAYERS ptl_shm mq ptl)
 add_unit_test(store_choice LAYERS ptl_shm mq ptl)
 add_unit_test(shm LAYERS ptl_shm mq ptl SOURCES support/shm_rig.c)
+add_unit_test(shm_handshake LAYERS ptl_shm mq ptl SOURCES support/shm_rig.c
+  WRAP sendmsg clock_gettime)
 add_unit_test(shm_crowd LAYERS ptl_shm mq ptl SOURCES support/shm_rig.c)
 
 # Congestion control is pure, and needs nothing else of its layer.
