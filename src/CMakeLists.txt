@@ -105,9 +105,9 @@ add_layer(am USES mq SOURCES am.c)
 add_layer(network USES ptl HIDES ptl_ips hal_udp hal_gen1
   SOURCES departure.c devices.c network.c silence.c)
 add_layer(core USES am network HIDES crypto gpu ptl_self ptl_shm
-  SOURCES background.c burst.c census.c close.c connect.c connector.c counters.c delivery.c
-    disconnect.c inquiries.c names.c open.c post.c progress.c registry.c runtime.c snapshot.c spin.c
-    starvation.c trouble.c user_copy.c wait.c wakeup.c watchdog.c)
+  SOURCES background.c burst.c census.c close.c connect.c connector.c counters.c crowding.c
+    delivery.c disconnect.c inquiries.c names.c open.c post.c progress.c registry.c runtime.c
+    snapshot.c spin.c starvation.c trouble.c user_copy.c wait.c wakeup.c watchdog.c)
 target_link_libraries(${own}core PUBLIC ${CMAKE_DL_LIBS})
 use_version(${own}core core/open.c core/snapshot.c)
 

@@ -1,8 +1,7 @@
 /* Taking completed requests.  Callers hold the endpoint's lock. */
 #pragma once
 
-#include "core/progress.h"
-#include "core/spin.h"
+#include "core/wait.h"
 
 /* Must come before the user learns that @request is complete; see core/burst.h. */
 static ALWAYS_INLINE void ep_flush_for(struct endpoint *ep, const struct request *request)

@@ -1,6 +1,5 @@
 #include "core/post.h"
 
-#include "core/spin.h"
 #include "core/wait.h"
 #include "gpu/gpu.h"
 

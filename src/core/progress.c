@@ -147,14 +147,3 @@ void ep_busy_poll(struct endpoint *ep)
         ep->network_backoff = NETWORK_BACKOFF;
     }
 }
-
-bool ep_poll(struct endpoint *ep)
-{
-    lock_acquire(&ep->lock);
-    if (!ep_progress(ep)) {
-        ep_unlock_idle(ep);
-        return false;
-    }
-    ep_unlock(ep);
-    return true;
-}

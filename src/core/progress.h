@@ -1,4 +1,4 @@
-/* The progress pass.  Callers hold the endpoint's lock, except where noted. */
+/* The progress pass.  Callers hold the endpoint's lock. */
 #pragma once
 
 #include "core/endpoint.h"
@@ -8,9 +8,6 @@ unsigned ep_progress(struct endpoint *ep);
 
 /* The same, with the housekeeping and the polls that most passes leave out. */
 unsigned ep_progress_thoroughly(struct endpoint *ep);
-
-/* Without the lock: takes it, makes a pass, and returns whether that did anything. */
-bool ep_poll(struct endpoint *ep);
 
 void ep_run_handlers(struct endpoint *ep);
 

@@ -1,9 +1,14 @@
 #include "core/spin.h"
 
+#include "base/system.h"
+#include "core/crowding.h"
+
 #include <sched.h>
 #include <sys/resource.h>
 
 enum { YIELDS_PER_SAMPLE = 8 };
+
+static _Thread_local struct crowding crowding;
 
 void spin_init(struct endpoint *ep)
 {
@@ -27,6 +32,18 @@ static long count_preemptions(void)
     return getrusage(RUSAGE_THREAD, &usage) ? 0 : usage.ru_nivcsw;
 }
 
+static void yield_and_time(void)
+{
+    uint64_t start = clock_now();
+    struct timespec tick;
+
+    sched_yield();
+    uint64_t now = clock_now();
+
+    if (now - start >= LONG_YIELD && !clock_getres(CLOCK_MONOTONIC_COARSE, &tick))
+        crowding_note_long_yield(&crowding, now, from_timespec(tick));
+}
+
 /* Where another thread wants this CPU, it may well be the peer, and spinning only delays it. */
 NOINLINE void spin_yield(struct endpoint *ep)
 {
@@ -35,7 +52,7 @@ NOINLINE void spin_yield(struct endpoint *ep)
     bool was_oversubscribed = load_relaxed(&ep->spin_budget) == SPIN_BUDGET_OVERSUBSCRIBED;
     long before = was_oversubscribed ? preemptions : count_preemptions();
 
-    sched_yield();
+    yield_and_time();
     store_relaxed(&ep->has_yielded, true);
     if (was_oversubscribed && ++yields % YIELDS_PER_SAMPLE)
         return;
@@ -44,13 +61,9 @@ NOINLINE void spin_yield(struct endpoint *ep)
                   preemptions != before ? SPIN_BUDGET_OVERSUBSCRIBED : SPIN_BUDGET);
 }
 
-void ep_unlock_idle(struct endpoint *ep)
+uint64_t spin_nap_time(void)
 {
-    bool should_yield = spin_budget_is_spent(ep);
-
-    lock_release(&ep->lock);
-    if (unlikely(should_yield))
-        spin_yield(ep);
+    return crowding.spell ? crowding_nap(&crowding, clock_now()) : 0;
 }
 
 /* Restores the full spin budget if there has been no yield since the last review: only a yield

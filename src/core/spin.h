@@ -14,8 +14,8 @@ bool spin_budget_is_spent(struct endpoint *ep);
 /* Without the lock: yields the CPU, and learns whether another thread wants it. */
 void spin_yield(struct endpoint *ep);
 
+/* If this thread should sleep rather than yield, the longest for a poll; or 0. */
+uint64_t spin_nap_time(void);
+
 /* Part of housekeeping. */
 void spin_review(struct endpoint *ep);
-
-/* Unlocks after a pass that did nothing, and yields if the budget is spent. */
-void ep_unlock_idle(struct endpoint *ep);

@@ -107,7 +107,7 @@ static NOINLINE void back_off(struct endpoint *ep, const struct wait *wait, stru
 
     if (!backoff->idle_since)
         backoff->idle_since = now;
-    if (now - backoff->idle_since < YIELDING_TIME) {
+    if (now - backoff->idle_since < YIELDING_TIME && !spin_nap_time()) {
         lock_release(&ep->lock);
         spin_yield(ep);
         relock(ep, wait);
@@ -193,6 +193,46 @@ void ep_wait_for_request(struct endpoint *ep, struct request *request, bool canc
         ep_busy_poll(ep);
     if (!request_is_complete(request))
         wait_for_request_slow(ep, request, cancellable);
+}
+
+static bool is_never_over(void *subject)
+{
+    (void)subject;
+    return false;
+}
+
+static NOINLINE void unlock_and_give_way(struct endpoint *ep)
+{
+    static const struct wait nap = { .is_over = is_never_over };
+    uint64_t most = load_relaxed(&ep->has_leader) ? 0 : spin_nap_time();
+
+    if (most) {
+        sleep_as_leader(ep, &nap, most);
+        ep_end_sleep(ep);
+        ep_unlock(ep);
+    } else {
+        lock_release(&ep->lock);
+        spin_yield(ep);
+    }
+}
+
+void ep_unlock_idle(struct endpoint *ep)
+{
+    if (unlikely(spin_budget_is_spent(ep)))
+        unlock_and_give_way(ep);
+    else
+        lock_release(&ep->lock);
+}
+
+bool ep_poll(struct endpoint *ep)
+{
+    lock_acquire(&ep->lock);
+    if (!ep_progress(ep)) {
+        ep_unlock_idle(ep);
+        return false;
+    }
+    ep_unlock(ep);
+    return true;
 }
 
 uint64_t deadline_after(uint64_t timeout, uint32_t setting_s)

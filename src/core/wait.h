@@ -28,6 +28,12 @@ bool ep_wait(struct endpoint *ep, const struct wait *wait);
 /* Waits for a request to be REQUEST_COMPLETE or beyond. */
 void ep_wait_for_request(struct endpoint *ep, struct request *request, bool cancellable);
 
+/* Unlocks after a poll that found nothing.  Once the spin budget is spent, it yields or naps. */
+void ep_unlock_idle(struct endpoint *ep);
+
+/* Without the lock: takes it, makes a pass, and returns whether that did anything. */
+bool ep_poll(struct endpoint *ep);
+
 /* The deadline for an API timeout in nanoseconds, where 0 is none; @setting_s overrides it if set.
  */
 uint64_t deadline_after(uint64_t timeout, uint32_t setting_s);

@@ -1,8 +1,7 @@
 /* Making progress for a completion queue or a counter, and waiting on one. */
 #pragma once
 
-#include "core/progress.h"
-#include "core/spin.h"
+#include "core/wait.h"
 #include "fabric/harvest.h"
 
 /* Returns 0 or a negative error. */

@@ -2,7 +2,7 @@
 #include "base/system.h"
 #include "core/close.h"
 #include "core/open.h"
-#include "core/progress.h"
+#include "core/wait.h"
 #include "psm2/error.h"
 
 enum { HIGHEST_SERVICE_LEVEL = 31 };

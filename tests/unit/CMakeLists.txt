@@ -71,6 +71,8 @@ add_unit_test(matching LAYERS mq ptl SOURCES support/rig.c)
 set(core_layers core network am gpu mq ptl_self ptl_shm ${engine_layers} ptl hal_udp hal_gen1)
 add_unit_test(starvation LAYERS ${core_layers} WRAP clock_gettime)
 add_unit_test(snapshot LAYERS ${core_layers} WRAP ppoll)
+add_unit_test(crowding LAYERS ${core_layers} WRAP clock_gettime clock_getres ppoll sched_yield)
+set_tests_properties(unit-crowding PROPERTIES ENVIRONMENT PSM2_DEVICES=self,shm)
 
 add_unit_test(core LAYERS ${core_layers})
 add_test(NAME unit-core-udp COMMAND unit-core)
