@@ -279,7 +279,8 @@ psm2_error_t psm2_ep_close(psm2_ep_t ep, int mode, int64_t timeout);
 /** Make progress on an endpoint, without blocking.
  *
  * It takes in what has arrived, runs active message handlers and callbacks, and sends what was
- * waiting.
+ * waiting. If it keeps finding nothing, it gives way to other programs on this CPU, by a yield or a
+ * nap of up to 1 ms.
  *
  * Returns: PSM2_OK if something happened, otherwise PSM2_OK_NO_PROGRESS.
  */

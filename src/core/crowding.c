@@ -1,6 +1,7 @@
 #include "core/crowding.h"
 
 #define TICK_JITTER (60 * MICROSECOND)
+#define LEAST_TICK (16 * TICK_JITTER) /* or most times would be near one */
 #define FIRST_SPELL (2 * MILLISECOND)
 #define LEAST_SPELL (16 * MILLISECOND) /* a shorter one may be chance, and is not taken */
 #define LONGEST_SPELL (128 * MILLISECOND)
@@ -9,7 +10,8 @@
 /* The ticks' phase is not known, so this return is compared with the last. */
 void crowding_note_long_yield(struct crowding *crowding, uint64_t now, uint64_t tick)
 {
-    bool is_on_tick = (now - crowding->returned_at + TICK_JITTER) % tick < 2 * TICK_JITTER;
+    bool is_on_tick =
+        tick >= LEAST_TICK && (now - crowding->returned_at + TICK_JITTER) % tick < 2 * TICK_JITTER;
 
     if (now > crowding->until + CALM_TIME)
         crowding->spell = 0;

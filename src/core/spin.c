@@ -61,9 +61,14 @@ NOINLINE void spin_yield(struct endpoint *ep)
                   preemptions != before ? SPIN_BUDGET_OVERSUBSCRIBED : SPIN_BUDGET);
 }
 
-uint64_t spin_nap_time(void)
+/* A nap counts as a yield, so that the spin budget stays small. */
+uint64_t spin_choose_nap(struct endpoint *ep)
 {
-    return crowding.spell ? crowding_nap(&crowding, clock_now()) : 0;
+    uint64_t nap = crowding.spell ? crowding_nap(&crowding, clock_now()) : 0;
+
+    if (nap)
+        store_relaxed(&ep->has_yielded, true);
+    return nap;
 }
 
 /* Restores the full spin budget if there has been no yield since the last review: only a yield

@@ -15,7 +15,7 @@ bool spin_budget_is_spent(struct endpoint *ep);
 void spin_yield(struct endpoint *ep);
 
 /* If this thread should sleep rather than yield, the longest for a poll; or 0. */
-uint64_t spin_nap_time(void);
+uint64_t spin_choose_nap(struct endpoint *ep);
 
 /* Part of housekeeping. */
 void spin_review(struct endpoint *ep);

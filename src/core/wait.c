@@ -107,7 +107,7 @@ static NOINLINE void back_off(struct endpoint *ep, const struct wait *wait, stru
 
     if (!backoff->idle_since)
         backoff->idle_since = now;
-    if (now - backoff->idle_since < YIELDING_TIME && !spin_nap_time()) {
+    if (now - backoff->idle_since < YIELDING_TIME && !spin_choose_nap(ep)) {
         lock_release(&ep->lock);
         spin_yield(ep);
         relock(ep, wait);
@@ -195,42 +195,42 @@ void ep_wait_for_request(struct endpoint *ep, struct request *request, bool canc
         wait_for_request_slow(ep, request, cancellable);
 }
 
-static bool is_never_over(void *subject)
+/* A poller may not come back, so it does not become the leader, on whom others would rely.  Nor
+ * does it end the transports' sleep, which may be another thread's too. */
+static NOINLINE bool unlock_and_nap(struct endpoint *ep, uint64_t most)
 {
-    (void)subject;
+    struct pollfd fds[EP_MAX_FDS];
+    unsigned count, done = 0;
+    uint64_t limit = ep_prepare_sleep(ep, fds, &count, &done);
+
+    if (done) {
+        ep_unlock(ep);
+        return true;
+    }
+    lock_release(&ep->lock);
+    fd_wait(fds, count, MIN(limit, most));
+    store_relaxed(&ep->housekeeping_due, true);
     return false;
 }
 
-static NOINLINE void unlock_and_give_way(struct endpoint *ep)
+bool ep_unlock_idle(struct endpoint *ep)
 {
-    static const struct wait nap = { .is_over = is_never_over };
-    uint64_t most = load_relaxed(&ep->has_leader) ? 0 : spin_nap_time();
+    bool must_give_way = spin_budget_is_spent(ep);
+    uint64_t nap = unlikely(must_give_way) ? spin_choose_nap(ep) : 0;
 
-    if (most) {
-        sleep_as_leader(ep, &nap, most);
-        ep_end_sleep(ep);
-        ep_unlock(ep);
-    } else {
-        lock_release(&ep->lock);
+    if (nap)
+        return unlock_and_nap(ep, nap);
+    lock_release(&ep->lock);
+    if (unlikely(must_give_way))
         spin_yield(ep);
-    }
-}
-
-void ep_unlock_idle(struct endpoint *ep)
-{
-    if (unlikely(spin_budget_is_spent(ep)))
-        unlock_and_give_way(ep);
-    else
-        lock_release(&ep->lock);
+    return false;
 }
 
 bool ep_poll(struct endpoint *ep)
 {
     lock_acquire(&ep->lock);
-    if (!ep_progress(ep)) {
-        ep_unlock_idle(ep);
-        return false;
-    }
+    if (!ep_progress(ep))
+        return ep_unlock_idle(ep);
     ep_unlock(ep);
     return true;
 }

@@ -28,8 +28,9 @@ bool ep_wait(struct endpoint *ep, const struct wait *wait);
 /* Waits for a request to be REQUEST_COMPLETE or beyond. */
 void ep_wait_for_request(struct endpoint *ep, struct request *request, bool cancellable);
 
-/* Unlocks after a poll that found nothing.  Once the spin budget is spent, it yields or naps. */
-void ep_unlock_idle(struct endpoint *ep);
+/* Unlocks after a poll that found nothing.  Once the spin budget is spent, it yields or naps.  A
+ * nap begins with another pass; returns whether that did anything. */
+bool ep_unlock_idle(struct endpoint *ep);
 
 /* Without the lock: takes it, makes a pass, and returns whether that did anything. */
 bool ep_poll(struct endpoint *ep);

@@ -226,7 +226,7 @@ static bool is_passing_shortage(const struct shm *shm, int error)
 }
 
 /* Attempts at our other peers on this host would fail too, and take CPU time from the ranks that
- * are to free the descriptors.  So they wait a while, or until one of our handshakes succeeds. */
+ * are to free the descriptors.  So they wait a while, or until a handshake succeeds. */
 static void back_off(struct shm *shm)
 {
     shm->backoff = MIN(MAX(2 * shm->backoff, LEAST_BACKOFF), MOST_BACKOFF);
@@ -286,6 +286,7 @@ static bool map_peer_segment(struct shm_link *link, const struct shm_socket *soc
 /* Must follow map_peer_segment(). */
 static void link_bring_up(struct shm_link *link)
 {
+    link->shm->backoff = link->shm->next_connect = 0;
     link->state = LINK_UP;
     peer_set_up(link->peer, PTL_SHM, &shm_ops, link);
     link_mark_busy(link); /* the peer may have set its doorbell bit already */
@@ -303,7 +304,6 @@ static void handle_hello_reply(struct shm *shm, struct shm_socket *socket,
     }
     link_bring_up(link);
     close_socket(shm, socket);
-    shm->backoff = shm->next_connect = 0;
 }
 
 /* Returns whether a hello from @epid may be accepted.  To allow it, this destroys a link that has

@@ -25,6 +25,7 @@ static struct endpoint *ep;
 static enum neighbour neighbour;
 static uint64_t now = SECOND, tick, random_state;
 static uint64_t time_asleep, longest_sleep;
+static bool has_slept_as_leader;
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
@@ -61,6 +62,7 @@ int __wrap_ppoll(struct pollfd *fds, nfds_t count, const struct timespec *limit,
 {
     if (!is_caller)
         return __real_ppoll(fds, count, limit, mask);
+    has_slept_as_leader |= load_relaxed(&ep->has_leader);
     now += from_timespec(*limit);
     time_asleep += from_timespec(*limit);
     longest_sleep = MAX(longest_sleep, from_timespec(*limit));
@@ -119,6 +121,8 @@ static void polls__keep_yielding_among_many_ranks(void **state)
 {
     (void)state;
     assert_int_equal(poll_beside(MANY_RANKS, 10 * SECOND), 0);
+    tick = 1; /* as a sandbox may say */
+    assert_int_equal(poll_beside(MANY_RANKS, 10 * SECOND), 0);
 }
 
 static void polls__do_not_nap_for_a_passing_hog(void **state)
@@ -136,6 +140,15 @@ static void polls__stop_napping_once_the_hog_has_gone(void **state)
         poll_beside(next, 200 * MILLISECOND);
         assert_int_equal(poll_beside(next, 200 * MILLISECOND), 0);
     }
+}
+
+/* The background thread stays out for a leader, and a poller may leave after any nap. */
+static void polls__nap_without_leading(void **state)
+{
+    (void)state;
+    has_slept_as_leader = false;
+    assert_int_not_equal(poll_beside(HOG, SECOND), 0);
+    assert_false(has_slept_as_leader);
 }
 
 static bool is_never_over(void *subject)
@@ -165,6 +178,7 @@ int main(void)
         WITH_ENDPOINT(polls__keep_yielding_among_many_ranks),
         WITH_ENDPOINT(polls__do_not_nap_for_a_passing_hog),
         WITH_ENDPOINT(polls__stop_napping_once_the_hog_has_gone),
+        WITH_ENDPOINT(polls__nap_without_leading),
         WITH_ENDPOINT(waits__sleep_without_yielding_beside_a_hog),
     };
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -26,12 +27,23 @@ int fill_source(void **state)
     return 0;
 }
 
+/* The descriptors that this user's other tests have in flight count against it. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    limit.rlim_cur = limit.rlim_max;
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
+}
+
 void open_node(struct node *node, uint32_t kassist)
 {
     static const uuid_t job_key = { 1 };
     struct config config;
     struct failure why;
 
+    raise_descriptor_limit();
     config_preset(&config);
     config.kassist = kassist;
     config.shm_eager_limit = EAGER_LIMIT;
