@@ -322,6 +322,21 @@ static void congestion_lost__the_losses_of_one_round_trip_make_one_cut(void **st
     assert_window(&congestion, 0.8F * 69000);
 }
 
+static void congestion_lost__in_a_growing_window_is_not_charged_to_an_earlier_loss(void **state)
+{
+    struct congestion congestion = untimed_path();
+
+    (void)state;
+    congestion_lost(&congestion, 1, 96000);
+    congestion_delivered(&congestion, 48000, 96000);
+    assert_window(&congestion, 144000);
+    congestion_lost(&congestion, 4, 144000);
+    assert_window(&congestion, 0.8F * (144000 - 4 * PACKET));
+    congestion_delivered(&congestion, 50000, 0);
+    congestion_lost(&congestion, 10, 90000);
+    assert_window(&congestion, 0.8F * (144000 - 14 * PACKET));
+}
+
 static void congestion_lost__in_the_first_window_sets_no_ceiling(void **state)
 {
     struct congestion congestion = unused_path();
@@ -603,6 +618,7 @@ int main(void)
         cmocka_unit_test(congestion_lost__a_light_loss_costs_next_to_nothing),
         cmocka_unit_test(congestion_lost__a_heavy_loss_leaves_four_fifths_of_what_arrived),
         cmocka_unit_test(congestion_lost__the_losses_of_one_round_trip_make_one_cut),
+        cmocka_unit_test(congestion_lost__in_a_growing_window_is_not_charged_to_an_earlier_loss),
         cmocka_unit_test(congestion_lost__in_the_first_window_sets_no_ceiling),
         cmocka_unit_test(congestion_lost__the_link_fills_again_afterwards),
         cmocka_unit_test(congestion_lost__in_a_short_queue_slows_all_later_growth),

@@ -106,6 +106,19 @@ static void overflow_loses_at_random__follows_the_rate_of_light_losses(void **st
     assert_false(overflow_loses_at_random(&overflow));
 }
 
+static void overflow_loses_at_random__outlasts_a_while_in_a_full_queue(void **state)
+{
+    struct overflow overflow = { 0 };
+
+    (void)state;
+    lose_singly(&overflow, 50, 100, false);
+    overflow_sample(&overflow, FULL, 1, false);
+    lose_singly(&overflow, 30, 100, true);
+    assert_true(overflow_loses_at_random(&overflow));
+    lose_singly(&overflow, 100, 100, true);
+    assert_false(overflow_loses_at_random(&overflow));
+}
+
 static void overflow_sample__reports_each_return_to_full_once(void **state)
 {
     struct overflow overflow = overflowed();
@@ -147,6 +160,7 @@ int main(void)
         cmocka_unit_test(overflow_lost_beside_others__forgets_a_stall),
         cmocka_unit_test(overflow_answered__makes_the_next_lone_loss_light),
         cmocka_unit_test(overflow_loses_at_random__follows_the_rate_of_light_losses),
+        cmocka_unit_test(overflow_loses_at_random__outlasts_a_while_in_a_full_queue),
         cmocka_unit_test(overflow_sample__reports_each_return_to_full_once),
         cmocka_unit_test(overflow_sample__ignores_the_return_after_a_drain),
         cmocka_unit_test(overflow_sample__forgets_a_length_that_no_loss_confirms),

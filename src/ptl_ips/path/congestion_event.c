@@ -21,12 +21,20 @@ static bool has_just_yielded(const struct congestion *congestion)
     return congestion->bounds.is_contested && congestion->bounds.age < ROUND_TRIPS_PER_YIELD;
 }
 
+/* A stray loss has begun the event while the window was doubling.  If the queue overflows now, the
+ * window then says nothing of what the path carries. */
+static bool has_outgrown_event(const struct congestion *congestion)
+{
+    return !congestion->event.has_set_ceiling &&
+           congestion->window > 1.2F * congestion->event.window;
+}
+
 /* A loss may be a random one, so it cuts only a window that the floor holds up. */
 static void join_event(struct congestion *congestion, uint32_t in_flight)
 {
     float window = congestion->window;
 
-    if (congestion->delivered < congestion->event.end)
+    if (congestion->delivered < congestion->event.end && !has_outgrown_event(congestion))
         return;
     if (congestion->event.has_set_ceiling)
         overflow_answered(&congestion->overflow);

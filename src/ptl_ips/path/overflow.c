@@ -7,13 +7,19 @@ enum {
     MOST_UNCONFIRMED = 4,
 };
 
+#define NEARLY_FULL 0.7F
 #define HEAVY_RATE 0.04F
 #define HEAVY_RATE_WITHOUT_QUEUE 0.2F
 
+/* No loss counts as light while the queue is nearly full, though a lossy path is as lossy then.  So
+ * the packets of such times count for less. */
 void overflow_delivered(struct overflow *overflow, float packets)
 {
+    bool hides_losses = overflow_loses_at_random(overflow) && overflow->full > 0 &&
+                        overflow->peak > NEARLY_FULL * overflow->full;
+
     overflow->loss_rate /= 1 + packets / PACKETS_IN_LOSS_RATE;
-    overflow->light_rate /= 1 + packets / PACKETS_IN_LIGHT_RATE;
+    overflow->light_rate /= 1 + packets / PACKETS_IN_LIGHT_RATE / (hides_losses ? 8 : 1);
 }
 
 void overflow_answered(struct overflow *overflow)
@@ -48,7 +54,7 @@ enum loss_cause overflow_lost(struct overflow *overflow, uint32_t count, bool ha
     overflow->loss_rate = MIN(overflow->loss_rate + (float)count / PACKETS_IN_LOSS_RATE, 1);
     bool is_heavy = count > LONGEST_LIGHT_RUN ||
                     overflow->loss_rate > (has_queue ? HEAVY_RATE : HEAVY_RATE_WITHOUT_QUEUE);
-    bool is_full = overflow->peak > MAX(own_queue, 0.7F * overflow->full);
+    bool is_full = overflow->peak > MAX(own_queue, NEARLY_FULL * overflow->full);
 
     if (is_full) {
         overflow->full = MAX(overflow->full, overflow->peak);
