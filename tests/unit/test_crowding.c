@@ -101,7 +101,7 @@ static uint64_t poll_beside(enum neighbour other, uint64_t time)
     time_asleep = longest_sleep = 0;
     while (now < start + time)
         assert_false(ep_poll(ep));
-    return 100 * time_asleep / (now - start);
+    return 100 * time_asleep / time;
 }
 
 static void polls__nap_briefly_beside_a_hog(void **state)

@@ -119,6 +119,20 @@ static void overflow_loses_at_random__outlasts_a_while_in_a_full_queue(void **st
     assert_false(overflow_loses_at_random(&overflow));
 }
 
+static void overflow_lost__measures_the_queue_anew_at_a_heavy_loss(void **state)
+{
+    struct overflow overflow = overflowed();
+
+    (void)state;
+    refill(&overflow, FULL / 3, false);
+    assert_int_equal(overflow_lost(&overflow, 1, true, OWN_QUEUE), LOSS_AT_RANDOM);
+    assert_int_equal(overflow_lost(&overflow, 3, true, FULL / 2.0F), LOSS_HEAVY);
+    assert_int_equal((uint32_t)overflow.full, FULL);
+    assert_int_equal(overflow_lost(&overflow, 3, true, OWN_QUEUE), LOSS_HEAVY);
+    assert_int_equal((uint32_t)overflow.full, FULL / 3);
+    assert_int_equal(overflow_lost(&overflow, 1, false, OWN_QUEUE), LOSS_BY_OTHERS);
+}
+
 static void overflow_sample__reports_each_return_to_full_once(void **state)
 {
     struct overflow overflow = overflowed();
@@ -161,6 +175,7 @@ int main(void)
         cmocka_unit_test(overflow_answered__makes_the_next_lone_loss_light),
         cmocka_unit_test(overflow_loses_at_random__follows_the_rate_of_light_losses),
         cmocka_unit_test(overflow_loses_at_random__outlasts_a_while_in_a_full_queue),
+        cmocka_unit_test(overflow_lost__measures_the_queue_anew_at_a_heavy_loss),
         cmocka_unit_test(overflow_sample__reports_each_return_to_full_once),
         cmocka_unit_test(overflow_sample__ignores_the_return_after_a_drain),
         cmocka_unit_test(overflow_sample__forgets_a_length_that_no_loss_confirms),

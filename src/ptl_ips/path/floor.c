@@ -39,11 +39,15 @@ static bool loses_patience(struct congestion *congestion, bool is_pressed, float
     return congestion->pressed_for > patience;
 }
 
-/* Only TCP should fill the rest.  Else our floors would cause the losses that they take for its. */
+/* Only TCP should fill the rest.  Else our floors would cause the losses that they take for its.
+ * A flow with a small part of the queue never learns its length, and takes its losses for random.
+ */
 static bool is_half_full(const struct congestion *congestion)
 {
-    return congestion->overflow.full > 0 &&
-           2 * (float)delay_queued(&congestion->delay) >= congestion->overflow.full;
+    const struct overflow *overflow = &congestion->overflow;
+
+    return overflow->full > 0 ? 2 * (float)delay_queued(&congestion->delay) >= overflow->full
+                              : overflow_loses_at_random(overflow);
 }
 
 /* The floor follows the window from below, and grows while others press on the window, unless they

@@ -54,6 +54,10 @@ enum loss_cause overflow_lost(struct overflow *overflow, uint32_t count, bool ha
     overflow->loss_rate = MIN(overflow->loss_rate + (float)count / PACKETS_IN_LOSS_RATE, 1);
     bool is_heavy = count > LONGEST_LIGHT_RUN ||
                     overflow->loss_rate > (has_queue ? HEAVY_RATE : HEAVY_RATE_WITHOUT_QUEUE);
+
+    /* This is an overflow for certain, so a far longer `full` came of a host that stalled. */
+    if (is_heavy && overflow->peak > own_queue && overflow->peak < NEARLY_FULL * overflow->full)
+        overflow->full = overflow->peak;
     bool is_full = overflow->peak > MAX(own_queue, NEARLY_FULL * overflow->full);
 
     if (is_full) {
