@@ -285,28 +285,21 @@ static void take_refusal(struct conn *conn, const struct wire_hello *refusal)
         conn_destroy(conn, status_from_peer(refusal->error));
 }
 
-static void take_reply(struct conn *conn, const struct wire_hello *reply)
+/* The peer has answered, so a refusal was another's: even if we lack the memory to go on now. */
+static void take_proven_reply(struct conn *conn, const struct wire_hello *reply)
 {
-    struct ips *ips = ips_of(conn);
     struct candidate path;
     uint64_t cookie;
 
-    if (reply->step == OP_REFUSE && reply->error == REFUSAL_TRANSLATED) {
-        note_translation(conn, reply->mtu);
-    } else if (reply->step == OP_REFUSE) {
-        take_refusal(conn, reply);
-    } else if (reply->version != WIRE_VERSION || !proof_holds(ips, reply) ||
-               !proof_is_call_of(conn, reply) || reply->mtu < WIRE_MIN_MTU) {
-        counters_of(ips)->strays++;
-    } else if (reply->step == OP_CHALLENGE) {
+    if (ips_of(conn)->sealer)
+        sealing_note_refusal(conn, STATUS_OK);
+    if (reply->step == OP_CHALLENGE) {
         if (!conn->stamp)
             conn->xfer.flow.mtu = MIN(conn->xfer.flow.mtu, reply->mtu);
         conn->stamp = reply->stamp;
         paths_note_answer(conn, reply->via);
         conn->silence = 0;
         conn_clear_suspicion(conn);
-        if (ips->sealer)
-            sealing_note_refusal(conn, STATUS_OK);
         handshake_call(conn);
     } else if (has_sane_parameters(reply) && reply->stamp == conn->stamp &&
                paths_to_call(conn, reply->via, &path) && paths_for_traffic(conn, path, reply) &&
@@ -315,6 +308,21 @@ static void take_reply(struct conn *conn, const struct wire_hello *reply)
         conn->xfer.flow.peer_is_ready = true;
         flow_owe(conn_flow(conn, 0), OP_ACK); /* which tells the listener that we are ready too */
     }
+}
+
+static void take_reply(struct conn *conn, const struct wire_hello *reply)
+{
+    struct ips *ips = ips_of(conn);
+
+    if (reply->step == OP_REFUSE && reply->error == REFUSAL_TRANSLATED)
+        note_translation(conn, reply->mtu);
+    else if (reply->step == OP_REFUSE)
+        take_refusal(conn, reply);
+    else if (reply->version != WIRE_VERSION || !proof_holds(ips, reply) ||
+             !proof_is_call_of(conn, reply) || reply->mtu < WIRE_MIN_MTU)
+        counters_of(ips)->strays++;
+    else
+        take_proven_reply(conn, reply);
 }
 
 static bool is_source(struct hal *hal, const struct hal_packet *packet,
