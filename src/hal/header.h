@@ -4,6 +4,7 @@
 #include "base/compiler.h"
 
 #include <endian.h>
+#include <string.h>
 
 enum { HAL_HEADER_WORDS = 7, HAL_OFFSET_WORD = 6 };
 
@@ -50,22 +51,27 @@ enum { HAL_SHORT_SAVING = sizeof(struct hal_header) - sizeof(struct hal_short_he
 static_assert(offsetof(struct hal_short_header, opcode) == offsetof(struct hal_header, opcode),
               "the opcode tells the two forms apart");
 
-static inline struct hal_short_header header_shorten(const struct hal_header *header)
+/* These two write field by field: to build a header and then copy it would stall the CPU. */
+
+static inline void header_shorten(struct hal_short_header *shortened,
+                                  const struct hal_header *header)
 {
-    return (struct hal_short_header){ .cookie = { header->cookie[0], header->cookie[1] },
-                                      .opcode = HAL_OPCODE_MORE,
-                                      .kdeth = (uint8_t)(header->kdeth >> 16),
-                                      .psn = header->psn,
-                                      .word = { header->word[0], header->word[1] } };
+    memcpy(shortened->cookie, header->cookie, sizeof(shortened->cookie));
+    shortened->opcode = HAL_OPCODE_MORE;
+    memset(shortened->zeroes, 0, sizeof(shortened->zeroes));
+    shortened->kdeth = (uint8_t)(header->kdeth >> 16);
+    shortened->psn = header->psn;
+    memcpy(shortened->word, header->word, sizeof(shortened->word));
 }
 
-static inline struct hal_header header_expand(const struct hal_short_header *header)
+static inline void header_expand(struct hal_header *whole, const struct hal_short_header *header)
 {
-    return (struct hal_header){ .cookie = { header->cookie[0], header->cookie[1] },
-                                .opcode = HAL_OPCODE_MORE,
-                                .psn = header->psn,
-                                .kdeth = (uint32_t)header->kdeth << 16,
-                                .word = { header->word[0], header->word[1] } };
+    memset(whole, 0, sizeof(*whole));
+    memcpy(whole->cookie, header->cookie, sizeof(header->cookie));
+    whole->opcode = HAL_OPCODE_MORE;
+    whole->psn = header->psn;
+    whole->kdeth = (uint32_t)header->kdeth << 16;
+    memcpy(whole->word, header->word, sizeof(header->word));
 }
 
 static inline uint32_t header_psn(const struct hal_header *header)

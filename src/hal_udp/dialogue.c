@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 enum {
-    TURNS_TO_REPAY = 512,
     MOST_TURNS_TO_CONNECT = 1 << 16,
     SILENT_PORT = 9, /* the discard service's, which sends nothing */
 };
@@ -44,7 +43,7 @@ static bool bind_beside_main(const struct udp *udp, int fd, uint64_t route)
 
 static void note_result(struct dialogue *dialogue)
 {
-    bool has_repaid = dialogue->turns - dialogue->turns_to_connect >= TURNS_TO_REPAY;
+    bool has_repaid = dialogue->turns - dialogue->turns_to_connect >= DIALOGUE_TURNS_TO_REPAY;
 
     dialogue->turns_to_connect = has_repaid
                                      ? DIALOGUE_LEAST_TURNS
@@ -71,6 +70,11 @@ static bool open_socket(struct udp *udp)
 
     dialogue->fd = udp_open_socket(udp);
     stdio_unplug(plugs);
+    dialogue->has_notes = dialogue->needs_notes_for;
+    if (dialogue->fd >= 0 && dialogue->has_notes) {
+        udp_ask_for_notes(udp, dialogue->fd);
+        dialogue->needs_notes_for = DIALOGUE_TURNS_TO_REPAY;
+    }
     if (dialogue->fd >= 0 && bind_beside_main(udp, dialogue->fd, dialogue->route) &&
         connect_to(udp, dialogue->fd, peer))
         return true;
@@ -86,7 +90,7 @@ static COLD void connect_dialogue(struct udp *udp)
     if (dialogue->is_connected)
         return;
     note_result(dialogue);
-    dialogue->turns = 0;
+    dialogue_end(udp);
 }
 
 /* Closing it now would lose what it holds.  Connected to another port it keeps that, and further
@@ -107,55 +111,96 @@ void dialogue_end(struct udp *udp)
 {
     if (unlikely(udp->dialogue.is_connected))
         disconnect_dialogue(udp);
-    udp->dialogue.turns = 0;
+    udp->dialogue.turns = udp->dialogue.needs_notes_for = 0;
+}
+
+/* False if the datagram is too much for the turn, or for the socket. */
+static bool add_to_turn(struct dialogue *dialogue, struct turn *turn, size_t size)
+{
+    if (size > DIALOGUE_SHORT_BYTES) {
+        dialogue->needs_notes_for =
+            dialogue->is_connected ? DIALOGUE_TURNS_TO_REPAY : dialogue->turns_to_connect / 2;
+        if (turn->has_long || (dialogue->is_connected && !dialogue->has_notes))
+            return false;
+        turn->has_long = true;
+    }
+    return ++turn->datagrams <= DIALOGUE_MOST_IN_A_ROW;
 }
 
 bool dialogue_note_sending(struct udp *udp, uint64_t route, size_t size)
 {
     struct dialogue *dialogue = &udp->dialogue;
 
-    if (route != dialogue->route || size > DIALOGUE_MOST_BYTES ||
-        ++dialogue->sent > DIALOGUE_MOST_IN_A_ROW)
+    if (route != dialogue->route || !add_to_turn(dialogue, &dialogue->sent, size))
         dialogue_end(udp);
     dialogue->route = route;
-    dialogue->received = 0;
+    dialogue->received = (struct turn){ 0 };
     return dialogue->is_connected;
+}
+
+/* A socket cannot give up GRO while it may hold joined packets, so another takes its place. */
+static void count_turn(struct udp *udp)
+{
+    struct dialogue *dialogue = &udp->dialogue;
+
+    dialogue->turns++;
+    if (dialogue->needs_notes_for && !--dialogue->needs_notes_for && dialogue->is_connected)
+        dialogue_end(udp);
+    else if (dialogue->turns >= dialogue->turns_to_connect && dialogue->fd < 0)
+        connect_dialogue(udp);
 }
 
 void dialogue_note_received(struct udp *udp, uint64_t source, size_t size)
 {
     struct dialogue *dialogue = &udp->dialogue;
 
-    if (source != dialogue->source || size > DIALOGUE_MOST_BYTES ||
-        ++dialogue->received > DIALOGUE_MOST_IN_A_ROW)
+    if (source != dialogue->source || !add_to_turn(dialogue, &dialogue->received, size))
         dialogue_end(udp);
-    else if (dialogue->sent && ++dialogue->turns >= dialogue->turns_to_connect && dialogue->fd < 0)
-        connect_dialogue(udp);
+    else if (dialogue->sent.datagrams)
+        count_turn(udp);
     dialogue->source = source;
-    dialogue->sent = 0;
+    dialogue->sent = (struct turn){ 0 };
+}
+
+static bool was_sent(struct udp *udp, long result)
+{
+    if (unlikely(result < 0))
+        dialogue_end(udp);
+    return result >= 0;
 }
 
 bool dialogue_send(struct udp *udp, const void *datagram, size_t size)
 {
-    if (likely(syscall(SYS_sendto, udp->dialogue.fd, datagram, size, 0, NULL, 0) >= 0))
-        return true;
-    dialogue_end(udp);
-    return false;
+    return was_sent(udp, syscall(SYS_sendto, udp->dialogue.fd, datagram, size, 0, NULL, 0));
+}
+
+bool dialogue_send_message(struct udp *udp, const struct msghdr *message)
+{
+    return was_sent(udp, syscall(SYS_sendmsg, udp->dialogue.fd, message, 0));
 }
 
 /* Between its bind and its connect the socket may have been given anybody's datagram, so the source
  * is read too. */
+static long read_without_notes(struct udp *udp)
+{
+    socklen_t source_bytes = sizeof(udp->sources[0]);
+    long length = syscall(SYS_recvfrom, udp->dialogue.fd, udp->buffers, UDP_BUFFER_BYTES, 0,
+                          &udp->sources[0], &source_bytes);
+
+    if (length >= 0)
+        udp->messages[0].msg_hdr.msg_controllen = 0;
+    return length;
+}
+
 bool dialogue_read(struct udp *udp)
 {
     struct dialogue *dialogue = &udp->dialogue;
     struct mmsghdr *first = &udp->messages[0];
-    socklen_t source_bytes = sizeof(udp->sources[0]);
-    long length = syscall(SYS_recvfrom, dialogue->fd, udp->buffers, UDP_BUFFER_BYTES, 0,
-                          &udp->sources[0], &source_bytes);
+    long length = dialogue->has_notes ? syscall(SYS_recvmsg, dialogue->fd, &first->msg_hdr, 0)
+                                      : read_without_notes(udp);
 
     if (length >= 0) {
         first->msg_len = length;
-        first->msg_hdr.msg_controllen = 0;
         return true;
     }
     if (unlikely(errno != EAGAIN))

@@ -38,3 +38,9 @@ int udp_open_socket(const struct udp *udp)
     fd_close(fd);
     return -1;
 }
+
+void udp_ask_for_notes(const struct udp *udp, int fd)
+{
+    udp_set_option(fd, IPPROTO_UDP, UDP_GRO, udp->wants_gro);
+    udp_set_option(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1);
+}

@@ -212,19 +212,21 @@ static struct notes read_notes(struct mmsghdr *message)
     return notes;
 }
 
-/* The packet in the @size bytes at @start.  A short header is expanded into @whole. */
-static struct hal_packet parse_packet(const uint8_t *start, uint32_t size, struct hal_header *whole)
+/* Fills in the packet in the @size bytes at @start.  A short header is expanded into @whole. */
+static void parse_packet(struct hal_packet *packet, const uint8_t *start, uint32_t size,
+                         struct hal_header *whole)
 {
     bool is_short = size >= sizeof(struct hal_short_header) &&
                     start[offsetof(struct hal_header, opcode)] == HAL_OPCODE_MORE;
     uint32_t header_size = is_short ? sizeof(struct hal_short_header) : sizeof(struct hal_header);
+    bool is_whole = size >= header_size;
 
-    if (unlikely(size < header_size))
-        return (struct hal_packet){ whole, start, .status = HAL_DAMAGED };
     if (is_short)
-        *whole = header_expand((const void *)start);
-    return (struct hal_packet){ is_short ? whole : (const void *)start, start + header_size,
-                                size - header_size, .status = HAL_RECEIVED };
+        header_expand(whole, (const void *)start);
+    packet->header = is_short || !is_whole ? whole : (const void *)start;
+    packet->payload = is_whole ? start + header_size : start;
+    packet->length = is_whole ? size - header_size : 0;
+    packet->status = is_whole ? HAL_RECEIVED : HAL_DAMAGED;
 }
 
 static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigned max)
@@ -237,20 +239,22 @@ static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigne
         struct notes notes = read_notes(&udp->messages[udp->next]);
         uint32_t segment = notes.segment;
         uint64_t source = bits_of_source(&udp->sources[udp->next]);
+        const struct hal_packet common = { .source = source >> 16,
+                                           .source_port = (uint16_t)source,
+                                           .congested = notes.is_marked,
+                                           .arrived = notes.arrived };
 
         do {
             if (count == max)
                 return count;
             uint32_t size = MIN(segment, end - udp->offset);
             bool is_aligned = (segment | size) % UDP_ALIGN == 0;
-            struct hal_packet packet =
-                parse_packet(buffer + udp->offset, is_aligned ? size : 0, &udp->expanded[count]);
 
-            packet.source = source >> 16;
-            packet.source_port = (uint16_t)source;
-            packet.congested = notes.is_marked;
-            packet.arrived = notes.arrived;
-            packets[count++] = packet;
+            /* In place: copying a packet that has just been written to would stall the CPU. */
+            packets[count] = common;
+            parse_packet(&packets[count], buffer + udp->offset, is_aligned ? size : 0,
+                         &udp->expanded[count]);
+            count++;
             udp->offset += size;
         } while (udp->offset < end);
     }

@@ -125,7 +125,7 @@ static bool had_room(long result)
 static ALWAYS_INLINE uint32_t put_header(uint8_t *at, const struct hal_header *header)
 {
     if (header->opcode == HAL_OPCODE_MORE) {
-        *(struct hal_short_header *)(void *)at = header_shorten(header);
+        header_shorten((void *)at, header);
         return sizeof(struct hal_short_header);
     }
     memcpy(at, header, sizeof(*header));
@@ -197,7 +197,7 @@ static uint32_t put_bulk_header(void *at, const struct hal_bulk *bulk, uint32_t 
     struct hal_header *whole = at;
 
     if (hal_bulk_is_more(bulk, offset)) {
-        *shortened = header_shorten(bulk->header);
+        header_shorten(shortened, bulk->header);
         shortened->psn = psn_field;
         return sizeof(*shortened);
     }
@@ -255,15 +255,34 @@ static struct pieces pieces_of(struct batch *batch, unsigned first, unsigned cou
     return (struct pieces){ whole, 1 };
 }
 
+static void add_segment_size(struct parcel *parcel, uint16_t size)
+{
+    add_control(parcel, IPPROTO_UDP, UDP_SEGMENT, &size, sizeof(size));
+}
+
+static bool send_in_dialogue(struct udp *udp, const struct batch *batch, struct pieces data)
+{
+    struct parcel parcel;
+
+    parcel.to_length = parcel.control_length = 0;
+    add_segment_size(&parcel, batch->segment);
+    struct msghdr message = message_of(&parcel, data);
+
+    return dialogue_send_message(udp, &message);
+}
+
 static long send_segmented(struct udp *udp, struct batch *batch)
 {
-    uint16_t segment = batch->segment;
     struct parcel parcel;
     struct iovec whole;
+    struct pieces data = pieces_of(batch, 0, batch->count, &whole);
 
+    if (dialogue_note_sending(udp, batch->route, batch->length) &&
+        send_in_dialogue(udp, batch, data))
+        return batch->length;
     address_parcel(udp, batch->route, &parcel);
-    add_control(&parcel, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
-    return send_parcel(udp, &parcel, pieces_of(batch, 0, batch->count, &whole));
+    add_segment_size(&parcel, batch->segment);
+    return send_parcel(udp, &parcel, data);
 }
 
 static long send_separately(struct udp *udp, struct batch *batch)
@@ -273,6 +292,7 @@ static long send_separately(struct udp *udp, struct batch *batch)
     unsigned count = batch->count, sent = 0, attempts = 0;
     struct parcel parcel;
 
+    dialogue_end(udp);
     address_parcel(udp, batch->route, &parcel);
     for (unsigned i = 0; i < count; i++)
         messages[i].msg_hdr = message_of(&parcel, pieces_of(batch, i, 1, &wholes[i]));
@@ -314,7 +334,6 @@ static bool send_batches(struct udp *udp, uint64_t route, const struct hal_bulk 
                            .psn = header_psn(bulk->header) };
 
     fill_batch(&batch, bulk);
-    dialogue_end(udp);
     if (!had_room(send_batch(udp, &batch)))
         return false;
     while (batch.offset < bulk->length) {

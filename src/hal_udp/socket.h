@@ -27,7 +27,7 @@ struct bounce {
 struct udp {
     struct hal hal;
     int family; /* of the socket; one of AF_INET6 with several addresses takes IPv4 too */
-    bool has_gso;
+    bool has_gso, wants_gro;
     uint8_t gso_pause;  /* batches to send without it, since a device has refused it */
     bool errors_queued; /* the socket's error queue may hold something */
     struct dialogue dialogue;
@@ -90,6 +90,9 @@ bool udp_set_option(int fd, int level, int name, int value);
 
 /* An unbound socket with the device's buffer sizes and IP options; or -1, with errno set. */
 int udp_open_socket(const struct udp *udp);
+
+/* For arrival times and GRO.  The socket must then be read with control messages. */
+void udp_ask_for_notes(const struct udp *udp, int fd);
 
 /* route.c */
 void udp_hosts_fini(struct udp *udp);

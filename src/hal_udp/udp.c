@@ -138,8 +138,8 @@ static enum status set_up_socket(struct udp *udp, const struct config *config, s
     if (fd < 0 || getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &socket_bytes, &length))
         return fail_errno(why, STATUS_NO_NETWORK, "cannot open a UDP socket");
     udp->has_gso = config->udp_offload && udp_set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
-    udp_set_option(fd, IPPROTO_UDP, UDP_GRO, config->udp_offload);
-    udp_set_option(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1);
+    udp->wants_gro = config->udp_offload;
+    udp_ask_for_notes(udp, fd);
     udp->socket_bytes = socket_bytes;
     return STATUS_OK;
 }

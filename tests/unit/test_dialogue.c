@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-enum { SMALL = 8, LARGE = 1000 };
+enum { SMALL = 8, LARGE = 1000, RUN_PACKETS = 20, FRAGMENT = 1024 };
 
 static struct hal *ours, *theirs;
 
@@ -33,7 +33,8 @@ static const struct dialogue *dialogue_of(struct hal *hal)
 }
 
 /* Without the sleep that would end a dialogue. */
-static struct hal_packet poll_for(struct hal *hal, uint32_t psn, uint32_t length)
+static struct hal_packet poll_for_bytes(struct hal *hal, uint32_t psn, const uint8_t *payload,
+                                        uint32_t length)
 {
     uint64_t deadline = clock_now() + DEADLINE;
     struct hal_packet packet;
@@ -43,8 +44,13 @@ static struct hal_packet poll_for(struct hal *hal, uint32_t psn, uint32_t length
     assert_int_equal(packet.status, HAL_RECEIVED);
     assert_int_equal(header_psn(packet.header), psn);
     assert_int_equal(packet.length, length);
-    assert_memory_equal(packet.payload, data + 1, length);
+    assert_memory_equal(packet.payload, payload, length);
     return packet;
+}
+
+static struct hal_packet poll_for(struct hal *hal, uint32_t psn, uint32_t length)
+{
+    return poll_for_bytes(hal, psn, data + 1, length);
 }
 
 static void pass(struct hal *from, struct hal *to, uint32_t psn, uint32_t length)
@@ -69,14 +75,76 @@ static void begin_dialogue(struct hal *one, struct hal *other)
     assert_true(dialogue_of(one)->is_connected && dialogue_of(other)->is_connected);
 }
 
-static void dialogue__begins_only_with_small_packets_in_turn(void **state)
+static void send_run(struct hal *from, const struct hal *to)
+{
+    struct hal_header header = header_for(0, false, 0);
+
+    assert_true(from->ops->send_bulk(
+        from, from->ops->route(from, to->locator, 0, 0),
+        &(struct hal_bulk){ &header, data, RUN_PACKETS * FRAGMENT, FRAGMENT, 0 }));
+}
+
+/* Returns how many of its packets were without a time of arrival. */
+static unsigned poll_for_run(struct hal *hal)
+{
+    unsigned untimed = 0;
+
+    for (uint32_t psn = 0; psn < RUN_PACKETS; psn++)
+        untimed += !poll_for_bytes(hal, psn, data + (size_t)psn * FRAGMENT, FRAGMENT).arrived;
+    return untimed;
+}
+
+/* Reports answer a stream too, but only after several of its datagrams. */
+static void dialogue__does_not_begin_with_a_stream(void **state)
 {
     (void)state;
-    take_turns(ours, theirs, 2 * DIALOGUE_LEAST_TURNS, LARGE);
+    for (unsigned turn = 0; turn < 2 * DIALOGUE_LEAST_TURNS; turn++) {
+        pass(ours, theirs, turn, LARGE);
+        pass(ours, theirs, turn, LARGE);
+        pass(theirs, ours, turn, SMALL);
+    }
     for (unsigned psn = 0; psn < 2 * DIALOGUE_LEAST_TURNS; psn++)
         pass(ours, theirs, psn, SMALL);
     assert_true(dialogue_of(ours)->fd < 0 && dialogue_of(theirs)->fd < 0);
     begin_dialogue(ours, theirs);
+    assert_false(dialogue_of(ours)->has_notes);
+}
+
+/* Congestion control needs their times. */
+static void dialogue__carries_runs_in_turn_with_their_times(void **state)
+{
+    (void)state;
+    take_turns(ours, theirs, 2 * DIALOGUE_LEAST_TURNS, LARGE);
+    for (unsigned turn = 0; turn < 2 * DIALOGUE_TURNS_TO_REPAY; turn++) {
+        send_run(ours, theirs);
+        assert_int_equal(poll_for_run(theirs), 0);
+        pass(theirs, ours, turn, SMALL);
+        assert_true(dialogue_of(ours)->is_connected && dialogue_of(theirs)->is_connected);
+    }
+}
+
+static void dialogue__keeps_notes_only_while_there_are_long_datagrams(void **state)
+{
+    (void)state;
+    begin_dialogue(ours, theirs);
+    take_turns(ours, theirs, 3 * DIALOGUE_LEAST_TURNS, LARGE);
+    assert_true(dialogue_of(ours)->is_connected && dialogue_of(ours)->has_notes);
+    take_turns(ours, theirs, DIALOGUE_TURNS_TO_REPAY + 2 * DIALOGUE_LEAST_TURNS, SMALL);
+    assert_true(dialogue_of(ours)->is_connected && !dialogue_of(ours)->has_notes);
+}
+
+static void dialogue__with_notes_loses_nothing_of_the_runs_that_end_it(void **state)
+{
+    enum { RUNS = 3 };
+
+    (void)state;
+    take_turns(ours, theirs, 2 * DIALOGUE_LEAST_TURNS, LARGE);
+    assert_true(dialogue_of(ours)->is_connected);
+    for (unsigned run = 0; run < RUNS; run++)
+        send_run(theirs, ours);
+    for (unsigned run = 0; run < RUNS; run++)
+        assert_int_equal(poll_for_run(ours), 0);
+    assert_false(dialogue_of(ours)->is_connected || dialogue_of(theirs)->is_connected);
 }
 
 static void dialogue__works_over_ipv6(void **state)
@@ -148,18 +216,13 @@ static void dialogue__lets_others_in_though_its_own_packet_is_always_waiting(voi
 /* Its socket has no GRO, and so gets the packets one by one. */
 static void dialogue__loses_nothing_of_the_bulk_that_ends_it(void **state)
 {
-    enum { PACKETS = 20, FRAGMENT = 1024 };
-    struct hal_header header = header_for(0, false, 0);
-
     (void)state;
     begin_dialogue(ours, theirs);
-    assert_true(theirs->ops->send_bulk(
-        theirs, theirs->ops->route(theirs, ours->locator, 0, 0),
-        &(struct hal_bulk){ &header, data, PACKETS * FRAGMENT, FRAGMENT, 0 }));
-    for (uint32_t psn = 0; psn < PACKETS; psn++)
+    send_run(theirs, ours);
+    for (uint32_t psn = 0; psn < RUN_PACKETS; psn++)
         expect_packet(ours, header_for(psn, false, psn * FRAGMENT), data + (size_t)psn * FRAGMENT,
                       FRAGMENT);
-    pass(theirs, ours, PACKETS, LARGE);
+    pass(theirs, ours, RUN_PACKETS, LARGE);
     assert_true(dialogue_of(ours)->fd < 0);
 }
 
@@ -205,7 +268,10 @@ static void dialogue__gives_way_to_the_bounces_of_a_peer_that_has_gone(void **st
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        CASE(dialogue__begins_only_with_small_packets_in_turn),
+        CASE(dialogue__does_not_begin_with_a_stream),
+        CASE(dialogue__carries_runs_in_turn_with_their_times),
+        CASE(dialogue__keeps_notes_only_while_there_are_long_datagrams),
+        CASE(dialogue__with_notes_loses_nothing_of_the_runs_that_end_it),
         CASE(dialogue__works_over_ipv6),
         CASE(dialogue__lets_no_other_socket_share_the_port),
         CASE(dialogue__ends_for_another_peer_and_then_takes_longer_to_begin),

@@ -15,6 +15,7 @@ enum {
 };
 
 #define SILENCE_TO_RESTART (100 * MILLISECOND)
+#define LONGEST_UNTIMED (4 * MILLISECOND)
 
 static bool uses_dma(struct flow *flow)
 {
@@ -126,21 +127,38 @@ static uint32_t ack_interval(struct flow *flow)
     return MIN(most, congestion_report_interval(flow_congestion(flow)) / flow->fragment);
 }
 
+static bool is_last(const struct flow *flow, const struct send *send)
+{
+    return &send->link == chain_last(&flow->queue);
+}
+
+/* All that is queued leaves a third of the window unused, so no report is needed to make room, and
+ * one would only hold up the peer's reply.  One now and then keeps the round trip known. */
+static bool has_room_to_spare(struct flow *flow, const struct send *send, uint32_t room)
+{
+    const struct flow_conn *conn = flow_conn_of(flow);
+    uint32_t needed = MAX(send->first + send->packets - flow->acked, send->packets);
+
+    return conn->sender && is_last(flow, send) &&
+           3 * needed <= 2 * (flow->sent - flow->acked + room) &&
+           flow_conn_now(conn) < lane_of(flow)->timed_at + LONGEST_UNTIMED;
+}
+
 /* The last packet of a send with an owner asks for an acknowledgement, since the owner waits for
  * it.  A copy can wait for the reverse traffic or a probe, unless the window or the queue is
  * full. */
 static bool needs_ack(struct flow *flow, const struct send *send, uint32_t count, uint32_t room)
 {
-    bool ends_owned_data = send->owner && flow->sent + count == send->first + send->packets;
+    bool ends_send = flow->sent + count == send->first + send->packets;
     uint32_t unasked = MIN(flow->unasked, flow->sent - flow->acked);
-
     bool awaits_report = unasked < flow->sent - flow->acked && !flow->lost && flow->index;
 
-    return (count == room && !awaits_report) || ends_owned_data ||
-           !flow_conn_has_room(flow_conn_of(flow)) ||
-           (unasked + count >= (is_lone(flow, send)
-                                    ? MIN(flow_conn_of(flow)->credits / 4U, SHORT_LONE_PACKETS)
-                                    : ack_interval(flow)));
+    if ((count == room && !awaits_report) || (send->owner && ends_send) ||
+        (!flow_conn_has_room(flow_conn_of(flow)) && is_last(flow, send)))
+        return true;
+    if (is_lone(flow, send))
+        return unasked + count >= MIN(flow_conn_of(flow)->credits / 4U, SHORT_LONE_PACKETS);
+    return unasked + count >= ack_interval(flow) && !has_room_to_spare(flow, send, room);
 }
 
 static uint32_t count_packets(struct flow *flow, const struct send *send)
@@ -221,7 +239,7 @@ static bool transmit_some(struct flow *flow, struct send *send, struct room room
         sender_note_sent(flow, send_wire_bytes(send, flow->sent - taken, taken),
                          wants_ack && is_timed);
     if (taken == left)
-        flow->unsent = chain_next(&flow->queue, &send->link) ? send_at(send->link.next) : NULL;
+        flow->unsent = is_last(flow, send) ? NULL : send_at(send->link.next);
     return true;
 }
 
@@ -230,7 +248,7 @@ NOINLINE bool flow_transmit(struct flow *flow, bool keep_last_open)
     struct send *send;
 
     while ((send = flow->unsent)) {
-        if (keep_last_open && !send->packets && !chain_next(&flow->queue, &send->link))
+        if (keep_last_open && !send->packets && is_last(flow, send))
             break;
         struct room room = room_for(flow, send);
 

@@ -68,6 +68,19 @@ static NOINLINE bool append_to_run(struct flow *flow, struct envelope envelope, 
     return true;
 }
 
+/* A send with all but the message's data.  NULL without memory. */
+static ALWAYS_INLINE struct send *queue_envelope(struct flow *flow, enum wire_opcode opcode,
+                                                 struct envelope envelope, enum message_kind kind)
+{
+    struct send *send = flow_queue(flow, opcode, envelope.length);
+
+    if (unlikely(!send))
+        return NULL;
+    wire_set_envelope(&send->header, envelope);
+    send->header.kdeth |= xfer_conn_of(flow)->order_out++ | kind << BITS_KIND_SHIFT;
+    return send;
+}
+
 bool eager_queue(struct xfer_conn *conn, struct envelope envelope, const void *data,
                  enum message_kind kind, struct ptl_msg *owner)
 {
@@ -77,20 +90,34 @@ bool eager_queue(struct xfer_conn *conn, struct envelope envelope, const void *d
     if (flow->unsent && conn->flow.may_coalesce && !owner &&
         append_to_run(flow, envelope, data, kind))
         return true;
-    struct send *send = flow_queue(flow, is_tiny ? OP_TINY : OP_EAGER, envelope.length);
+    struct send *send = queue_envelope(flow, is_tiny ? OP_TINY : OP_EAGER, envelope, kind);
 
     if (unlikely(!send))
         return false;
     send->owner = owner;
-    wire_set_envelope(&send->header, envelope);
-    send->header.kdeth |= conn->order_out++ | kind << BITS_KIND_SHIFT;
     if (is_tiny) {
         send->header.kdeth |= envelope.length << BITS_TINY_SHIFT;
         copy_bytes(&send->header.word[WORD_TINY], data, envelope.length);
     } else {
-        memcpy(send->copy, data, envelope.length);
+        copy_bytes(send->copy, data, envelope.length);
         send->length = envelope.length;
     }
+    return true;
+}
+
+NOINLINE bool eager_transmit_and_queue(struct xfer_conn *conn, struct envelope envelope,
+                                       const void *data, enum message_kind kind)
+{
+    struct flow *flow = &conn->flow.flows[0];
+    struct send *send = queue_envelope(flow, OP_EAGER, envelope, kind);
+
+    if (unlikely(!send))
+        return false;
+    send->length = envelope.length;
+    send->data = data;
+    flow_transmit(flow, false);
+    copy_long(send->copy, data, envelope.length);
+    send->data = send->copy;
     return true;
 }
 

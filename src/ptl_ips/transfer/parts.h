@@ -53,6 +53,11 @@ struct data_cursor {
 bool eager_queue(struct xfer_conn *conn, struct envelope envelope, const void *data,
                  enum message_kind kind, struct ptl_msg *owner);
 
+/* The same with no owner, for a device without DMA.  It first sends what flow 0 has room for, so
+ * that the copy is made while those packets travel. */
+bool eager_transmit_and_queue(struct xfer_conn *conn, struct envelope envelope, const void *data,
+                              enum message_kind kind);
+
 static inline bool eager_begins_run(const struct hal_header *header)
 {
     return header->opcode == OP_EAGER && !header->word[WORD_OFFSET];

@@ -4,6 +4,9 @@
 /* A message up to this size may wait to share a system call with the next. */
 enum { COALESCED_BYTES = 16 * KIB };
 
+/* The copy of a longer one takes long enough to be worth making after it has left. */
+enum { QUICKLY_COPIED_BYTES = 1500 };
+
 static bool admit_eager(struct xfer_conn *conn, struct ptl_msg *msg)
 {
     bool awaits_ack = msg->level != LEVEL_COPIED;
@@ -61,17 +64,31 @@ NOINLINE void xfer_push_soon(struct xfer_conn *conn)
         xfer_engine_of(conn)->host->deferred = true;
 }
 
+static bool may_leave_before_copy(struct xfer_conn *conn, uint32_t length)
+{
+    const struct flow *flow = &conn->flow.flows[0];
+
+    return length > QUICKLY_COPIED_BYTES && !flow->unsent && flow->repaired == flow->lost &&
+           !xfer_caps(conn)->has_dma && !xfer_engine_of(conn)->in_pass;
+}
+
 /* Where sends are costly, the first small message of a pass leaves at once and corks the
  * connection.  Later ones join a run, which leaves when it is full or at the next pass. */
 bool xfer_try_send(struct xfer_conn *conn, struct envelope envelope, const void *data,
                    enum message_kind kind)
 {
     bool was_behind = conn->flow.flows[0].unsent;
+    bool joins_run = conn->flow.is_corked && envelope.length <= COALESCED_BYTES;
 
-    if (unlikely(conn->pending.first || !flow_conn_has_room(&conn->flow) ||
-                 !eager_queue(conn, envelope, data, kind, NULL)))
+    if (unlikely(conn->pending.first || !flow_conn_has_room(&conn->flow)))
         return false;
-    if (conn->flow.is_corked && envelope.length <= COALESCED_BYTES) {
+    bool is_queued = !joins_run && may_leave_before_copy(conn, envelope.length)
+                         ? eager_transmit_and_queue(conn, envelope, data, kind)
+                         : eager_queue(conn, envelope, data, kind, NULL);
+
+    if (unlikely(!is_queued))
+        return false;
+    if (joins_run) {
         struct flow *flow = &conn->flow.flows[0];
 
         if (&flow->unsent->link != chain_last(&flow->queue))

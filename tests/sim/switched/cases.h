@@ -49,6 +49,7 @@ void case_request_reply_loss(const struct point *point);
 void case_own_bulk_p99(const struct point *point);
 void case_other_bulk_p99(const struct point *point);
 void case_after_lone_packets(const struct point *point);
+void case_few_reports(const struct point *point);
 void case_mix(const struct point *point);
 
 /* cases_collective.c */

@@ -93,6 +93,37 @@ void case_after_lone_packets(const struct point *point)
     bed_close(bed);
 }
 
+static uint64_t count_reports(const struct bed *bed)
+{
+    return ips_counters(bed->nodes[0]->ips)->acks_sent +
+           ips_counters(bed->nodes[1]->ips)->acks_sent;
+}
+
+/* A report would go ahead of the next request, which acknowledges the reply anyway. */
+void case_few_reports(const struct point *point)
+{
+    enum { ROUNDS = 2000 };
+
+    for (uint32_t length = 2 * KIB; length <= 64 * KIB; length *= 2) {
+        const struct rounds rounds = {
+            .kind = ROUND_GATHER, .nodes = 2, .length = length, .count = ROUNDS
+        };
+        struct bed *bed = bed_open(&point->network);
+
+        bed_add_hosts(bed, 2);
+        bed_connect_root(bed);
+        bed_start(bed);
+        struct samples times = rounds_run(bed, &rounds);
+        double reports = (double)count_reports(bed) / ROUNDS;
+
+        report(point, bed, times.count == ROUNDS && reports < 0.05,
+               "%uKiB reports_per_round=%.3f (<0.05) median=%.3fms", length / KIB, reports,
+               samples_percentile(&times, 50));
+        samples_free(&times);
+        bed_close(bed);
+    }
+}
+
 static void run_mix(const struct point *point, uint32_t mark_above)
 {
     struct fabric_spec network = point->network;

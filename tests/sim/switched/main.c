@@ -60,6 +60,7 @@ static const struct test_case cases[] = {
     { "outage", case_outage, { &rates, &queues, &trips } },
     { "two_way", case_two_way, { &rates, &queues, &trips } },
     { "after_lone_packets", case_after_lone_packets, { &gigabit, &deep, &next_door } },
+    { "few_reports", case_few_reports, { &fast, &vast, &nearest } },
     { "fast_alone", case_fast_alone, { &fast, &vast, &nearest } },
     { "incast_1000", case_incast_1000, { &fast, &vast, &nearest } },
     { "mix", case_mix, { &fast, &vast, &nearest } },

@@ -44,11 +44,12 @@ static struct packet *build(struct device *device, uint64_t route, const struct 
     }
     packet->is_short = header->opcode == HAL_OPCODE_MORE;
     if (packet->is_short) {
-        struct hal_short_header shortened = header_shorten(header);
+        struct hal_short_header shortened;
 
         if (!device->hal.caps.has_short_headers)
             world_fail("a MORE, on a device without short headers");
-        packet->header = header_expand(&shortened);
+        header_shorten(&shortened, header);
+        header_expand(&packet->header, &shortened);
     }
     if (length)
         memcpy(packet->payload, payload, length);
