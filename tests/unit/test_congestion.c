@@ -57,7 +57,7 @@ static void report(struct congestion *congestion, uint32_t in_flight, uint32_t r
                                         .in_flight = in_flight };
 
     congestion_delivered(congestion, in_flight, in_flight);
-    congestion_sample(congestion, &sample, SECOND);
+    congestion_sample(congestion, &sample, 3 * SECOND); /* after settled_path() has run */
 }
 
 static void congestion_count_senders__divides_the_first_window(void **state)

@@ -94,8 +94,8 @@ static unsigned poll_for_run(struct hal *hal)
     return untimed;
 }
 
-/* Reports answer a stream too, but only after several of its datagrams. */
-static void dialogue__does_not_begin_with_a_stream(void **state)
+/* Reports answer a fast stream too, but only after several of its datagrams. */
+static void dialogue__does_not_begin_with_a_fast_stream(void **state)
 {
     (void)state;
     for (unsigned turn = 0; turn < 2 * DIALOGUE_LEAST_TURNS; turn++) {
@@ -268,7 +268,7 @@ static void dialogue__gives_way_to_the_bounces_of_a_peer_that_has_gone(void **st
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        CASE(dialogue__does_not_begin_with_a_stream),
+        CASE(dialogue__does_not_begin_with_a_fast_stream),
         CASE(dialogue__carries_runs_in_turn_with_their_times),
         CASE(dialogue__keeps_notes_only_while_there_are_long_datagrams),
         CASE(dialogue__with_notes_loses_nothing_of_the_runs_that_end_it),

@@ -132,14 +132,16 @@ static bool is_last(const struct flow *flow, const struct send *send)
     return &send->link == chain_last(&flow->queue);
 }
 
-/* All that is queued leaves a third of the window unused, so no report is needed to make room, and
- * one would only hold up the peer's reply.  One now and then keeps the round trip known. */
+/* All that is queued leaves much of the window and of the send queue unused.  So no report is
+ * needed to make room, and where it is a system call it would hold up the peer's reply.  One now
+ * and then keeps the round trip known. */
 static bool has_room_to_spare(struct flow *flow, const struct send *send, uint32_t room)
 {
     const struct flow_conn *conn = flow_conn_of(flow);
     uint32_t needed = MAX(send->first + send->packets - flow->acked, send->packets);
 
-    return conn->sender && is_last(flow, send) &&
+    return conn->sender && flow_hal(flow)->caps.has_costly_sends && is_last(flow, send) &&
+           flow_conn_is_lightly_queued(conn) &&
            3 * needed <= 2 * (flow->sent - flow->acked + room) &&
            flow_conn_now(conn) < lane_of(flow)->timed_at + LONGEST_UNTIMED;
 }

@@ -103,6 +103,11 @@ bool flow_conn_has_room(const struct flow_conn *conn)
             flow_engine_of(conn)->queued_bytes < ENGINE_QUEUE_BYTES);
 }
 
+bool flow_conn_is_lightly_queued(const struct flow_conn *conn)
+{
+    return conn->queued_bytes < CONN_QUEUE_BYTES / 4;
+}
+
 void flow_append(struct flow *flow, struct send *send)
 {
     chain_append(&flow->queue, &send->link);

@@ -75,17 +75,28 @@ void congestion_restart(struct congestion *congestion)
     congestion->eagerness = 4 * LEAST_EAGERNESS;
 }
 
-/* The link is busy, and yet its queue is short, as flows like ours keep it. */
+/* A queue stands without overflowing, as flows like ours keep it. */
 static bool is_calm(const struct congestion *congestion)
 {
+    float full = congestion->overflow.full;
+
     return delay_has_queue(&congestion->delay) &&
-           (float)delay_queued(&congestion->delay) < 0.6F * congestion->overflow.full;
+           (full <= 0 || (float)delay_queued(&congestion->delay) < 0.9F * full);
 }
 
 /* The factor on a sender's growth, by which those that are behind catch up. */
 static float growth_for_lead(const struct congestion *congestion)
 {
     return MAX(MIN(1 + 3 * (1 - congestion->lead.ratio), 1.5F), 0.2F);
+}
+
+/* TCP could not keep a tiny queue standing.  So it is flows like ours that fill it, and only a real
+ * loss is to make us yield again. */
+static void end_needless_yield(struct congestion *congestion)
+{
+    congestion->bounds.is_contested = false;
+    if (queue_depth(congestion) < 1)
+        congestion->overflow.full = 0;
 }
 
 /* It rises quickly to the last capacity, slowly near it, and ever faster beyond.  What was given up
@@ -97,8 +108,9 @@ static void raise_ceiling(struct congestion *congestion, float round_trips)
 
     bounds->age += round_trips;
     bounds->calm_for = is_calm(congestion) ? bounds->calm_for + round_trips : 0;
-    if (bounds->ceiling >= bounds->capacity || bounds->calm_for > CALM_ROUND_TRIPS ||
-        !must_yield(congestion))
+    if (bounds->is_contested && bounds->calm_for > CALM_ROUND_TRIPS)
+        end_needless_yield(congestion);
+    if (bounds->ceiling >= bounds->capacity || !must_yield(congestion))
         bounds->is_contested = false;
     if (!bounds->is_contested)
         step += MAX((bounds->ceiling - bounds->capacity) / 4,
@@ -211,6 +223,14 @@ static void size_cushion(struct congestion *congestion, const struct congestion_
     congestion->delay.cushion = cushion_queue(cushion, sample->mean_rate);
 }
 
+/* The queue is short only because of a drain.  Flows that cannot count each other would all grow
+ * into it, and overflow it. */
+static bool is_refilling(const struct congestion *congestion, uint64_t now)
+{
+    return congestion->senders == 1 && !delay_is_shared(&congestion->delay) &&
+           delay_follows_drain(&congestion->delay, 2, now);
+}
+
 /* Each sample moves the window towards its aim by the part of a round trip that it stands for. */
 void congestion_sample(struct congestion *congestion, const struct congestion_sample *sample,
                        uint64_t now)
@@ -245,7 +265,7 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
     if (is_used)
         learn_from_window(congestion, (float)sample->window, round_trips);
     if (overflow_sample(&congestion->overflow, sample->round_trip - delay_least(delay), round_trips,
-                        delay_follows_drain(delay, now)) &&
+                        delay_follows_drain(delay, 4, now)) &&
         must_yield(congestion))
         congestion_yield(congestion, sample->in_flight);
     congestion->safe_growth = MAX(congestion->safe_growth, growth_within_peak(congestion));
@@ -255,7 +275,7 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
         change *= MIN(growth_for_lead(congestion), 1);
     if (change < 0 && has_queue)
         set_window(congestion, congestion->window + round_trips * change);
-    else if (change > 0 && is_used && !precedes_cut)
+    else if (change > 0 && is_used && !precedes_cut && !is_refilling(congestion, now))
         set_window(congestion,
                    congestion->window + MIN(round_trips * (1 + congestion->eagerness), 1) * change);
     congestion_repace(congestion, now);

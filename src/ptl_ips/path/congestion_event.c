@@ -6,12 +6,14 @@ enum { ROUND_TRIPS_PER_YIELD = 16, WINDOWS_BETWEEN_OVERRUNS = 4 };
 #define YIELD_BETA 0.7F /* what is left for ourselves when others fill the queue: TCP's */
 
 /* TCP's bursts overflow a queue that is tiny for its path, unless the link has much room to spare.
- */
+ * The first yield makes most of that room, since TCP may be too slow to call for a second. */
 static float yield_beta(const struct congestion *congestion)
 {
-    bool is_tiny = 5 * congestion->overflow.full < (float)delay_least(&congestion->delay);
+    float depth = queue_depth(congestion);
 
-    return is_tiny ? 0.6F : YIELD_BETA;
+    if (depth >= 1)
+        return YIELD_BETA;
+    return congestion->event.bounds.is_contested ? 0.6F : YIELD_BETA * (1 + depth) / 2;
 }
 
 /* TCP takes long to use what it is given.  Until then, only a loss in a full queue shows that it

@@ -192,10 +192,10 @@ bool delay_is_draining(struct delay *delay, uint64_t now)
     return now < delay->drain_end;
 }
 
-bool delay_follows_drain(const struct delay *delay, uint64_t now)
+bool delay_follows_drain(const struct delay *delay, unsigned round_trips, uint64_t now)
 {
     return delay->drained >= 2 * DELAY_NOISE &&
-           now < delay->drain_end + 4 * (uint64_t)delay->smoothed;
+           now < delay->drain_end + round_trips * (uint64_t)delay->smoothed;
 }
 
 /* Once the drain is over, a probe would measure the other senders' packets. */

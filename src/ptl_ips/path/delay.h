@@ -78,8 +78,8 @@ bool delay_is_shared(const struct delay *delay);
 /* Begins a drain if one is due, and returns whether one is under way. */
 bool delay_is_draining(struct delay *delay, uint64_t now);
 
-/* Whether the queue may still be short because of a drain. */
-bool delay_follows_drain(const struct delay *delay, uint64_t now);
+/* Whether a drain has emptied a queue in the last @round_trips. */
+bool delay_follows_drain(const struct delay *delay, unsigned round_trips, uint64_t now);
 
 /* Whether the drain is to be measured now, by a probe.  It says so once. */
 bool delay_take_probe(struct delay *delay, uint64_t now);

@@ -27,11 +27,11 @@ static bool is_queue_long(const struct congestion *congestion)
 }
 
 /* Counts the time for which others press on the window.  TCP would show itself by a loss, or in
- * a drain. */
+ * one of two drains. */
 static bool loses_patience(struct congestion *congestion, bool is_pressed, float round_trips)
 {
     float elapsed = round_trips * (float)congestion->delay.smoothed;
-    float patience = MAX((float)SECOND, 16 * (float)delay_least(&congestion->delay));
+    float patience = MAX(0.5F * SECOND, 16 * (float)congestion->delay.smoothed);
     float pressed_for = congestion->pressed_for + (is_pressed ? elapsed : -elapsed / 4);
 
     congestion->pressed_for =
@@ -39,10 +39,10 @@ static bool loses_patience(struct congestion *congestion, bool is_pressed, float
     return congestion->pressed_for > patience;
 }
 
-/* Only TCP should fill the rest.  Else our floors would cause the losses that they take for its.
- * A flow with a small part of the queue never learns its length, and takes its losses for random.
- */
-static bool is_half_full(const struct congestion *congestion)
+/* Only TCP should fill the queue beyond half.  Else our floors would cause the losses that they
+ * take for its.  A flow with a small part of the queue never learns its length, and takes its
+ * losses for random. */
+static bool may_overflow_queue(const struct congestion *congestion)
 {
     const struct overflow *overflow = &congestion->overflow;
 
@@ -67,7 +67,8 @@ void floor_move(struct congestion *congestion, float window, float alone, float 
         *floor -= round_trips * *floor / 8;
     else if (*floor < followed)
         *floor += round_trips * (followed - *floor) / 4;
-    if (is_pressed && !is_needless && *floor < shared && (is_shared || !is_half_full(congestion)))
+    if (is_pressed && !is_needless && *floor < shared &&
+        (is_shared || !may_overflow_queue(congestion)))
         *floor += round_trips * MAX(floor_step(congestion), congestion->to_mean);
 }
 

@@ -43,6 +43,12 @@ static inline float growth_within_peak(const struct congestion *congestion)
     return MIN(MAX(room / 2, LEAST_SAFE_GROWTH), 1);
 }
 
+/* Under 1 for a tiny queue, which holds less than a fifth of the round trip. */
+static inline float queue_depth(const struct congestion *congestion)
+{
+    return 5 * congestion->overflow.full / (float)delay_least(&congestion->delay);
+}
+
 /* Several senders have lost packets while the queue was under a fifth of the round trip.  If that
  * is all it holds, it is full before its delay can bring them back. */
 static inline bool shares_tiny_queue(const struct congestion *congestion)
@@ -75,16 +81,25 @@ static inline bool must_yield(const struct congestion *congestion)
            !overflow_loses_at_random(&congestion->overflow);
 }
 
+/* Flows of separate jobs cannot count each other, so their backlogs shrink if together they
+ * overflow the queue.  Those with the smaller windows meet more of the losses, and mind them less.
+ */
+static inline float backlog_left_by_losses(const struct congestion *congestion)
+{
+    float packets = MIN(congestion->window / congestion->packet, 32);
+
+    return 1 / (1 + (15 + 2 * packets) * congestion->overflow.loss_rate);
+}
+
 /* What each sender keeps in the queue beyond the target.  It is equal for all, which makes their
  * rates equal in the end.  Between a pair that both send, the round trip has two queues.  In an
- * exchange it has four, and each link must stay busy while its flows wait for the others.
- * Flows of separate jobs cannot count each other, so theirs shrink if together they overflow. */
+ * exchange it has four, and each link must stay busy while its flows wait for the others. */
 static inline float own_backlog(const struct congestion *congestion)
 {
     float packets = congestion_is_in_exchange(congestion) ? 28 : congestion->is_two_way ? 8 : 4;
 
     if (congestion->senders == 1)
-        packets /= 1 + 40 * congestion->overflow.loss_rate;
+        packets *= backlog_left_by_losses(congestion);
     return congestion->packet * (0.5F + packets / (float)congestion->senders);
 }
 

@@ -93,15 +93,6 @@ static struct node *add_receiver(struct bed *bed)
     return bed_add(bed, &spec);
 }
 
-/* Flows with no receiver in common cannot count each other, and eight overflow the shortest queues.
- * The losses then fall on them by chance, which takes longer to even out. */
-static double least_evenness(const struct fabric_spec *network, unsigned pairs, uint64_t duration)
-{
-    if (pairs < MOST_FLOWS || network->queue > 64 * KIB || duration > MEASURED)
-        return 0.7;
-    return 0.55;
-}
-
 static void report_shares(const struct point *point, const struct bed *bed, bool are_pairs,
                           const uint64_t *bytes, unsigned flows, uint64_t duration)
 {
@@ -117,11 +108,9 @@ static void report_shares(const struct point *point, const struct bed *bed, bool
         total += mbit;
         text_add(&text, "%s%.1f", i ? "," : "", mbit);
     }
-    double bound = least_evenness(&point->network, are_pairs ? flows : 0, duration);
-
-    report(point, bed, least / greatest >= bound,
-           "%u_%s least/greatest=%.2f (>=%g) total=%.1f each=%s", flows,
-           are_pairs ? "pairs" : "to_one", least / greatest, bound, total, each);
+    report(point, bed, least / greatest >= 0.7,
+           "%u_%s least/greatest=%.2f (>=0.7) total=%.1f each=%s", flows,
+           are_pairs ? "pairs" : "to_one", least / greatest, total, each);
 }
 
 /* With @are_pairs each flow has its own receiver, so no node sees them all. */
@@ -165,4 +154,12 @@ void case_own_flows(const struct point *point)
     share_port(point, MOST_FLOWS, true, MEASURED);
     if (point->is_long)
         share_port(point, MOST_FLOWS, true, 10 * SECOND);
+}
+
+/* Flows with no receiver in common cannot count each other, and together they nearly fill these
+ * queues, or overflow them. */
+void case_separate_jobs(const struct point *point)
+{
+    share_port(point, 4, true, MEASURED);
+    share_port(point, MOST_FLOWS, true, MEASURED);
 }
