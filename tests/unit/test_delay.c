@@ -167,6 +167,19 @@ static void delay_is_shared__while_drains_leave_a_queue(void **state)
     assert_int_equal(delay.base, LEAST + 3 * MILLISECOND);
 }
 
+static void delay_is_shared__takes_two_drains_after_several_that_left_nothing(void **state)
+{
+    struct delay delay = with_queue(QUEUE);
+
+    (void)state;
+    for (unsigned i = 0; i < 3; i++)
+        drain(&delay, 0);
+    drain(&delay, QUEUE);
+    assert_false(delay_is_shared(&delay));
+    drain(&delay, QUEUE / 2);
+    assert_true(delay_is_shared(&delay));
+}
+
 /* The queue was empty before the first drain, and never again. */
 static unsigned drains_to_show_others(enum company company)
 {
@@ -283,6 +296,7 @@ int main(void)
         cmocka_unit_test(delay_take_probe__says_so_once_and_only_within_the_drain),
         cmocka_unit_test(delay_is_shared__not_if_drains_empty_the_queue),
         cmocka_unit_test(delay_is_shared__while_drains_leave_a_queue),
+        cmocka_unit_test(delay_is_shared__takes_two_drains_after_several_that_left_nothing),
         cmocka_unit_test(delay_is_shared__takes_more_drains_in_company),
         cmocka_unit_test(delay_is_shared__not_in_company_if_the_queue_empties_between_drains),
         cmocka_unit_test(delay_is_draining__at_first_though_no_queue_shows),

@@ -40,6 +40,13 @@ static void note_least(struct delay *delay, uint32_t round_trip, uint64_t now)
     delay->lowest = MIN(delay->lowest, round_trip);
 }
 
+/* A host that stalls can spoil one drain.  So where several have found no other traffic, it takes
+ * two to show any. */
+static float most_to_believe(const struct delay *delay)
+{
+    return delay->drains >= 3 && delay->others_part < 0.05F ? 0.2F : 1;
+}
+
 /* In company a drain often fails, as another sender starts a message or ends its pause early.  So
  * any short queue since the last drain speaks against other traffic, and what they can send within
  * the drain's margin does not count.  In an exchange, where the senders meet different queues, it
@@ -53,7 +60,8 @@ static void weigh_others(struct delay *delay, bool may_hide_queue)
 
     if (change < 0 ? (delay->is_measured || has_company) && !may_hide_queue : delay->is_measured)
         delay->others_part +=
-            change / (delay->company == COMPANY_EXCHANGE && change > 0 ? 4.0F : 2.0F);
+            MIN(change / (delay->company == COMPANY_EXCHANGE && change > 0 ? 4.0F : 2.0F),
+                most_to_believe(delay));
     delay->lowest = UINT32_MAX;
 }
 
