@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 enum {
-    MOST_TURNS_TO_CONNECT = 1 << 16,
+    MOST_TURNS_TO_CONNECT = 4096,
     SILENT_PORT = 9, /* the discard service's, which sends nothing */
 };
 
@@ -120,7 +120,8 @@ static bool add_to_turn(struct dialogue *dialogue, struct turn *turn, size_t siz
     if (size > DIALOGUE_SHORT_BYTES) {
         dialogue->needs_notes_for =
             dialogue->is_connected ? DIALOGUE_TURNS_TO_REPAY : dialogue->turns_to_connect / 2;
-        if (turn->has_long || (dialogue->is_connected && !dialogue->has_notes))
+        if (size > DIALOGUE_MOST_BYTES || turn->has_long ||
+            (dialogue->is_connected && !dialogue->has_notes))
             return false;
         turn->has_long = true;
     }

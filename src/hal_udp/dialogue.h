@@ -13,10 +13,11 @@ struct msghdr;
 struct udp;
 
 enum {
-    DIALOGUE_SHORT_BYTES = 256, /* in a datagram: less than a full packet at any MTU */
-    DIALOGUE_MOST_IN_A_ROW = 4, /* of which one may be longer than that */
+    DIALOGUE_SHORT_BYTES = 256,     /* in a datagram: less than a full packet at any MTU */
+    DIALOGUE_MOST_IN_A_ROW = 4,     /* of which one may be longer than that */
+    DIALOGUE_MOST_BYTES = 20 * KIB, /* beside more, a route lookup costs nothing */
     DIALOGUE_LEAST_TURNS = 64,
-    DIALOGUE_TURNS_TO_REPAY = 512,
+    DIALOGUE_TURNS_TO_REPAY = 128,
 };
 
 /* The datagrams that have gone one way since the last that went the other. */

@@ -8,7 +8,7 @@
 /* 100 Mb/s, on which the path holds PIPE bytes. */
 #define PACKET_TIME (80 * MICROSECOND)
 #define ROUND_TRIP (10 * MILLISECOND)
-enum { PIPE = 126 * PACKET, MOST_WINDOW = 64 * MIB };
+enum { PIPE = 126 * PACKET, VAST_WINDOW = 10000 * PACKET, MOST_WINDOW = 64 * MIB };
 
 #define assert_window(congestion, bytes) assert_float_equal((congestion)->window, (bytes), 1)
 #define assert_window_in(congestion, least, most) \
@@ -265,6 +265,46 @@ static void congestion_lost__yields_where_the_queue_cannot_hold_both(void **stat
 
     assert_window_in(&roomy, 0.95 * PIPE, PIPE + 10 * PACKET);
     assert_window_in(&cramped, 0.7 * PIPE, 0.7 * (PIPE + 10 * PACKET));
+}
+
+/* A fast flow loses a packet in a queue of a tenth of the round trip. */
+static struct congestion lost_in_a_tiny_queue(void)
+{
+    struct congestion congestion = settled_path();
+
+    congestion.window = congestion.usual_window = congestion.height = VAST_WINDOW;
+    congestion.overflow.peak = (float)delay_least(&congestion.delay) / 10;
+    congestion_lost(&congestion, 1, VAST_WINDOW);
+    return congestion;
+}
+
+static void report_for(struct congestion *congestion, unsigned round_trips, uint32_t queued)
+{
+    while (round_trips--)
+        report(congestion, (uint32_t)congestion->window, delay_least(&congestion->delay) + queued);
+}
+
+static void congestion_lost__yields_more_in_a_tiny_queue_and_regains_it_by_the_clock(void **state)
+{
+    struct congestion congestion = lost_in_a_tiny_queue();
+
+    (void)state;
+    assert_window_in(&congestion, 0.52 * VAST_WINDOW, 0.53 * VAST_WINDOW);
+    report_for(&congestion, SECOND / ROUND_TRIP, 0);
+    assert_window_in(&congestion, 0.57 * VAST_WINDOW, 0.6 * VAST_WINDOW);
+    report_for(&congestion, 8 * SECOND / ROUND_TRIP, 0);
+    assert_true(congestion.window >= VAST_WINDOW);
+}
+
+static void congestion_delivered__forgets_a_tiny_queue_that_stands_during_a_yield(void **state)
+{
+    struct congestion congestion = lost_in_a_tiny_queue();
+
+    (void)state;
+    report_for(&congestion, 10, 0);
+    assert_true(congestion.bounds.is_contested && congestion.overflow.full > 0);
+    report_for(&congestion, 10, ROUND_TRIP / 30);
+    assert_false(congestion.bounds.is_contested || congestion.overflow.full > 0);
 }
 
 static void congestion_lost__lowers_the_full_queue_only_beside_others(void **state)
@@ -614,6 +654,8 @@ int main(void)
         cmocka_unit_test(congestion_sample__shortens_the_queue_once_others_have_left),
         cmocka_unit_test(congestion_sample__keeps_the_queue_of_a_slow_link_short),
         cmocka_unit_test(congestion_lost__yields_where_the_queue_cannot_hold_both),
+        cmocka_unit_test(congestion_lost__yields_more_in_a_tiny_queue_and_regains_it_by_the_clock),
+        cmocka_unit_test(congestion_delivered__forgets_a_tiny_queue_that_stands_during_a_yield),
         cmocka_unit_test(congestion_lost__lowers_the_full_queue_only_beside_others),
         cmocka_unit_test(congestion_lost__a_light_loss_costs_next_to_nothing),
         cmocka_unit_test(congestion_lost__a_heavy_loss_leaves_four_fifths_of_what_arrived),

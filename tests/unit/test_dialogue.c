@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-enum { SMALL = 8, LARGE = 1000, RUN_PACKETS = 20, FRAGMENT = 1024 };
+enum { SMALL = 8, LARGE = 1000, RUN_PACKETS = 16, FRAGMENT = 1024 };
 
 static struct hal *ours, *theirs;
 

@@ -346,7 +346,7 @@ void sends_reap(struct flow_engine *engine, bool regardless);
 /* Whether the connection's sends take so little memory that more may be queued. */
 bool flow_conn_has_room(const struct flow_conn *conn);
 
-/* Whether they take so little that there will be room for a round trip yet. */
+/* Whether they take under a quarter of what they may. */
 bool flow_conn_is_lightly_queued(const struct flow_conn *conn);
 
 static inline void send_note_dma(struct send *send, unsigned rail, uint64_t number)

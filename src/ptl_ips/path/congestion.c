@@ -5,6 +5,7 @@ enum { MOST_WINDOW = 64 * MIB, SHORT_ROUND = 256 * KIB };
 enum { CALM_ROUND_TRIPS = 4, FIRST_WINDOWS_IN_START = 16 };
 
 #define LEAST_EAGERNESS (1.0F / 128)
+#define LONGEST_YIELD (16.0F * SECOND)
 #define TIME_TO_LOSE_LEAD (200.0F * MILLISECOND)
 
 void congestion_init(struct congestion *congestion, uint32_t packet, uint32_t first_window)
@@ -90,7 +91,7 @@ static float growth_for_lead(const struct congestion *congestion)
     return MAX(MIN(1 + 3 * (1 - congestion->lead.ratio), 1.5F), 0.2F);
 }
 
-/* TCP could not keep a tiny queue standing.  So it is flows like ours that fill it, and only a real
+/* TCP seldom keeps a tiny queue standing.  So flows like ours are taken to fill it, and only a real
  * loss is to make us yield again. */
 static void end_needless_yield(struct congestion *congestion)
 {
@@ -100,7 +101,8 @@ static void end_needless_yield(struct congestion *congestion)
 }
 
 /* It rises quickly to the last capacity, slowly near it, and ever faster beyond.  What was given up
- * to others comes back only as TCP would take it, unless they keep the link calm. */
+ * to others comes back only as TCP would take it, unless they keep the link calm: by the round
+ * trip, or for a large window by the clock, as CUBIC does. */
 static void raise_ceiling(struct congestion *congestion, float round_trips)
 {
     struct congestion_bounds *bounds = &congestion->bounds;
@@ -116,6 +118,8 @@ static void raise_ceiling(struct congestion *congestion, float round_trips)
         step += MAX((bounds->ceiling - bounds->capacity) / 4,
                     (bounds->capacity - bounds->ceiling) / 8) +
                 bounds->ceiling * LEAST_EAGERNESS;
+    else
+        step = MAX(step, bounds->capacity * (float)congestion->delay.smoothed / LONGEST_YIELD);
     step *= growth_for_lead(congestion);
     bounds->ceiling = MIN(bounds->ceiling + round_trips * step, congestion->limit);
 }

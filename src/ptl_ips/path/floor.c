@@ -27,7 +27,7 @@ static bool is_queue_long(const struct congestion *congestion)
 }
 
 /* Counts the time for which others press on the window.  TCP would show itself by a loss, or in
- * one of two drains. */
+ * the drains. */
 static bool loses_patience(struct congestion *congestion, bool is_pressed, float round_trips)
 {
     float elapsed = round_trips * (float)congestion->delay.smoothed;
