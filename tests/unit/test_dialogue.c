@@ -114,6 +114,7 @@ static void dialogue__does_not_begin_with_a_fast_stream(void **state)
 static void dialogue__carries_runs_in_turn_with_their_times(void **state)
 {
     (void)state;
+    need_option(SOL_SOCKET, SO_TIMESTAMPNS);
     take_turns(ours, theirs, 2 * DIALOGUE_LEAST_TURNS, LARGE);
     for (unsigned turn = 0; turn < 2 * DIALOGUE_TURNS_TO_REPAY; turn++) {
         send_run(ours, theirs);
@@ -138,6 +139,7 @@ static void dialogue__with_notes_loses_nothing_of_the_runs_that_end_it(void **st
     enum { RUNS = 3 };
 
     (void)state;
+    need_option(SOL_SOCKET, SO_TIMESTAMPNS);
     take_turns(ours, theirs, 2 * DIALOGUE_LEAST_TURNS, LARGE);
     assert_true(dialogue_of(ours)->is_connected);
     for (unsigned run = 0; run < RUNS; run++)

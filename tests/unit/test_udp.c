@@ -212,17 +212,6 @@ static void set_ip_option(int fd, int name, int value)
     assert_int_equal(setsockopt(fd, IPPROTO_IP, name, &value, sizeof(value)), 0);
 }
 
-/* QEMU's user mode lacks some, and the device does without them there. */
-static void need_option(int level, int name)
-{
-    int fd = socket(AF_INET, SOCK_DGRAM, 0), on = 1;
-    int result = setsockopt(fd, level, name, &on, sizeof(on));
-
-    close(fd);
-    if (result)
-        skip();
-}
-
 /* Of the next datagram on a plain socket that has IP_RECVTOS; or -1. */
 static int next_tos(int fd)
 {

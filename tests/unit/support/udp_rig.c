@@ -145,3 +145,13 @@ void open_both_families(const char *list, bool offload, struct hal *rails[HAL_MA
     assert_int_equal(count, 2);
     assert_int_equal(rails[0]->addresses->port, rails[1]->addresses->port);
 }
+
+void need_option(int level, int name)
+{
+    int fd = socket(AF_INET, SOCK_DGRAM, 0), on = 1;
+    int result = setsockopt(fd, level, name, &on, sizeof(on));
+
+    close(fd);
+    if (result)
+        skip();
+}

@@ -24,6 +24,9 @@ struct sockaddr_in loopback_address(uint16_t port);
 /* A plain socket on @port, which is set if it was 0; or -1. */
 int hold_port(uint16_t *port);
 
+/* QEMU's user mode lacks some, and the device does without them there. */
+void need_option(int level, int name);
+
 struct hal_header header_for(uint32_t psn, bool wants_ack, uint32_t offset);
 void send_packet(struct hal *from, uint64_t locator, uint32_t psn, uint32_t length);
 
