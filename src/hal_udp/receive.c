@@ -219,14 +219,20 @@ static void parse_packet(struct hal_packet *packet, const uint8_t *start, uint32
     bool is_short = size >= sizeof(struct hal_short_header) &&
                     start[offsetof(struct hal_header, opcode)] == HAL_OPCODE_MORE;
     uint32_t header_size = is_short ? sizeof(struct hal_short_header) : sizeof(struct hal_header);
-    bool is_whole = size >= header_size;
 
+    if (unlikely(size < header_size)) {
+        packet->header = whole;
+        packet->payload = start;
+        packet->length = 0;
+        packet->status = HAL_DAMAGED;
+        return;
+    }
     if (is_short)
         header_expand(whole, (const void *)start);
-    packet->header = is_short || !is_whole ? whole : (const void *)start;
-    packet->payload = is_whole ? start + header_size : start;
-    packet->length = is_whole ? size - header_size : 0;
-    packet->status = is_whole ? HAL_RECEIVED : HAL_DAMAGED;
+    packet->header = is_short ? whole : (const void *)start;
+    packet->payload = start + header_size;
+    packet->length = size - header_size;
+    packet->status = HAL_RECEIVED;
 }
 
 static unsigned next_packet(struct udp *udp, struct hal_packet *packets, unsigned max)

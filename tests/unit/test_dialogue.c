@@ -102,6 +102,7 @@ static void dialogue__does_not_begin_with_a_fast_stream(void **state)
         pass(ours, theirs, turn, LARGE);
         pass(ours, theirs, turn, LARGE);
         pass(theirs, ours, turn, SMALL);
+        assert_true(dialogue_of(ours)->fd < 0 && dialogue_of(theirs)->fd < 0);
     }
     for (unsigned psn = 0; psn < 2 * DIALOGUE_LEAST_TURNS; psn++)
         pass(ours, theirs, psn, SMALL);

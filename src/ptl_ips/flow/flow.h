@@ -379,6 +379,11 @@ static inline uint32_t send_offset(const struct send *send, uint32_t psn)
     return packets ? MIN(packets * (send->fragment + send->gain) - send->gain, send->length) : 0;
 }
 
+static inline bool send_is_last(const struct flow *flow, const struct send *send)
+{
+    return &send->link == chain_last(&flow->queue);
+}
+
 static inline struct send *send_at(struct list *link)
 {
     return container_of(link, struct send, link);

@@ -127,11 +127,6 @@ static uint32_t ack_interval(struct flow *flow)
     return MIN(most, congestion_report_interval(flow_congestion(flow)) / flow->fragment);
 }
 
-static bool is_last(const struct flow *flow, const struct send *send)
-{
-    return &send->link == chain_last(&flow->queue);
-}
-
 /* All that is queued leaves much of the window and of the send queue unused.  So no report is
  * needed to make room, and where it is a system call it would hold up the peer's reply.  One now
  * and then keeps the round trip known. */
@@ -140,7 +135,7 @@ static bool has_room_to_spare(struct flow *flow, const struct send *send, uint32
     const struct flow_conn *conn = flow_conn_of(flow);
     uint32_t needed = MAX(send->first + send->packets - flow->acked, send->packets);
 
-    return conn->sender && flow_hal(flow)->caps.has_costly_sends && is_last(flow, send) &&
+    return conn->sender && flow_hal(flow)->caps.has_costly_sends && send_is_last(flow, send) &&
            flow_conn_is_lightly_queued(conn) &&
            3 * needed <= 2 * (flow->sent - flow->acked + room) &&
            flow_conn_now(conn) < lane_of(flow)->timed_at + LONGEST_UNTIMED;
@@ -156,7 +151,7 @@ static bool needs_ack(struct flow *flow, const struct send *send, uint32_t count
     bool awaits_report = unasked < flow->sent - flow->acked && !flow->lost && flow->index;
 
     if ((count == room && !awaits_report) || (send->owner && ends_send) ||
-        (!flow_conn_has_room(flow_conn_of(flow)) && is_last(flow, send)))
+        (!flow_conn_has_room(flow_conn_of(flow)) && send_is_last(flow, send)))
         return true;
     if (is_lone(flow, send))
         return unasked + count >= MIN(flow_conn_of(flow)->credits / 4U, SHORT_LONE_PACKETS);
@@ -241,7 +236,7 @@ static bool transmit_some(struct flow *flow, struct send *send, struct room room
         sender_note_sent(flow, send_wire_bytes(send, flow->sent - taken, taken),
                          wants_ack && is_timed);
     if (taken == left)
-        flow->unsent = is_last(flow, send) ? NULL : send_at(send->link.next);
+        flow->unsent = send_is_last(flow, send) ? NULL : send_at(send->link.next);
     return true;
 }
 
@@ -250,7 +245,7 @@ NOINLINE bool flow_transmit(struct flow *flow, bool keep_last_open)
     struct send *send;
 
     while ((send = flow->unsent)) {
-        if (keep_last_open && !send->packets && is_last(flow, send))
+        if (keep_last_open && !send->packets && send_is_last(flow, send))
             break;
         struct room room = room_for(flow, send);
 

@@ -91,7 +91,7 @@ bool xfer_try_send(struct xfer_conn *conn, struct envelope envelope, const void 
     if (joins_run) {
         struct flow *flow = &conn->flow.flows[0];
 
-        if (&flow->unsent->link != chain_last(&flow->queue))
+        if (!send_is_last(flow, flow->unsent))
             flow_transmit(flow, true);
         xfer_engine_of(conn)->host->deferred = true;
         return true;
