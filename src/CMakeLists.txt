@@ -84,7 +84,7 @@ add_layer(ptl_shm USES ptl
 add_layer(ptl_ips/path USES crypto hal
   SOURCES backlog.c checksum.c congestion.c congestion_event.c cushion.c delay.c faults.c
     filter.c floor.c lead.c overflow.c pacing.c rails.c replay.c round_trip.c seal.c
-    seal_filter.c)
+    seal_filter.c share.c standing.c train.c)
 add_layer(ptl_ips/flow USES ptl_ips_path
   SOURCES budget.c census.c flow.c pieces.c receive.c reorder.c repair.c rnr.c send.c send_queue.c
     sender.c)

@@ -42,7 +42,7 @@ add_unit_test(shm_crowd LAYERS ptl_shm mq ptl SOURCES support/shm_rig.c)
 
 # Congestion control is pure, and needs nothing else of its layer.
 set(congestion_sources congestion.c congestion_event.c cushion.c delay.c floor.c lead.c
-  overflow.c pacing.c)
+  overflow.c pacing.c share.c standing.c train.c)
 list(TRANSFORM congestion_sources PREPEND ${PROJECT_SOURCE_DIR}/src/ptl_ips/path/)
 foreach(name congestion cushion pacing delay overflow lead)
   add_unit_test(${name} SOURCES ${congestion_sources} support/bottleneck.c)

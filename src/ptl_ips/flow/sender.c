@@ -251,6 +251,8 @@ void sender_note_sent(struct flow *flow, uint32_t bytes, bool is_timed)
     struct flow_conn *conn = flow_conn_of(flow);
     struct sender *sender = conn->sender;
     struct flow_sender *state = flow_sender_of(flow);
+    struct congestion *congestion = flow_congestion(flow);
+    bool is_of_train = congestion_is_in_train(congestion);
 
     if (!sender_in_flight(flow))
         sender->heard_at = flow_conn_now(conn);
@@ -258,8 +260,8 @@ void sender_note_sent(struct flow *flow, uint32_t bytes, bool is_timed)
     if (serial_before(state->granted, flow->sent))
         state->granted = flow->sent;
     sender->used_at = flow_conn_now(conn);
-    congestion_sent(flow_congestion(flow), bytes, flow_conn_now(conn));
-    if (is_timed && is_time_to_time(flow))
+    congestion_sent(congestion, bytes, flow_conn_now(conn));
+    if (is_timed && (is_of_train ? !congestion_is_in_train(congestion) : is_time_to_time(flow)))
         time_packet(flow, flow->sent - 1, false);
 }
 

@@ -155,7 +155,16 @@ static float step_to_mean(const struct congestion *congestion, float mean_rate)
                      MIN(round_trip / TIME_TO_LOSE_LEAD, 0.25F);
     float most = congestion->window / 8 + congestion->packet / 2;
 
-    return congestion->senders > 1 && mean_rate > 0 ? MAX(MIN(step, most), -most) : 0;
+    return mean_rate > 0 ? MAX(MIN(step, most), -most) : 0;
+}
+
+/* No receiver reports their mean, but the queue shows it, unless that is another's. */
+static float step_to_other_jobs(const struct congestion *congestion)
+{
+    if (delay_is_shared(&congestion->delay))
+        return 0;
+    return standing_step(&congestion->standing, &congestion->delay, congestion->window,
+                         own_backlog(congestion));
 }
 
 /* Senders to one receiver seldom see an empty path, and each errs by its own amount on the least
@@ -259,7 +268,9 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
     congestion->sampled_at = congestion->delivered;
     size_cushion(congestion, sample);
     congestion->on_wire += (on_wire - congestion->on_wire) / 4;
-    congestion->to_mean = step_to_mean(congestion, sample->mean_rate);
+    standing_sample(&congestion->standing, delay, round_trips, now);
+    congestion->to_mean = congestion->senders > 1 ? step_to_mean(congestion, sample->mean_rate)
+                                                  : step_to_other_jobs(congestion);
     congestion->usual_window += round_trips * (congestion->window - congestion->usual_window) / 3;
     congestion->height = MAX(congestion->height, congestion->window);
     bool has_queue = delay_has_queue(delay) && !congestion_is_in_first_window(congestion);
@@ -270,8 +281,9 @@ void congestion_sample(struct congestion *congestion, const struct congestion_sa
         learn_from_window(congestion, (float)sample->window, round_trips);
     if (overflow_sample(&congestion->overflow, sample->round_trip - delay_least(delay), round_trips,
                         delay_follows_drain(delay, 4, now)) &&
-        must_yield(congestion))
+        yields_to_overflow(congestion))
         congestion_yield(congestion, sample->in_flight);
+    share_sample(congestion, sample, round_trips, now);
     congestion->safe_growth = MAX(congestion->safe_growth, growth_within_peak(congestion));
     float change = choose_aim(congestion, sample, is_used ? round_trips : 0) - congestion->window;
 

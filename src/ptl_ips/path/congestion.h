@@ -12,6 +12,8 @@
 #include "ptl_ips/path/delay.h"
 #include "ptl_ips/path/lead.h"
 #include "ptl_ips/path/overflow.h"
+#include "ptl_ips/path/standing.h"
+#include "ptl_ips/path/train.h"
 
 /* Sizes are in bytes on the wire. */
 struct congestion_bounds {
@@ -36,6 +38,18 @@ struct congestion_event {
     float window, full_queue, safe_growth;
     struct congestion_bounds bounds;
     struct cushion cushion;
+};
+
+/* What share.c knows of a link with a tiny queue.  Sizes are windows, in bytes. */
+struct share {
+    float link;    /* all of it; 0 if it has not been measured lately */
+    float carried; /* ours, before the yield that had it measured */
+    float lasting_window;
+    float held_part;     /* of the link, that we keep while we give way */
+    float held_window;   /* that part, or 0 if we do not */
+    bool has_met_others; /* since we last gave way */
+    uint64_t measured_at, held_until;
+    struct train train;
 };
 
 struct congestion {
@@ -67,6 +81,8 @@ struct congestion {
     struct overflow overflow;
     struct lead lead;
     struct cushion cushion;
+    struct standing standing;
+    struct share share;
 };
 
 /* What it has lately delivered, in bytes for each nanosecond. */
@@ -121,6 +137,12 @@ struct congestion_room congestion_room(struct congestion *congestion, uint32_t i
                                        uint64_t now);
 
 void congestion_sent(struct congestion *congestion, uint32_t bytes, uint64_t now);
+
+/* It has room for a packet train, of which only the last packet is to be timed. */
+static inline bool congestion_is_in_train(const struct congestion *congestion)
+{
+    return train_is_leaving(&congestion->share.train);
+}
 
 /* After how many bytes the sender should ask for a report. */
 uint32_t congestion_report_interval(const struct congestion *congestion);

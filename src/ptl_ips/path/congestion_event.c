@@ -74,10 +74,13 @@ static void set_ceiling(struct congestion *congestion, float capacity, bool is_c
     bounds->capacity = capacity;
     bounds->age = bounds->calm_for = 0;
     bounds->is_contested = is_contested;
+    congestion->standing.round_trips = 0;
     bounds->ceiling =
         MAX((is_contested ? yield_beta(congestion) : BETA) * capacity, least_window(congestion));
     set_window(congestion, congestion->window);
     bounds->floor = MIN(bounds->floor, congestion->window);
+    if (is_contested)
+        share_note_yield(congestion);
 }
 
 /* The window was not of the delay's choosing, so its losses say nothing of those that are. */
@@ -115,37 +118,61 @@ static bool must_give_way(const struct congestion *congestion, enum loss_cause c
                                           !overflow_loses_at_random(&congestion->overflow));
 }
 
-void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_flight)
+/* Separate jobs then take long to make up for a cut that has fallen on one of them. */
+static bool is_slow_to_even(const struct congestion *congestion)
+{
+    return congestion->senders == 1 &&
+           5 * (uint64_t)delay_queued(&congestion->delay) < delay_least(&congestion->delay);
+}
+
+/* Where TCP hardly shows but by such losses, we cannot wait for a heavy one to correct the noted
+ * length of the queue. */
+static enum loss_cause judge_loss(struct congestion *congestion, uint32_t count)
 {
     const struct delay *delay = &congestion->delay;
+    struct overflow *overflow = &congestion->overflow;
+    float margin = (float)(delay_target(delay) - delay_least(delay));
+    float own_queue =
+        margin + 2 * own_backlog(congestion) / congestion->event.window * (float)delay->smoothed;
+
+    if (delay_is_shared(delay))
+        overflow_lost_beside_others(overflow, own_queue);
+    else if (queue_depth(congestion) < 1 && must_yield(congestion))
+        overflow_forget_stall(overflow, own_queue);
+    enum loss_cause cause = overflow_lost(overflow, count, delay_has_queue(delay), own_queue);
+
+    if (fills_link(congestion) || (cause != LOSS_AT_RANDOM && overflow->peak > margin)) {
+        congestion->safe_growth = growth_within_peak(congestion);
+        congestion->eagerness = MIN(congestion->eagerness, most_eagerness(congestion));
+    }
+    if (cause == LOSS_HEAVY && is_slow_to_even(congestion) &&
+        overflow_may_be_chance(overflow, count))
+        return LOSS_AT_RANDOM;
+    return cause;
+}
+
+void congestion_lost(struct congestion *congestion, uint32_t count, uint32_t in_flight)
+{
     enum loss_cause cause = count > 1 ? LOSS_HEAVY : LOSS_AT_RANDOM;
+    bool may_be_of_train =
+        train_is_wanted(&congestion->share.train) && congestion->delivered >= congestion->event.end;
 
     if (is_after_outage(congestion))
         return;
     join_event(congestion, in_flight);
     congestion->event.lost += (float)count * congestion->packet;
-    if (congestion_has_round_trip(congestion) && !was_window_a_guess(congestion)) {
-        float margin = (float)(delay_target(delay) - delay_least(delay));
-        float own_queue = margin + 2 * own_backlog(congestion) / congestion->event.window *
-                                       (float)delay->smoothed;
-
-        if (delay_is_shared(delay))
-            overflow_lost_beside_others(&congestion->overflow, own_queue);
-        cause = overflow_lost(&congestion->overflow, count, delay_has_queue(delay), own_queue);
-        if (fills_link(congestion) ||
-            (cause != LOSS_AT_RANDOM && congestion->overflow.peak > margin)) {
-            congestion->safe_growth = growth_within_peak(congestion);
-            congestion->eagerness = MIN(congestion->eagerness, most_eagerness(congestion));
-        }
-    }
+    if (congestion_has_round_trip(congestion) && !was_window_a_guess(congestion))
+        cause = judge_loss(congestion, count);
     bool is_sign_of_others = cause != LOSS_AT_RANDOM ||
                              (congestion->bounds.is_contested && !has_just_yielded(congestion));
 
     if (is_sign_of_others && congestion->event.was_at_height && congestion->overflow.full > 0 &&
-        must_yield(congestion))
+        yields_to_overflow(congestion))
         set_ceiling(congestion, congestion->event.window, true);
     else if (cause == LOSS_HEAVY || must_give_way(congestion, cause))
         cut_to_capacity(congestion);
+    if (may_be_of_train)
+        train_cancel(&congestion->share.train);
 }
 
 void congestion_undo(struct congestion *congestion)
@@ -153,8 +180,8 @@ void congestion_undo(struct congestion *congestion)
     if (!congestion->event.may_undo)
         return;
     congestion->event.may_undo = false;
-    congestion->window = MAX(congestion->window, congestion->event.window);
     congestion->bounds = congestion->event.bounds;
+    set_window(congestion, MAX(congestion->window, congestion->event.window));
     congestion->cushion = congestion->event.cushion;
     congestion->overflow.full = congestion->event.full_queue;
     congestion->safe_growth = congestion->event.safe_growth;

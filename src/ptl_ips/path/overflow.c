@@ -4,11 +4,13 @@ enum {
     PACKETS_IN_LOSS_RATE = 256,
     PACKETS_IN_LIGHT_RATE = 1024,
     LONGEST_LIGHT_RUN = 2,
+    LONGEST_CHANCE_RUN = 6,
     MOST_UNCONFIRMED = 4,
 };
 
 #define NEARLY_FULL 0.7F
 #define HEAVY_RATE 0.04F
+#define MOST_CHANCE_RATE 0.08F
 #define HEAVY_RATE_WITHOUT_QUEUE 0.2F
 
 /* No loss counts as light while the queue is nearly full, though a lossy path is as lossy then.  So
@@ -48,6 +50,18 @@ bool overflow_sample(struct overflow *overflow, uint32_t queued, float round_tri
     return true;
 }
 
+void overflow_forget_stall(struct overflow *overflow, float own_queue)
+{
+    if (overflow->peak > own_queue && overflow->peak < NEARLY_FULL * overflow->full)
+        overflow->full = overflow->peak;
+}
+
+bool overflow_may_be_chance(const struct overflow *overflow, uint32_t count)
+{
+    return overflow_loses_at_random(overflow) && count <= LONGEST_CHANCE_RUN &&
+           overflow->loss_rate <= MOST_CHANCE_RATE;
+}
+
 enum loss_cause overflow_lost(struct overflow *overflow, uint32_t count, bool has_queue,
                               float own_queue)
 {
@@ -55,9 +69,8 @@ enum loss_cause overflow_lost(struct overflow *overflow, uint32_t count, bool ha
     bool is_heavy = count > LONGEST_LIGHT_RUN ||
                     overflow->loss_rate > (has_queue ? HEAVY_RATE : HEAVY_RATE_WITHOUT_QUEUE);
 
-    /* This is an overflow for certain, so a far longer `full` came of a host that stalled. */
-    if (is_heavy && overflow->peak > own_queue && overflow->peak < NEARLY_FULL * overflow->full)
-        overflow->full = overflow->peak;
+    if (is_heavy)
+        overflow_forget_stall(overflow, own_queue);
     bool is_full = overflow->peak > MAX(own_queue, NEARLY_FULL * overflow->full);
 
     if (is_full) {

@@ -37,6 +37,12 @@ enum loss_cause overflow_lost(struct overflow *overflow, uint32_t count, bool ha
  * flow that is alone, whose random losses would bring it down to the hosts' noise. */
 void overflow_lost_beside_others(struct overflow *overflow, float own_queue);
 
+/* A loss is taken for an overflow, so a far longer `full` came of a host that stalled. */
+void overflow_forget_stall(struct overflow *overflow, float own_queue);
+
+/* Where light losses are common, some bunch up so that they seem heavy. */
+bool overflow_may_be_chance(const struct overflow *overflow, uint32_t count);
+
 /* The window has been cut for the losses so far. */
 void overflow_answered(struct overflow *overflow);
 

@@ -107,8 +107,15 @@ struct congestion_room congestion_room(struct congestion *congestion, uint32_t i
         whole_packets(congestion, in_flight ? free : MAX(free, congestion->packet)), 0, 0
     };
 
-    if (delay_is_draining(delay, now))
+    if (delay_is_draining(delay, now)) {
         room.wait = MAX(MIN(delay->drain_end, delay->probe_due), now) - now;
+        return room;
+    }
+    if (unlikely(congestion->bounds.is_contested) && room.window)
+        train_release(&congestion->share.train, delay->smoothed, now);
+    if (congestion_is_in_train(congestion))
+        room.window = room.paced =
+            whole_packets(congestion, congestion->share.train.unsent + congestion->packet);
     else if (congestion_has_round_trip(congestion))
         apply_pacing(congestion, &room, now);
     else
@@ -125,6 +132,7 @@ void congestion_sent(struct congestion *congestion, uint32_t bytes, uint64_t now
 
     congestion->paced_until =
         MAX(congestion->paced_until, start + (uint64_t)((float)bytes / pacing_rate(congestion)));
+    train_sent(&congestion->share.train, bytes, now);
 }
 
 void congestion_repace(struct congestion *congestion, uint64_t now)
@@ -137,6 +145,8 @@ void congestion_repace(struct congestion *congestion, uint64_t now)
  * an exchange the windows are small, and the data that comes back acknowledges ours. */
 uint32_t congestion_report_interval(const struct congestion *congestion)
 {
+    if (congestion_is_in_train(congestion))
+        return 0;
     float bytes = congestion->window / 6;
     float least = congestion_is_in_exchange(congestion)
                       ? MIN(congestion->window * 2 / 3, 8 * congestion->packet)

@@ -15,6 +15,8 @@ static inline float least_window(const struct congestion *congestion)
 
 static inline void set_window(struct congestion *congestion, float window)
 {
+    if (congestion->share.held_window > 0)
+        window = MIN(window, congestion->share.held_window);
     congestion->window = MAX(MIN(window, congestion->bounds.ceiling), least_window(congestion));
 }
 
@@ -81,14 +83,20 @@ static inline bool must_yield(const struct congestion *congestion)
            !overflow_loses_at_random(&congestion->overflow);
 }
 
+/* Once the link has been measured, our share of it decides instead. */
+static inline bool yields_to_overflow(const struct congestion *congestion)
+{
+    return must_yield(congestion) && congestion->share.link <= 0;
+}
+
 /* Flows of separate jobs cannot count each other, so their backlogs shrink if together they
  * overflow the queue.  Those with the smaller windows meet more of the losses, and mind them less.
  */
 static inline float backlog_left_by_losses(const struct congestion *congestion)
 {
-    float packets = MIN(congestion->window / congestion->packet, 32);
+    float packets = MIN(congestion->window / congestion->packet, 36);
 
-    return 1 / (1 + (15 + 2 * packets) * congestion->overflow.loss_rate);
+    return 1 / (1 + (8 + 2 * packets) * congestion->overflow.loss_rate);
 }
 
 /* What each sender keeps in the queue beyond the target.  It is equal for all, which makes their
@@ -127,6 +135,12 @@ void floor_move(struct congestion *congestion, float window, float alone, float 
 
 /* After a drain has been judged. */
 void floor_reckon_due(struct congestion *congestion);
+
+/* share.c.  The event is a yield. */
+void share_note_yield(struct congestion *congestion);
+
+void share_sample(struct congestion *congestion, const struct congestion_sample *sample,
+                  float round_trips, uint64_t now);
 
 /* The pace has changed, and the next packet need not wait out the old one. */
 void congestion_repace(struct congestion *congestion, uint64_t now);
