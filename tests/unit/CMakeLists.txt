@@ -44,7 +44,7 @@ add_unit_test(shm_crowd LAYERS ptl_shm mq ptl SOURCES support/shm_rig.c)
 set(congestion_sources congestion.c congestion_event.c cushion.c delay.c floor.c lead.c
   overflow.c pacing.c share.c standing.c train.c)
 list(TRANSFORM congestion_sources PREPEND ${PROJECT_SOURCE_DIR}/src/ptl_ips/path/)
-foreach(name congestion cushion pacing delay overflow lead)
+foreach(name congestion cushion pacing delay overflow lead share standing train)
   add_unit_test(${name} SOURCES ${congestion_sources} support/bottleneck.c)
   target_include_directories(unit-${name}-cases PRIVATE
     $<TARGET_PROPERTY:ptl_ips_path,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -133,6 +133,19 @@ static void overflow_lost__measures_the_queue_anew_at_a_heavy_loss(void **state)
     assert_int_equal(overflow_lost(&overflow, 1, false, OWN_QUEUE), LOSS_BY_OTHERS);
 }
 
+static void overflow_may_be_chance__only_among_light_losses_and_within_bounds(void **state)
+{
+    struct overflow overflow = { 0 };
+
+    (void)state;
+    assert_false(overflow_may_be_chance(&overflow, 3));
+    assert_int_equal(lose_singly(&overflow, 30, 50, true), 0);
+    assert_true(overflow_may_be_chance(&overflow, 6));
+    assert_false(overflow_may_be_chance(&overflow, 7));
+    lose_singly(&overflow, 30, 2, true);
+    assert_false(overflow_may_be_chance(&overflow, 1));
+}
+
 static void overflow_sample__reports_each_return_to_full_once(void **state)
 {
     struct overflow overflow = overflowed();
@@ -176,6 +189,7 @@ int main(void)
         cmocka_unit_test(overflow_loses_at_random__follows_the_rate_of_light_losses),
         cmocka_unit_test(overflow_loses_at_random__outlasts_a_while_in_a_full_queue),
         cmocka_unit_test(overflow_lost__measures_the_queue_anew_at_a_heavy_loss),
+        cmocka_unit_test(overflow_may_be_chance__only_among_light_losses_and_within_bounds),
         cmocka_unit_test(overflow_sample__reports_each_return_to_full_once),
         cmocka_unit_test(overflow_sample__ignores_the_return_after_a_drain),
         cmocka_unit_test(overflow_sample__forgets_a_length_that_no_loss_confirms),

@@ -45,9 +45,11 @@ struct share {
     float link;    /* all of it; 0 if it has not been measured lately */
     float carried; /* ours, before the yield that had it measured */
     float lasting_window;
-    float held_part;     /* of the link, that we keep while we give way */
-    float held_window;   /* that part, or 0 if we do not */
-    bool has_met_others; /* since we last gave way */
+    float held_part;       /* of the link, that we keep while we give way */
+    float held_window;     /* that part, or 0 if we do not */
+    bool has_met_others;   /* since we last gave way */
+    float outpaced_within; /* round trips, in which TCP could not take what we yielded */
+    float spared_for;      /* nanoseconds, in which overflows cause no yield */
     uint64_t measured_at, held_until;
     struct train train;
 };

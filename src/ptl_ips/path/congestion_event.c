@@ -69,6 +69,7 @@ static void join_event(struct congestion *congestion, uint32_t in_flight)
 static void set_ceiling(struct congestion *congestion, float capacity, bool is_contested)
 {
     struct congestion_bounds *bounds = &congestion->bounds;
+    bool has_yielded = congestion->event.has_set_ceiling && bounds->is_contested;
 
     congestion->event.has_set_ceiling = true;
     bounds->capacity = capacity;
@@ -79,7 +80,7 @@ static void set_ceiling(struct congestion *congestion, float capacity, bool is_c
         MAX((is_contested ? yield_beta(congestion) : BETA) * capacity, least_window(congestion));
     set_window(congestion, congestion->window);
     bounds->floor = MIN(bounds->floor, congestion->window);
-    if (is_contested)
+    if (is_contested && !has_yielded)
         share_note_yield(congestion);
 }
 
@@ -125,8 +126,8 @@ static bool is_slow_to_even(const struct congestion *congestion)
            5 * (uint64_t)delay_queued(&congestion->delay) < delay_least(&congestion->delay);
 }
 
-/* Where TCP hardly shows but by such losses, we cannot wait for a heavy one to correct the noted
- * length of the queue. */
+/* A lone flow's random losses would bring the noted length of the queue down to the hosts' noise.
+ * In a tiny queue that is risked, since too long a one would hide TCP's few signs. */
 static enum loss_cause judge_loss(struct congestion *congestion, uint32_t count)
 {
     const struct delay *delay = &congestion->delay;
@@ -221,6 +222,7 @@ void congestion_timed_out(struct congestion *congestion, uint32_t in_flight)
     congestion->window = MIN(congestion->window, 2 * congestion->packet);
     congestion->due = 0;
     congestion->eagerness = most_eagerness(congestion);
+    train_cancel(&congestion->share.train);
 }
 
 void congestion_yield(struct congestion *congestion, uint32_t in_flight)

@@ -33,8 +33,8 @@ bool overflow_sample(struct overflow *overflow, uint32_t queued, float round_tri
 enum loss_cause overflow_lost(struct overflow *overflow, uint32_t count, bool has_queue,
                               float own_queue);
 
-/* Brings `full` down towards the peak, since a host that stalled may have added to it.  Not for a
- * flow that is alone, whose random losses would bring it down to the hosts' noise. */
+/* Brings `full` down towards the peak, since a host that stalled may have added to it.  It goes by
+ * small steps, since the loss may be a random one. */
 void overflow_lost_beside_others(struct overflow *overflow, float own_queue);
 
 /* A loss is taken for an overflow, so a far longer `full` came of a host that stalled. */

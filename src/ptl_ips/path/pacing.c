@@ -111,8 +111,10 @@ struct congestion_room congestion_room(struct congestion *congestion, uint32_t i
         room.wait = MAX(MIN(delay->drain_end, delay->probe_due), now) - now;
         return room;
     }
-    if (unlikely(congestion->bounds.is_contested) && room.window)
-        train_release(&congestion->share.train, delay->smoothed, now);
+    if (unlikely(train_is_wanted(&congestion->share.train)))
+        train_release(&congestion->share.train,
+                      room.window && congestion->delivered >= congestion->event.end,
+                      delay->smoothed, now);
     if (congestion_is_in_train(congestion))
         room.window = room.paced =
             whole_packets(congestion, congestion->share.train.unsent + congestion->packet);

@@ -25,13 +25,25 @@ void train_begin(struct train *train, float least_rate, float full, float packet
     set_length(train, least_rate * train->enough / GROWTH);
 }
 
-/* Others' packets come in clumps, or in trains of their own, so ours go at uneven intervals. */
-void train_release(struct train *train, uint32_t round_trip, uint64_t now)
+/* It would then measure the sender. */
+static bool is_slow(const struct train *train, uint64_t now)
 {
+    uint64_t began_at = train->departures[train->sent].began_at;
+
+    return began_at && (float)(now - began_at) > train->enough / 2;
+}
+
+/* Others' packets come in clumps, or in trains of their own, so ours go at uneven intervals. */
+void train_release(struct train *train, bool is_room, uint32_t round_trip, uint64_t now)
+{
+    if (train_is_leaving(train) && is_slow(train, now)) {
+        train->unsent = 0;
+        train->last_ended_at = now;
+    }
     uint64_t interval = round_trip / 8 + train->last_ended_at * 2654435761U % (round_trip / 4 + 1);
 
-    if (!train_is_wanted(train) || train_is_leaving(train) || train->sent == TRAINS_IN_ROUND ||
-        now < train->last_ended_at + interval)
+    if (!is_room || !train_is_wanted(train) || train_is_leaving(train) ||
+        train->sent == TRAINS_IN_ROUND || now < train->last_ended_at + interval)
         return;
     train->unsent = train->current.length - train->packet / 2;
     train->departures[train->sent].began_at = 0;
@@ -81,11 +93,15 @@ static bool knows_delay(const struct train *train)
            (train->timed > 1 && train->next_least < train->current.delay + train->enough / 8);
 }
 
+/* A length that has only just begun to wait would be of no use beside the next. */
 static void lengthen(struct train *train)
 {
+    float part = train->current.delay / train->enough;
+    float growth = part > 0.2F && part < 0.6F ? 1.25F : GROWTH;
+
     train->shorter[1] = train->shorter[0];
     train->shorter[0] = train->current;
-    set_length(train, GROWTH * train->current.length);
+    set_length(train, MAX(growth * train->current.length, train->current.length + train->packet));
 }
 
 /* A delay that is too short to be used needs no second opinion.  A round ends with a sample

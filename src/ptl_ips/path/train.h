@@ -48,10 +48,10 @@ static inline bool train_is_wanted(const struct train *train)
     return train->current.length > 0;
 }
 
-/* The window has room, so a train may leave if one is due. */
-void train_release(struct train *train, uint32_t round_trip, uint64_t now);
+/* Lets a train leave if one is due and there @is_room, and gives up one that is slow to leave. */
+void train_release(struct train *train, bool is_room, uint32_t round_trip, uint64_t now);
 
-/* The packet that ends a train must be timed, and no other of it. */
+/* No packet of a train but its last may be timed.  If that is not, the train goes again. */
 void train_sent(struct train *train, uint32_t bytes, uint64_t now);
 
 /* A packet that left at @sent_at has met a delay of @queued.  Returns the link's rate, in bytes for

@@ -86,7 +86,8 @@ static inline bool must_yield(const struct congestion *congestion)
 /* Once the link has been measured, our share of it decides instead. */
 static inline bool yields_to_overflow(const struct congestion *congestion)
 {
-    return must_yield(congestion) && congestion->share.link <= 0;
+    return must_yield(congestion) && congestion->share.link <= 0 &&
+           congestion->share.spared_for <= 0;
 }
 
 /* Flows of separate jobs cannot count each other, so their backlogs shrink if together they
@@ -94,9 +95,10 @@ static inline bool yields_to_overflow(const struct congestion *congestion)
  */
 static inline float backlog_left_by_losses(const struct congestion *congestion)
 {
-    float packets = MIN(congestion->window / congestion->packet, 36);
+    float rate = congestion->overflow.loss_rate;
+    float most_packets = 36 * MAX(rate / 0.015F, 1); /* spares a large window at light loss */
 
-    return 1 / (1 + (8 + 2 * packets) * congestion->overflow.loss_rate);
+    return 1 / (1 + (8 + 2 * MIN(congestion->window / congestion->packet, most_packets)) * rate);
 }
 
 /* What each sender keeps in the queue beyond the target.  It is equal for all, which makes their

@@ -29,6 +29,7 @@ static inline double mbit_of(uint64_t bytes, uint64_t duration)
 void case_beside_tcp(const struct point *point);
 void case_own_flows(const struct point *point);
 void case_separate_jobs(const struct point *point);
+void case_stalling_port(const struct point *point);
 
 /* cases_company.c */
 void case_busy_hosts(const struct point *point);

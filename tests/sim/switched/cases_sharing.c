@@ -12,6 +12,8 @@ enum first { FIRST_NEITHER, FIRST_OURS, FIRST_TCP };
 #define SETTLING (1500 * MILLISECOND)
 #define HEAD_START (2 * SECOND)
 #define STAGGER (100 * MILLISECOND)
+#define STALL (800 * MICROSECOND)
+#define STALL_INTERVAL (750 * MILLISECOND)
 
 static uint64_t delivered_by_all(struct stream *const *streams, unsigned count)
 {
@@ -98,7 +100,7 @@ static void report_shares(const struct point *point, const struct bed *bed, bool
 {
     char each[16 * MOST_FLOWS];
     struct text text = { each, each + sizeof(each) };
-    double least = INFINITY, greatest = 0, total = 0;
+    double least = INFINITY, greatest = 0, total = 0, least_total = 0.7 * point->network.mbit;
 
     for (unsigned i = 0; i < flows; i++) {
         double mbit = mbit_of(bytes[i], duration);
@@ -108,13 +110,28 @@ static void report_shares(const struct point *point, const struct bed *bed, bool
         total += mbit;
         text_add(&text, "%s%.1f", i ? "," : "", mbit);
     }
-    report(point, bed, least / greatest >= 0.7,
-           "%u_%s least/greatest=%.2f (>=0.7) total=%.1f each=%s", flows,
-           are_pairs ? "pairs" : "to_one", least / greatest, total, each);
+    report(point, bed, least / greatest >= 0.7 && total >= least_total,
+           "%u_%s least/greatest=%.2f (>=0.7) total=%.1f (>=%g) each=%s", flows,
+           are_pairs ? "pairs" : "to_one", least / greatest, total, least_total, each);
+}
+
+static void run_steadily(struct bed *bed, uint64_t duration)
+{
+    world_run(&bed->fabric.world, duration);
+}
+
+/* The queue then overflows, as it would by a burst of TCP's. */
+static void run_with_stalling_port(struct bed *bed, uint64_t duration)
+{
+    for (uint64_t run = 0; run < duration; run += STALL_INTERVAL) {
+        fabric_stall(&bed->fabric, ROOT_HOST, STALL);
+        run_steadily(bed, MIN(STALL_INTERVAL, duration - run));
+    }
 }
 
 /* With @are_pairs each flow has its own receiver, so no node sees them all. */
-static void share_port(const struct point *point, unsigned flows, bool are_pairs, uint64_t duration)
+static void share_port(const struct point *point, unsigned flows, bool are_pairs, uint64_t duration,
+                       void (*run)(struct bed *bed, uint64_t duration))
 {
     struct bed *bed = bed_open(&point->network);
     struct world *world = &bed->fabric.world;
@@ -134,10 +151,10 @@ static void share_port(const struct point *point, unsigned flows, bool are_pairs
         node_poll(bed->nodes[receivers + i]);
         streams[i] = stream_open(bed->nodes[receivers + i], bed->nodes[i % receivers]);
     }
-    world_run(world, SETTLING);
+    run(bed, SETTLING);
     for (unsigned i = 0; i < flows; i++)
         bytes[i] = stream_delivered(streams[i]);
-    world_run(world, duration);
+    run(bed, duration);
     for (unsigned i = 0; i < flows; i++)
         bytes[i] = stream_delivered(streams[i]) - bytes[i];
     report_shares(point, bed, are_pairs, bytes, flows, duration);
@@ -148,18 +165,24 @@ static void share_port(const struct point *point, unsigned flows, bool are_pairs
 
 void case_own_flows(const struct point *point)
 {
-    share_port(point, 2, false, MEASURED);
-    share_port(point, MOST_FLOWS, false, MEASURED);
-    share_port(point, 2, true, MEASURED);
-    share_port(point, MOST_FLOWS, true, MEASURED);
+    share_port(point, 2, false, MEASURED, run_steadily);
+    share_port(point, MOST_FLOWS, false, MEASURED, run_steadily);
+    share_port(point, 2, true, MEASURED, run_steadily);
+    share_port(point, MOST_FLOWS, true, MEASURED, run_steadily);
     if (point->is_long)
-        share_port(point, MOST_FLOWS, true, 10 * SECOND);
+        share_port(point, MOST_FLOWS, true, 10 * SECOND, run_steadily);
 }
 
 /* Flows with no receiver in common cannot count each other, and together they nearly fill these
  * queues, or overflow them. */
 void case_separate_jobs(const struct point *point)
 {
-    share_port(point, 4, true, MEASURED);
-    share_port(point, MOST_FLOWS, true, MEASURED);
+    share_port(point, 4, true, MEASURED, run_steadily);
+    share_port(point, MOST_FLOWS, true, MEASURED, run_steadily);
+}
+
+void case_stalling_port(const struct point *point)
+{
+    share_port(point, 2, true, MEASURED, run_with_stalling_port);
+    share_port(point, 4, true, MEASURED, run_with_stalling_port);
 }

@@ -46,6 +46,12 @@ uint64_t fabric_forward(struct fabric *fabric, uint32_t host, uint32_t bytes, bo
            (happens(fabric, spec->reordering) ? HOLD_BACK : 0);
 }
 
+void fabric_stall(struct fabric *fabric, uint32_t host, uint64_t duration)
+{
+    fabric->free_at[host] =
+        MAX(fabric->world.now * PICOSECONDS, fabric->free_at[host]) + duration * PICOSECONDS;
+}
+
 static void reach_switch(struct event *event)
 {
     struct packet *packet = container_of(event, struct packet, arrival);

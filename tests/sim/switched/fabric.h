@@ -34,6 +34,9 @@ void fabric_init(struct fabric *fabric, const struct fabric_spec *spec);
  * Sets @marked, unless that is NULL, if the queue is above its threshold. */
 uint64_t fabric_forward(struct fabric *fabric, uint32_t host, uint32_t bytes, bool *marked);
 
+/* The port of @host sends nothing for @duration, which fills its queue by as much. */
+void fabric_stall(struct fabric *fabric, uint32_t host, uint64_t duration);
+
 /* How long a port takes to send @bytes. */
 static inline uint64_t fabric_time_for(const struct fabric_spec *spec, uint64_t bytes)
 {

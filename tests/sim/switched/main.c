@@ -35,12 +35,14 @@ static const struct axis trips = { { 0.2, 2, 20 }, 5 }, near = { { 0.2, 1 }, 0 }
 static const struct axis low_rates = { { 50, 75, 100 }, 0 }, below_cushion = { { 180, 220 }, 0 };
 static const struct axis odd_rates = { { 64, 190 }, 130 }, short_queues = { { 40, 61 }, 43 },
                          odd_trips = { { 0.73, 3 }, 6 };
+static const struct axis high_rates = { { 150, 200 }, 100 }, tiny_queues = { { 32 }, 40 };
 static const struct axis gigabit = { { 1000 }, 0 }, next_door = { { 0.05 }, 0 };
 
 static const struct test_case cases[] = {
     { "beside_tcp", case_beside_tcp, { &rates, &queues, &trips } },
     { "own_flows", case_own_flows, { &rates, &queues, &trips } },
     { "separate_jobs", case_separate_jobs, { &odd_rates, &short_queues, &odd_trips } },
+    { "stalling_port", case_stalling_port, { &high_rates, &tiny_queues, &far } },
     { "busy_hosts", case_busy_hosts, { &rates, &queues, &trips } },
     { "light_company", case_light_company, { &rates, &queues, &trips } },
     { "alone", case_alone, { &rates, &queues, &trips } },

@@ -30,9 +30,11 @@ static void take_reports(struct bottleneck *link)
 
         if (packet->reported_at > link->now)
             return;
+        packet->sample.waited = link->now - packet->reported_at;
         packet->sample.their_clock = link->now / MICROSECOND;
         congestion_delivered(&link->congestion, PACKET, in_flight(link));
-        congestion_sample(&link->congestion, &packet->sample, link->now);
+        if (packet->is_timed)
+            congestion_sample(&link->congestion, &packet->sample, link->now);
     }
 }
 
@@ -43,11 +45,12 @@ static void send_packet(struct bottleneck *link)
 
     assert_true(link->sent - link->reported <= MOST_IN_FLIGHT);
     link->busy_until = link->now + queued(link) + link->packet_time;
-    *packet = (struct bottleneck_packet){ link->now + round_trip,
-                                          { .round_trip = round_trip,
-                                            .window = (uint32_t)link->congestion.window,
-                                            .in_flight = in_flight(link) } };
+    packet->reported_at = link->now + round_trip;
+    packet->sample = (struct congestion_sample){ .round_trip = round_trip,
+                                                 .window = (uint32_t)link->congestion.window,
+                                                 .in_flight = in_flight(link) };
     congestion_sent(&link->congestion, PACKET, link->now);
+    packet->is_timed = !congestion_is_in_train(&link->congestion);
 }
 
 /* A probe waits in the queue, but adds nothing to it. */

@@ -9,6 +9,7 @@ enum { PACKET = 1000, FIRST_WINDOW = 24 * PACKET, MOST_IN_FLIGHT = 4096 };
 struct bottleneck_packet {
     uint64_t reported_at;
     struct congestion_sample sample;
+    bool is_timed;
 };
 
 struct bottleneck {
