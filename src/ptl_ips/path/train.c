@@ -2,9 +2,7 @@
 
 enum { LEAST_PACKETS = 2, MOST_TIMED = 3 * TRAINS_IN_ROUND };
 
-#define LEAST_FULL                                                                 \
-    (600.0F * MICROSECOND) /* in a shorter queue, the hosts' noise would hide them \
-                            */
+#define LEAST_FULL (600.0F * MICROSECOND) /* below that, the hosts' noise would hide them */
 #define GROWTH 1.5F
 #define PART_OF_QUEUE 0.4F /* so that a train which is longer by GROWTH still fits */
 
